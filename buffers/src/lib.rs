@@ -1,0 +1,1 @@
+//! Owned buffers and pools over mapped memory.
