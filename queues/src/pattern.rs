@@ -1,0 +1,117 @@
+//! What a message says about itself, and what a receive asks for.
+
+/// The 64-bit label by which a receive selects a message.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Tag(pub u64);
+
+impl From<u64> for Tag {
+    fn from(tag: u64) -> Self {
+        Self(tag)
+    }
+}
+
+/// The part of a message that matching looks at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Envelope {
+    /// The sender's slot in the endpoint's table of peers.
+    pub source: u32,
+    /// `None` for an untagged message.
+    pub tag: Option<Tag>,
+}
+
+impl Envelope {
+    /// The envelope of a tagged message.
+    #[inline]
+    pub fn tagged(source: u32, tag: Tag) -> Self {
+        Self {
+            source,
+            tag: Some(tag),
+        }
+    }
+
+    /// The envelope of an untagged message.
+    #[inline]
+    pub fn untagged(source: u32) -> Self {
+        Self { source, tag: None }
+    }
+}
+
+/// The messages that a receive accepts. Tagged and untagged never match each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Pattern {
+    source: Option<u32>,
+    /// Ignored bits are set, so that patterns which accept the same messages are equal.
+    tag: Option<Tag>,
+    ignore: u64,
+}
+
+impl Pattern {
+    /// Accepts tagged messages from `source` (`None`: anyone) that equal `tag` outside `ignore`.
+    #[inline]
+    pub fn tagged(source: Option<u32>, tag: Tag, ignore: u64) -> Self {
+        Self {
+            source,
+            tag: Some(Tag(tag.0 | ignore)),
+            ignore,
+        }
+    }
+
+    /// Accepts untagged messages from `source` (`None`: anyone).
+    #[inline]
+    pub fn untagged(source: Option<u32>) -> Self {
+        Self {
+            source,
+            tag: None,
+            ignore: 0,
+        }
+    }
+
+    /// The only source accepted, if there is one.
+    #[inline]
+    pub fn source(&self) -> Option<u32> {
+        self.source
+    }
+
+    /// Whether a message with this envelope is accepted.
+    #[inline]
+    pub fn matches(&self, envelope: Envelope) -> bool {
+        self.tag == envelope.tag.map(|tag| Tag(tag.0 | self.ignore))
+            && self.source.is_none_or(|source| source == envelope.source)
+    }
+
+    #[inline]
+    pub(crate) fn shape(&self) -> Shape {
+        Shape {
+            directed: self.source.is_some(),
+            tagged: self.tag.is_some(),
+            ignore: self.ignore,
+        }
+    }
+
+    /// The tag, which is a message's own only if no bit is ignored.
+    #[inline]
+    pub(crate) fn tag(&self) -> Option<Tag> {
+        self.tag
+    }
+}
+
+/// Which parts of an envelope a pattern looks at. A program uses few shapes, however many tags.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Shape {
+    directed: bool,
+    tagged: bool,
+    pub(crate) ignore: u64,
+}
+
+impl Shape {
+    /// The one pattern of this shape that accepts `envelope`, if any does.
+    #[inline]
+    pub(crate) fn accepting(self, envelope: Envelope) -> Option<Pattern> {
+        let source = self.directed.then_some(envelope.source);
+        match (self.tagged, envelope.tag) {
+            (true, Some(tag)) => Some(Pattern::tagged(source, tag, self.ignore)),
+            (false, None) => Some(Pattern::untagged(source)),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,230 @@
+//! Messages that wait for a receive.
+
+use crate::arena::{Arena, List};
+use crate::index::Index;
+use crate::pattern::{Envelope, Pattern, Tag};
+
+const AGE: usize = 0;
+const TAG: usize = 1;
+const ENVELOPE: usize = 2;
+const SOURCE: usize = 3;
+
+/// Names one message in an [`Unexpected`] queue, and nothing once that has been removed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct UnexpectedId {
+    at: u32,
+    generation: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stage {
+    /// On the fresh list only.
+    Fresh,
+    /// On the indexed list and in every index.
+    Indexed,
+    /// In the index by source only.
+    Claimed,
+}
+
+#[derive(Debug)]
+struct Entry<U> {
+    envelope: Envelope,
+    generation: u64,
+    stage: Stage,
+    message: U,
+}
+
+/// Unexpected messages, in arrival order.
+///
+/// An exact tag is found in amortised constant time. A pattern with an ignore mask walks the
+/// messages of its source, or all of them if it has none.
+#[derive(Debug)]
+pub struct Unexpected<U> {
+    entries: Arena<Entry<U>, 4>,
+    /// Entries that a search has passed over. All are older than every fresh one.
+    indexed: List<AGE>,
+    fresh: List<AGE>,
+    by_tag: Index<Option<Tag>, TAG>,
+    by_envelope: Index<Envelope, ENVELOPE>,
+    by_source: Index<u32, SOURCE>,
+    generation: u64,
+}
+
+impl<U> Default for Unexpected<U> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<U> Unexpected<U> {
+    /// An empty queue.
+    pub fn new() -> Self {
+        Self {
+            entries: Arena::new(),
+            indexed: List::EMPTY,
+            fresh: List::EMPTY,
+            by_tag: Index::new(),
+            by_envelope: Index::new(),
+            by_source: Index::new(),
+            generation: 0,
+        }
+    }
+
+    /// How many messages are held, claimed ones included.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Whether no message is held.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Adds a message behind all others.
+    pub fn push(&mut self, envelope: Envelope, message: U) -> UnexpectedId {
+        self.generation += 1;
+        let generation = self.generation;
+        let at = self.entries.insert(Entry {
+            envelope,
+            generation,
+            stage: Stage::Fresh,
+            message,
+        });
+        self.entries.append(&mut self.fresh, at);
+        UnexpectedId { at, generation }
+    }
+
+    /// The oldest unclaimed message that `pattern` accepts. It stays in the queue.
+    #[inline]
+    pub fn find(&mut self, pattern: Pattern) -> Option<UnexpectedId> {
+        if self.is_empty() {
+            return None;
+        }
+        self.search(pattern).map(|at| self.id(at))
+    }
+
+    /// A message and its envelope.
+    pub fn get(&self, id: UnexpectedId) -> Option<(Envelope, &U)> {
+        self.entry(id).map(|entry| (entry.envelope, &entry.message))
+    }
+
+    /// A message, in place.
+    pub fn get_mut(&mut self, id: UnexpectedId) -> Option<&mut U> {
+        self.entry(id)?;
+        Some(&mut self.entries[id.at].message)
+    }
+
+    /// Hides a message from [`find`](Self::find). False if it is gone or already claimed.
+    pub fn claim(&mut self, id: UnexpectedId) -> bool {
+        if self
+            .entry(id)
+            .is_none_or(|entry| entry.stage == Stage::Claimed)
+        {
+            return false;
+        }
+        while self.entries[id.at].stage == Stage::Fresh {
+            self.index_oldest_fresh();
+        }
+        self.hide(id.at);
+        true
+    }
+
+    /// Takes a message out of the queue, claimed or not.
+    pub fn remove(&mut self, id: UnexpectedId) -> Option<(Envelope, U)> {
+        let &Entry {
+            stage, envelope, ..
+        } = self.entry(id)?;
+        if stage == Stage::Indexed {
+            self.hide(id.at);
+        }
+        if stage == Stage::Fresh {
+            self.entries.unlink(&mut self.fresh, id.at);
+        } else {
+            self.by_source
+                .unlink(&mut self.entries, envelope.source, id.at);
+        }
+        Some((envelope, self.entries.remove(id.at).message))
+    }
+
+    /// The messages from `source`, claimed ones included, oldest first.
+    pub fn ids_from(&mut self, source: u32) -> impl Iterator<Item = UnexpectedId> {
+        while self.fresh.first().is_some() {
+            self.index_oldest_fresh();
+        }
+        self.entries
+            .walk::<SOURCE>(self.by_source.first(&source))
+            .map(|at| self.id(at))
+    }
+
+    fn id(&self, at: u32) -> UnexpectedId {
+        UnexpectedId {
+            at,
+            generation: self.entries[at].generation,
+        }
+    }
+
+    fn entry(&self, id: UnexpectedId) -> Option<&Entry<U>> {
+        self.entries
+            .get(id.at)
+            .filter(|entry| entry.generation == id.generation)
+    }
+
+    fn offers(&self, at: u32, pattern: Pattern) -> bool {
+        let entry = &self.entries[at];
+        entry.stage != Stage::Claimed && pattern.matches(entry.envelope)
+    }
+
+    #[inline(never)]
+    fn search(&mut self, pattern: Pattern) -> Option<u32> {
+        if let Some(at) = self.search_indexed(pattern) {
+            return Some(at);
+        }
+        loop {
+            let at = self.fresh.first()?;
+            if self.offers(at, pattern) {
+                return Some(at);
+            }
+            self.index_oldest_fresh();
+        }
+    }
+
+    fn search_indexed(&self, pattern: Pattern) -> Option<u32> {
+        let oldest = self.indexed.first()?;
+        let offered = |at: &u32| self.offers(*at, pattern);
+        match (pattern.shape().ignore, pattern.source()) {
+            _ if offered(&oldest) => Some(oldest),
+            (0, None) => self.by_tag.first(&pattern.tag()),
+            (0, Some(source)) => self.by_envelope.first(&Envelope {
+                source,
+                tag: pattern.tag(),
+            }),
+            (_, None) => self.entries.walk::<AGE>(Some(oldest)).find(offered),
+            (_, Some(source)) => self
+                .entries
+                .walk::<SOURCE>(self.by_source.first(&source))
+                .find(offered),
+        }
+    }
+
+    fn index_oldest_fresh(&mut self) {
+        let Some(at) = self.fresh.first() else { return };
+        self.entries.unlink(&mut self.fresh, at);
+        self.entries.append(&mut self.indexed, at);
+        self.entries[at].stage = Stage::Indexed;
+        let envelope = self.entries[at].envelope;
+        self.by_tag.append(&mut self.entries, envelope.tag, at);
+        self.by_envelope.append(&mut self.entries, envelope, at);
+        self.by_source
+            .append(&mut self.entries, envelope.source, at);
+    }
+
+    fn hide(&mut self, at: u32) {
+        self.entries.unlink(&mut self.indexed, at);
+        self.entries[at].stage = Stage::Claimed;
+        let envelope = self.entries[at].envelope;
+        self.by_tag.unlink(&mut self.entries, envelope.tag, at);
+        self.by_envelope.unlink(&mut self.entries, envelope, at);
+    }
+}
