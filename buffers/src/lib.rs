@@ -1,1 +1,36 @@
-//! Owned buffers and pools over mapped memory.
+//! Memory that can be handed to a device or a peer and taken back.
+//!
+//! A [`Buffer`] is the only handle to its bytes. Posting an operation moves it away and the
+//! completion hands it back, so safe code cannot touch or free memory that is in flight. Each
+//! buffer lies in a [`Block`], which also owns whatever registrations were made for it: there is
+//! no cache keyed by address that could go stale.
+//!
+//! ```
+//! use rxm_buffers::{Buffer, Memory};
+//!
+//! let mut body = Buffer::from(b"head:body".to_vec());
+//! let head = body.split_to(5);
+//! let list = Memory::from(vec![head, body]);
+//!
+//! let mut middle = [0; 3];
+//! list.copy_out(3, &mut middle);
+//! assert_eq!(&middle, b"d:b");
+//! ```
+//!
+//! This crate knows nothing of devices or protocols.
+
+mod block;
+mod buffer;
+mod device;
+mod memory;
+mod pool;
+mod region;
+mod shared;
+
+pub use block::Block;
+pub use buffer::Buffer;
+pub use device::DeviceBuffer;
+pub use memory::Memory;
+pub use pool::BytePool;
+pub use region::Region;
+pub use shared::SharedBuffer;

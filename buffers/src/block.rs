@@ -1,0 +1,249 @@
+//! One allocation, and the registrations that must end before it does.
+
+use std::any::Any;
+use std::fmt;
+use std::io;
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use memmap2::{MmapMut, MmapOptions, MmapRaw};
+use rustix::fs::{MemfdFlags, SealFlags};
+
+/// Each shareable block holds a descriptor, and many processes may open only 1,024 in all.
+const MAX_SHAREABLE_BLOCKS: usize = 256;
+
+static SHAREABLE_BLOCKS: AtomicUsize = AtomicUsize::new(0);
+
+/// One contiguous allocation, shared by the buffers that were cut from it.
+///
+/// Transports register a whole block once and [attach](Block::attach) the registration to it.
+pub struct Block {
+    // Declared first, so that registrations end before the memory is freed.
+    attachments: OnceLock<Box<Attachment>>,
+    backing: Backing,
+    base: *mut u8,
+    len: usize,
+    writable: bool,
+}
+
+// SAFETY: a block never dereferences `base`; the handles that do guard access themselves. Every
+// backing may be freed from any thread.
+unsafe impl Send for Block {}
+// SAFETY: as above; the only interior mutability is in `OnceLock`s.
+unsafe impl Sync for Block {}
+
+enum Backing {
+    /// The parts of a `Vec<u8>` that starts at `base`.
+    Heap {
+        capacity: usize,
+    },
+    Shareable(ShareableFile),
+    DmaBuf {
+        fd: OwnedFd,
+        offset: u64,
+    },
+    /// Whatever keeps the bytes alive, if anything has to.
+    Kept(Option<Box<dyn Any + Send + Sync>>),
+}
+
+struct Attachment {
+    owner: u64,
+    value: Box<dyn Any + Send + Sync>,
+    next: OnceLock<Box<Attachment>>,
+}
+
+impl Block {
+    fn new(base: *mut u8, len: usize, writable: bool, backing: Backing) -> Arc<Self> {
+        Arc::new(Self {
+            attachments: OnceLock::new(),
+            backing,
+            base,
+            len,
+            writable,
+        })
+    }
+
+    pub(crate) fn heap(bytes: Vec<u8>) -> Arc<Self> {
+        let mut bytes = ManuallyDrop::new(bytes);
+        let capacity = bytes.capacity();
+        Self::new(
+            bytes.as_mut_ptr(),
+            bytes.len(),
+            true,
+            Backing::Heap { capacity },
+        )
+    }
+
+    pub(crate) fn mapped(mut map: MmapMut) -> Arc<Self> {
+        let (base, len) = (map.as_mut_ptr(), map.len());
+        Self::new(base, len, true, Backing::Kept(Some(Box::new(map))))
+    }
+
+    pub(crate) fn shareable(len: usize) -> io::Result<Arc<Self>> {
+        let file = ShareableFile::create(len)?;
+        Ok(Self::new(
+            file.map.as_mut_ptr(),
+            len,
+            true,
+            Backing::Shareable(file),
+        ))
+    }
+
+    pub(crate) fn read_only<T: AsRef<[u8]> + Send + Sync + 'static>(owner: T) -> Arc<Self> {
+        // An `Arc` never moves its value and, unlike a `Box`, claims no unique access when moved.
+        let owner = Arc::new(owner);
+        let bytes: &[u8] = (*owner).as_ref();
+        let (base, len) = (bytes.as_ptr().cast_mut(), bytes.len());
+        Self::new(base, len, false, Backing::Kept(Some(Box::new(owner))))
+    }
+
+    pub(crate) fn dma_buf(fd: OwnedFd, offset: u64, len: usize) -> Arc<Self> {
+        let address = std::ptr::without_provenance_mut(offset as usize);
+        Self::new(address, len, true, Backing::DmaBuf { fd, offset })
+    }
+
+    /// Describes memory that someone else owns, so that it is registered once for all the
+    /// buffers made from it with [`Buffer::from_raw`](crate::Buffer::from_raw).
+    ///
+    /// # Safety
+    /// The `len` bytes at `base` stay mapped to the same pages until the block is dropped, and
+    /// are writable if `writable` says so.
+    pub unsafe fn foreign(base: *mut u8, len: usize, writable: bool) -> Arc<Self> {
+        Self::new(base, len, writable, Backing::Kept(None))
+    }
+
+    /// The first byte. For a dma-buf this is its offset there, and no CPU address.
+    #[inline]
+    pub fn base(&self) -> *mut u8 {
+        self.base
+    }
+
+    /// The size in bytes.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.len
+    }
+
+    /// Whether the pages may be registered for writing.
+    #[inline]
+    pub fn is_writable(&self) -> bool {
+        self.writable
+    }
+
+    /// The sealed memfd that holds the block from its offset 0, if another process may map it.
+    pub fn memfd(&self) -> Option<BorrowedFd<'_>> {
+        match &self.backing {
+            Backing::Shareable(file) => Some(file.fd.as_fd()),
+            _ => None,
+        }
+    }
+
+    /// The descriptor and offset, if this is device memory.
+    pub fn dma_buf_fd(&self) -> Option<(BorrowedFd<'_>, u64)> {
+        match &self.backing {
+            Backing::DmaBuf { fd, offset } => Some((fd.as_fd(), *offset)),
+            _ => None,
+        }
+    }
+
+    /// What `owner` attached, if it was a `T`.
+    pub fn attachment<T: Any>(&self, owner: u64) -> Option<&T> {
+        std::iter::successors(self.attachments.get(), |entry| entry.next.get())
+            .filter(|entry| entry.owner == owner)
+            .find_map(|entry| entry.value.downcast_ref())
+    }
+
+    /// Keeps `value` until just before the memory is freed. `owner` tells apart the values of one
+    /// type; if it has attached one already, that one stays and is returned.
+    pub fn attach<T: Any + Send + Sync>(&self, owner: u64, value: T) -> &T {
+        let mut unplaced = Some(value);
+        let mut cell = &self.attachments;
+        loop {
+            let entry = cell.get_or_init(|| {
+                let value = unplaced
+                    .take()
+                    .expect("the loop ends once the value is placed");
+                Box::new(Attachment {
+                    owner,
+                    value: Box::new(value),
+                    next: OnceLock::new(),
+                })
+            });
+            match entry.value.downcast_ref() {
+                Some(found) if entry.owner == owner => return found,
+                _ => cell = &entry.next,
+            }
+        }
+    }
+
+    pub(crate) fn is_foreign(&self) -> bool {
+        matches!(self.backing, Backing::Kept(None))
+    }
+
+    /// Ends the registrations and gives up the backing, if it is a `Vec`.
+    pub(crate) fn take_vec(&mut self) -> Option<Vec<u8>> {
+        let Backing::Heap { capacity } = self.backing else {
+            return None;
+        };
+        self.attachments.take();
+        self.backing = Backing::Kept(None);
+        // SAFETY: these are the parts that `heap` took apart, and the backing was just replaced,
+        // so they are put together only once.
+        Some(unsafe { Vec::from_raw_parts(self.base, self.len, capacity) })
+    }
+
+    /// Ends the registrations and gives up the owner of the bytes, if it is a `T`.
+    pub(crate) fn take_owner<T: Any>(&mut self) -> Option<T> {
+        let Backing::Kept(kept) = &mut self.backing else {
+            return None;
+        };
+        let owner = kept.take_if(|owner| owner.is::<T>())?;
+        self.attachments.take();
+        owner.downcast().ok().map(|owner| *owner)
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        self.take_vec();
+    }
+}
+
+impl fmt::Debug for Block {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Block({:p}, {} bytes)", self.base, self.len)
+    }
+}
+
+/// A memfd that this process has mapped for writing and that others can only read.
+struct ShareableFile {
+    map: MmapRaw,
+    fd: OwnedFd,
+}
+
+impl ShareableFile {
+    fn create(len: usize) -> io::Result<Self> {
+        if SHAREABLE_BLOCKS.load(Ordering::Relaxed) >= MAX_SHAREABLE_BLOCKS {
+            return Err(io::Error::new(
+                io::ErrorKind::QuotaExceeded,
+                format!("{MAX_SHAREABLE_BLOCKS} shareable buffers exist; split a larger one"),
+            ));
+        }
+        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+        let fd = rustix::fs::memfd_create("rxm-buffer", flags)?;
+        rustix::fs::ftruncate(&fd, len as u64)?;
+        let map = MmapOptions::new().len(len).map_raw(&fd)?;
+        let seals = SealFlags::SHRINK | SealFlags::GROW | SealFlags::FUTURE_WRITE | SealFlags::SEAL;
+        rustix::fs::fcntl_add_seals(&fd, seals)?;
+        SHAREABLE_BLOCKS.fetch_add(1, Ordering::Relaxed);
+        Ok(Self { map, fd })
+    }
+}
+
+impl Drop for ShareableFile {
+    fn drop(&mut self) {
+        SHAREABLE_BLOCKS.fetch_sub(1, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,190 @@
+//! What an operation carries: any kind of buffer, or a list of them.
+
+use std::ops::Range;
+
+use crate::{Buffer, DeviceBuffer, Region, SharedBuffer};
+
+/// The memory of one operation, seen as one run of bytes.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub enum Memory {
+    /// No bytes.
+    #[default]
+    None,
+    /// One writable buffer.
+    Buffer(Buffer),
+    /// One read-only buffer.
+    Shared(SharedBuffer),
+    /// Device memory.
+    Device(DeviceBuffer),
+    /// A gather or scatter list.
+    List(Vec<Buffer>),
+    /// A gather list of read-only buffers.
+    SharedList(Vec<SharedBuffer>),
+}
+
+impl Memory {
+    /// Where the parts are, in order.
+    #[inline]
+    pub fn regions(&self) -> &[Region] {
+        let (first, count): (*const Region, usize) = match self {
+            Self::None => return &[],
+            Self::Buffer(Buffer(region))
+            | Self::Shared(SharedBuffer(region))
+            | Self::Device(DeviceBuffer(region)) => return std::slice::from_ref(region),
+            Self::List(parts) => (parts.as_ptr().cast(), parts.len()),
+            Self::SharedList(parts) => (parts.as_ptr().cast(), parts.len()),
+        };
+        // SAFETY: both element types are `repr(transparent)` over `Region`, and the vector is
+        // borrowed for as long as the result.
+        unsafe { std::slice::from_raw_parts(first, count) }
+    }
+
+    /// The parts that hold the `len` bytes at `offset`, each with its own share of that range.
+    /// Empty shares are left out, and so is whatever lies past the end.
+    #[inline]
+    pub fn pieces(
+        &self,
+        offset: usize,
+        len: usize,
+    ) -> impl Iterator<Item = (&Region, Range<usize>)> {
+        let (mut skip, mut left) = (offset, len);
+        self.regions().iter().filter_map(move |region| {
+            let start = skip.min(region.len);
+            let share = left.min(region.len - start);
+            skip -= start;
+            left -= share;
+            (share > 0).then_some((region, start..start + share))
+        })
+    }
+
+    /// The total length in bytes.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.regions().iter().map(Region::len).sum()
+    }
+
+    /// Whether the total length is zero.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Whether the bytes may be overwritten.
+    #[inline]
+    pub fn is_writable(&self) -> bool {
+        !matches!(self, Self::Shared(_) | Self::SharedList(_))
+    }
+
+    /// Whether the bytes are out of the CPU's reach.
+    #[inline]
+    pub fn is_device(&self) -> bool {
+        matches!(self, Self::Device(_))
+    }
+
+    /// The bytes, if they are one run in host memory.
+    #[inline]
+    pub fn as_slice(&self) -> Option<&[u8]> {
+        match self {
+            Self::None => Some(&[]),
+            Self::Buffer(buffer) => Some(buffer),
+            Self::Shared(buffer) => Some(buffer),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    fn buffers_mut(&mut self) -> &mut [Buffer] {
+        match self {
+            Self::Buffer(buffer) => std::slice::from_mut(buffer),
+            Self::List(parts) => parts,
+            _ => &mut [],
+        }
+    }
+
+    /// Lays `len` bytes over the writable host buffers, filling each to its capacity before the
+    /// next, and returns how many fitted.
+    #[inline]
+    pub fn resize(&mut self, len: usize) -> usize {
+        let mut left = len;
+        for buffer in self.buffers_mut() {
+            buffer.0.len = left.min(buffer.0.capacity);
+            left -= buffer.0.len;
+        }
+        len - left
+    }
+
+    /// Fills `to` with the bytes at `offset`.
+    ///
+    /// # Panics
+    /// If the range is not inside the memory, or this is device memory.
+    pub fn copy_out(&self, offset: usize, mut to: &mut [u8]) {
+        assert!(!self.is_device(), "the CPU cannot read device memory");
+        for (region, share) in self.pieces(offset, to.len()) {
+            let (now, later) = to.split_at_mut(share.len());
+            // SAFETY: the region belongs to a host buffer that `self` borrows; see its `deref`.
+            let bytes = unsafe { std::slice::from_raw_parts(region.start, region.len) };
+            now.copy_from_slice(&bytes[share]);
+            to = later;
+        }
+        assert!(to.is_empty(), "read past the end of the memory");
+    }
+
+    /// Overwrites the bytes at `offset` with `from`.
+    ///
+    /// # Panics
+    /// If the range is not inside writable host memory.
+    pub fn copy_in(&mut self, mut offset: usize, mut from: &[u8]) {
+        for buffer in self.buffers_mut() {
+            let start = offset.min(buffer.len());
+            let (now, later) = from.split_at(from.len().min(buffer.len() - start));
+            buffer[start..start + now.len()].copy_from_slice(now);
+            offset -= start;
+            from = later;
+        }
+        assert!(from.is_empty(), "write outside writable host memory");
+    }
+}
+
+macro_rules! conversions {
+    ($($variant:ident($inner:ty)),*) => {$(
+        impl From<$inner> for Memory {
+            #[inline]
+            fn from(inner: $inner) -> Self {
+                Self::$variant(inner)
+            }
+        }
+
+        impl TryFrom<Memory> for $inner {
+            type Error = Memory;
+
+            #[inline]
+            fn try_from(memory: Memory) -> Result<Self, Memory> {
+                match memory {
+                    Memory::$variant(inner) => Ok(inner),
+                    other => Err(other),
+                }
+            }
+        }
+    )*};
+}
+
+conversions!(
+    Buffer(Buffer),
+    Shared(SharedBuffer),
+    Device(DeviceBuffer),
+    List(Vec<Buffer>),
+    SharedList(Vec<SharedBuffer>)
+);
+
+impl From<Vec<u8>> for Memory {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self::Buffer(bytes.into())
+    }
+}
+
+impl From<Box<[u8]>> for Memory {
+    fn from(bytes: Box<[u8]>) -> Self {
+        Self::Buffer(bytes.into())
+    }
+}
