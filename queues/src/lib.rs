@@ -27,12 +27,14 @@
 
 mod arena;
 mod counter;
+mod error;
 mod index;
 mod pattern;
 mod posted;
 mod unexpected;
 
 pub use counter::Counter;
+pub use error::{Error, ErrorKind, Failure};
 pub use pattern::{Envelope, Pattern, Tag};
 pub use posted::{Matched, Posted};
 pub use unexpected::{Unexpected, UnexpectedId};

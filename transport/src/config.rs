@@ -1,0 +1,56 @@
+//! What a transport needs to know before it listens.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use crate::{Domain, TransportKind};
+
+/// Where a verbs device puts arriving packets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ReceiveQueues {
+    /// One queue for all peers, or one for each on a device that cannot share.
+    #[default]
+    Shared,
+    /// One queue for each peer, paced by libfabric's credits. It costs about 2 MiB a peer.
+    PerPeer,
+}
+
+/// The settings of the real transports.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// Where to listen. With port 0, a port is found that is free on every transport.
+    pub address: SocketAddr,
+    /// The only transport to use. `None` takes every one that works at this address.
+    pub transport: Option<TransportKind>,
+    /// The domain to join. `None` opens one, on the address's RDMA device if verbs are used.
+    pub domain: Option<Domain>,
+    /// The name, or the start of the name, of the interface whose device serves a wildcard
+    /// address.
+    pub interface: Option<String>,
+    /// The longest packet, in either direction.
+    pub max_packet: usize,
+    /// Where a verbs device puts arriving packets.
+    pub receive_queues: ReceiveQueues,
+    /// How long a peer's host may stay silent before its links are ended.
+    pub liveness: Duration,
+    /// The most incoming connections that may be waiting for their request to arrive.
+    pub max_half_open: usize,
+}
+
+impl Config {
+    /// The defaults, for listening at `address`.
+    pub fn new(address: SocketAddr) -> Self {
+        Self {
+            address,
+            transport: None,
+            domain: None,
+            interface: None,
+            max_packet: 64 + 16384,
+            receive_queues: ReceiveQueues::default(),
+            liveness: Duration::from_secs(30),
+            max_half_open: 16384,
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! What every transport promises.
+
+use std::net::SocketAddr;
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use rxm_buffers::Memory;
+
+use crate::{Access, Domain, Error, Failure, Link, Ranges, TransportKind};
+
+/// Reliable, ordered connections, driven by one owner. No call blocks.
+///
+/// # Links
+/// A link begins with [`connect`](Self::connect) or an [`Event::Request`], and is usable from
+/// [`Event::Established`], which comes before its first packet on both sides. It ends with
+/// [`reject`](Self::reject), [`close`](Self::close), [`Event::Rejected`] or [`Event::Closed`];
+/// after that only [`Handler::done`] is heard of it. Packets that arrived before a link broke
+/// are delivered before its `Closed`. A failure found inside any call is reported by the next
+/// poll, and calls that name a link which has ended are harmless.
+///
+/// # Order
+/// Packets, reads and writes start in the order of the calls. A packet reaches the peer after the
+/// bytes of every earlier write on its link.
+///
+/// # Memory
+/// Memory that [`read`](Self::read), [`write`](Self::write) or [`expose`](Self::expose) took
+/// comes back through [`Handler::done`] exactly once, when neither the device nor the peer can
+/// reach it any more. When a link ends, all its memory comes back with an error by the end of the
+/// next poll, and after the `Closed` if there is one. Dropping a transport frees memory only after
+/// access to it has ended.
+pub trait Transport {
+    /// The address that it listens at.
+    fn local_addr(&self) -> SocketAddr;
+
+    /// The kinds of link that it can open, best first.
+    fn kinds(&self) -> &[TransportKind];
+
+    /// The domain whose grants its peers can reach.
+    fn domain(&self) -> &Domain;
+
+    /// How many receives each link of this kind has posted, if links have queues of their own.
+    /// A packet or a write with data uses one, and it is posted again before that poll returns.
+    /// `None` means that senders need no pacing.
+    fn receive_depth(&self, _kind: TransportKind) -> Option<u32> {
+        None
+    }
+
+    /// The time since some fixed moment. It may advance in steps of a few milliseconds.
+    #[inline]
+    fn now(&self) -> Duration {
+        crate::clock::coarse_now()
+    }
+
+    /// Starts to connect to the listener at `peer`, from the address that we listen at unless
+    /// that is a wildcard. `data`, at most 55 bytes, arrives in the peer's [`Event::Request`].
+    fn connect(
+        &mut self,
+        kind: TransportKind,
+        peer: SocketAddr,
+        data: &[u8],
+    ) -> Result<Link, Error>;
+
+    /// Says yes to a request. `data` arrives in the peer's [`Event::Established`].
+    fn accept(&mut self, link: Link, data: &[u8]);
+
+    /// Says no to a request, and ends the link. `data` arrives in the peer's [`Event::Rejected`].
+    fn reject(&mut self, link: Link, data: &[u8]);
+
+    /// Ends a link, in any state, at once. Only what had [drained](Self::drain) is sure to arrive.
+    fn close(&mut self, link: Link);
+
+    /// Queues a packet of `len` bytes, from 1 to the configured maximum, and lends its place.
+    /// The caller overwrites all of it. The packet leaves by the next [`flush`](Self::flush).
+    ///
+    /// Consecutive `joinable` packets may arrive as one, up to the maximum length.
+    ///
+    /// `None` means that there is no room: an [`Event::Ready`] or the link's end will follow,
+    /// even without a flush. A link whose last flush returned `false` has no room.
+    fn reserve(&mut self, link: Link, len: usize, joinable: bool) -> Option<&mut [u8]>;
+
+    /// Starts everything queued on the link, and says whether all its packets have left: whether
+    /// they need no further call to arrive. If not, [`Event::Ready`] or the link's end will follow.
+    fn flush(&mut self, link: Link) -> bool;
+
+    /// Flushes, and says whether every packet has reached the peer's host, so that closing loses
+    /// nothing. It is asked again after later polls; no event announces the change.
+    fn drain(&mut self, link: Link) -> bool;
+
+    /// Fills the start of writable memory from the peer's ranges. It starts by the next flush,
+    /// queueing if it must. A wrong key, range or right ends it with
+    /// [`RemoteAccess`](crate::ErrorKind::RemoteAccess), and may end the link.
+    fn read(&mut self, link: Link, transfer: Transfer);
+
+    /// Copies the start of the memory into the peer's ranges, like [`read`](Self::read). It is
+    /// done once the bytes are in place. With `data`, the peer then gets one [`Event::Written`].
+    fn write(&mut self, link: Link, transfer: Transfer, data: Option<u32>);
+
+    /// Lets the link's peer read or write the first `len` bytes of `memory`, which are not none
+    /// and lie in at most [`MAX_RANGES`](crate::MAX_RANGES) parts. The ranges hold exactly those
+    /// bytes, none is empty, and they work by the time a packet reserved later arrives.
+    fn expose(
+        &mut self,
+        link: Link,
+        token: u64,
+        memory: Memory,
+        len: usize,
+        access: Access,
+    ) -> Result<Exposure, Failure>;
+
+    /// Ends an exposure; it needs no flush. Its memory comes back with success. If the peer is
+    /// still in the middle of using it, the link is broken first.
+    fn withdraw(&mut self, link: Link, exposure: u32);
+
+    /// Does a bounded amount of work and reports what happened. Its cost does not grow with idle
+    /// links.
+    ///
+    /// `housekeeping` is set once for each step of the clock, and after every [`arm`](Self::arm).
+    /// Only then must a transport spend system calls on listeners, connection events, timers and
+    /// its wake-up descriptors; it also does so while it has a connection half open.
+    fn poll(&mut self, now: Duration, housekeeping: bool, handler: &mut impl Handler);
+
+    /// Prepares to sleep: asks for wake-ups, and then checks again for work. After
+    /// [`Idle::Until`], anything that a poll would report makes a descriptor readable, and
+    /// nothing else keeps one readable.
+    fn arm(&mut self) -> Idle;
+
+    /// The descriptors to sleep on. They stay the same for the transport's life.
+    fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>>;
+}
+
+/// Takes what a [poll](Transport::poll) reports.
+pub trait Handler {
+    /// A packet arrived. Its bytes are lent for this call, and no peer can still change them.
+    fn packet(&mut self, link: Link, packet: &[u8]);
+
+    /// A read, write or exposure is over, and here is its memory.
+    fn done(&mut self, token: u64, result: Result<(), Error>, memory: Memory);
+
+    /// Something rarer happened on a link.
+    fn event(&mut self, link: Link, event: Event<'_>);
+}
+
+/// News of one link.
+#[derive(Debug)]
+pub enum Event<'a> {
+    /// A peer asks to connect. It waits for `accept`, `reject` or `close`.
+    Request {
+        /// Where the request came from. The port is not the peer's listening port.
+        remote: SocketAddr,
+        /// The address that it was sent to, which is never a wildcard.
+        local: SocketAddr,
+        /// The connector's private data.
+        data: &'a [u8],
+    },
+    /// The peer's host has our request; its listener has yet to answer.
+    Reached,
+    /// The link is usable.
+    Established {
+        /// The acceptor's private data. It is empty on the accepting side.
+        data: &'a [u8],
+    },
+    /// The peer's listener said no.
+    Rejected {
+        /// The rejecter's private data, if any.
+        data: &'a [u8],
+    },
+    /// The link could not be opened, or broke, or the peer closed it. The kind is `Refused` when
+    /// nothing listens, and `Unreachable` when nothing answers.
+    Closed(Error),
+    /// A reserve or flush that was turned down is worth trying again.
+    Ready,
+    /// The peer wrote `len` bytes into our memory, and sent `data` with them.
+    Written {
+        /// The remote data. Verbs carry 32 bits of it.
+        data: u64,
+        /// How many bytes were written.
+        len: usize,
+    },
+}
+
+/// One remote read or write.
+#[derive(Debug)]
+pub struct Transfer {
+    /// Comes back in [`Handler::done`].
+    pub token: u64,
+    /// The local side: any number of parts, at least as long as the ranges together. Device
+    /// memory fails with [`Unsupported`](crate::ErrorKind::Unsupported) where it would need the CPU.
+    pub memory: Memory,
+    /// The remote side: one range or more. Only a lone range may be empty.
+    pub remote: Ranges,
+}
+
+/// Memory that a link's peer can reach.
+#[derive(Clone, Copy, Debug)]
+pub struct Exposure {
+    /// What to [withdraw](Transport::withdraw).
+    pub id: u32,
+    /// What to tell the peer. Keys that no device issued have bit 63 set, which a grant's never has.
+    pub ranges: Ranges,
+}
+
+/// Whether a transport's owner may sleep.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Idle {
+    /// No: there is work for a poll.
+    Busy,
+    /// Yes, until a descriptor is readable or [`now`](Transport::now) reaches this time.
+    Until(Option<Duration>),
+}

@@ -1,0 +1,19 @@
+//! Reliable connections that carry packets and reach remote memory.
+//!
+//! [`Transport`] is the contract. It knows nothing of tags or rendezvous: it opens [`Link`]s with
+//! private data, moves packets in order, reads and writes remote memory, and hands back every
+//! piece of memory that it was given. A [`Domain`] holds the memory that peers may reach.
+
+mod clock;
+mod config;
+mod contract;
+mod domain;
+mod link;
+mod remote;
+
+pub use config::{Config, ReceiveQueues};
+pub use contract::{Event, Exposure, Handler, Idle, Transfer, Transport};
+pub use domain::{Domain, Grant};
+pub use link::{Link, TransportKind};
+pub use remote::{Access, MAX_RANGES, Ranges, RemoteKey};
+pub use rxm_queues::{Error, ErrorKind, Failure};

@@ -1,0 +1,99 @@
+//! Names for transports and their connections.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::{Error, ErrorKind};
+
+/// One way to reach a peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum TransportKind {
+    /// Rings in memory shared with a process of the same user on this host.
+    Shm,
+    /// Reliable queue pairs on an RDMA device.
+    Verbs,
+    /// TCP sockets.
+    Tcp,
+}
+
+impl TransportKind {
+    /// The name that settings and the command line use.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Shm => "shm",
+            Self::Verbs => "verbs",
+            Self::Tcp => "tcp",
+        }
+    }
+}
+
+impl fmt::Display for TransportKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for TransportKind {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        match name.trim().to_ascii_lowercase().as_str() {
+            "shm" => Ok(Self::Shm),
+            "verbs" | "rdma" => Ok(Self::Verbs),
+            "tcp" => Ok(Self::Tcp),
+            _ => Err(Error::new(
+                ErrorKind::InvalidInput,
+                format_args!("no transport is called {name:?}; there are shm, verbs and tcp"),
+            )),
+        }
+    }
+}
+
+/// One connection, or one attempt at a connection. Its generation keeps it from ever naming a
+/// later one.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Link(u64);
+
+impl Link {
+    /// The link at `index` in the table of the `kind` transport. Indices are reused, and stay
+    /// small and below 2^30.
+    #[inline]
+    pub fn new(kind: TransportKind, index: u32, generation: u32) -> Self {
+        Self(u64::from(generation) << 32 | u64::from(index << 2) | kind as u64)
+    }
+
+    /// The transport that carries it.
+    #[inline]
+    pub fn kind(self) -> TransportKind {
+        match self.0 & 3 {
+            0 => TransportKind::Shm,
+            1 => TransportKind::Verbs,
+            _ => TransportKind::Tcp,
+        }
+    }
+
+    /// Its place in that transport's table.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.ordinal() >> 2
+    }
+
+    /// How often that place has been used.
+    #[inline]
+    pub fn generation(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
+    /// A small number that no other live link of any kind has, to index a table by.
+    #[inline]
+    pub fn ordinal(self) -> usize {
+        self.0 as u32 as usize
+    }
+}
+
+impl fmt::Debug for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}#{}.{}", self.kind(), self.index(), self.generation())
+    }
+}
