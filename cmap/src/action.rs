@@ -1,0 +1,99 @@
+//! What a connection map tells its owner.
+
+use std::net::SocketAddr;
+
+/// Something that the owner of a [`ConnectionMap`](crate::ConnectionMap) has to do.
+///
+/// The slot that an action names stays in use at least until the next action is polled.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action<L, C> {
+    /// Open a link, and answer with [`dialled`](crate::ConnectionMap::dialled) or
+    /// [`dial_failed`](crate::ConnectionMap::dial_failed) before any other call.
+    Dial {
+        /// The peer's slot.
+        slot: u32,
+        /// The peer's listener.
+        address: SocketAddr,
+        /// The transport to use.
+        route: u8,
+    },
+    /// Destroy a link. Every link that was dialled or accepted gets exactly one of these, also
+    /// when it was reported closed or rejected, and before the `Lost` that it leads to.
+    Close {
+        /// The link, which the map has forgotten.
+        link: L,
+    },
+    /// The peer can be sent to.
+    Connected {
+        /// The peer's slot.
+        slot: u32,
+        /// The link to send on.
+        link: L,
+    },
+    /// The connection ended or the attempt was given up: fail everything queued for the peer.
+    Lost {
+        /// The peer's slot.
+        slot: u32,
+        /// Why.
+        cause: Loss<C>,
+    },
+}
+
+/// Why a peer was lost. `C` is the caller's own error type.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Loss<C> {
+    /// The connection was reported closed, or we ended it, with this cause.
+    Closed(C),
+    /// The peer rejected our request for good.
+    Refused(C),
+    /// The connect timeout passed. Holds the latest error of the last route or of a reject; there
+    /// is none when nothing ever answered.
+    Unreachable(Option<C>),
+    /// The peer's host answered, but its program did not within the busy timeout.
+    Unanswered,
+    /// A new incarnation of the peer connected from the same address.
+    Restarted,
+    /// The map was shut down.
+    Shutdown,
+}
+
+/// Why a connection request is rejected, by us or by the peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reason {
+    /// The two sides do not suit each other, or a policy forbids the connection.
+    Refused,
+    /// Another connection between the two exists or is on its way.
+    AlreadyConnecting,
+    /// The limit on peers is reached.
+    TooManyPeers,
+    /// The limit on half-open connections is reached.
+    TooManyHalfOpen,
+    /// The endpoint is closing.
+    ShuttingDown,
+}
+
+impl Reason {
+    /// Whether the connector should try again after a pause, rather than fail at once.
+    pub fn is_transient(self) -> bool {
+        matches!(self, Self::AlreadyConnecting | Self::TooManyHalfOpen)
+    }
+}
+
+/// How far the connection to one peer has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Status {
+    /// There is no connection, and none is wanted.
+    Idle,
+    /// Our request is under way.
+    Dialling,
+    /// Our request reached the peer's host, and waits for its program.
+    Reached,
+    /// We pause before dialling again.
+    BackingOff,
+    /// We accepted the peer's request, and the link is not established yet.
+    Accepting,
+    /// The link is established.
+    Connected,
+}

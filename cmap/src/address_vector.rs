@@ -1,0 +1,218 @@
+//! Socket addresses to handles and back.
+
+use crate::Peer;
+use hashbrown::HashMap;
+use std::net::{SocketAddr, SocketAddrV6};
+use std::num::NonZeroU32;
+
+/// libfabric keeps the index that we issue in a signed 32-bit integer.
+const MAX_SLOTS: usize = 1 << 31;
+
+/// The vector already holds as many peers as it may.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the limit of {limit} peers is reached; remove some or raise the limit")]
+#[non_exhaustive]
+pub struct TooManyPeers {
+    /// The limit in force.
+    pub limit: usize,
+}
+
+/// The one spelling under which an address is stored and compared.
+///
+/// An IPv4-mapped IPv6 address becomes IPv4. The flow label is dropped, and so is the scope of
+/// any address that is not link-local.
+pub fn canonical(address: SocketAddr) -> SocketAddr {
+    match address {
+        SocketAddr::V6(v6) if v6.ip().is_unicast_link_local() => {
+            SocketAddrV6::new(*v6.ip(), v6.port(), 0, v6.scope_id()).into()
+        }
+        _ => SocketAddr::new(address.ip().to_canonical(), address.port()),
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Entry {
+    address: SocketAddr,
+    /// Outlives the tenant, so that the next one gets a new value.
+    generation: NonZeroU32,
+    holds: usize,
+    inserted: bool,
+}
+
+impl Entry {
+    fn next_generation(&mut self) {
+        self.generation = self.generation.checked_add(1).unwrap_or(NonZeroU32::MIN);
+    }
+}
+
+/// A table of peers, each in a numbered slot.
+///
+/// A slot stays with its address while the address is inserted or the slot is
+/// [held](Self::hold). After that it is reused, under a new generation.
+#[derive(Clone, Debug)]
+pub struct AddressVector {
+    /// Each slot's generation, or zero while it is free. Apart from `entries`, so that checking
+    /// a handle touches four bytes.
+    live: Vec<u32>,
+    entries: Vec<Entry>,
+    slots: HashMap<SocketAddr, u32>,
+    free: Vec<u32>,
+    limit: usize,
+}
+
+impl Default for AddressVector {
+    fn default() -> Self {
+        Self::new(MAX_SLOTS)
+    }
+}
+
+impl AddressVector {
+    /// An empty vector that grows to at most `limit` peers, and never past 2^31.
+    pub fn new(limit: usize) -> Self {
+        Self {
+            live: Vec::new(),
+            entries: Vec::new(),
+            slots: HashMap::new(),
+            free: Vec::new(),
+            limit: limit.min(MAX_SLOTS),
+        }
+    }
+
+    /// Inserts `address`. One that already has a slot keeps it, and its current handle.
+    pub fn insert(&mut self, address: SocketAddr) -> Result<Peer, TooManyPeers> {
+        let peer = self.find_or_add(address)?;
+        self.entries[peer.slot as usize].inserted = true;
+        Ok(peer)
+    }
+
+    /// Gives `address` a slot without inserting it, and takes one [hold](Self::hold) on that.
+    pub fn hold_address(&mut self, address: SocketAddr) -> Result<Peer, TooManyPeers> {
+        let peer = self.find_or_add(address)?;
+        self.hold(peer.slot);
+        Ok(peer)
+    }
+
+    /// Makes `peer` stale, and says whether it was current. A held slot keeps its address.
+    pub fn remove(&mut self, peer: Peer) -> bool {
+        if !self.contains(peer) {
+            return false;
+        }
+        let entry = &mut self.entries[peer.slot as usize];
+        entry.inserted = false;
+        entry.next_generation();
+        self.live[peer.slot as usize] = entry.generation.get();
+        if entry.holds == 0 {
+            self.vacate(peer.slot);
+        }
+        true
+    }
+
+    /// Whether `peer` is a current handle.
+    #[inline]
+    pub fn contains(&self, peer: Peer) -> bool {
+        self.live.get(peer.slot as usize) == Some(&peer.generation.get())
+    }
+
+    /// The current handle of `slot`, unless the slot is free.
+    #[inline]
+    pub fn peer_at(&self, slot: u32) -> Option<Peer> {
+        let generation = NonZeroU32::new(*self.live.get(slot as usize)?)?;
+        Some(Peer { slot, generation })
+    }
+
+    /// The current handle of `address`, inserted or not.
+    pub fn lookup(&self, address: SocketAddr) -> Option<Peer> {
+        self.peer_at(*self.slots.get(&canonical(address))?)
+    }
+
+    /// The address of `peer`, unless the handle is stale.
+    pub fn address(&self, peer: Peer) -> Option<SocketAddr> {
+        self.contains(peer)
+            .then(|| self.entries[peer.slot as usize].address)
+    }
+
+    /// The address in `slot`, unless the slot is free.
+    pub fn address_at(&self, slot: u32) -> Option<SocketAddr> {
+        self.address(self.peer_at(slot)?)
+    }
+
+    /// Whether the address in `slot` was inserted, and not removed since.
+    #[inline]
+    pub fn is_inserted(&self, slot: u32) -> bool {
+        self.entries
+            .get(slot as usize)
+            .is_some_and(|entry| entry.inserted)
+    }
+
+    /// Keeps `slot`, which must be in use, with its address until the matching
+    /// [`release`](Self::release).
+    #[inline]
+    pub fn hold(&mut self, slot: u32) {
+        debug_assert!(self.peer_at(slot).is_some(), "slot {slot} is free");
+        self.entries[slot as usize].holds += 1;
+    }
+
+    /// Ends one [`hold`](Self::hold). The last one frees a slot that is not inserted.
+    #[inline]
+    pub fn release(&mut self, slot: u32) {
+        let entry = &mut self.entries[slot as usize];
+        debug_assert!(entry.holds > 0, "slot {slot} is not held");
+        entry.holds -= 1;
+        if entry.holds == 0 && !entry.inserted {
+            self.vacate(slot);
+        }
+    }
+
+    /// The number of slots in use.
+    pub fn len(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// Whether no slot is in use.
+    pub fn is_empty(&self) -> bool {
+        self.slots.is_empty()
+    }
+
+    /// The current handle of every slot in use, in slot order.
+    pub fn iter(&self) -> impl Iterator<Item = Peer> + '_ {
+        (0..self.live.len() as u32).filter_map(|slot| self.peer_at(slot))
+    }
+
+    fn find_or_add(&mut self, address: SocketAddr) -> Result<Peer, TooManyPeers> {
+        if let Some(peer) = self.lookup(address) {
+            return Ok(peer);
+        }
+        if self.len() >= self.limit {
+            return Err(TooManyPeers { limit: self.limit });
+        }
+        let address = canonical(address);
+        let slot = self.free.pop().unwrap_or_else(|| {
+            let generation = NonZeroU32::MIN;
+            self.entries.push(Entry {
+                address,
+                generation,
+                holds: 0,
+                inserted: false,
+            });
+            self.live.push(0);
+            self.live.len() as u32 - 1
+        });
+        let entry = &mut self.entries[slot as usize];
+        entry.address = address;
+        self.live[slot as usize] = entry.generation.get();
+        self.slots.insert(address, slot);
+        Ok(Peer {
+            slot,
+            generation: entry.generation,
+        })
+    }
+
+    #[cold]
+    fn vacate(&mut self, slot: u32) {
+        let entry = &mut self.entries[slot as usize];
+        entry.next_generation();
+        self.slots.remove(&entry.address);
+        self.live[slot as usize] = 0;
+        self.free.push(slot);
+    }
+}

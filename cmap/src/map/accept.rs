@@ -1,0 +1,118 @@
+//! The peers' requests: the tie-break, restarts and connections to ourselves.
+
+use super::{ConnectionMap, Life, State};
+use crate::{Action, Loss, Reason, canonical};
+use std::cmp::Ordering;
+use std::hash::Hash;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+/// libfabric's order of listeners: by IP address as a number, then by port.
+fn rank(peer: SocketAddr, local: SocketAddr) -> Ordering {
+    let (peer, local) = (canonical(peer), canonical(local));
+    (peer.ip(), peer.port()).cmp(&(local.ip(), local.port()))
+}
+
+impl Life {
+    /// Whether a request is a straggler or a duplicate, and no sign of a restart.
+    fn knows(self, incarnation: u32) -> bool {
+        incarnation != 0 && (incarnation == self.incarnation || incarnation == self.replaced)
+    }
+}
+
+impl<L: Copy + Eq + Hash, C> ConnectionMap<L, C> {
+    /// Decides on a request that arrived on `link`: accept it for the returned slot, or reject it.
+    ///
+    /// `peer` is the requester's listener. `local` is our own, with the concrete IP address that
+    /// the request came to, so that both sides compare the same pair under a wildcard bind.
+    ///
+    /// Carry out the pending actions before setting anything up for the slot: they close what the
+    /// new link replaces, and report the loss of a restarted peer's earlier life. If accepting
+    /// then fails, report `link` as [`closed`](Self::closed). A rejected link is not remembered.
+    pub fn request(
+        &mut self,
+        link: L,
+        peer: SocketAddr,
+        local: SocketAddr,
+        incarnation: u32,
+        now: Duration,
+    ) -> Result<u32, Reason> {
+        if self.shut_down {
+            return Err(Reason::ShuttingDown);
+        }
+        let slot = self
+            .addresses
+            .hold_address(peer)
+            .map_err(|_| Reason::TooManyPeers)?
+            .slot();
+        let verdict = match rank(peer, local) {
+            Ordering::Equal => self.accept_loopback(slot, link),
+            rank => self
+                .judge(slot, rank, incarnation)
+                .map(|life| self.accept(slot, link, life, now)),
+        };
+        self.addresses.release(slot);
+        verdict?;
+        self.slots.insert(link, slot);
+        Ok(slot)
+    }
+
+    fn judge(&self, slot: u32, peer_rank: Ordering, incarnation: u32) -> Result<Life, Reason> {
+        let replaced = match *self.state(slot) {
+            // Both sides dial: the request from the higher address survives.
+            State::Dialling { .. } if peer_rank == Ordering::Less => {
+                return Err(Reason::AlreadyConnecting);
+            }
+            State::Accepting { life, .. } | State::Connected { life, .. } => {
+                if life.knows(incarnation) {
+                    return Err(Reason::AlreadyConnecting);
+                }
+                life.incarnation
+            }
+            State::Idle | State::Dialling { .. } | State::BackingOff { .. } => 0,
+        };
+        let adds_half_open = !matches!(self.state(slot), State::Accepting { .. });
+        if adds_half_open && self.half_open >= self.config.max_half_open {
+            return Err(Reason::TooManyHalfOpen);
+        }
+        Ok(Life {
+            incarnation,
+            replaced,
+        })
+    }
+
+    fn accept(&mut self, slot: u32, link: L, life: Life, now: Duration) {
+        let was_connected = self.link(slot).is_some();
+        let was_waiting = matches!(
+            self.state(slot),
+            State::Dialling { reached: true, .. } | State::Accepting { .. }
+        );
+        let mut wanted = self.end(slot);
+        if was_connected {
+            self.emit(Action::Lost {
+                slot,
+                cause: Loss::Restarted,
+            });
+        }
+        // The connector has to poll to finish the handshake, and may be busy.
+        let mut expiry = now.saturating_add(self.config.long_limit());
+        if let Some(attempt) = &mut wanted {
+            if was_waiting {
+                attempt.refund_step(now);
+            }
+            attempt.begin_step(now);
+            expiry = attempt.limit();
+        }
+        self.enter(slot, State::Accepting { link, life, wanted }, Some(expiry));
+    }
+
+    /// A request from our own address is the far end of our own dial, or left from an earlier one.
+    fn accept_loopback(&mut self, slot: u32, link: L) -> Result<(), Reason> {
+        let connection = self.connection(slot);
+        if !matches!(connection.state, State::Dialling { .. }) || connection.loopback.is_some() {
+            return Err(Reason::AlreadyConnecting);
+        }
+        connection.loopback = Some(link);
+        Ok(())
+    }
+}
