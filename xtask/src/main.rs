@@ -1,0 +1,59 @@
+//! The project's automation, a module per job. CI calls the same commands as a developer does.
+#![forbid(unsafe_code)]
+
+mod cache;
+mod guest;
+mod install;
+mod rxe;
+mod suites;
+mod test;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use xshell::Shell;
+
+/// The status for a failure of xtask itself, as `env` and `timeout` use it.
+const FAILED: u8 = 125;
+
+/// Builds, tests and measures rxm.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Job {
+    /// Run every check that CI runs, or the named steps
+    Test(test::Options),
+    /// Run a command where an RDMA device exists: on this host, or in a Soft-RoCE guest
+    Rxe(rxe::Options),
+    /// The part of xtask that runs inside a guest
+    #[command(hide = true)]
+    Agent,
+}
+
+fn main() -> ExitCode {
+    let status = match Job::parse() {
+        Job::Test(options) => test::run(&options).map(|()| 0),
+        Job::Rxe(options) => rxe::run(&options),
+        Job::Agent => guest::agent::serve().map(|()| 0),
+    };
+    ExitCode::from(status.unwrap_or_else(|error| {
+        eprintln!("xtask: {error:#}");
+        FAILED
+    }))
+}
+
+/// A shell at the top of the workspace that also finds the system tools in `sbin`.
+fn shell() -> Result<Shell> {
+    let sh = Shell::new()?;
+    sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    sh.set_var("PATH", path_with_sbin());
+    Ok(sh)
+}
+
+/// An ordinary user's `PATH` often lacks the folders of `modprobe`, `ip` and `rdma`.
+fn path_with_sbin() -> std::ffi::OsString {
+    let mut path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
+    path.push(":/usr/sbin:/sbin");
+    path
+}

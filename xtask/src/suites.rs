@@ -1,0 +1,138 @@
+//! The suites of ignored tests. The name of a test file says where its ignored tests run.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use xshell::{Shell, cmd};
+
+use crate::guest::Guest;
+use crate::install;
+
+/// A hang guard for one suite, far above what any needs.
+const LIMIT: Duration = Duration::from_secs(900);
+
+/// One at a time, because most of these tests keep several processes busy.
+const ARGUMENTS: [&str; 2] = ["--ignored", "--test-threads=1"];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Place {
+    Host,
+    SoftRoce,
+}
+
+/// The start of a file name in a crate's `tests` folder, and where that file's suite runs.
+const PLACES: &[(&str, Place)] = &[("host", Place::Host), ("rxe", Place::SoftRoce)];
+
+/// A test program with ignored tests.
+pub(crate) struct Suite {
+    /// Its source file, from the top of the workspace.
+    pub(crate) name: String,
+    pub(crate) place: Place,
+    program: PathBuf,
+    /// Its crate's folder, where Cargo would run it.
+    directory: PathBuf,
+}
+
+/// Finds the suites among the JSON `messages` of `cargo test --no-run`.
+///
+/// Fails if an ignored test would run nowhere, or a suite would run nothing.
+pub(crate) fn discover(sh: &Shell, messages: &str) -> Result<Vec<Suite>> {
+    let workspace = sh.current_dir().canonicalize()?;
+    let mut suites = Vec::new();
+    for message in messages.lines() {
+        let artifact: Value = serde_json::from_str(message)?;
+        if artifact["profile"]["test"] != true {
+            continue;
+        }
+        let path = |field: &Value| field.as_str().map(PathBuf::from).context("no path");
+        let program = path(&artifact["executable"])?;
+        let source = path(&artifact["target"]["src_path"])?;
+        let name = source.strip_prefix(&workspace).unwrap_or(&source);
+        let listing = cmd!(sh, "{program} --list --ignored --format terse").read()?;
+        let target = artifact["target"]["name"].as_str();
+        let file = target.filter(|_| artifact["target"]["kind"][0] == "test");
+        if let Some(place) = place_of(file, &listing).context(name.display().to_string())? {
+            suites.push(Suite {
+                name: name.display().to_string(),
+                place,
+                program,
+                directory: path(&artifact["manifest_path"])?.with_file_name(""),
+            });
+        }
+    }
+    suites.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(suites)
+}
+
+/// Where the ignored tests in `listing` run. Unit tests have no `file`.
+fn place_of(file: Option<&str>, listing: &str) -> Result<Option<Place>> {
+    let ignored: Vec<&str> = listing
+        .lines()
+        .filter_map(|line| line.strip_suffix(": test"))
+        .collect();
+    let named = |(prefix, _): &&(&str, Place)| file.is_some_and(|file| file.starts_with(prefix));
+    let place = PLACES.iter().find(named).map(|&(_, place)| place);
+    ensure!(
+        place.is_some() || ignored.is_empty(),
+        "no suite runs the ignored {ignored:?}: move them to tests/host*.rs or tests/rxe*.rs"
+    );
+    ensure!(
+        place.is_none() || !ignored.is_empty(),
+        "this suite has no ignored test, so it would run nothing"
+    );
+    Ok(place)
+}
+
+impl Suite {
+    pub(crate) fn run(&self, sh: &Shell) -> Result<()> {
+        match self.place {
+            Place::Host => self.run_on_host(sh),
+            Place::SoftRoce => self.run_in(Guest::soft_roce(LIMIT)?),
+        }
+    }
+
+    fn run_on_host(&self, sh: &Shell) -> Result<()> {
+        let _inside = sh.push_dir(&self.directory);
+        let (program, limit): (&Path, _) = (&self.program, LIMIT.as_secs().to_string());
+        let command = cmd!(sh, "timeout --foreground {limit} {program} {ARGUMENTS...}");
+        Ok(command.envs(install::conda_variable()).quiet().run()?)
+    }
+
+    fn run_in(&self, mut guest: Guest) -> Result<()> {
+        guest.directory.clone_from(&self.directory);
+        let mut command = vec![self.program.as_os_str()];
+        command.extend(ARGUMENTS.map(OsStr::new));
+        let status = guest.run(&command)?;
+        ensure!(status == 0, "the suite ended with status {status}");
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_file_name_decides_the_place() {
+        let place = |file| place_of(Some(file), "a: test\n").unwrap();
+        assert_eq!(place("host_libfabric"), Some(Place::Host));
+        assert_eq!(place("rxe"), Some(Place::SoftRoce));
+        assert_eq!(place_of(Some("matching"), "").unwrap(), None);
+    }
+
+    #[test]
+    fn an_ignored_test_outside_the_suites_is_an_error_that_names_it() {
+        for file in [None, Some("matching")] {
+            let error = place_of(file, "tests::lost: test\n").unwrap_err();
+            assert!(error.to_string().contains("tests::lost"), "{error}");
+        }
+    }
+
+    #[test]
+    fn an_empty_suite_is_an_error() {
+        assert!(place_of(Some("rxe_verbs"), "").is_err());
+    }
+}
