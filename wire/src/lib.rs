@@ -1,0 +1,47 @@
+//! Bytes to values and back, for everything that rxm puts on a wire.
+//!
+//! | Items | Format |
+//! |---|---|
+//! | [`cm`] | Private data of connect, accept and reject, and rxm's trailer after it |
+//! | [`Packet`], [`atomic`] | libfabric's `ofi_rxm` packets, and rxm's extension packets |
+//! | [`Record`] | rxm's short eager messages, several to a packet |
+//! | [`tcp`] | The handshake and frames of libfabric's `tcp` provider |
+//!
+//! The crate holds no state and does no I/O. No `parse` panics, whatever its input, and none
+//! looks at a field that the format leaves unused, because libfabric sends leftovers there. Every
+//! `emit` writes each byte of what it returns, so the destination may be dirty. Integers are in
+//! the machine's byte order unless a format says otherwise.
+//!
+//! ```
+//! use rxm_wire::{Envelope, Message, Packet};
+//!
+//! let envelope = Envelope { tag: Some(7), data: None };
+//! let packet = Packet::Eager(Message { conn_id: 3, envelope, size: 5 }, b"hello");
+//!
+//! let mut bytes = [0; 128];
+//! let len = packet.emit(&mut bytes);
+//! assert_eq!(len, 69);
+//! assert_eq!(Packet::parse(&bytes[..len])?, packet);
+//! # Ok::<(), rxm_wire::Error>(())
+//! ```
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+pub mod atomic;
+mod bytes;
+pub mod cm;
+mod error;
+mod header;
+mod list;
+mod message;
+mod packet;
+mod record;
+pub mod tcp;
+
+pub use error::Error;
+pub use header::HEADER_LEN;
+pub use list::{BufferList, RemoteBuffer};
+pub use message::{Envelope, Message, Segment, SegmentKind};
+pub use packet::Packet;
+pub use record::Record;

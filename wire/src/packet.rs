@@ -1,0 +1,223 @@
+//! Packets with the full header.
+
+use crate::atomic::{Request, Response};
+use crate::bytes::{put, split};
+use crate::header::{HEADER_LEN, Header, kind};
+use crate::{BufferList, Error, Message, Segment};
+
+/// One packet: what a single verbs SEND or TCP message frame carries.
+///
+/// `conn_id` is always the index that the packet's receiver issued when the connection was made.
+/// A variant with a payload pairs it with a header type that states the payload's length and can
+/// be emitted alone, for senders that gather the payload themselves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Packet<'a> {
+    /// A whole message.
+    Eager(Message, &'a [u8]),
+    /// A piece of a message.
+    Segment(Segment, &'a [u8]),
+    /// Announces a message that stays with its sender until it is matched.
+    Rendezvous {
+        /// The message.
+        message: Message,
+        /// The sender's name for the transfer, echoed in replies.
+        msg_id: u64,
+        /// Where the message lies.
+        buffers: BufferList,
+    },
+    /// The receiver has read what it wants of a rendezvous message.
+    ReadDone {
+        /// The connection's index.
+        conn_id: u32,
+        /// The transfer.
+        msg_id: u64,
+    },
+    /// The receiver asks for a rendezvous message to be written.
+    WriteTargets {
+        /// The connection's index.
+        conn_id: u32,
+        /// The transfer.
+        msg_id: u64,
+        /// Where the message goes.
+        buffers: BufferList,
+    },
+    /// The sender has written a rendezvous message.
+    WriteDone {
+        /// The connection's index, as in the request.
+        conn_id: u32,
+        /// The transfer.
+        msg_id: u64,
+    },
+    /// An atomic operation, with its operands and then its compare values.
+    AtomicRequest(Request, &'a [u8]),
+    /// The answer to an atomic operation, with the previous values.
+    AtomicResponse(Response, &'a [u8]),
+    /// Grants send credits.
+    Credit {
+        /// The connection's index.
+        conn_id: u32,
+        /// The receives posted since the last grant.
+        count: u64,
+    },
+    /// Extension: asks for a [`ProbeAck`](Self::ProbeAck) once everything before it has arrived.
+    Probe {
+        /// The connection's index.
+        conn_id: u32,
+        /// The sender's name for the probe.
+        id: u64,
+    },
+    /// Extension: answers a [`Probe`](Self::Probe).
+    ProbeAck {
+        /// The connection's index.
+        conn_id: u32,
+        /// The probe.
+        id: u64,
+    },
+    /// Extension: returns budget for unexpected messages.
+    Budget {
+        /// The connection's index.
+        conn_id: u32,
+        /// How much more the packet's receiver may fill.
+        bytes: u64,
+    },
+    /// Extension: the sender is closing on purpose.
+    Goodbye {
+        /// The connection's index.
+        conn_id: u32,
+    },
+}
+
+impl<'a> Packet<'a> {
+    /// Parses a packet. Bytes after its end are ignored.
+    #[inline]
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
+        let (header, body) = Header::parse(bytes)?;
+        let Header {
+            conn_id,
+            msg_id,
+            ctrl_data,
+            ..
+        } = header;
+        Ok(match header.kind {
+            kind::EAGER => {
+                let (payload, _) = split("the eager payload", body, header.size)?;
+                Self::Eager(Message::from_header(&header)?, payload)
+            }
+            kind::SEGMENT => {
+                let (payload, _) = split("the segment", body, header.seg_size.into())?;
+                Self::Segment(Segment::from_header(&header)?, payload)
+            }
+            kind::RENDEZVOUS => Self::Rendezvous {
+                message: Message::from_header(&header)?,
+                msg_id,
+                buffers: BufferList::parse(body)?,
+            },
+            kind::READ_DONE => Self::ReadDone { conn_id, msg_id },
+            kind::WRITE_TARGETS => Self::WriteTargets {
+                conn_id,
+                msg_id,
+                buffers: BufferList::parse(body)?,
+            },
+            kind::WRITE_DONE => Self::WriteDone { conn_id, msg_id },
+            kind::ATOMIC_REQUEST => {
+                let (request, values) = Request::parse(bytes)?;
+                Self::AtomicRequest(request, values)
+            }
+            kind::ATOMIC_RESPONSE => {
+                let (response, result) = Response::parse(bytes)?;
+                Self::AtomicResponse(response, result)
+            }
+            kind::CREDIT => Self::Credit {
+                conn_id,
+                count: ctrl_data,
+            },
+            kind::PROBE => Self::Probe {
+                conn_id,
+                id: msg_id,
+            },
+            kind::PROBE_ACK => Self::ProbeAck {
+                conn_id,
+                id: msg_id,
+            },
+            kind::BUDGET => Self::Budget {
+                conn_id,
+                bytes: ctrl_data,
+            },
+            kind::GOODBYE => Self::Goodbye { conn_id },
+            other => return Err(Error::invalid("the packet type", other)),
+        })
+    }
+
+    /// The bytes that [`emit`](Self::emit) writes.
+    #[inline]
+    #[expect(clippy::len_without_is_empty, reason = "a packet is never empty")]
+    pub fn len(&self) -> usize {
+        let header_len = match self {
+            Self::Rendezvous { .. } | Self::WriteTargets { .. } => HEADER_LEN + BufferList::LEN,
+            Self::AtomicRequest(..) => Request::HEADER_LEN,
+            Self::AtomicResponse(..) => Response::HEADER_LEN,
+            _ => HEADER_LEN,
+        };
+        header_len + self.payload().len()
+    }
+
+    /// The bytes that follow the header and any buffer list.
+    #[inline]
+    pub fn payload(&self) -> &'a [u8] {
+        match *self {
+            Self::Eager(_, payload)
+            | Self::Segment(_, payload)
+            | Self::AtomicRequest(_, payload)
+            | Self::AtomicResponse(_, payload) => payload,
+            _ => &[],
+        }
+    }
+
+    /// Writes the packet and returns its length.
+    ///
+    /// # Panics
+    /// If `out` is shorter than [`len`](Self::len).
+    #[inline]
+    pub fn emit(&self, out: &mut [u8]) -> usize {
+        let at = self.emit_header(out);
+        put(out, at, self.payload())
+    }
+
+    /// Writes all that comes before the [`payload`](Self::payload), and returns its length.
+    ///
+    /// # Panics
+    /// If `out` is too short.
+    #[inline]
+    pub fn emit_header(&self, out: &mut [u8]) -> usize {
+        let counting = |kind, conn_id, ctrl_data| Header {
+            ctrl_data,
+            ..Header::new(kind, conn_id, 0)
+        };
+        let header = match *self {
+            Self::Eager(message, _) => return message.emit_eager_header(out),
+            Self::Segment(segment, _) => return segment.emit_header(out),
+            Self::AtomicRequest(request, _) => return request.emit_header(out),
+            Self::AtomicResponse(response, _) => return response.emit_header(out),
+            Self::Rendezvous {
+                message, msg_id, ..
+            } => message.header(kind::RENDEZVOUS, msg_id),
+            Self::ReadDone { conn_id, msg_id } => Header::new(kind::READ_DONE, conn_id, msg_id),
+            Self::WriteTargets {
+                conn_id, msg_id, ..
+            } => Header::new(kind::WRITE_TARGETS, conn_id, msg_id),
+            Self::WriteDone { conn_id, msg_id } => Header::new(kind::WRITE_DONE, conn_id, msg_id),
+            Self::Credit { conn_id, count } => counting(kind::CREDIT, conn_id, count),
+            Self::Probe { conn_id, id } => Header::new(kind::PROBE, conn_id, id),
+            Self::ProbeAck { conn_id, id } => Header::new(kind::PROBE_ACK, conn_id, id),
+            Self::Budget { conn_id, bytes } => counting(kind::BUDGET, conn_id, bytes),
+            Self::Goodbye { conn_id } => Header::new(kind::GOODBYE, conn_id, 0),
+        };
+        let at = header.emit(out);
+        match self {
+            Self::Rendezvous { buffers, .. } | Self::WriteTargets { buffers, .. } => {
+                buffers.emit(out, at)
+            }
+            _ => at,
+        }
+    }
+}

@@ -1,0 +1,155 @@
+use rxm_wire::Error;
+use rxm_wire::cm::*;
+
+use crate::hex;
+
+const CONN_ID: ConnId = ConnId {
+    incarnation: 0x1234,
+    index: 2,
+};
+const CONNECT: Connect = Connect {
+    port: 5000,
+    flow_control: FlowControl::On,
+    eager_limit: 16384,
+    rx_size: 128,
+    conn_id: CONN_ID,
+    offer: None,
+};
+const CONNECT_BYTES: &str = "01020403 8813 0100 00400000 80000000 02000000 34120000";
+const OFFER: Offer = Offer {
+    features: Features::RECORDS.union(Features::GOODBYE),
+    budget: 0x10_0000,
+};
+const OFFER_BYTES: &str = "72786d 01 11000000 0000100000000000";
+
+#[test]
+fn connect_with_and_without_an_offer() {
+    assert_eq!(
+        CONNECT.to_bytes().with_length_byte(),
+        hex(&format!("18 {CONNECT_BYTES}"))
+    );
+    assert_eq!(Connect::parse(&hex(CONNECT_BYTES)), Ok(CONNECT));
+
+    let offering = Connect {
+        offer: Some(OFFER),
+        ..CONNECT
+    };
+    let bytes = hex(&format!("{CONNECT_BYTES} {OFFER_BYTES}"));
+    assert_eq!(*offering.to_bytes(), bytes);
+    assert_eq!(Connect::parse(&bytes), Ok(offering));
+}
+
+#[test]
+fn later_offers_are_understood_and_foreign_trailers_ignored() {
+    let offer = |trailer| {
+        Connect::parse(&hex(&format!("{CONNECT_BYTES} {trailer}")))
+            .unwrap()
+            .offer
+    };
+    assert_eq!(
+        offer("72786d 09 11000080 0000100000000000 ffff"),
+        Some(OFFER)
+    );
+    assert_eq!(offer("72786d 01 11000000"), None);
+    assert_eq!(offer("00*31"), None);
+}
+
+#[test]
+fn a_mismatched_request_names_its_fault() {
+    for (at, detail) in [
+        (0, RejectDetail::Version),
+        (1, RejectDetail::Endianness),
+        (2, RejectDetail::Version),
+        (3, RejectDetail::Version),
+    ] {
+        let mut bytes = hex(CONNECT_BYTES);
+        bytes[at] = 9;
+        let error = Connect::parse(&bytes).unwrap_err();
+        assert_eq!(RejectDetail::for_error(error), detail);
+        assert!(error.to_string().contains('9'), "{error}");
+    }
+}
+
+#[test]
+fn accept() {
+    let accept = Accept {
+        conn_id: CONN_ID,
+        rx_size: 4096,
+        flow_control: FlowControl::Off,
+        offer: Some(OFFER),
+    };
+    let bytes = hex(&format!(
+        "02000000 34120000 00100000 02000000 {OFFER_BYTES}"
+    ));
+    assert_eq!(*accept.to_bytes(), bytes);
+    assert_eq!(Accept::parse(&bytes), Ok(accept));
+    assert_eq!(
+        Accept::parse(&bytes[..16]),
+        Ok(Accept {
+            offer: None,
+            ..accept
+        })
+    );
+}
+
+#[test]
+fn rejects() {
+    let refused = |detail| Reject {
+        reason: RejectReason::Refused,
+        detail,
+    };
+    for (reject, bytes) in [
+        (
+            Reject {
+                reason: RejectReason::AlreadyConnected,
+                detail: None,
+            },
+            "0102",
+        ),
+        (
+            refused(Some(RejectDetail::Version)),
+            "0101 72786d01 01 00*4",
+        ),
+        (
+            refused(Some(RejectDetail::Endianness)),
+            "0101 72786d01 02 00*4",
+        ),
+        (
+            refused(Some(RejectDetail::EagerLimit(0x2000))),
+            "0101 72786d01 03 00200000",
+        ),
+        (refused(Some(RejectDetail::Policy)), "0101 72786d01 04 00*4"),
+        (
+            refused(Some(RejectDetail::Closing)),
+            "0101 72786d01 05 00*4",
+        ),
+        (
+            refused(Some(RejectDetail::TooManyPeers)),
+            "0101 72786d01 06 00*4",
+        ),
+    ] {
+        assert_eq!(*reject.to_bytes(), hex(bytes));
+        assert_eq!(Reject::parse(&hex(bytes)), reject);
+    }
+    for unreadable in ["", "01", "0202", "0100", "0101 72786d01 63 00*4"] {
+        assert_eq!(Reject::parse(&hex(unreadable)), refused(None));
+    }
+}
+
+#[test]
+fn the_length_byte_is_bounded() {
+    assert_eq!(strip_length_byte(&[2, 7, 8, 0, 0]), Ok(&[7, 8][..]));
+    assert!(matches!(
+        strip_length_byte(&[3, 7, 8]),
+        Err(Error::Truncated {
+            need: 3,
+            have: 2,
+            ..
+        })
+    ));
+    assert_eq!(
+        PrivateData::new(&[1; 55]).unwrap().with_length_byte().len(),
+        56
+    );
+    assert_eq!(PrivateData::new(&[1; 56]), None);
+}

@@ -1,0 +1,293 @@
+use rxm_wire::atomic::{Action, Datatype, Form, Operation, Request, Response};
+use rxm_wire::{BufferList, Envelope, Message, Packet, Record, Segment, SegmentKind};
+
+use crate::{emitted, hex, invalid, range};
+
+const TAGGED: Envelope = Envelope {
+    tag: Some(0x0a0b),
+    data: Some(0x0c0d),
+};
+const MESSAGE: Message = Message {
+    conn_id: 5,
+    envelope: TAGGED,
+    size: 3,
+};
+const MESSAGE_BYTES: &str = "02000100 00000200 03 00*7 0d0c 00*6 0b0a 00*6";
+const LIST_BYTES: &str = "11 00*7 02 00*7 33 00*7  44 00*7 01 00*7 66 00*7  00*48";
+
+fn list() -> BufferList {
+    BufferList::new(&[range(0x11, 2, 0x33), range(0x44, 1, 0x66)]).unwrap()
+}
+
+#[track_caller]
+fn check(packet: Packet<'_>, bytes: &str) {
+    let bytes = hex(bytes);
+    assert_eq!(emitted(|out| packet.emit(out)), bytes);
+    assert_eq!(packet.len(), bytes.len());
+    let header = emitted(|out| packet.emit_header(out));
+    assert_eq!([&header, packet.payload()].concat(), bytes);
+    assert_eq!(Packet::parse(&bytes), Ok(packet));
+    assert!(!Record::starts(&bytes));
+    for len in 0..bytes.len() {
+        assert!(Packet::parse(&bytes[..len]).is_err(), "cut to {len}");
+    }
+}
+
+#[test]
+fn eager() {
+    check(
+        Packet::Eager(MESSAGE, b"abc"),
+        &format!("0400 00*6 05 00*23 {MESSAGE_BYTES} 616263"),
+    );
+    let empty = Message {
+        envelope: Envelope::default(),
+        size: 0,
+        ..MESSAGE
+    };
+    check(Packet::Eager(empty, b""), "0400 00*6 05 00*23 02 00*31");
+}
+
+#[test]
+fn segment() {
+    let segment = Segment {
+        message: MESSAGE,
+        msg_id: 9,
+        kind: SegmentKind::Last,
+        number: 1,
+        len: 2,
+    };
+    let bytes = |ctrl_data| {
+        format!("0401 0200 01000000 05 00*7 09 00*7 {ctrl_data} 00*7 {MESSAGE_BYTES} 6263")
+    };
+    check(Packet::Segment(segment, b"bc"), &bytes("03"));
+    assert_eq!(
+        Packet::parse(&hex(&bytes("7f"))),
+        Ok(Packet::Segment(segment, b"bc"))
+    );
+    assert_eq!(
+        Packet::parse(&hex(&bytes("40"))),
+        Err(invalid("the segment kind", 0))
+    );
+}
+
+#[test]
+fn rendezvous() {
+    let (conn_id, msg_id, buffers) = (5, 9, list());
+    let request =
+        |count| format!("0402 00*6 05 00*7 09 00*15 {MESSAGE_BYTES} {LIST_BYTES} {count} 00*7");
+    check(
+        Packet::Rendezvous {
+            message: MESSAGE,
+            msg_id,
+            buffers,
+        },
+        &request("02"),
+    );
+    assert_eq!(
+        Packet::parse(&hex(&request("05"))),
+        Err(invalid("the number of listed buffers", 5))
+    );
+    check(
+        Packet::WriteTargets {
+            conn_id,
+            msg_id,
+            buffers,
+        },
+        &format!("0407 00*6 05 00*7 09 00*15 02 00*31 {LIST_BYTES} 02 00*7"),
+    );
+}
+
+#[test]
+fn a_list_is_cut_to_its_message() {
+    let list = BufferList::new(&[
+        range(1, 0, 1),
+        range(2, 5, 2),
+        range(3, 5, 3),
+        range(4, u64::MAX, 4),
+    ])
+    .unwrap();
+    assert_eq!(*list.limited(7), [range(2, 5, 2), range(3, 2, 3)]);
+    assert_eq!(list.total_len(), u64::MAX);
+    assert_eq!(BufferList::new(&[range(0, 0, 0); 5]), None);
+}
+
+#[test]
+fn control_packets() {
+    let conn_id = 5;
+    for (packet, kind, msg_id, ctrl_data) in [
+        (Packet::ReadDone { conn_id, msg_id: 9 }, "03", "09", "00"),
+        (
+            Packet::Credit {
+                conn_id,
+                count: 127,
+            },
+            "06",
+            "00",
+            "7f",
+        ),
+        (Packet::WriteDone { conn_id, msg_id: 9 }, "08", "09", "00"),
+        (Packet::Probe { conn_id, id: 9 }, "40", "09", "00"),
+        (Packet::ProbeAck { conn_id, id: 9 }, "41", "09", "00"),
+        (Packet::Budget { conn_id, bytes: 16 }, "42", "00", "10"),
+        (Packet::Goodbye { conn_id }, "43", "00", "00"),
+    ] {
+        check(
+            packet,
+            &format!("04 {kind} 00*6 05 00*7 {msg_id} 00*7 {ctrl_data} 00*7 02 00*31"),
+        );
+    }
+}
+
+#[test]
+fn leftovers_in_unused_fields_are_ignored() {
+    let done = hex("0403 ee*6 05 00*7 09 00*7 ee*8 02 ee*31");
+    assert_eq!(
+        Packet::parse(&done),
+        Ok(Packet::ReadDone {
+            conn_id: 5,
+            msg_id: 9
+        })
+    );
+    let eager = hex("0400 ee*6 05 00*7 ee*16 02ee00ee 00*12 ee*16");
+    let message = Message {
+        conn_id: 5,
+        envelope: Envelope::default(),
+        size: 0,
+    };
+    assert_eq!(Packet::parse(&eager), Ok(Packet::Eager(message, b"")));
+}
+
+#[test]
+fn unknown_types_and_versions_are_named() {
+    let error = |bytes| Packet::parse(&hex(bytes)).unwrap_err().to_string();
+    assert_eq!(error("0409 00*30 02 00*31"), "the packet type cannot be 9");
+    assert_eq!(
+        error("0300 00*30 02 00*31"),
+        "the control version is 3, but only 4 is supported"
+    );
+    assert_eq!(
+        error("0400 00*30 020005 00*29"),
+        "a message's operation cannot be 5"
+    );
+}
+
+#[test]
+fn atomics() {
+    let action = Action {
+        form: Form::Compare,
+        datatype: Datatype::U16,
+        operation: Operation::SwapIfEq,
+    };
+    let request = Request {
+        conn_id: 5,
+        msg_id: 9,
+        action,
+        targets: list(),
+    };
+    check(
+        Packet::AtomicRequest(request, b"aabbccxxyyzz"),
+        &format!(
+            "0404 00*6 05 00*7 09 00*15 02000800 00*4 6c 00*15 030c02 00*5 {LIST_BYTES} 616162626363 787879797a7a"
+        ),
+    );
+    assert_eq!(
+        request.split_payload(b"aabbccxxyyzz"),
+        (&b"aabbcc"[..], &b"xxyyzz"[..])
+    );
+
+    let action = Action {
+        form: Form::Fetch,
+        operation: Operation::Read,
+        ..action
+    };
+    check(
+        Packet::AtomicRequest(Request { action, ..request }, b""),
+        &format!("0404 00*6 05 00*7 09 00*15 02000700 00*4 60 00*15 030a02 00*5 {LIST_BYTES}"),
+    );
+    let response = Response {
+        conn_id: 5,
+        msg_id: 9,
+        action,
+        status: Response::DENIED,
+        result_len: 2,
+    };
+    check(
+        Packet::AtomicResponse(response, b"ab"),
+        "0405 00*6 05 00*7 09 00*15 02000700 00*4 0a 00*15 030a 00*6 fffffff3 00000002 6162",
+    );
+}
+
+#[test]
+fn atomic_codes_are_libfabrics() {
+    assert_eq!(
+        Datatype::ALL.map(Datatype::size),
+        [1, 1, 2, 2, 4, 4, 8, 8, 4, 8, 8, 16, 16, 32, 16, 16]
+    );
+    assert_eq!(
+        Operation::ALL.map(|operation| operation as u8),
+        core::array::from_fn(|code| code as u8)
+    );
+    let types = |operation: Operation| {
+        Datatype::ALL
+            .iter()
+            .filter(|&&datatype| operation.supports(datatype))
+            .count()
+    };
+    assert_eq!(
+        Operation::ALL.map(types),
+        [
+            13, 13, 16, 16, 16, 16, 10, 10, 16, 10, 16, 16, 16, 16, 13, 13, 13, 13, 10
+        ]
+    );
+    let operations = |form| {
+        Operation::ALL
+            .iter()
+            .filter(|operation| operation.has_form(form))
+            .count()
+    };
+    assert_eq!(Form::ALL.map(operations), [11, 12, 7]);
+    assert_eq!(
+        Datatype::try_from(16),
+        Err(invalid("the atomic datatype", 16))
+    );
+}
+
+#[test]
+fn records() {
+    for (envelope, bytes) in [
+        (Envelope::default(), "80 020000 6162"),
+        (
+            Envelope {
+                data: None,
+                ..TAGGED
+            },
+            "81 020000 0b0a 00*6 6162",
+        ),
+        (
+            Envelope {
+                tag: None,
+                ..TAGGED
+            },
+            "82 020000 0d0c 00*6 6162",
+        ),
+        (TAGGED, "83 020000 0b0a 00*6 0d0c 00*6 6162"),
+    ] {
+        let record = Record {
+            envelope,
+            payload: b"ab",
+        };
+        assert_eq!(emitted(|out| record.emit(out)), hex(bytes));
+        assert_eq!(
+            Record::parse(&hex(&format!("{bytes} 77"))),
+            Ok((record, &[0x77][..]))
+        );
+    }
+    assert_eq!(
+        Record::parse(&hex("84 000000")),
+        Err(invalid("a record's first byte", 0x84))
+    );
+    assert_eq!(
+        Record::parse(&hex("04 000000")),
+        Err(invalid("a record's first byte", 4))
+    );
+}
