@@ -1,0 +1,399 @@
+//! One listener or connection of the connection manager.
+
+use std::net::SocketAddr;
+use std::ptr;
+use std::time::Duration;
+
+use super::Channel;
+use crate::error::check;
+use crate::event::code;
+use crate::sys::address::{self, CAddress};
+use crate::sys::{Owned, c_struct, rdmacm};
+use crate::{Error, Gid, QpAttributes, QpMask, QpState, QueuePair};
+
+/// Which set of port numbers an id lives in. Neither is shared with sockets, except on iWARP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PortSpace {
+    /// Reliable connections.
+    Tcp = 0x106,
+    /// Look-ups of datagram services (SIDR).
+    Udp = 0x111,
+}
+
+/// What one side states in a handshake.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Parameters {
+    /// This side's queue pair.
+    pub qp_num: u32,
+    /// Whether it receives through a shared queue.
+    pub srq: bool,
+    /// Reads that it serves at once.
+    pub responder_resources: u8,
+    /// Reads that it has outstanding.
+    pub initiator_depth: u8,
+    /// Whether it has end-to-end flow control in hardware.
+    pub flow_control: bool,
+    /// Retries after a time-out for both sides, at most 7. Only the connector's counts.
+    pub retry_count: u8,
+    /// The *peer's* retries when this side has no receive posted; 7 is without limit.
+    pub rnr_retry_count: u8,
+}
+
+impl Parameters {
+    /// The most that `queue_pair`'s device can do, with the most retries.
+    pub fn for_queue_pair(queue_pair: &QueuePair) -> Self {
+        let limits = queue_pair.context().limits();
+        Self {
+            qp_num: queue_pair.number(),
+            srq: queue_pair.has_shared_receives(),
+            responder_resources: limits.responder_resources,
+            initiator_depth: limits.initiator_depth,
+            flow_control: true,
+            retry_count: 7,
+            rnr_retry_count: 7,
+        }
+    }
+
+    /// Lowers the read depths to those in the peer's request or response.
+    #[must_use]
+    pub fn limited_by(mut self, event: &Self) -> Self {
+        self.responder_resources = self.responder_resources.min(event.responder_resources);
+        self.initiator_depth = self.initiator_depth.min(event.initiator_depth);
+        self
+    }
+
+    pub(super) fn from_c(raw: &rdmacm::ConnParam) -> Self {
+        Self {
+            qp_num: raw.qp_num,
+            srq: raw.srq != 0,
+            responder_resources: raw.responder_resources,
+            initiator_depth: raw.initiator_depth,
+            flow_control: raw.flow_control != 0,
+            retry_count: raw.retry_count,
+            rnr_retry_count: raw.rnr_retry_count,
+        }
+    }
+
+    fn to_c(self, data: &[u8]) -> Result<rdmacm::ConnParam, Error> {
+        Ok(rdmacm::ConnParam {
+            private_data: data.as_ptr(),
+            private_data_len: data_len(data)?,
+            responder_resources: self.responder_resources,
+            initiator_depth: self.initiator_depth,
+            flow_control: self.flow_control.into(),
+            retry_count: self.retry_count,
+            rnr_retry_count: self.rnr_retry_count,
+            srq: self.srq.into(),
+            qp_num: self.qp_num,
+        })
+    }
+}
+
+fn data_len(data: &[u8]) -> Result<u8, Error> {
+    u8::try_from(data.len()).map_err(|_| Error::PrivateDataTooLong(data.len()))
+}
+
+c_struct! {
+    /// A resolved path, as the subnet administrator describes one.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct PathRecord = whole "ibv_sa_path_rec" {
+        /// The peer's GID.
+        pub dgid: Gid,
+        /// Our GID.
+        pub sgid: Gid,
+        /// The peer's local identifier, big-endian.
+        pub dlid: [u8; 2],
+        /// Ours, big-endian.
+        pub slid: [u8; 2],
+        raw_traffic: i32,
+        /// The flow label, big-endian.
+        pub flow_label: [u8; 4],
+        /// The most routers to cross.
+        pub hop_limit: u8,
+        /// The traffic class.
+        pub traffic_class: u8,
+        /// Non-zero when the path also works backwards.
+        pub reversible: i32,
+        numb_path: u8,
+        _padding: u8,
+        /// The partition key, big-endian.
+        pub pkey: [u8; 2],
+        /// The service level.
+        pub sl: u8,
+        mtu_selector: u8,
+        /// 1 to 5, for 256 to 4096 bytes.
+        pub mtu: u8,
+        rate_selector: u8,
+        /// The code of the rate.
+        pub rate: u8,
+        packet_life_time_selector: u8,
+        /// 4.096 µs times two to this power.
+        pub packet_life_time: u8,
+        preference: u8,
+    }
+}
+
+/// A listener or one end of a connection. Dropping it rejects or disconnects, as its state needs,
+/// and discards its unread events.
+#[derive(Debug)]
+pub struct Id {
+    raw: Owned<rdmacm::Id>,
+    channel: Channel,
+}
+
+impl Id {
+    /// Creates an id whose events arrive on `channel` and carry `token`.
+    pub fn new(channel: &Channel, space: PortSpace, token: u64) -> Result<Self, Error> {
+        let mut raw = ptr::null_mut();
+        // SAFETY: the channel is live, and the new id is ours.
+        unsafe {
+            check(
+                "rdma_create_id",
+                (channel.api().rdma_create_id)(channel.raw(), &mut raw, token, space as u32),
+            )?;
+            Self::adopt(channel, raw)
+        }
+    }
+
+    /// # Safety
+    /// `raw` is a live id of `channel` that nothing else owns.
+    pub(super) unsafe fn adopt(channel: &Channel, raw: *mut rdmacm::Id) -> Result<Self, Error> {
+        // SAFETY: the caller's promise.
+        let raw = unsafe { Owned::new("rdma_create_id", raw, channel.api().rdma_destroy_id) }?;
+        Ok(Self {
+            raw,
+            channel: channel.clone(),
+        })
+    }
+
+    /// Changes the token that later events carry.
+    pub fn set_token(&mut self, token: u64) {
+        let _guard = self.channel.lock();
+        // SAFETY: the id is live, and the lock keeps the library from reading it.
+        unsafe { (*self.raw.as_ptr()).context = token };
+    }
+
+    fn read<T>(&self, read: impl FnOnce(&rdmacm::Id) -> T) -> T {
+        let _guard = self.channel.lock();
+        // SAFETY: the id is live, and the lock keeps the library from changing it.
+        read(unsafe { &*self.raw.as_ptr() })
+    }
+
+    fn call(
+        &self,
+        name: &'static str,
+        call: impl FnOnce(&rdmacm::Api, *mut rdmacm::Id) -> i32,
+    ) -> Result<(), Error> {
+        let _guard = self.channel.lock();
+        check(name, call(self.channel.api(), self.raw.as_ptr()))
+    }
+
+    /// The name and port of the id's device, once it has one.
+    pub fn device(&self) -> Option<(String, u8)> {
+        self.read(|id| {
+            // SAFETY: the library keeps an id's context, and so its device, live.
+            let name = unsafe { crate::context::name_of(id.verbs.as_ref()?.device) };
+            Some((name, id.port_num))
+        })
+    }
+
+    /// Our address, once bound or resolved.
+    pub fn local_address(&self) -> Option<SocketAddr> {
+        // SAFETY: the storage has room for any family.
+        self.read(|id| unsafe { address::from_c((&raw const id.source).cast()) })
+    }
+
+    /// The peer's address, once resolved or requested.
+    pub fn peer_address(&self) -> Option<SocketAddr> {
+        // SAFETY: the storage has room for any family.
+        self.read(|id| unsafe { address::from_c((&raw const id.destination).cast()) })
+    }
+
+    /// The primary path, once resolved or requested.
+    pub fn path(&self) -> Option<PathRecord> {
+        self.read(|id| {
+            // SAFETY: the pointer is null or leads to `paths` records.
+            unsafe { id.path.as_ref() }
+                .filter(|_| id.paths > 0)
+                .copied()
+        })
+    }
+
+    fn set_option<T>(&self, option: i32, value: T) -> Result<(), Error> {
+        // SAFETY: the id is live, and the value has the size given.
+        self.call("rdma_set_option", |api, id| unsafe {
+            (api.rdma_set_option)(
+                id,
+                rdmacm::OPTION_ID,
+                option,
+                (&raw const value).cast(),
+                size_of::<T>(),
+            )
+        })
+    }
+
+    /// Lets ids that do not listen share a port. Call it before binding.
+    pub fn set_reuse_address(&self, reuse: bool) -> Result<(), Error> {
+        self.set_option(rdmacm::OPTION_ID_REUSEADDR, i32::from(reuse))
+    }
+
+    /// Whether an IPv6 wildcard listener turns IPv4 peers away. Call it before binding.
+    pub fn set_only_own_family(&self, only: bool) -> Result<(), Error> {
+        self.set_option(rdmacm::OPTION_ID_AFONLY, i32::from(only))
+    }
+
+    /// Sets the queue pair's wait for an acknowledgement: 4.096 µs times two to this power.
+    pub fn set_ack_timeout(&self, exponent: u8) -> Result<(), Error> {
+        self.set_option(rdmacm::OPTION_ID_ACK_TIMEOUT, exponent)
+    }
+
+    /// Takes a local address. Port 0 picks a free one. A wildcard or loopback address binds to no
+    /// device.
+    pub fn bind(&self, local: SocketAddr) -> Result<(), Error> {
+        let address = CAddress::new(local);
+        // SAFETY: the id is live and the address is whole.
+        self.call("rdma_bind_addr", |api, id| unsafe {
+            (api.rdma_bind_addr)(id, address.as_ptr())
+        })
+        .map_err(|error| match error.errno() {
+            libc::ENODEV => Error::NoDeviceAt(local.ip()),
+            _ => error,
+        })
+    }
+
+    /// Starts listening. Requests past `backlog` unread ones are turned away.
+    pub fn listen(&self, backlog: u16) -> Result<(), Error> {
+        // SAFETY: the id is live.
+        self.call("rdma_listen", |api, id| unsafe {
+            (api.rdma_listen)(id, backlog.into())
+        })
+    }
+
+    /// Starts finding the device that reaches `peer`, from `local` if given.
+    pub fn resolve_address(
+        &self,
+        local: Option<SocketAddr>,
+        peer: SocketAddr,
+        timeout: Duration,
+    ) -> Result<(), Error> {
+        let (local, peer) = (local.map(CAddress::new), CAddress::new(peer));
+        let local = local.as_ref().map_or(ptr::null(), CAddress::as_ptr);
+        // SAFETY: the id is live and the addresses are null or whole.
+        self.call("rdma_resolve_addr", |api, id| unsafe {
+            (api.rdma_resolve_addr)(id, local, peer.as_ptr(), milliseconds(timeout))
+        })
+    }
+
+    /// Starts finding a path to the resolved address.
+    pub fn resolve_route(&self, timeout: Duration) -> Result<(), Error> {
+        self.require_device("rdma_resolve_route")?;
+        // SAFETY: the id is live and has a device.
+        self.call("rdma_resolve_route", |api, id| unsafe {
+            (api.rdma_resolve_route)(id, milliseconds(timeout))
+        })
+    }
+
+    /// The library follows the id's device pointer without checking it.
+    fn require_device(&self, call: &'static str) -> Result<(), Error> {
+        match self.read(|id| id.verbs.is_null()) {
+            true => Err(Error::Call {
+                call,
+                errno: libc::EINVAL,
+            }),
+            false => Ok(()),
+        }
+    }
+
+    /// Sends a request with at most 56 bytes of data (180 in the UDP port space).
+    pub fn connect(&self, parameters: &Parameters, data: &[u8]) -> Result<(), Error> {
+        self.require_device("rdma_connect")?;
+        let raw = parameters.to_c(data)?;
+        // SAFETY: the id is live and has a device, and `data` outlives the call.
+        self.call("rdma_connect", |api, id| unsafe {
+            (api.rdma_connect)(id, &raw)
+        })
+    }
+
+    /// Accepts a request with at most 196 bytes of data (136 in the UDP port space).
+    pub fn accept(&self, parameters: &Parameters, data: &[u8]) -> Result<(), Error> {
+        self.require_device("rdma_accept")?;
+        let raw = parameters.to_c(data)?;
+        // SAFETY: the id is live and has a device, and `data` outlives the call.
+        self.call("rdma_accept", |api, id| unsafe {
+            (api.rdma_accept)(id, &raw)
+        })
+    }
+
+    /// Refuses a request or a response with at most 148 bytes of data (136 in the UDP port space).
+    pub fn reject(&self, data: &[u8]) -> Result<(), Error> {
+        let len = data_len(data)?;
+        // SAFETY: the id is live and `data` has that length.
+        self.call("rdma_reject", |api, id| unsafe {
+            (api.rdma_reject)(id, data.as_ptr(), len)
+        })
+    }
+
+    /// Completes the connector's handshake, once its queue pair is ready to send.
+    pub fn establish(&self) -> Result<(), Error> {
+        // SAFETY: the id is live.
+        self.call("rdma_establish", |api, id| unsafe {
+            (api.rdma_establish)(id)
+        })
+    }
+
+    /// Tells the acceptor's handshake that data has arrived, in case its last message was lost.
+    pub fn notify_established(&self) -> Result<(), Error> {
+        // SAFETY: the id is live.
+        self.call("rdma_notify", |api, id| unsafe {
+            (api.rdma_notify)(id, code::COMM_EST)
+        })
+    }
+
+    /// Asks the peer to disconnect, or answers its request to. The queue pair is left as it is.
+    pub fn disconnect(&self) -> Result<(), Error> {
+        // SAFETY: the id is live.
+        self.call("rdma_disconnect", |api, id| unsafe {
+            (api.rdma_disconnect)(id)
+        })
+    }
+
+    /// The attributes that take this connection's queue pair to `state`.
+    pub fn qp_attributes(&self, state: QpState) -> Result<(QpAttributes, QpMask), Error> {
+        let (mut attributes, mut mask) = (QpAttributes::for_state(state), 0);
+        // SAFETY: the id is live and both results are writable.
+        self.call("rdma_init_qp_attr", |api, id| unsafe {
+            (api.rdma_init_qp_attr)(id, &mut attributes, &mut mask)
+        })?;
+        // Some kernels set bits of their own, which `ibv_modify_qp` refuses.
+        Ok((attributes, QpMask::from_bits_truncate(mask as u32)))
+    }
+
+    /// Moves a new queue pair to the state in which receives can be posted.
+    pub fn prepare(&self, queue_pair: &QueuePair) -> Result<(), Error> {
+        let (attributes, mask) = self.qp_attributes(QpState::INIT)?;
+        queue_pair.modify(&attributes, mask)
+    }
+
+    /// Makes a prepared queue pair ready to send, with the read depths of `agreed`: our parameters
+    /// [`limited_by`](Parameters::limited_by) those of the peer's request or response.
+    pub fn activate(&self, queue_pair: &QueuePair, agreed: &Parameters) -> Result<(), Error> {
+        // The first step again, because remote access is known only once the peer has spoken.
+        for state in [QpState::INIT, QpState::RTR, QpState::RTS] {
+            let (mut attributes, mask) = self.qp_attributes(state)?;
+            attributes.max_dest_rd_atomic = agreed.responder_resources;
+            attributes.max_rd_atomic = agreed.initiator_depth;
+            attributes.min_rnr_timer = RNR_TIMER;
+            queue_pair.modify(&attributes, mask)?;
+        }
+        Ok(())
+    }
+}
+
+/// 0.64 ms. The kernel's choice stalls a sender for 655 ms each time that receives run out.
+const RNR_TIMER: u8 = 12;
+
+fn milliseconds(timeout: Duration) -> i32 {
+    i32::try_from(timeout.as_millis())
+        .unwrap_or(i32::MAX)
+        .max(1)
+}

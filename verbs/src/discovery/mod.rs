@@ -1,0 +1,191 @@
+//! Which interface has which addresses, and which RDMA device, port and GID serves each.
+//!
+//! Everything here comes from the kernel, so it works without either C library.
+
+mod choice;
+mod interfaces;
+mod sysfs;
+
+use std::net::{IpAddr, SocketAddr, SocketAddrV6};
+use std::path::Path;
+
+use rustix::process::{Resource, getrlimit};
+
+use crate::{Error, Gid, LinkLayer};
+
+const SYSFS: &str = "/sys/class";
+
+/// The most bytes that this process may pin, or `None` for no limit.
+pub fn locked_memory_limit() -> Option<u64> {
+    getrlimit(Resource::Memlock).current
+}
+
+/// Checks that some device can be opened. The error says why verbs are unusable, and what to do.
+/// [`cm::Channel::new`](crate::cm::Channel::new) checks the connection manager likewise.
+pub fn check_usable() -> Result<(), Error> {
+    let mut opened = Err(Error::NoDevice);
+    for name in crate::device_names()? {
+        opened = opened.or_else(|_| crate::Context::open(&name).map(drop));
+    }
+    opened
+}
+
+pub(crate) fn first_kernel_device() -> Option<String> {
+    sysfs::device_names(Path::new(SYSFS)).into_iter().next()
+}
+
+/// What a GID speaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Protocol {
+    /// InfiniBand, with IP addresses from IPoIB.
+    InfiniBand,
+    /// iWARP.
+    Iwarp,
+    /// RoCE on bare Ethernet.
+    RoceV1,
+    /// RoCE on UDP.
+    RoceV2,
+}
+
+impl std::fmt::Display for Protocol {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::InfiniBand => "InfiniBand",
+            Self::Iwarp => "iWARP",
+            Self::RoceV1 => "RoCE v1",
+            Self::RoceV2 => "RoCE v2",
+        })
+    }
+}
+
+/// A used slot of a port's GID table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GidEntry {
+    /// The slot.
+    pub index: u16,
+    /// The GID.
+    pub gid: Gid,
+    /// What it speaks.
+    pub protocol: Protocol,
+    /// Its interface, on Ethernet.
+    pub interface: Option<String>,
+}
+
+/// One port of an RDMA device.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DevicePort {
+    /// The device's name.
+    pub device: String,
+    /// The port's number, from 1.
+    pub port: u8,
+    /// Whether it can carry traffic.
+    pub active: bool,
+    /// What its cable speaks.
+    pub link_layer: LinkLayer,
+    /// Its GIDs.
+    pub gids: Vec<GidEntry>,
+}
+
+/// Where an IP address lies on an RDMA device.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RdmaAddress {
+    /// The device's name.
+    pub device: String,
+    /// The port's number, from 1.
+    pub port: u8,
+    /// Whether the port can carry traffic.
+    pub active: bool,
+    /// The GID's slot in the port's table.
+    pub gid_index: u16,
+    /// The GID.
+    pub gid: Gid,
+    /// What it speaks. RoCE v2 is chosen over v1.
+    pub protocol: Protocol,
+}
+
+/// One IP address of an interface that is up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Address {
+    /// The interface's name.
+    pub interface: String,
+    /// The address.
+    pub ip: IpAddr,
+    /// The scope that a link-local IPv6 address needs, else 0.
+    pub scope_id: u32,
+    /// Whether the interface has a carrier.
+    pub running: bool,
+    /// Whether the interface is a loopback.
+    pub loopback: bool,
+    /// Whether the interface is a tunnel or another point-to-point link.
+    pub tunnel: bool,
+    /// Its RDMA device, if it has one.
+    pub rdma: Option<RdmaAddress>,
+}
+
+impl Address {
+    /// This address with a port, and with its scope.
+    pub fn with_port(&self, port: u16) -> SocketAddr {
+        match self.ip {
+            IpAddr::V4(ip) => (ip, port).into(),
+            IpAddr::V6(ip) => SocketAddrV6::new(ip, port, 0, self.scope_id).into(),
+        }
+    }
+
+    /// Whether it is valid on its own link only.
+    pub fn is_link_local(&self) -> bool {
+        match self.ip {
+            IpAddr::V4(ip) => ip.is_link_local(),
+            IpAddr::V6(ip) => ip.is_unicast_link_local(),
+        }
+    }
+}
+
+/// This host's addresses and RDMA ports at one moment.
+#[derive(Clone, Debug)]
+pub struct Host {
+    addresses: Vec<Address>,
+    ports: Vec<DevicePort>,
+}
+
+impl Host {
+    /// Looks at the interfaces and devices. Having no RDMA device is not an error.
+    pub fn scan() -> Result<Self, Error> {
+        Ok(Self::from_sysfs(Path::new(SYSFS), interfaces::addresses()?))
+    }
+
+    fn from_sysfs(root: &Path, mut addresses: Vec<Address>) -> Self {
+        let ports = sysfs::ports(root, &addresses);
+        for address in &mut addresses {
+            address.rdma = sysfs::locate(root, address, &ports);
+        }
+        Self { addresses, ports }
+    }
+
+    /// Every address of every interface that is up.
+    pub fn addresses(&self) -> &[Address] {
+        &self.addresses
+    }
+
+    /// Every port of every RDMA device.
+    pub fn ports(&self) -> &[DevicePort] {
+        &self.ports
+    }
+
+    /// The RDMA device that serves a local address.
+    pub fn rdma_address(&self, ip: IpAddr) -> Result<&RdmaAddress, Error> {
+        let mut same = self
+            .addresses
+            .iter()
+            .filter(|address| address.ip == ip.to_canonical());
+        same.find_map(|address| address.rdma.as_ref())
+            .ok_or(Error::NoDeviceAt(ip))
+    }
+}
+
+#[cfg(test)]
+mod tests;

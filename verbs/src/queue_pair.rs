@@ -1,0 +1,248 @@
+//! Reliable queue pairs and shared receive queues.
+
+use std::mem::MaybeUninit;
+use std::ptr;
+use std::sync::Arc;
+
+use crate::error::check;
+use crate::sys::{Owned, verbs};
+use crate::{CompletionQueue, Context, Error, ProtectionDomain, RecvRequest, SendRequest};
+use crate::{QpAttributes, QpCapacity, QpMask, QpState};
+
+/// A post that the driver refused. The requests before the refused one were accepted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the driver refused a work request: {}", std::io::Error::from_raw_os_error(*.errno))]
+pub struct PostError {
+    /// The system's error number; `ENOMEM` when the queue is full.
+    pub errno: i32,
+    /// The `wr_id` of the first refused request, if the driver named one.
+    pub wr_id: Option<u64>,
+}
+
+/// # Safety
+/// `queue` is live, and the requests are as the public posts demand.
+#[inline]
+unsafe fn post<Queue, Request>(
+    function: verbs::Post<Queue, Request>,
+    queue: *mut Queue,
+    first: *mut Request,
+) -> Result<(), PostError> {
+    let mut refused = ptr::null_mut();
+    // SAFETY: the caller's promise.
+    match unsafe { function(queue, first, &mut refused) } {
+        0 => Ok(()),
+        code => Err(PostError {
+            errno: code.abs(),
+            // SAFETY: null or one of the caller's requests; both kinds start with their id.
+            wr_id: unsafe { refused.cast::<u64>().as_ref() }.copied(),
+        }),
+    }
+}
+
+/// Receive buffers that many queue pairs draw on. Clones share it.
+#[derive(Clone, Debug)]
+pub struct SharedReceiveQueue(Arc<SharedInner>);
+
+#[derive(Debug)]
+struct SharedInner {
+    raw: Owned<verbs::Srq>,
+    post: verbs::Post<verbs::Srq, RecvRequest>,
+    _domain: ProtectionDomain,
+}
+
+impl SharedReceiveQueue {
+    /// Creates a queue for `depth` requests of one piece each.
+    pub fn new(domain: &ProtectionDomain, depth: u32) -> Result<Self, Error> {
+        let context = domain.context();
+        if context.limits().max_srq_wr == 0 {
+            return Err(context.unsupported("shared receive queues"));
+        }
+        let mut sizes = verbs::SrqInitAttr {
+            max_wr: depth,
+            max_sge: 1,
+            ..Default::default()
+        };
+        // SAFETY: the domain is live, and the result is ours.
+        let raw = unsafe {
+            let raw = (context.api().ibv_create_srq)(domain.raw(), &mut sizes);
+            Owned::new("ibv_create_srq", raw, context.api().ibv_destroy_srq)
+                .map_err(Error::pinning)?
+        };
+        let post = context.ops().post_srq_recv;
+        Ok(Self(Arc::new(SharedInner {
+            raw,
+            post,
+            _domain: domain.clone(),
+        })))
+    }
+
+    /// Posts a chain of receives.
+    ///
+    /// # Safety
+    /// As for [`QueuePair::post_recv`]; the memory is the device's until this queue is destroyed.
+    #[inline]
+    pub unsafe fn post_recv(&self, first: *mut RecvRequest) -> Result<(), PostError> {
+        // SAFETY: the queue is live, and the rest is the caller's promise.
+        unsafe { post(self.0.post, self.0.raw.as_ptr(), first) }
+    }
+
+    /// What asynchronous events call this queue.
+    pub fn id(&self) -> usize {
+        self.0.raw.as_ptr() as usize
+    }
+}
+
+/// One end of a reliable connection. Once it is dropped, the device touches none of its requests'
+/// memory, and completions that were not yet polled may never appear.
+#[derive(Debug)]
+pub struct QueuePair {
+    raw: Owned<verbs::Qp>,
+    post_send: verbs::Post<verbs::Qp, SendRequest>,
+    number: u32,
+    capacity: QpCapacity,
+    parents: Box<Parents>,
+}
+
+#[derive(Debug)]
+struct Parents {
+    _queues: [CompletionQueue; 2],
+    shared: Option<SharedReceiveQueue>,
+    domain: ProtectionDomain,
+}
+
+impl QueuePair {
+    /// Creates a queue pair in the reset state. Only requests flagged as signalled report success.
+    ///
+    /// Devices do not tell their inline limit, so `max_inline_data` is halved until one is accepted.
+    /// [`capacity`](Self::capacity) has the sizes that were granted.
+    pub fn new(
+        domain: &ProtectionDomain,
+        send: &CompletionQueue,
+        receive: &CompletionQueue,
+        shared: Option<&SharedReceiveQueue>,
+        capacity: QpCapacity,
+    ) -> Result<Self, Error> {
+        let api = domain.context().api();
+        let (raw, capacity) = with_largest_inline(capacity, |cap| {
+            let mut init = verbs::QpInitAttr {
+                qp_context: 0,
+                send_cq: send.raw(),
+                recv_cq: receive.raw(),
+                srq: shared.map_or(ptr::null_mut(), |shared| shared.0.raw.as_ptr()),
+                cap,
+                qp_type: verbs::QPT_RC,
+                sq_sig_all: 0,
+            };
+            // SAFETY: all that `init` names is live, and the result is ours.
+            let raw = unsafe {
+                Owned::new(
+                    "ibv_create_qp",
+                    (api.ibv_create_qp)(domain.raw(), &mut init),
+                    api.ibv_destroy_qp,
+                )
+            };
+            Ok((raw?, init.cap))
+        })?;
+        Ok(Self {
+            // SAFETY: the queue pair is live and its number is fixed.
+            number: unsafe { (*raw.as_ptr()).qp_num },
+            raw,
+            post_send: domain.context().ops().post_send,
+            capacity,
+            parents: Box::new(Parents {
+                _queues: [send.clone(), receive.clone()],
+                shared: shared.cloned(),
+                domain: domain.clone(),
+            }),
+        })
+    }
+
+    /// The 24-bit number that the peer and completions know it by.
+    #[inline]
+    pub fn number(&self) -> u32 {
+        self.number
+    }
+
+    /// The sizes that the device granted.
+    pub fn capacity(&self) -> QpCapacity {
+        self.capacity
+    }
+
+    /// Whether it receives through a shared queue.
+    pub fn has_shared_receives(&self) -> bool {
+        self.parents.shared.is_some()
+    }
+
+    /// The device.
+    pub fn context(&self) -> &Context {
+        self.parents.domain.context()
+    }
+
+    /// Applies the attributes that `mask` names.
+    pub fn modify(&self, attributes: &QpAttributes, mask: QpMask) -> Result<(), Error> {
+        let (modify, mut attributes) = (self.context().api().ibv_modify_qp, *attributes);
+        // SAFETY: the queue pair is live, and the kernel checks the values.
+        check("ibv_modify_qp", unsafe {
+            modify(self.raw.as_ptr(), &mut attributes, mask.bits() as i32)
+        })
+    }
+
+    /// Breaks the connection, which flushes the posted work.
+    pub fn set_error(&self) -> Result<(), Error> {
+        self.modify(&QpAttributes::for_state(QpState::ERR), QpMask::STATE)
+    }
+
+    /// Reads at least the attributes that `mask` names.
+    pub fn query(&self, mask: QpMask) -> Result<QpAttributes, Error> {
+        let (mut attributes, mut init) = (QpAttributes::default(), MaybeUninit::zeroed());
+        let query = self.context().api().ibv_query_qp;
+        // SAFETY: the queue pair is live and both results are writable.
+        let code = unsafe {
+            query(
+                self.raw.as_ptr(),
+                &mut attributes,
+                mask.bits() as i32,
+                init.as_mut_ptr(),
+            )
+        };
+        check("ibv_query_qp", code).map(|()| attributes)
+    }
+
+    /// Posts a chain of send requests. The requests and their lists can be reused on return.
+    ///
+    /// # Safety
+    /// The chain and its lists are valid. Unless a request is inline, its memory stays registered,
+    /// and is neither freed nor changed (nor, for a read, looked at) until it or a later request
+    /// completes, or the queue pair is dropped. A bind gives the peer rights as
+    /// [`register`](ProtectionDomain::register) does.
+    #[inline]
+    pub unsafe fn post_send(&self, first: *mut SendRequest) -> Result<(), PostError> {
+        // SAFETY: the queue pair is live, and the rest is the caller's promise.
+        unsafe { post(self.post_send, self.raw.as_ptr(), first) }
+    }
+
+    /// Posts a chain of receives. The requests and their lists can be reused on return.
+    ///
+    /// # Safety
+    /// The chain and its lists are valid. Each request's memory stays registered and untouched until
+    /// it completes or the queue pair is dropped.
+    #[inline]
+    pub unsafe fn post_recv(&self, first: *mut RecvRequest) -> Result<(), PostError> {
+        // SAFETY: the queue pair is live, and the rest is the caller's promise.
+        unsafe { post(self.context().ops().post_recv, self.raw.as_ptr(), first) }
+    }
+}
+
+fn with_largest_inline<T>(
+    mut capacity: QpCapacity,
+    mut create: impl FnMut(QpCapacity) -> Result<T, Error>,
+) -> Result<T, Error> {
+    loop {
+        match create(capacity) {
+            Err(error) if error.errno() == libc::EINVAL && capacity.max_inline_data > 0 => {
+                capacity.max_inline_data /= 2;
+            }
+            result => return result.map_err(Error::pinning),
+        }
+    }
+}
