@@ -10,6 +10,8 @@ mod contract;
 mod domain;
 mod link;
 mod remote;
+#[cfg(feature = "sim")]
+pub mod sim;
 
 pub use config::{Config, ReceiveQueues};
 pub use contract::{Event, Exposure, Handler, Idle, Transfer, Transport};

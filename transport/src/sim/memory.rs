@@ -1,0 +1,145 @@
+//! The target's side of reads and writes.
+
+use rxm_buffers::Memory;
+
+use super::state::{Port, State};
+use super::wire::Frame;
+use crate::{Access, Exposure, MAX_RANGES, Ranges, RemoteKey};
+
+/// Memory that a link's peer can reach.
+pub(super) struct Exposed {
+    pub(super) id: u32,
+    pub(super) token: u64,
+    pub(super) memory: Memory,
+    pub(super) withdrawn: bool,
+    len: usize,
+    access: Access,
+}
+
+impl Exposed {
+    pub(super) fn new(id: u32, token: u64, memory: Memory, len: usize, access: Access) -> Self {
+        assert!(
+            (1..=memory.len()).contains(&len),
+            "cannot expose {len} bytes of {memory:?}"
+        );
+        assert!(
+            memory.pieces(0, len).count() <= MAX_RANGES,
+            "too many parts in {memory:?}"
+        );
+        Self {
+            id,
+            token,
+            memory,
+            withdrawn: false,
+            len,
+            access,
+        }
+    }
+
+    /// Addresses are offsets, so that they are the same in every run.
+    fn whole(&self) -> RemoteKey {
+        RemoteKey {
+            address: 0,
+            len: self.len as u64,
+            key: 1 << 63 | u64::from(self.id),
+        }
+    }
+
+    /// One range for each part, as on a device.
+    pub(super) fn exposure(&self) -> Exposure {
+        let parts = self.memory.pieces(0, self.len).scan(0, |end, (_, share)| {
+            let start = std::mem::replace(end, *end + share.len() as u64);
+            self.whole().slice(start..*end)
+        });
+        let ranges = Ranges::covering(parts, self.len as u64).expect("`new` checked the parts");
+        Exposure {
+            id: self.id,
+            ranges,
+        }
+    }
+}
+
+impl State {
+    /// Carries out a read or write and replies. Returns what the target's program is to hear.
+    pub(super) fn serve(&mut self, port: Port, frame: Frame) -> Option<Frame> {
+        let (reply, news) = match frame {
+            Frame::Read(ranges) => {
+                let mut bytes = vec![0; ranges.total_len() as usize];
+                (
+                    self.touch(port, &ranges, Access::Read, &mut bytes)
+                        .then_some(bytes),
+                    None,
+                )
+            }
+            Frame::Write {
+                ranges,
+                mut bytes,
+                data,
+            } => {
+                let allowed = self.touch(port, &ranges, Access::Write, &mut bytes);
+                let news = data.map(|data| Frame::Written {
+                    data,
+                    len: bytes.len(),
+                });
+                (allowed.then(Vec::new), news.filter(|_| allowed))
+            }
+            other => return Some(other),
+        };
+        let refused = reply.is_none();
+        self.send(port, Frame::Reply(reply));
+        if refused {
+            // An access error is the end of a queue pair, and of a libfabric stream.
+            self.send(port, Frame::Hangup(crate::ErrorKind::Disconnected));
+            self.end(port)?.deaf = true;
+            return Some(Frame::Hangup(crate::ErrorKind::Disconnected));
+        }
+        news
+    }
+
+    /// Copies between `bytes` and the ranges, and says whether all of them allowed it.
+    fn touch(&mut self, port: Port, ranges: &Ranges, access: Access, mut bytes: &mut [u8]) -> bool {
+        ranges.iter().filter(|range| range.len > 0).all(|&range| {
+            let (part, rest) = std::mem::take(&mut bytes).split_at_mut(range.len as usize);
+            bytes = rest;
+            self.touch_exposed(port, range, access, part).is_some()
+                || self.touch_granted(port, range, access, part)
+        })
+    }
+
+    fn touch_exposed(
+        &mut self,
+        port: Port,
+        range: RemoteKey,
+        access: Access,
+        bytes: &mut [u8],
+    ) -> Option<()> {
+        let exposed = self
+            .end(port)?
+            .exposed
+            .iter_mut()
+            .find(|it| it.whole().key == range.key)?;
+        let offset = exposed.whole().offset_of(range)? as usize;
+        (exposed.access.allows(access) && !exposed.withdrawn).then(|| match access {
+            Access::Read => exposed.memory.copy_out(offset, bytes),
+            _ => exposed.memory.copy_in(offset, bytes),
+        })
+    }
+
+    fn touch_granted(
+        &self,
+        port: Port,
+        range: RemoteKey,
+        access: Access,
+        bytes: &mut [u8],
+    ) -> bool {
+        let written = (access == Access::Write).then(|| bytes.to_vec());
+        self.nodes[port.node]
+            .host
+            .domain
+            .update(&[range], access, bytes, |values| {
+                if let Some(written) = written {
+                    values.copy_from_slice(&written);
+                }
+            })
+    }
+}

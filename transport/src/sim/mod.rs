@@ -1,0 +1,165 @@
+//! A seeded network on a virtual clock, whose hosts meet the [`Transport`](crate::Transport)
+//! contract.
+//!
+//! Equal seeds and calls give equal runs. Links behave like their kind: on `Verbs` the target's
+//! device serves reads and writes, and an accept is established only once the connector has
+//! polled; on the others the target serves them when it polls. A call that breaks the contract
+//! panics, and so does a packet for which a peer with per-link queues has no receive posted.
+//!
+//! ```
+//! use rxm_transport::sim::{Conditions, Host, Network};
+//! use rxm_transport::{Idle, Transport, TransportKind};
+//!
+//! let network = Network::new(7, Conditions::default());
+//! let mut client = network.listen(Host::new("192.0.2.1:1".parse()?));
+//! let mut server = network.listen(Host::new("192.0.2.2:1".parse()?));
+//! client.connect(TransportKind::Tcp, server.local_addr(), b"hello")?;
+//! assert_eq!(server.arm(), Idle::Until(None));
+//! network.advance_to(network.next_arrival().unwrap());
+//! assert_eq!(server.arm(), Idle::Busy);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod memory;
+mod poll;
+mod state;
+#[cfg(test)]
+mod tests;
+mod transport;
+mod wire;
+
+use std::cell::RefCell;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::time::Duration;
+
+use crate::{Domain, TransportKind};
+use state::State;
+pub use transport::SimTransport;
+
+/// How the network treats its traffic.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Conditions {
+    /// The longest time that a frame travels. Each takes a random share of it, in order per link.
+    pub max_delay: Duration,
+    /// The longest time until a host notices that a link has gone silent.
+    pub liveness: Duration,
+    /// How many in 256 connects, accepts, exposures, reads and writes fail for lack of resources.
+    pub failure_rate: u8,
+}
+
+impl Default for Conditions {
+    fn default() -> Self {
+        Self {
+            max_delay: Duration::from_micros(100),
+            liveness: Duration::from_secs(1),
+            failure_rate: 0,
+        }
+    }
+}
+
+/// The settings of one simulated transport.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Host {
+    /// Where it listens. This is no wildcard.
+    pub address: SocketAddr,
+    /// The kinds of link that it opens and accepts, best first.
+    pub kinds: Vec<TransportKind>,
+    /// The receives posted for each `Verbs` link, if links have queues of their own.
+    pub receive_depth: Option<u32>,
+    /// How many packets a link queues before it has no room.
+    pub send_queue: usize,
+    /// How many of a link's packets may have left and not been polled by the peer.
+    pub window: usize,
+    /// The most arrivals that one poll reports.
+    pub poll_batch: usize,
+    /// The longest packet.
+    pub max_packet: usize,
+    /// The domain whose grants peers can reach.
+    pub domain: Domain,
+}
+
+impl Host {
+    /// A roomy host with TCP-like links only.
+    pub fn new(address: SocketAddr) -> Self {
+        Self {
+            address,
+            kinds: vec![TransportKind::Tcp],
+            receive_depth: None,
+            send_queue: 64,
+            window: 256,
+            poll_batch: 64,
+            max_packet: crate::Config::new(address).max_packet,
+            domain: Domain::new(),
+        }
+    }
+}
+
+/// The clock, the wires and the faults. Clones are the same network.
+#[derive(Clone)]
+pub struct Network(Rc<RefCell<State>>);
+
+impl Network {
+    /// An empty network at time zero.
+    pub fn new(seed: u64, conditions: Conditions) -> Self {
+        Self(Rc::new(RefCell::new(State::new(seed, conditions))))
+    }
+
+    /// Starts a transport. Dropping it is like the death of its process.
+    ///
+    /// # Panics
+    /// If a live transport has the address.
+    pub fn listen(&self, host: Host) -> SimTransport {
+        let node = self.0.borrow_mut().add_node(host.clone());
+        SimTransport::new(self.clone(), node, host)
+    }
+
+    /// The virtual time.
+    pub fn now(&self) -> Duration {
+        self.0.borrow().now
+    }
+
+    /// When the next frame arrives, if any is under way.
+    pub fn next_arrival(&self) -> Option<Duration> {
+        self.0.borrow().next_arrival()
+    }
+
+    /// Moves the clock forward to `time`, handing hosts the frames that arrive until then.
+    pub fn advance_to(&self, time: Duration) {
+        self.0.borrow_mut().advance_to(time);
+    }
+
+    /// Changes the conditions from now on.
+    pub fn set_conditions(&self, conditions: Conditions) {
+        self.0.borrow_mut().conditions = conditions;
+    }
+
+    /// Silences one random link of `address`, if it has any. Each side finds out in its own time.
+    pub fn break_link(&self, address: SocketAddr) {
+        self.0.borrow_mut().break_one_link(address);
+    }
+
+    /// Cuts the host at `address` off, which silences its links, or joins it to the network again.
+    pub fn set_isolated(&self, address: SocketAddr, isolated: bool) {
+        self.0.borrow_mut().set_isolated(address, isolated);
+    }
+
+    /// Ends the process at `address`: peers are told, the address is free, and nothing that its
+    /// transport does has any effect. Isolate it first, and they are not told.
+    pub fn kill(&self, address: SocketAddr) {
+        let mut state = self.0.borrow_mut();
+        if let Some(node) = state.node_at(address) {
+            state.kill(node);
+        }
+    }
+
+    /// How many links, in any state, the transport at `address` holds.
+    pub fn links(&self, address: SocketAddr) -> usize {
+        let state = self.0.borrow();
+        state
+            .node_at(address)
+            .map_or(0, |node| state.nodes[node].links().count())
+    }
+}

@@ -1,0 +1,117 @@
+//! What a host's program finds when it polls.
+
+use std::net::SocketAddr;
+
+use super::state::{Port, Stage, State};
+use super::wire::Frame;
+use crate::{ErrorKind, Event, Handler};
+
+/// Stands in for the port that a connector's kernel would pick.
+const EPHEMERAL_PORT: u16 = 49152;
+
+impl State {
+    pub(super) fn poll(&mut self, node: usize, housekeeping: bool, handler: &mut impl Handler) {
+        // Like a real one, the listener is looked at during housekeeping only.
+        let seen =
+            |(_, frame): &mut (_, Frame)| housekeeping || !matches!(frame, Frame::Request { .. });
+        for _ in 0..self.nodes[node].host.poll_batch {
+            let Some((link, frame)) = self.nodes[node].inbox.pop_front_if(seen) else {
+                break;
+            };
+            self.report(Port { node, link }, frame, handler);
+        }
+        for (token, result, memory) in self.nodes[node].finished.drain(..) {
+            handler.done(token, result, memory);
+        }
+    }
+
+    fn report(&mut self, port: Port, frame: Frame, handler: &mut impl Handler) -> Option<()> {
+        let local = self.nodes[port.node].host.address;
+        let end = self.end(port)?;
+        let link = port.link;
+        match frame {
+            Frame::Packet { bytes, .. } => {
+                self.repost(port);
+                handler.packet(link, &bytes);
+            }
+            Frame::Written { data, len } => {
+                self.repost(port);
+                handler.event(
+                    link,
+                    Event::Written {
+                        data: data.into(),
+                        len,
+                    },
+                );
+            }
+            Frame::Read(_) | Frame::Write { .. } => {
+                let news = self.serve(port, frame)?;
+                self.report(port, news, handler);
+            }
+            Frame::Reply(bytes) => {
+                let mut transfer = end.transfers.pop_front()?;
+                let result = bytes.map(|bytes| transfer.memory.copy_in(0, &bytes));
+                handler.done(
+                    transfer.token,
+                    result.ok_or(ErrorKind::RemoteAccess.into()),
+                    transfer.memory,
+                );
+            }
+            Frame::Withdrawn(id) => {
+                let exposed = end
+                    .exposed
+                    .swap_remove(end.exposed.iter().position(|it| it.id == id)?);
+                handler.done(exposed.token, Ok(()), exposed.memory);
+            }
+            Frame::Room => {
+                if end.blocked && self.transmit(port) {
+                    self.end(port)?.blocked = false;
+                    handler.event(link, Event::Ready);
+                }
+            }
+            Frame::Request { from, data } => {
+                let remote = SocketAddr::new(from.ip(), EPHEMERAL_PORT);
+                handler.event(
+                    link,
+                    Event::Request {
+                        remote,
+                        local,
+                        data: &data,
+                    },
+                );
+            }
+            Frame::Reached => handler.event(link, Event::Reached),
+            Frame::Accept(data) => {
+                end.stage = Stage::Established;
+                if port.is_device() {
+                    self.send(port, Frame::Confirm);
+                }
+                handler.event(link, Event::Established { data: &data });
+            }
+            Frame::Confirm => {
+                end.stage = Stage::Established;
+                handler.event(link, Event::Established { data: &[] });
+            }
+            Frame::Reject(data) => self.finish(port, Event::Rejected { data: &data }, handler),
+            Frame::Hangup(kind) => self.finish(port, Event::Closed(kind.into()), handler),
+            Frame::Silence => {
+                self.finish(port, Event::Closed(ErrorKind::Unreachable.into()), handler)
+            }
+            Frame::Dial { .. } => unreachable!("a dial becomes a request when it arrives"),
+        }
+        Some(())
+    }
+
+    fn finish(&mut self, port: Port, event: Event<'_>, handler: &mut impl Handler) {
+        self.close(port);
+        handler.event(port.link, event);
+    }
+
+    /// A receive is free again, which opens the sender's window.
+    fn repost(&mut self, port: Port) -> Option<()> {
+        let peer = self.end(port)?.peer?;
+        let sender = self.end(peer)?;
+        sender.unpolled -= 1;
+        sender.blocked.then(|| self.launch_soon(peer, Frame::Room))
+    }
+}

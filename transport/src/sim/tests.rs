@@ -1,0 +1,170 @@
+//! The simulated transport keeps the contract, and catches those who do not.
+
+use std::time::Duration;
+
+use rxm_buffers::Memory;
+
+use super::{Conditions, Host, Network, SimTransport};
+use crate::{Access, Error, Event, Handler, Link, Transfer, Transport, TransportKind};
+
+#[derive(Default)]
+struct Log {
+    lines: Vec<String>,
+    link: Option<Link>,
+}
+
+impl Handler for Log {
+    fn packet(&mut self, _: Link, packet: &[u8]) {
+        self.lines.push(format!("{packet:?}"));
+    }
+
+    fn done(&mut self, token: u64, result: Result<(), Error>, memory: Memory) {
+        let (result, bytes) = (
+            result.map_err(|error| error.kind()),
+            memory.as_slice().unwrap(),
+        );
+        self.lines.push(format!("{token} {result:?} {bytes:?}"));
+    }
+
+    fn event(&mut self, link: Link, event: Event<'_>) {
+        self.link = Some(link);
+        self.lines.push(match event {
+            Event::Closed(error) => format!("Closed {:?}", error.kind()),
+            event => format!("{event:?}"),
+        });
+    }
+}
+
+struct Side {
+    transport: SimTransport,
+    link: Link,
+}
+
+/// Lets everything in flight arrive, and polls.
+fn hear(network: &Network, transport: &mut SimTransport) -> Log {
+    network.advance_to(network.now() + Duration::from_secs(2));
+    let mut log = Log::default();
+    transport.poll(network.now(), true, &mut log);
+    log
+}
+
+fn connected(kind: TransportKind, tune: fn(&mut Host)) -> (Network, Side, Side) {
+    let network = Network::new(1, Conditions::default());
+    let [mut client, mut server] = [1, 2].map(|number| {
+        let mut host = Host::new(([192, 0, 2, number], 9).into());
+        host.kinds = vec![kind];
+        tune(&mut host);
+        network.listen(host)
+    });
+    let dialled = client.connect(kind, server.local_addr(), &[1]).unwrap();
+    let accepted = hear(&network, &mut server).link.unwrap();
+    server.accept(accepted, &[2]);
+    assert_eq!(
+        hear(&network, &mut client).lines,
+        ["Reached", "Established { data: [2] }"]
+    );
+    assert_eq!(
+        hear(&network, &mut server).lines,
+        ["Established { data: [] }"]
+    );
+    (
+        network,
+        Side {
+            transport: client,
+            link: dialled,
+        },
+        Side {
+            transport: server,
+            link: accepted,
+        },
+    )
+}
+
+impl Side {
+    fn send(&mut self, byte: u8) -> bool {
+        self.transport
+            .reserve(self.link, 1, false)
+            .unwrap()
+            .fill(byte);
+        self.transport.flush(self.link)
+    }
+
+    fn hear(&mut self, network: &Network) -> Vec<String> {
+        hear(network, &mut self.transport).lines
+    }
+}
+
+#[test]
+fn a_full_window_blocks_the_link_until_the_peer_polls() {
+    let (network, mut client, mut server) = connected(TransportKind::Tcp, |host| host.window = 2);
+    assert_eq!([1, 2, 3].map(|byte| client.send(byte)), [true, true, false]);
+    assert!(client.transport.reserve(client.link, 1, false).is_none());
+    assert_eq!(server.hear(&network), ["[1]", "[2]"]);
+    assert_eq!(client.hear(&network), ["Ready"]);
+    assert_eq!(server.hear(&network), ["[3]"]);
+}
+
+#[test]
+#[should_panic(expected = "overran the peer's 2 receives")]
+fn a_credit_overrun_is_caught() {
+    let (_, mut client, _server) =
+        connected(TransportKind::Verbs, |host| host.receive_depth = Some(2));
+    (0..3).for_each(|byte| assert!(client.send(byte)));
+}
+
+#[test]
+fn a_device_serves_reads_without_a_poll_and_only_until_the_withdrawal() {
+    let (network, mut client, mut server) = connected(TransportKind::Verbs, |_| {});
+    let exposure = server
+        .transport
+        .expose(server.link, 1, vec![7, 8].into(), 2, Access::Read)
+        .unwrap();
+    let mut read = |token| {
+        let transfer = Transfer {
+            token,
+            memory: vec![0; 2].into(),
+            remote: exposure.ranges,
+        };
+        client.transport.read(client.link, transfer);
+        client.transport.flush(client.link);
+        client.hear(&network)
+    };
+    assert_eq!(read(2), ["2 Ok(()) [7, 8]"]);
+    server.transport.withdraw(server.link, exposure.id);
+    assert_eq!(server.hear(&network), ["1 Ok(()) [7, 8]"]);
+    assert_eq!(
+        read(3),
+        ["3 Err(RemoteAccess) [0, 0]", "Closed Disconnected"]
+    );
+}
+
+#[test]
+fn a_broken_link_delivers_what_arrived_then_closes_then_hands_memory_back() {
+    let (network, mut client, mut server) = connected(TransportKind::Tcp, |_| {});
+    server
+        .transport
+        .expose(server.link, 1, vec![7].into(), 1, Access::Write)
+        .unwrap();
+    client.send(1);
+    network.advance_to(network.now() + Duration::from_secs(1));
+    client.send(2);
+    network.break_link(client.transport.local_addr());
+    assert_eq!(
+        server.hear(&network),
+        ["[1]", "Closed Unreachable", "1 Err(Disconnected) [7]"]
+    );
+    assert_eq!(client.hear(&network), ["Closed Unreachable"]);
+}
+
+#[test]
+fn a_dead_process_hangs_up_and_refuses() {
+    let (network, mut client, server) = connected(TransportKind::Tcp, |_| {});
+    let address = server.transport.local_addr();
+    drop(server);
+    assert_eq!(client.hear(&network), ["Closed Disconnected"]);
+    client
+        .transport
+        .connect(TransportKind::Tcp, address, &[])
+        .unwrap();
+    assert_eq!(client.hear(&network), ["Closed Refused"]);
+}

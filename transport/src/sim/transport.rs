@@ -1,0 +1,317 @@
+//! The calls that a host's program makes.
+
+use std::cell::RefMut;
+use std::net::SocketAddr;
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use rxm_buffers::Memory;
+
+use super::memory::Exposed;
+use super::state::{End, Port, Stage, State};
+use super::wire::Frame;
+use super::{Host, Network};
+use crate::{
+    Access, Domain, Error, ErrorKind, Exposure, Failure, Handler, Idle, Link, Transfer, Transport,
+    TransportKind,
+};
+
+const MAX_PRIVATE_DATA: usize = 55;
+/// What a reserved packet holds at first, so that bytes left unwritten show.
+const LEFTOVER: u8 = 0xa5;
+
+/// One host's transport in a [`Network`]. It has no descriptors: nothing wakes a sleeper, so poll
+/// it and move the network's clock.
+pub struct SimTransport {
+    network: Network,
+    node: usize,
+    host: Host,
+    /// The packet lent by the last `reserve`, which the network takes over at the next call.
+    reserved: Option<(Link, Vec<u8>, bool)>,
+}
+
+impl SimTransport {
+    pub(super) fn new(network: Network, node: usize, host: Host) -> Self {
+        Self {
+            network,
+            node,
+            host,
+            reserved: None,
+        }
+    }
+
+    fn state(&mut self) -> RefMut<'_, State> {
+        let mut state = self.network.0.borrow_mut();
+        if let Some((link, bytes, joinable)) = self.reserved.take() {
+            let join = joinable && state.rng.u8(..4) > 0;
+            if let Some(end) = state.nodes[self.node].end(link) {
+                match end.staged.back_mut() {
+                    Some(Frame::Packet {
+                        bytes: earlier,
+                        joinable: true,
+                    }) if join && earlier.len() + bytes.len() <= self.host.max_packet => {
+                        earlier.extend(bytes);
+                    }
+                    _ => end.staged.push_back(Frame::Packet { bytes, joinable }),
+                }
+            }
+        }
+        state
+    }
+
+    fn at(&mut self, link: Link) -> (RefMut<'_, State>, Port) {
+        let node = self.node;
+        (self.state(), Port { node, link })
+    }
+
+    fn start(&mut self, link: Link, transfer: Transfer, frame: Frame) {
+        let (mut state, port) = self.at(link);
+        match usable(&mut state, port) {
+            Ok(end) => {
+                end.staged.push_back(frame);
+                end.transfers.push_back(transfer);
+            }
+            Err(error) => {
+                state.nodes[port.node]
+                    .finished
+                    .push((transfer.token, Err(error), transfer.memory));
+            }
+        }
+    }
+}
+
+fn established(state: &mut State, port: Port) -> Option<&mut End> {
+    let end = state.end(port)?;
+    assert_eq!(end.stage, Stage::Established, "{port:?} is used too early");
+    Some(end)
+}
+
+/// The end on which memory is to be registered, if that succeeds.
+fn usable(state: &mut State, port: Port) -> Result<&mut End, Error> {
+    state.allocate()?;
+    established(state, port).ok_or(ErrorKind::Disconnected.into())
+}
+
+fn private_data(data: &[u8]) -> Vec<u8> {
+    assert!(
+        data.len() <= MAX_PRIVATE_DATA,
+        "{} bytes of private data",
+        data.len()
+    );
+    data.to_vec()
+}
+
+fn checked_len(transfer: &Transfer) -> usize {
+    let len = transfer.remote.total_len() as usize;
+    assert!(
+        !transfer.remote.is_empty() && len <= transfer.memory.len(),
+        "bad {transfer:?}"
+    );
+    len
+}
+
+/// Marks a request as answered, and says whether its link still exists.
+fn answer(state: &mut State, port: Port) -> bool {
+    let Some(end) = state.end(port) else {
+        return false;
+    };
+    assert_eq!(end.stage, Stage::Requested, "{port:?} awaits no answer");
+    end.stage = Stage::Accepted;
+    true
+}
+
+impl Transport for SimTransport {
+    fn local_addr(&self) -> SocketAddr {
+        self.host.address
+    }
+
+    fn kinds(&self) -> &[TransportKind] {
+        &self.host.kinds
+    }
+
+    fn domain(&self) -> &Domain {
+        &self.host.domain
+    }
+
+    fn receive_depth(&self, kind: TransportKind) -> Option<u32> {
+        self.host
+            .receive_depth
+            .filter(|_| kind == TransportKind::Verbs)
+    }
+
+    fn now(&self) -> Duration {
+        self.network.now()
+    }
+
+    fn connect(&mut self, kind: TransportKind, to: SocketAddr, data: &[u8]) -> Result<Link, Error> {
+        let (node, mut state) = (self.node, self.state());
+        if !state.nodes[node].alive {
+            return Err(ErrorKind::Closed.into());
+        }
+        state.allocate()?;
+        let port = state.open(node, kind, None);
+        state.launch_soon(
+            port,
+            Frame::Dial {
+                to,
+                data: private_data(data),
+            },
+        );
+        Ok(port.link)
+    }
+
+    fn accept(&mut self, link: Link, data: &[u8]) {
+        let (mut state, port) = self.at(link);
+        if !answer(&mut state, port) {
+            return;
+        }
+        let news = match state.allocate() {
+            Ok(()) => {
+                state.send(port, Frame::Accept(private_data(data)));
+                (!port.is_device()).then_some(Frame::Confirm)
+            }
+            Err(error) => Some(Frame::Hangup(error.kind())),
+        };
+        state.nodes[port.node]
+            .inbox
+            .extend(news.map(|frame| (link, frame)));
+    }
+
+    fn reject(&mut self, link: Link, data: &[u8]) {
+        let (mut state, port) = self.at(link);
+        if answer(&mut state, port) {
+            state.send(port, Frame::Reject(private_data(data)));
+            state.close(port);
+        }
+    }
+
+    fn close(&mut self, link: Link) {
+        let (mut state, port) = self.at(link);
+        state.abort(port);
+    }
+
+    fn reserve(&mut self, link: Link, len: usize, joinable: bool) -> Option<&mut [u8]> {
+        assert!(
+            (1..=self.host.max_packet).contains(&len),
+            "a packet of {len} bytes"
+        );
+        let send_queue = self.host.send_queue;
+        let (mut state, port) = self.at(link);
+        let end = established(&mut state, port)?;
+        if end.blocked {
+            return None;
+        }
+        if end.staged.len() >= send_queue {
+            end.blocked = true;
+            state.launch_soon(port, Frame::Room);
+            return None;
+        }
+        drop(state);
+        Some(
+            &mut self
+                .reserved
+                .insert((link, vec![LEFTOVER; len], joinable))
+                .1,
+        )
+    }
+
+    fn flush(&mut self, link: Link) -> bool {
+        let (mut state, port) = self.at(link);
+        let left = state.transmit(port);
+        if let Some(end) = state.end(port) {
+            end.blocked |= !left;
+        }
+        left
+    }
+
+    fn drain(&mut self, link: Link) -> bool {
+        let left = self.flush(link);
+        let (mut state, port) = self.at(link);
+        state
+            .end(port)
+            .is_none_or(|end| left && end.travelling == 0)
+    }
+
+    fn read(&mut self, link: Link, transfer: Transfer) {
+        checked_len(&transfer);
+        assert!(
+            transfer.memory.is_writable(),
+            "read into {:?}",
+            transfer.memory
+        );
+        let frame = Frame::Read(Box::new(transfer.remote));
+        self.start(link, transfer, frame);
+    }
+
+    fn write(&mut self, link: Link, transfer: Transfer, data: Option<u32>) {
+        let mut bytes = vec![0; checked_len(&transfer)];
+        transfer.memory.copy_out(0, &mut bytes);
+        let frame = Frame::Write {
+            ranges: Box::new(transfer.remote),
+            bytes,
+            data,
+        };
+        self.start(link, transfer, frame);
+    }
+
+    fn expose(
+        &mut self,
+        link: Link,
+        token: u64,
+        memory: Memory,
+        len: usize,
+        access: Access,
+    ) -> Result<Exposure, Failure> {
+        let (mut state, port) = self.at(link);
+        state.serial += 1;
+        let exposed = Exposed::new(state.serial as u32, token, memory, len, access);
+        match usable(&mut state, port) {
+            Ok(end) => Ok(end.exposed.push_mut(exposed).exposure()),
+            Err(error) => Err(Failure::new(error, exposed.memory)),
+        }
+    }
+
+    fn withdraw(&mut self, link: Link, exposure: u32) {
+        let (mut state, port) = self.at(link);
+        let Some(end) = state.end(port) else { return };
+        let exposed = end
+            .exposed
+            .iter_mut()
+            .find(|it| it.id == exposure && !it.withdrawn);
+        exposed
+            .expect("only a live exposure is withdrawn")
+            .withdrawn = true;
+        state.launch_soon(port, Frame::Withdrawn(exposure));
+    }
+
+    fn poll(&mut self, _now: Duration, housekeeping: bool, handler: &mut impl Handler) {
+        let node = self.node;
+        self.state().poll(node, housekeeping, handler);
+    }
+
+    fn arm(&mut self) -> Idle {
+        let (node, state) = (self.node, self.state());
+        let node = &state.nodes[node];
+        if node.inbox.is_empty() && node.finished.is_empty() {
+            Idle::Until(None)
+        } else {
+            Idle::Busy
+        }
+    }
+
+    fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        std::iter::empty()
+    }
+}
+
+impl Drop for SimTransport {
+    fn drop(&mut self) {
+        // A panic inside a poll unwinds with the network in no state to be used.
+        if !std::thread::panicking() {
+            let (node, mut state) = (self.node, self.state());
+            state.kill(node);
+            state.nodes[node].finished.clear();
+            state.nodes[node].inbox.clear();
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! Frames on their way, and what a host does with them before its program polls.
+
+use std::cmp::Ordering;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use super::state::{Port, State};
+use crate::{ErrorKind, Ranges};
+
+pub(super) enum Frame {
+    /// Flies with the connector's own port, since the other end does not exist yet.
+    Dial {
+        to: SocketAddr,
+        data: Vec<u8>,
+    },
+    Request {
+        from: SocketAddr,
+        data: Vec<u8>,
+    },
+    Reached,
+    Accept(Vec<u8>),
+    Reject(Vec<u8>),
+    /// Establishes the accepting side.
+    Confirm,
+    Hangup(ErrorKind),
+    /// The host's own probes have gone unanswered.
+    Silence,
+    Packet {
+        bytes: Vec<u8>,
+        joinable: bool,
+    },
+    Read(Box<Ranges>),
+    Write {
+        ranges: Box<Ranges>,
+        bytes: Vec<u8>,
+        data: Option<u32>,
+    },
+    Written {
+        data: u32,
+        len: usize,
+    },
+    /// Ends the oldest read, with its bytes, or write. `None` is an access error.
+    Reply(Option<Vec<u8>>),
+    Withdrawn(u32),
+    /// A blocked link may have room again.
+    Room,
+}
+
+impl Frame {
+    pub(super) fn uses_a_receive(&self) -> bool {
+        matches!(
+            self,
+            Self::Packet { .. } | Self::Write { data: Some(_), .. }
+        )
+    }
+}
+
+pub(super) struct Flight {
+    arrival: Duration,
+    serial: u64,
+    to: Port,
+    frame: Frame,
+}
+
+impl Ord for Flight {
+    /// The earliest is the greatest, and so on top of the heap.
+    fn cmp(&self, other: &Self) -> Ordering {
+        (other.arrival, other.serial).cmp(&(self.arrival, self.serial))
+    }
+}
+
+impl PartialOrd for Flight {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Flight {
+    fn eq(&self, other: &Self) -> bool {
+        self.serial == other.serial
+    }
+}
+
+impl Eq for Flight {}
+
+impl State {
+    pub(super) fn some_time_within(&mut self, longest: Duration) -> Duration {
+        self.now + Duration::from_nanos(self.rng.u64(0..=longest.as_nanos() as u64))
+    }
+
+    pub(super) fn launch(&mut self, arrival: Duration, to: Port, frame: Frame) {
+        self.serial += 1;
+        self.flights.push(Flight {
+            arrival,
+            serial: self.serial,
+            to,
+            frame,
+        });
+    }
+
+    /// Sends a frame that keeps no order with others.
+    pub(super) fn launch_soon(&mut self, to: Port, frame: Frame) {
+        let arrival = self.some_time_within(self.conditions.max_delay);
+        self.launch(arrival, to, frame);
+    }
+
+    /// Sends a frame to the other end of the link, behind those sent before.
+    pub(super) fn send(&mut self, from: Port, frame: Frame) {
+        let soon = self.some_time_within(self.conditions.max_delay);
+        let Some(end) = self.end(from).filter(|end| !end.deaf) else {
+            return;
+        };
+        end.last_arrival = end.last_arrival.max(soon);
+        if let (Some(to), arrival) = (end.peer, end.last_arrival) {
+            self.launch(arrival, to, frame);
+        }
+    }
+
+    /// Sends what is staged as far as the window allows, and says whether that was all.
+    pub(super) fn transmit(&mut self, port: Port) -> bool {
+        let window = self.nodes[port.node].host.window;
+        let posted = self.receives_posted_for(port);
+        while let Some(end) = self.end(port) {
+            let fits = |frame: &mut Frame| end.unpolled < window || !frame.uses_a_receive();
+            let Some(frame) = end.staged.pop_front_if(fits) else {
+                return end.staged.is_empty();
+            };
+            if frame.uses_a_receive() {
+                end.unpolled += 1;
+                end.travelling += 1;
+                assert!(
+                    end.unpolled <= posted,
+                    "{port:?} overran the peer's {posted} receives"
+                );
+            }
+            self.send(port, frame);
+        }
+        false
+    }
+
+    /// Credits pace a link only if both sides have per-link queues.
+    fn receives_posted_for(&mut self, port: Port) -> usize {
+        let peer = self
+            .end(port)
+            .and_then(|end| end.peer)
+            .filter(|_| port.is_device());
+        let depth = |node: usize| self.nodes[node].host.receive_depth;
+        depth(port.node)
+            .and_then(|_| depth(peer?.node))
+            .map_or(usize::MAX, |depth| depth as usize)
+    }
+
+    pub(super) fn next_arrival(&self) -> Option<Duration> {
+        self.flights.peek().map(|flight| flight.arrival)
+    }
+
+    pub(super) fn advance_to(&mut self, time: Duration) {
+        while self.next_arrival().is_some_and(|arrival| arrival <= time)
+            && let Some(flight) = self.flights.pop()
+        {
+            self.now = self.now.max(flight.arrival);
+            self.arrive(flight.to, flight.frame);
+        }
+        self.now = self.now.max(time);
+    }
+
+    fn arrive(&mut self, port: Port, frame: Frame) {
+        if let Frame::Dial { to, data } = frame {
+            return self.knock(port, to, data);
+        }
+        let Some(end) = self.end(port) else { return };
+        match frame {
+            Frame::Hangup(_) | Frame::Silence => end.deaf = true,
+            _ if end.deaf => return,
+            _ => {}
+        }
+        if frame.uses_a_receive()
+            && let Some(sender) = end.peer.and_then(|peer| self.end(peer))
+        {
+            sender.travelling -= 1;
+        }
+        let left_for_the_program = match frame {
+            Frame::Read(_) | Frame::Write { .. } if port.is_device() => self.serve(port, frame),
+            frame => Some(frame),
+        };
+        self.nodes[port.node]
+            .inbox
+            .extend(left_for_the_program.map(|frame| (port.link, frame)));
+    }
+
+    /// A request reaches the host at `to`, perhaps after its connector has given up.
+    fn knock(&mut self, connector: Port, to: SocketAddr, data: Vec<u8>) {
+        let from = self.nodes[connector.node].host.address;
+        if self.isolated.contains(&from) || self.isolated.contains(&to) {
+            return;
+        }
+        let kind = connector.link.kind();
+        let listener = self
+            .node_at(to)
+            .filter(|&node| self.nodes[node].host.kinds.contains(&kind));
+        let Some(node) = listener else {
+            return self.launch_soon(connector, Frame::Hangup(ErrorKind::Refused));
+        };
+        let acceptor = self.open(node, kind, Some(connector));
+        self.nodes[node]
+            .inbox
+            .push_back((acceptor.link, Frame::Request { from, data }));
+        match self.end(connector).filter(|end| !end.deaf) {
+            Some(end) => end.peer = Some(acceptor),
+            None => return self.launch_soon(acceptor, Frame::Hangup(ErrorKind::Disconnected)),
+        }
+        self.send(acceptor, Frame::Reached);
+    }
+}
