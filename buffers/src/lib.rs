@@ -25,6 +25,7 @@ mod device;
 mod memory;
 mod pool;
 mod region;
+pub mod ring;
 mod shared;
 
 pub use block::Block;

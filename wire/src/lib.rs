@@ -6,6 +6,7 @@
 //! | [`Packet`], [`atomic`] | libfabric's `ofi_rxm` packets, and rxm's extension packets |
 //! | [`Record`] | rxm's short eager messages, several to a packet |
 //! | [`tcp`] | The handshake and frames of libfabric's `tcp` provider |
+//! | [`rdm`] | Slots, packets and private data of the ring protocol |
 //!
 //! The crate holds no state and does no I/O. No `parse` panics, whatever its input, and none
 //! looks at a field that the format leaves unused, because libfabric sends leftovers there. Every
@@ -36,6 +37,7 @@ mod header;
 mod list;
 mod message;
 mod packet;
+pub mod rdm;
 mod record;
 pub mod tcp;
 
