@@ -26,15 +26,19 @@
 #![forbid(unsafe_code)]
 
 mod arena;
+mod completion;
 mod counter;
 mod error;
 mod index;
 mod pattern;
 mod posted;
+mod request;
 mod unexpected;
 
+pub use completion::{Completion, CompletionQueue, Operation};
 pub use counter::Counter;
 pub use error::{Error, ErrorKind, Failure};
 pub use pattern::{Envelope, Pattern, Tag};
 pub use posted::{Matched, Posted};
+pub use request::{Label, Options, Select, Untagged};
 pub use unexpected::{Unexpected, UnexpectedId};

@@ -71,6 +71,12 @@ impl RemoteKey {
     }
 }
 
+impl AsRef<[RemoteKey]> for RemoteKey {
+    fn as_ref(&self) -> &[RemoteKey] {
+        std::slice::from_ref(self)
+    }
+}
+
 pub(crate) fn bounds_within<N>(range: &impl RangeBounds<N>, len: u64) -> Option<(u64, u64)>
 where
     N: Copy + TryInto<u64>,

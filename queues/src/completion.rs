@@ -1,0 +1,151 @@
+//! How operations end, and the queue in which the results wait.
+
+use std::collections::VecDeque;
+
+use rxm_buffers::{Buffer, Memory};
+use rxm_cmap::Peer;
+
+use crate::{Counter, Error, ErrorKind, Failure, Tag};
+
+/// What a [`Completion`] is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Operation {
+    /// A message was sent.
+    Send,
+    /// A message was received, into a receive or into a piece of a multi-receive buffer.
+    Receive,
+    /// A multi-receive buffer is finished, and all its messages have been reported. The memory is
+    /// what was left of it.
+    Released,
+    /// Remote memory was read.
+    Read,
+    /// Remote memory was written.
+    Write,
+    /// An atomic that returns nothing was applied.
+    Atomic,
+    /// A fetching or comparing atomic was applied. The memory holds the previous values.
+    FetchAtomic,
+    /// A peer wrote into granted memory, and sent remote data with it. The context is 0.
+    Written,
+}
+
+const OPERATIONS: usize = Operation::Written as usize + 1;
+
+/// The one answer that an accepted operation gets.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Completion {
+    /// What was done.
+    pub operation: Operation,
+    /// The number that the operation was posted with.
+    pub context: u64,
+    /// The other side. There is none for an any-source receive that never matched.
+    pub peer: Option<Peer>,
+    /// The message's tag, if it has one.
+    pub tag: Option<Tag>,
+    /// The message's remote data, if it has any.
+    pub data: Option<u64>,
+    /// The bytes that were moved.
+    pub len: usize,
+    /// Why it failed, if it did.
+    pub error: Option<Error>,
+    /// The memory that the operation was given.
+    pub memory: Memory,
+}
+
+impl Completion {
+    /// A success that moved nothing yet.
+    #[inline]
+    pub fn new(operation: Operation, context: u64, memory: Memory) -> Self {
+        Self {
+            operation,
+            context,
+            peer: None,
+            tag: None,
+            data: None,
+            len: 0,
+            error: None,
+            memory,
+        }
+    }
+
+    /// The completion itself if it is a success, else its error with the memory.
+    #[inline]
+    pub fn ok(mut self) -> Result<Self, Failure> {
+        match self.error.take() {
+            None => Ok(self),
+            Some(error) => Err(Failure::new(error, self.memory)),
+        }
+    }
+
+    /// The buffer of a successful operation that was given one [`Buffer`].
+    #[inline]
+    pub fn into_buffer(self) -> Result<Buffer, Failure> {
+        self.ok()?.memory.try_into().map_err(|memory| {
+            let text = "the operation was not given a single writable buffer";
+            Failure::new(Error::new(ErrorKind::InvalidInput, text), memory)
+        })
+    }
+}
+
+/// Completions in the order in which they happened, errors among the successes.
+#[derive(Debug, Default)]
+pub struct CompletionQueue {
+    entries: VecDeque<Completion>,
+    counters: Option<Box<[Option<Counter>; OPERATIONS]>>,
+}
+
+impl CompletionQueue {
+    /// An empty queue.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Counts every later `operation` in `counter`, in place of any earlier counter.
+    pub fn count(&mut self, operation: Operation, counter: Counter) {
+        self.counters.get_or_insert_default()[operation as usize] = Some(counter);
+    }
+
+    /// Counts a completion, and queues it unless it is a `silent` success.
+    #[inline(always)]
+    pub fn push(&mut self, completion: Completion, silent: bool) {
+        let (operation, failed) = (completion.operation, completion.error.is_some());
+        if !silent || failed {
+            self.entries.push_back(completion);
+        }
+        self.tally(operation, failed);
+    }
+
+    /// Counts an operation that needs no entry.
+    #[inline]
+    pub fn tally(&mut self, operation: Operation, failed: bool) {
+        match self
+            .counters
+            .as_ref()
+            .and_then(|all| all[operation as usize].as_ref())
+        {
+            Some(counter) if failed => counter.add_errors(1),
+            Some(counter) => counter.add(1),
+            None => {}
+        }
+    }
+
+    /// Takes the oldest completion.
+    #[inline]
+    pub fn pop(&mut self) -> Option<Completion> {
+        self.entries.pop_front()
+    }
+
+    /// How many wait.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Whether none waits.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+}

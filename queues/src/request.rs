@@ -1,0 +1,160 @@
+//! The small values with which a program describes an operation.
+
+use crate::{Pattern, Tag};
+
+/// Stands where a [`Tag`] would, to send or receive an untagged message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Untagged;
+
+/// What is sent along with a message's bytes. A [`Tag`] or [`Untagged`] converts to it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Label {
+    /// The tag, if the message has one.
+    pub tag: Option<Tag>,
+    /// Remote data, which appears in the receiver's completion.
+    pub data: Option<u64>,
+}
+
+impl Label {
+    /// A label from its parts.
+    #[inline]
+    pub fn new(tag: Option<Tag>, data: Option<u64>) -> Self {
+        Self { tag, data }
+    }
+}
+
+impl From<Tag> for Label {
+    #[inline]
+    fn from(tag: Tag) -> Self {
+        Self::new(Some(tag), None)
+    }
+}
+
+impl From<Untagged> for Label {
+    #[inline]
+    fn from(_: Untagged) -> Self {
+        Self::new(None, None)
+    }
+}
+
+/// The tags that a receive accepts. A [`Tag`] or [`Untagged`] converts to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Select {
+    tag: Option<Tag>,
+    ignore: u64,
+}
+
+impl Select {
+    /// Every tagged message.
+    pub const ANY_TAG: Self = Tag(0).ignoring(u64::MAX);
+
+    /// The pattern for these tags from `source`, or from anyone.
+    #[inline]
+    pub fn pattern(self, source: Option<u32>) -> Pattern {
+        match self.tag {
+            Some(tag) => Pattern::tagged(source, tag, self.ignore),
+            None => Pattern::untagged(source),
+        }
+    }
+}
+
+impl From<Tag> for Select {
+    #[inline]
+    fn from(tag: Tag) -> Self {
+        tag.ignoring(0)
+    }
+}
+
+impl From<Untagged> for Select {
+    #[inline]
+    fn from(_: Untagged) -> Self {
+        Self {
+            tag: None,
+            ignore: 0,
+        }
+    }
+}
+
+impl Tag {
+    /// Selects the tags that equal this one outside the bits of `mask`.
+    #[inline]
+    pub const fn ignoring(self, mask: u64) -> Select {
+        Select {
+            tag: Some(self),
+            ignore: mask,
+        }
+    }
+
+    /// Sends 64 bits of remote data with this tag.
+    #[inline]
+    pub fn with_data(self, data: u64) -> Label {
+        Label::new(Some(self), Some(data))
+    }
+}
+
+impl Untagged {
+    /// Sends 64 bits of remote data with an untagged message.
+    #[inline]
+    pub fn with_data(self, data: u64) -> Label {
+        Label::new(None, Some(data))
+    }
+}
+
+/// How an operation completes. A plain `u64` converts to it, as the context.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+#[must_use]
+pub struct Options {
+    /// Any number. It comes back in the completion.
+    pub context: u64,
+    /// See [`silent`](Self::silent()).
+    pub silent: bool,
+    /// See [`delivered`](Self::delivered()).
+    pub delivered: bool,
+    /// See [`more`](Self::more()).
+    pub more: bool,
+}
+
+impl Options {
+    /// An ordinary completion that carries `context`.
+    #[inline]
+    pub const fn new(context: u64) -> Self {
+        Self {
+            context,
+            silent: false,
+            delivered: false,
+            more: false,
+        }
+    }
+
+    /// Reports only a failure. A success is still counted, and its memory is dropped.
+    #[inline]
+    pub const fn silent(mut self) -> Self {
+        self.silent = true;
+        self
+    }
+
+    /// Completes a send only once the peer's endpoint has the message. Otherwise it completes
+    /// once the message has left and the memory is free. Writes and atomics always complete
+    /// after they have taken effect.
+    #[inline]
+    pub const fn delivered(mut self) -> Self {
+        self.delivered = true;
+        self
+    }
+
+    /// Promises another post or a poll soon, so that this one may wait to leave with it.
+    #[inline]
+    pub const fn more(mut self) -> Self {
+        self.more = true;
+        self
+    }
+}
+
+impl From<u64> for Options {
+    #[inline]
+    fn from(context: u64) -> Self {
+        Self::new(context)
+    }
+}
