@@ -27,6 +27,7 @@ mod pool;
 mod region;
 pub mod ring;
 mod shared;
+mod slab;
 
 pub use block::Block;
 pub use buffer::Buffer;
@@ -35,3 +36,4 @@ pub use memory::Memory;
 pub use pool::BytePool;
 pub use region::Region;
 pub use shared::SharedBuffer;
+pub use slab::{SlabPool, Slot};

@@ -116,7 +116,7 @@ impl Domain {
         access: Access,
     ) -> Result<Grant, Failure> {
         let memory = memory.into();
-        match self.open(&memory, &part, access) {
+        match self.open_part(&memory, &part, access) {
             Ok((key, device_key)) => Ok(Grant {
                 entry: Entry {
                     domain: self.clone(),
@@ -129,7 +129,7 @@ impl Domain {
         }
     }
 
-    fn open(
+    fn open_part(
         &self,
         memory: &Memory,
         part: &impl RangeBounds<usize>,

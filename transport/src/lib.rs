@@ -12,6 +12,7 @@ mod link;
 mod remote;
 #[cfg(feature = "sim")]
 pub mod sim;
+mod verbs;
 
 pub use config::{Config, ReceiveQueues};
 pub use contract::{Event, Exposure, Handler, Idle, Transfer, Transport};
@@ -19,3 +20,4 @@ pub use domain::{Domain, Grant};
 pub use link::{Link, TransportKind};
 pub use remote::{Access, MAX_RANGES, Ranges, RemoteKey};
 pub use rxm_queues::{Error, ErrorKind, Failure};
+pub use verbs::{LocalKey, VerbsDevice, VerbsTransport};

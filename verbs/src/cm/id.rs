@@ -40,6 +40,10 @@ pub struct Parameters {
 }
 
 impl Parameters {
+    /// The states that make a prepared queue pair ready to send. The first is repeated, because its
+    /// access rights are known only once the peer has spoken.
+    pub const ACTIVATION: [QpState; 3] = [QpState::INIT, QpState::RTR, QpState::RTS];
+
     /// The most that `queue_pair`'s device can do, with the most retries.
     pub fn for_queue_pair(queue_pair: &QueuePair) -> Self {
         let limits = queue_pair.context().limits();
@@ -60,6 +64,16 @@ impl Parameters {
         self.responder_resources = self.responder_resources.min(event.responder_resources);
         self.initiator_depth = self.initiator_depth.min(event.initiator_depth);
         self
+    }
+
+    /// A connection manager's `attributes`, with these read depths and a short wait for receives.
+    pub fn applied_to(&self, attributes: QpAttributes) -> QpAttributes {
+        QpAttributes {
+            max_dest_rd_atomic: self.responder_resources,
+            max_rd_atomic: self.initiator_depth,
+            min_rnr_timer: RNR_TIMER,
+            ..attributes
+        }
     }
 
     pub(super) fn from_c(raw: &rdmacm::ConnParam) -> Self {
@@ -377,13 +391,9 @@ impl Id {
     /// Makes a prepared queue pair ready to send, with the read depths of `agreed`: our parameters
     /// [`limited_by`](Parameters::limited_by) those of the peer's request or response.
     pub fn activate(&self, queue_pair: &QueuePair, agreed: &Parameters) -> Result<(), Error> {
-        // The first step again, because remote access is known only once the peer has spoken.
-        for state in [QpState::INIT, QpState::RTR, QpState::RTS] {
-            let (mut attributes, mask) = self.qp_attributes(state)?;
-            attributes.max_dest_rd_atomic = agreed.responder_resources;
-            attributes.max_rd_atomic = agreed.initiator_depth;
-            attributes.min_rnr_timer = RNR_TIMER;
-            queue_pair.modify(&attributes, mask)?;
+        for state in Parameters::ACTIVATION {
+            let (attributes, mask) = self.qp_attributes(state)?;
+            queue_pair.modify(&agreed.applied_to(attributes), mask)?;
         }
         Ok(())
     }

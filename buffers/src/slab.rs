@@ -1,0 +1,165 @@
+//! Equal-sized slots, cut from a few large blocks that are each registered once.
+
+use std::io;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use memmap2::MmapMut;
+
+use crate::Block;
+
+/// Slots start on cache lines, so that a device filling one never disturbs its neighbour.
+const ALIGNMENT: usize = 64;
+
+/// The only handle to one slot of a [`SlabPool`]. Its memory lives as long as the pool does.
+#[derive(Debug)]
+pub struct Slot {
+    start: NonNull<u8>,
+    key: u32,
+}
+
+// SAFETY: a slot only carries an address, and plain bytes belong to no thread.
+unsafe impl Send for Slot {}
+
+impl Slot {
+    /// The first of the pool's [`slot_size`](SlabPool::slot_size) initialised bytes.
+    #[inline]
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.start.as_ptr()
+    }
+
+    /// What registering the slot's block gave.
+    #[inline]
+    pub fn key(&self) -> u32 {
+        self.key
+    }
+}
+
+/// A pool of equal slots. It starts empty and grows only when told to; taking and giving allocate
+/// nothing, and the slot that was given last, which is still in the cache, is taken first.
+#[derive(Debug)]
+pub struct SlabPool {
+    free: Vec<Slot>,
+    blocks: Vec<Arc<Block>>,
+    slot_size: usize,
+    capacity: usize,
+}
+
+impl SlabPool {
+    /// An empty pool of slots of `slot_size` bytes.
+    pub fn new(slot_size: usize) -> Self {
+        Self {
+            free: Vec::new(),
+            blocks: Vec::new(),
+            slot_size,
+            capacity: 0,
+        }
+    }
+
+    /// Adds a block of `slots` slots, which carry the key that `register` returns for it. After a
+    /// failure the pool is as it was.
+    pub fn grow<E: From<io::Error>>(
+        &mut self,
+        slots: usize,
+        register: impl FnOnce(&Block) -> Result<u32, E>,
+    ) -> Result<(), E> {
+        let too_large = || io::Error::from(io::ErrorKind::OutOfMemory);
+        let stride = self
+            .slot_size
+            .max(1)
+            .checked_next_multiple_of(ALIGNMENT)
+            .ok_or_else(too_large)?;
+        let block = Block::mapped(MmapMut::map_anon(
+            stride.checked_mul(slots).ok_or_else(too_large)?,
+        )?);
+        let key = register(&block)?;
+        self.capacity += slots;
+        self.free.reserve(self.capacity - self.free.len());
+        let starts = (0..slots)
+            .rev()
+            .filter_map(|index| NonNull::new(block.base().wrapping_add(index * stride)));
+        self.free.extend(starts.map(|start| Slot { start, key }));
+        self.blocks.push(block);
+        Ok(())
+    }
+
+    /// A free slot, holding whatever it held before.
+    #[inline]
+    pub fn take(&mut self) -> Option<Slot> {
+        self.free.pop()
+    }
+
+    /// Frees a slot that was taken from this pool.
+    #[inline]
+    pub fn give(&mut self, slot: Slot) {
+        debug_assert!(self.blocks.iter().any(|block| {
+            slot.as_ptr().addr().wrapping_sub(block.base().addr()) < block.size()
+        }));
+        self.free.push(slot);
+    }
+
+    /// The bytes in each slot.
+    #[inline]
+    pub fn slot_size(&self) -> usize {
+        self.slot_size
+    }
+
+    /// How many slots there are, free or not.
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    /// How many slots are free.
+    #[inline]
+    pub fn available(&self) -> usize {
+        self.free.len()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn slots_are_disjoint_registered_and_never_lost(
+            size in 1..300usize,
+            steps in prop::collection::vec((0..8u8, 1..6usize), 0..60),
+        ) {
+            let mut pool = SlabPool::new(size);
+            let (mut held, mut blocks, mut total) = (Vec::<Slot>::new(), Vec::new(), 0);
+            for (step, number) in steps {
+                match step {
+                    0 => {
+                        pool.grow(number, |block| {
+                            blocks.push(block.base().addr()..block.base().addr() + block.size());
+                            io::Result::Ok(blocks.len() as u32 - 1)
+                        })?;
+                        total += number;
+                    }
+                    1 => prop_assert!(pool.grow(number, |_| Err(io::Error::other("refused"))).is_err()),
+                    2 | 3 if !held.is_empty() => pool.give(held.swap_remove(number % held.len())),
+                    _ => match pool.take() {
+                        Some(slot) => {
+                            let (start, block) = (slot.as_ptr().addr(), &blocks[slot.key() as usize]);
+                            prop_assert!(start % ALIGNMENT == 0 && block.start <= start && start + size <= block.end);
+                            prop_assert!(held.iter().all(|other| other.as_ptr().addr().abs_diff(start) >= size));
+                            held.push(slot);
+                        }
+                        None => prop_assert_eq!(held.len(), total),
+                    },
+                }
+                prop_assert_eq!((pool.capacity(), pool.available()), (total, total - held.len()));
+            }
+        }
+    }
+}

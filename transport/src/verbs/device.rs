@@ -1,0 +1,260 @@
+//! A domain's RDMA device, and the registration of memory on it.
+
+use std::net::IpAddr;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use rxm_buffers::{Block, Region, SlabPool};
+use rxm_verbs::discovery::{Address, Host};
+use rxm_verbs::{Access as Rights, Context, MemoryRegion, ProtectionDomain};
+
+use super::explain;
+use super::mailbox::{Mailbox, Subscribers};
+use crate::domain::{Device, DeviceKey};
+use crate::{Access, Config, Domain, Error, ErrorKind};
+
+/// The protection domain behind a [`Domain`]. Clones share it.
+#[derive(Clone, Debug)]
+pub struct VerbsDevice {
+    domain: ProtectionDomain,
+    /// Tells this device's registrations from those that others attached to the same block.
+    id: u64,
+    subscribers: Arc<Subscribers>,
+}
+
+/// The key with which the device reaches some local memory.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct LocalKey {
+    /// What to put in a work request.
+    pub lkey: u32,
+    /// The registration, if it was made for this use alone. The key works until it is dropped.
+    pub temporary: Option<MemoryRegion>,
+}
+
+impl Domain {
+    /// A domain on the RDMA device that has `address`. For a wildcard that is the device of
+    /// `interface` (a name, the start of one, or a subnet), or else of the host's best address.
+    pub fn open(address: IpAddr, interface: Option<&str>) -> Result<Self, Error> {
+        VerbsDevice::open(&device_name(address, interface)?).map(Self::on_device)
+    }
+
+    /// The domain's RDMA device, if it has one.
+    pub fn verbs_device(&self) -> Option<&VerbsDevice> {
+        self.device()
+    }
+}
+
+fn device_name(ip: IpAddr, interface: Option<&str>) -> Result<String, Error> {
+    let find = || {
+        rxm_verbs::device_names()?;
+        let host = Host::scan()?;
+        let ip_of = |address: &Address| address.ip;
+        let ip = match interface {
+            _ if !ip.is_unspecified() => ip,
+            Some(wanted) => host.choose(wanted)?.ip,
+            None => host.default_address().map_or(ip, ip_of),
+        };
+        Ok(host.rdma_address(ip)?.device.clone())
+    };
+    find().map_err(explain)
+}
+
+/// The domain to use, which is checked to be on the device that the address needs.
+pub(super) fn for_config(config: &Config) -> Result<(Domain, VerbsDevice), Error> {
+    let (ip, interface) = (config.address.ip(), config.interface.as_deref());
+    let domain = config
+        .domain
+        .clone()
+        .map_or_else(|| Domain::open(ip, interface), Ok)?;
+    let unavailable = |text: &str| Error::new(ErrorKind::Unavailable, text);
+    let device = domain.verbs_device().cloned().ok_or_else(|| {
+        unavailable("the domain has no RDMA device; open it on one with `Domain::open`")
+    })?;
+    if config.domain.is_some() && (!ip.is_unspecified() || interface.is_some()) {
+        let (needed, ours) = (device_name(ip, interface)?, device.name());
+        if needed != ours {
+            return Err(unavailable(&format!(
+                "{ip} is on {needed}, but the domain is on {ours}"
+            )));
+        }
+    }
+    Ok((domain, device))
+}
+
+impl VerbsDevice {
+    fn open(name: &str) -> Result<Self, Error> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let domain = Context::open(name).and_then(|context| ProtectionDomain::new(&context));
+        Ok(Self {
+            domain: domain.map_err(explain)?,
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            subscribers: Arc::default(),
+        })
+    }
+
+    /// The device's name.
+    pub fn name(&self) -> &str {
+        self.domain.context().name()
+    }
+
+    /// The protection domain, and through it the device.
+    pub fn protection_domain(&self) -> &ProtectionDomain {
+        &self.domain
+    }
+
+    /// The registration that `block` keeps for local use, made now if it has none.
+    pub fn registration<'a>(&self, block: &'a Block) -> Result<&'a MemoryRegion, Error> {
+        if let Some(kept) = self.existing_registration(block) {
+            return Ok(kept);
+        }
+        let mut rights = Rights::empty();
+        rights.set(Rights::LOCAL_WRITE, block.is_writable());
+        rights.set(Rights::MW_BIND, self.can_bind_windows(block));
+        // SAFETY: no remote right is given, and the block ends the registration before it is freed.
+        let region =
+            unsafe { self.register_range(Some(block), block.base(), block.size(), rights) }?;
+        Ok(block.attach(self.id, region))
+    }
+
+    pub(super) fn existing_registration<'a>(&self, block: &'a Block) -> Option<&'a MemoryRegion> {
+        block.attachment(self.id)
+    }
+
+    pub(super) fn can_bind_windows(&self, block: &Block) -> bool {
+        self.domain.context().limits().memory_windows && block.dma_buf_fd().is_none()
+    }
+
+    /// A key for `part` of `region`, which is not empty. Foreign memory is registered for this use
+    /// alone, and so is part of a block that is too large to pin whole.
+    pub fn local_key(
+        &self,
+        region: &Region,
+        part: Range<usize>,
+        device_writes: bool,
+    ) -> Result<LocalKey, Error> {
+        if let Some(Ok(kept)) = region.block().map(|block| self.registration(block)) {
+            return Ok(LocalKey {
+                lkey: kept.lkey(),
+                temporary: None,
+            });
+        }
+        let rights = if device_writes {
+            Rights::LOCAL_WRITE
+        } else {
+            Rights::empty()
+        };
+        // SAFETY: no remote right is given.
+        let temporary = unsafe { self.register_part(region, part, rights) }?;
+        Ok(LocalKey {
+            lkey: temporary.lkey(),
+            temporary: Some(temporary),
+        })
+    }
+
+    /// Lets peers reach exactly `part` of `region`, at its own address, until the result is dropped.
+    ///
+    /// # Safety
+    /// The part lies inside the region. Until the result is dropped its buffer stays alive and is
+    /// lent to nobody, and it is writable unless `access` is only reading.
+    pub unsafe fn open_part(
+        &self,
+        region: &Region,
+        part: Range<usize>,
+        access: Access,
+    ) -> Result<MemoryRegion, Error> {
+        let mut rights = remote_rights(access);
+        rights.set(Rights::LOCAL_WRITE, access != Access::Read);
+        // SAFETY: the caller's promise.
+        unsafe { self.register_part(region, part, rights) }
+    }
+
+    /// # Safety
+    /// As for [`ProtectionDomain::register`].
+    unsafe fn register_part(
+        &self,
+        region: &Region,
+        part: Range<usize>,
+        rights: Rights,
+    ) -> Result<MemoryRegion, Error> {
+        let (block, start) = (
+            region.block().map(Arc::as_ref),
+            region.as_ptr().wrapping_add(part.start),
+        );
+        // SAFETY: the caller's promise.
+        unsafe { self.register_range(block, start, part.len(), rights) }
+    }
+
+    /// # Safety
+    /// As for [`ProtectionDomain::register`].
+    unsafe fn register_range(
+        &self,
+        block: Option<&Block>,
+        start: *mut u8,
+        len: usize,
+        rights: Rights,
+    ) -> Result<MemoryRegion, Error> {
+        // In a dma-buf, `start` is an offset, and also serves as the device's address for it.
+        let offset = start.addr() as u64;
+        // SAFETY: the caller's promise.
+        let region = unsafe {
+            match block.and_then(Block::dma_buf_fd) {
+                Some((fd, _)) => self.domain.register_dmabuf(fd, offset, len, offset, rights),
+                None => self.domain.register(start, len, rights),
+            }
+        };
+        region.map_err(|error| explain(error).about(format_args!("registering {len} bytes")))
+    }
+
+    /// Adds registered slots to `pool`.
+    pub(super) fn grow(&self, pool: &mut SlabPool, slots: usize) -> Result<(), Error> {
+        let register = |block: &Block| {
+            Ok(self
+                .registration(block)
+                .map_err(std::io::Error::other)?
+                .lkey())
+        };
+        pool.grow(slots, register).map_err(|error: std::io::Error| {
+            error
+                .downcast()
+                .unwrap_or_else(|error| Error::system("mapping packet buffers", error))
+        })
+    }
+
+    pub(super) fn subscribe(&self) -> Result<Mailbox, Error> {
+        Mailbox::new(self.domain.context(), &self.subscribers)
+    }
+}
+
+pub(super) fn remote_rights(access: Access) -> Rights {
+    match access {
+        Access::Read => Rights::REMOTE_READ,
+        Access::Write => Rights::REMOTE_WRITE,
+        Access::ReadWrite => Rights::REMOTE_READ | Rights::REMOTE_WRITE,
+    }
+}
+
+impl Device for VerbsDevice {
+    fn open_to_peers(
+        &self,
+        region: &Region,
+        offset: usize,
+        len: usize,
+        access: Access,
+    ) -> Result<DeviceKey, Error> {
+        // SAFETY: a grant owns the checked buffer, never lends it, and drops this key first.
+        let opened = unsafe { self.open_part(region, offset..offset + len, access) }?;
+        Ok(DeviceKey {
+            rkey: opened.rkey(),
+            _registration: Box::new(opened),
+        })
+    }
+
+    fn register(&self, region: &Region) -> Result<(), Error> {
+        match region.block() {
+            Some(block) if block.size() > 0 => self.registration(block).map(drop),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! Memory that one link's peer may reach for a while.
+//!
+//! Owned memory gets a memory window, which work requests open and close. Anything else, and all
+//! memory on a device without windows, gets a registration of its own.
+
+use std::ops::Range;
+
+use rxm_buffers::{Memory, Region};
+use rxm_verbs::{MemoryRegion, MemoryWindow, SendRequest};
+
+use super::VerbsTransport;
+use super::connection::State;
+use super::device::remote_rights;
+use super::lane::Work;
+use crate::{
+    Access, Error, ErrorKind, Exposure, Failure, Handler, Link, MAX_RANGES, Ranges, RemoteKey,
+};
+
+/// Unbound windows past this many go back to the device.
+const SPARE_WINDOWS: usize = 1024;
+
+enum Opening {
+    /// With the request that binds it.
+    Window(MemoryWindow, SendRequest),
+    Registration(MemoryRegion),
+}
+
+impl Opening {
+    fn rkey(&self) -> u32 {
+        match self {
+            Self::Window(window, _) => window.rkey(),
+            Self::Registration(region) => region.rkey(),
+        }
+    }
+}
+
+type Openings = [Option<Opening>; MAX_RANGES];
+
+pub(super) struct Exposed {
+    // Declared first, so that access ends before the memory is freed.
+    parts: Openings,
+    memory: Memory,
+    token: u64,
+    link: Link,
+    /// Its place in its link's list.
+    position: usize,
+    withdrawn: bool,
+}
+
+impl Exposed {
+    pub(super) fn describe_bind(&self, part: usize, request: &mut SendRequest) {
+        if let Some(Opening::Window(_, bind)) = &self.parts[part] {
+            *request = *bind;
+        }
+    }
+
+    pub(super) fn describe_invalidate(&self, part: usize, request: &mut SendRequest) {
+        if let Some(opening) = &self.parts[part] {
+            request.set_invalidate(opening.rkey());
+        }
+    }
+
+    /// Ends all access at once, with system calls.
+    pub(super) fn shut(&mut self) {
+        self.parts = Openings::default();
+    }
+
+    fn windows(&self) -> impl Iterator<Item = usize> {
+        (0..MAX_RANGES).filter(|&part| matches!(self.parts[part], Some(Opening::Window(..))))
+    }
+}
+
+impl VerbsTransport {
+    pub(super) fn open_exposure(
+        &mut self,
+        link: Link,
+        token: u64,
+        memory: Memory,
+        len: usize,
+        access: Access,
+    ) -> Result<Exposure, Failure> {
+        let opened = self
+            .seal(link)
+            .ok_or(Error::from(ErrorKind::Disconnected))
+            .and_then(|lane| Ok((lane, self.open_parts(&memory, len, access)?)));
+        let (lane, (parts, ranges)) = match opened {
+            Ok(opened) => opened,
+            Err(error) => return Err(Failure::new(error, memory)),
+        };
+        let exposure = self.exposures.vacant_key();
+        let position = self.connections.get(link).map_or(0, |connection| {
+            connection.exposures.push(exposure);
+            connection.exposures.len() - 1
+        });
+        let exposed = Exposed {
+            parts,
+            memory,
+            token,
+            link,
+            position,
+            withdrawn: false,
+        };
+        self.lanes[lane]
+            .backlog
+            .extend(exposed.windows().map(|part| Work::Bind { exposure, part }));
+        self.exposures.insert(exposed);
+        Ok(Exposure {
+            id: exposure as u32,
+            ranges,
+        })
+    }
+
+    fn open_parts(
+        &mut self,
+        memory: &Memory,
+        len: usize,
+        access: Access,
+    ) -> Result<(Openings, Ranges), Error> {
+        let invalid = |text| Error::new(ErrorKind::InvalidInput, text);
+        if access != Access::Read && !memory.is_writable() {
+            return Err(invalid("read-only memory cannot be exposed for writing"));
+        }
+        let (mut parts, mut ranges) = (Openings::default(), [RemoteKey::default(); MAX_RANGES]);
+        for (index, (region, part)) in memory.pieces(0, len).take(MAX_RANGES).enumerate() {
+            let (address, len) = (
+                (region.as_ptr().addr() + part.start) as u64,
+                part.len() as u64,
+            );
+            let opening = match self.window_over(region, &part, access) {
+                Some(window) => window,
+                None => {
+                    // SAFETY: the exposure takes the checked memory, and drops this before it.
+                    Opening::Registration(unsafe { self.device.open_part(region, part, access) }?)
+                }
+            };
+            ranges[index] = RemoteKey {
+                address,
+                len,
+                key: opening.rkey().into(),
+            };
+            parts[index] = Some(opening);
+        }
+        let ranges = Ranges::covering(ranges, len as u64).filter(|_| len > 0);
+        Ok((
+            parts,
+            ranges.ok_or_else(|| invalid("an exposure covers some bytes of at most four parts"))?,
+        ))
+    }
+
+    fn window_over(
+        &mut self,
+        region: &Region,
+        part: &Range<usize>,
+        access: Access,
+    ) -> Option<Opening> {
+        let block = region
+            .block()
+            .filter(|block| self.device.can_bind_windows(block))?;
+        let registration = self.device.registration(block).ok()?;
+        let mut window = self
+            .windows
+            .pop()
+            .or_else(|| MemoryWindow::new(self.device.protection_domain()).ok())?;
+        let (address, mut bind) = (
+            (region.as_ptr().addr() + part.start) as u64,
+            SendRequest::default(),
+        );
+        bind.set_bind(
+            &mut window,
+            registration,
+            address,
+            part.len() as u64,
+            remote_rights(access),
+        );
+        Some(Opening::Window(window, bind))
+    }
+
+    pub(super) fn withdraw_exposure(&mut self, link: Link, exposure: usize) {
+        let Some(exposed) = self
+            .exposures
+            .get_mut(exposure)
+            .filter(|exposed| exposed.link == link && !exposed.withdrawn)
+        else {
+            return;
+        };
+        exposed.withdrawn = true;
+        let Some(lane) = self
+            .connections
+            .in_state(link, State::Open)
+            .map(|connection| connection.lane)
+        else {
+            return;
+        };
+        for part in &mut exposed.parts {
+            part.take_if(|opening| matches!(opening, Opening::Registration(_)));
+        }
+        if exposed.windows().next().is_none() {
+            let (token, memory) = self.retire_exposure(exposure);
+            return self.finish(token, Ok(()), memory);
+        }
+        self.lanes[lane].backlog.extend(
+            exposed
+                .windows()
+                .map(|part| Work::Invalidate { exposure, part }),
+        );
+        self.pump(lane);
+    }
+
+    pub(super) fn window_closed(
+        &mut self,
+        exposure: usize,
+        part: usize,
+        handler: &mut impl Handler,
+    ) {
+        let exposed = &mut self.exposures[exposure];
+        if let Some(Opening::Window(window, _)) = exposed.parts[part].take()
+            && self.windows.len() < SPARE_WINDOWS
+        {
+            self.windows.push(window);
+        }
+        if exposed.windows().next().is_none() {
+            let (token, memory) = self.retire_exposure(exposure);
+            handler.done(token, Ok(()), memory);
+        }
+    }
+
+    fn retire_exposure(&mut self, exposure: usize) -> (u64, Memory) {
+        let exposed = self.exposures.remove(exposure);
+        if let Some(connection) = self.connections.get(exposed.link) {
+            connection.exposures.swap_remove(exposed.position);
+            if let Some(&moved) = connection.exposures.get(exposed.position) {
+                self.exposures[moved].position = exposed.position;
+            }
+        }
+        (exposed.token, exposed.memory)
+    }
+
+    /// Hands back an exposure of a link that has been removed. One that had been withdrawn has
+    /// served its purpose, so it succeeds.
+    pub(super) fn abandon_exposure(&mut self, exposure: usize, error: &Error) {
+        let result = if self.exposures[exposure].withdrawn {
+            Ok(())
+        } else {
+            Err(error.clone())
+        };
+        let (token, memory) = self.retire_exposure(exposure);
+        self.finish(token, result, memory);
+    }
+}

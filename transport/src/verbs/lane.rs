@@ -1,0 +1,234 @@
+//! A send queue, the work that waits for it, and the work that it has been given.
+//!
+//! Requests are numbered in the order of posting. They complete in that order, so one signalled
+//! request retires all before it, and most need no completion of their own.
+
+use std::collections::VecDeque;
+use std::ptr;
+
+use rxm_buffers::Slot;
+use rxm_verbs::{Completion, Opcode, PostError, QueuePair, SendFlags, SendRequest, Sge};
+
+use super::sizes::MAX_PIECES;
+use crate::Link;
+
+/// The most requests in one post, and the most packets that wait for a lane.
+pub(super) const CHAIN: usize = 16;
+/// Set in the id of every send request. Above it are the lane's index and the request's number.
+const SEND_BIT: u64 = 1;
+
+pub(super) struct Packet {
+    pub(super) slot: Slot,
+    pub(super) len: u32,
+    pub(super) joinable: bool,
+}
+
+/// Something that has not been posted. Numbers index the tables of transfers and exposures.
+pub(super) enum Work {
+    Packet(Packet),
+    Transfer(usize),
+    Bind {
+        exposure: usize,
+        part: usize,
+    },
+    Invalidate {
+        exposure: usize,
+        part: usize,
+    },
+    /// A write of nothing, which the peer's device acknowledges by itself.
+    Probe,
+}
+
+/// What a completion releases.
+pub(super) enum Held {
+    Slot(Slot),
+    Transfer(usize),
+    /// One of an exposure's windows is no longer valid.
+    Window {
+        exposure: usize,
+        part: usize,
+    },
+}
+
+pub(super) struct Lane {
+    pub(super) queue_pair: QueuePair,
+    pub(super) backlog: VecDeque<Work>,
+    /// How many of the backlog are packets.
+    pub(super) queued_packets: usize,
+    /// Each entry is released by the request with that number, which is signalled or comes before
+    /// one that is.
+    pub(super) flight: VecDeque<(u32, Held)>,
+    pub(super) links: Vec<Link>,
+    pub(super) broken: bool,
+    pub(super) depth: u32,
+    pub(super) inline: u32,
+    id: u64,
+    posted: u32,
+    signalled: u32,
+    completed: u32,
+}
+
+impl Lane {
+    pub(super) fn new(index: usize, queue_pair: QueuePair, depth: u32) -> Self {
+        Self {
+            inline: queue_pair.capacity().max_inline_data,
+            queue_pair,
+            backlog: VecDeque::new(),
+            queued_packets: 0,
+            flight: VecDeque::new(),
+            links: Vec::new(),
+            broken: false,
+            depth,
+            id: (index as u64) << 1 | SEND_BIT,
+            posted: 0,
+            signalled: 0,
+            completed: 0,
+        }
+    }
+
+    /// The lane and number of the send request that completed; `None` for a receive.
+    #[inline]
+    pub(super) fn request_of(completion: &Completion) -> Option<(usize, u32)> {
+        let id = completion.wr_id;
+        (id & SEND_BIT != 0).then_some((id as u32 as usize >> 1, (id >> 32) as u32))
+    }
+
+    #[inline]
+    pub(super) fn room(&self) -> u32 {
+        self.depth - self.posted.wrapping_sub(self.completed)
+    }
+
+    /// Whether a completion is sure to come, or else an error.
+    pub(super) fn awaits_completion(&self) -> bool {
+        self.signalled != self.completed
+    }
+
+    /// Whether the peer's device has acknowledged everything.
+    pub(super) fn is_drained(&self) -> bool {
+        self.posted == self.completed && self.backlog.is_empty()
+    }
+
+    pub(super) fn holds_slots(&self) -> bool {
+        self.queued_packets > 0
+            || self
+                .flight
+                .iter()
+                .any(|(_, held)| matches!(held, Held::Slot(_)))
+    }
+
+    /// Numbers `request`. It is signalled if asked, and often enough that a full queue always
+    /// awaits a completion.
+    #[inline]
+    pub(super) fn number(&mut self, request: &mut SendRequest, signal: bool) {
+        self.posted = self.posted.wrapping_add(1);
+        request.wr_id = u64::from(self.posted) << 32 | self.id;
+        if signal || self.posted.wrapping_sub(self.signalled) >= self.depth / 2 {
+            self.signal(request);
+        }
+    }
+
+    /// Asks for a completion of the request that was numbered last.
+    #[inline]
+    pub(super) fn signal(&mut self, last: &mut SendRequest) {
+        last.send_flags |= SendFlags::SIGNALED;
+        self.signalled = self.posted;
+    }
+
+    /// Keeps `held` until the request that was numbered last has completed.
+    #[inline]
+    pub(super) fn hold(&mut self, held: Held) {
+        self.flight.push_back((self.posted, held));
+    }
+
+    pub(super) fn complete(&mut self, number: u32) {
+        self.completed = number;
+    }
+
+    /// The oldest thing that completed requests held.
+    pub(super) fn release(&mut self) -> Option<Held> {
+        let completed = self.completed;
+        let is_done = |(number, _): &mut (u32, Held)| completed.wrapping_sub(*number) as i32 >= 0;
+        self.flight.pop_front_if(is_done).map(|(_, held)| held)
+    }
+
+    /// Makes `request` send `packet`. An inline packet's slot is free once that is posted.
+    #[inline]
+    pub(super) fn describe(
+        &self,
+        packet: &Packet,
+        request: &mut SendRequest,
+        piece: &mut Sge,
+    ) -> bool {
+        let inline = packet.len <= self.inline;
+        *piece = Sge {
+            addr: packet.slot.as_ptr().addr() as u64,
+            length: packet.len,
+            lkey: packet.slot.key(),
+        };
+        request.send_flags = if inline {
+            SendFlags::INLINE
+        } else {
+            SendFlags::empty()
+        };
+        inline
+    }
+}
+
+/// The requests of one post. It is boxed because the driver is given pointers into it.
+pub(super) struct Chain {
+    requests: [SendRequest; CHAIN],
+    pieces: [[Sge; MAX_PIECES]; CHAIN],
+    len: usize,
+    /// A send of one piece, for the common post of a lone packet.
+    pub(super) lone: (SendRequest, Sge),
+    /// The slots of the chain's inline packets.
+    pub(super) copied: Vec<Slot>,
+}
+
+impl Chain {
+    pub(super) fn new() -> Box<Self> {
+        let mut lone = SendRequest::default();
+        (lone.opcode, lone.num_sge) = (Opcode::SEND, 1);
+        Box::new(Self {
+            requests: [SendRequest::default(); CHAIN],
+            pieces: Default::default(),
+            len: 0,
+            lone: (lone, Sge::default()),
+            copied: Vec::with_capacity(CHAIN),
+        })
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.len == CHAIN
+    }
+
+    /// Appends a blank request, with the list that it will use.
+    pub(super) fn push(&mut self) -> (&mut SendRequest, &mut [Sge; MAX_PIECES]) {
+        self.len += 1;
+        let request = &mut self.requests[self.len - 1];
+        *request = SendRequest::default();
+        (request, &mut self.pieces[self.len - 1])
+    }
+
+    pub(super) fn last(&mut self) -> Option<&mut SendRequest> {
+        self.requests[..self.len].last_mut()
+    }
+
+    /// Posts a chain that is not empty, and empties it.
+    ///
+    /// # Safety
+    /// The requests meet the demands of [`QueuePair::post_send`].
+    pub(super) unsafe fn post(&mut self, queue_pair: &QueuePair) -> Result<(), PostError> {
+        let (requests, mut next) = (self.requests.as_mut_ptr(), ptr::null_mut());
+        for index in (0..std::mem::take(&mut self.len)).rev() {
+            // SAFETY: the index is inside the array.
+            unsafe {
+                let request = requests.add(index);
+                ((*request).next, (*request).sg_list) = (next, self.pieces[index].as_ptr());
+                next = request;
+            }
+        }
+        // SAFETY: the chain was just linked, and the rest is the caller's promise.
+        unsafe { queue_pair.post_send(next) }
+    }
+}

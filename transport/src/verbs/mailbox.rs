@@ -1,0 +1,87 @@
+//! A device's asynchronous events, copied to every transport that shares its domain.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use rustix::event::{EventfdFlags, eventfd};
+use rxm_verbs::{AsyncEvent, Context};
+
+use crate::Error;
+
+/// Bounds what is kept for a transport that does not poll. A broken queue pair whose event is
+/// dropped still fails its next liveness probe.
+const MAX_UNREAD: usize = 4096;
+
+pub(super) type Subscribers = Mutex<Vec<Weak<Inbox>>>;
+
+#[derive(Debug)]
+pub(super) struct Inbox {
+    events: Mutex<Vec<AsyncEvent>>,
+    bell: OwnedFd,
+}
+
+/// One transport's copy of the events. Whoever reads the device first delivers to all.
+pub(super) struct Mailbox {
+    inbox: Arc<Inbox>,
+    subscribers: Arc<Subscribers>,
+    context: Context,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Mailbox {
+    pub(super) fn new(context: &Context, subscribers: &Arc<Subscribers>) -> Result<Self, Error> {
+        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+            .map_err(|cause| Error::system("creating an eventfd", cause))?;
+        let inbox = Arc::new(Inbox {
+            events: Mutex::default(),
+            bell,
+        });
+        let mut all = lock(subscribers);
+        all.retain(|other| other.strong_count() > 0);
+        all.push(Arc::downgrade(&inbox));
+        Ok(Self {
+            inbox,
+            subscribers: subscribers.clone(),
+            context: context.clone(),
+        })
+    }
+
+    /// Reads the device, and returns what this transport has not seen yet.
+    pub(super) fn collect(&self) -> Vec<AsyncEvent> {
+        // The kernel ends the stream of a device that it has removed.
+        while let Some(event) = self
+            .context
+            .next_event()
+            .unwrap_or(Some(AsyncEvent::DeviceFailed))
+        {
+            self.broadcast(event);
+            if event == AsyncEvent::DeviceFailed {
+                break;
+            }
+        }
+        // A silent bell is the only way for this to fail.
+        let _ = rustix::io::read(&self.inbox.bell, &mut [0; 8]);
+        std::mem::take(&mut lock(&self.inbox.events))
+    }
+
+    fn broadcast(&self, event: AsyncEvent) {
+        for inbox in lock(&self.subscribers).iter().filter_map(Weak::upgrade) {
+            let mut events = lock(&inbox.events);
+            if events.len() < MAX_UNREAD || event == AsyncEvent::DeviceFailed {
+                events.push(event);
+            }
+            // A bell that is too full to ring again is ringing.
+            let _ = rustix::io::write(&inbox.bell, &1u64.to_ne_bytes());
+        }
+    }
+}
+
+impl AsFd for Mailbox {
+    /// Readable when another transport has delivered something.
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.inbox.bell.as_fd()
+    }
+}

@@ -1,0 +1,114 @@
+//! The seam between the transport and whatever carries its handshakes.
+
+use std::net::SocketAddr;
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use rxm_verbs::cm::Parameters;
+use rxm_verbs::{Context, QpAttributes, QpMask, QpState};
+
+use super::rdma_cm::RdmaCm;
+use crate::{Config, Error, Link};
+
+/// Listens at `config.address`, for connections on `device`.
+pub(super) fn listen(config: &Config, device: &Context) -> Result<Box<dyn Manager>, Error> {
+    Ok(Box::new(RdmaCm::listen(config, device)?))
+}
+
+/// The queue pairs' wait for an acknowledgement, as the power of two that multiplies 4.096 µs.
+/// Eight tries must fit the half of `liveness` that is left when a probe is sent.
+pub(super) fn ack_timeout(liveness: Duration) -> u8 {
+    (liveness.as_nanos() / 16 / 4096)
+        .max(1)
+        .ilog2()
+        .clamp(12, 20) as u8
+}
+
+/// A connection manager. It exchanges addresses and private data, and never touches a queue pair.
+///
+/// Private data passes through as it travels: with its length byte, and perhaps padded. After an
+/// error or a final notice the transport calls [`close`](Self::close).
+pub(super) trait Manager: Send {
+    /// The address that it listens at.
+    fn local_addr(&self) -> SocketAddr;
+
+    /// Readable while [`next`](Self::next) has input. It never changes.
+    fn descriptor(&self) -> BorrowedFd<'_>;
+
+    /// When [`next`](Self::next) must be called even without input; zero if notices wait.
+    fn deadline(&self) -> Option<Duration>;
+
+    /// Runs timers, and takes one notice. A [`Notice::Request`] goes by the name `vacant`. An error
+    /// means that the manager will never work again.
+    fn next(&mut self, now: Duration, vacant: Link) -> Result<Option<(Link, Notice)>, Error>;
+
+    /// Starts to find the path to `peer`. [`Notice::Resolved`] or [`Notice::Lost`] follows.
+    fn resolve(&mut self, link: Link, peer: SocketAddr) -> Result<(), Error>;
+
+    /// What takes the link's queue pair to `state`. `INIT` is asked for once the link is resolved or
+    /// requested, and all three states again once the peer's request or response has come.
+    fn attributes(&self, link: Link, state: QpState) -> Result<(QpAttributes, QpMask), Error>;
+
+    /// Sends the request of a resolved link.
+    fn connect(
+        &mut self,
+        link: Link,
+        ours: &Parameters,
+        data: &[u8],
+        now: Duration,
+    ) -> Result<(), Error>;
+
+    /// Says yes to a request. [`Notice::Established`] or [`Notice::Lost`] follows.
+    fn accept(&mut self, link: Link, ours: &Parameters, data: &[u8]) -> Result<(), Error>;
+
+    /// Says no to a request.
+    fn reject(&mut self, link: Link, data: &[u8]);
+
+    /// Completes the handshake after a [`Notice::Response`], once the queue pair can send.
+    fn establish(&mut self, link: Link) -> Result<(), Error>;
+
+    /// Says that a packet has overtaken the last message of an accepted link's handshake.
+    fn packet_arrived(&mut self, link: Link);
+
+    /// Rejects or disconnects, as the link's state needs, and forgets it. No notice of it follows.
+    fn close(&mut self, link: Link);
+}
+
+/// News of one link. The read depths in `peer` are turned to our point of view.
+#[derive(Debug)]
+pub(super) enum Notice {
+    /// The link can [`connect`](Manager::connect).
+    Resolved,
+    /// A peer asks to connect, on the transport's device.
+    Request {
+        remote: SocketAddr,
+        local: SocketAddr,
+        peer: Parameters,
+        data: Vec<u8>,
+    },
+    /// The peer's host has our request, and its program has not answered.
+    Reached,
+    /// The peer accepted our request.
+    Response { peer: Parameters, data: Vec<u8> },
+    /// The handshake is complete. A connector that got no response finds the peer's data here, as on
+    /// iWARP, where the kernel moves the queue pair.
+    Established { data: Vec<u8> },
+    /// The peer's program said no.
+    Rejected { data: Vec<u8> },
+    /// The link could not be opened, or has ended.
+    Lost(Error),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retries_end_within_half_the_liveness_limit() {
+        for seconds in [1, 5, 30, 60] {
+            let liveness = Duration::from_secs(seconds);
+            let tries = Duration::from_nanos(8 * (4096 << ack_timeout(liveness)));
+            assert!(liveness / 4 < tries && tries <= liveness / 2);
+        }
+    }
+}

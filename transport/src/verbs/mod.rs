@@ -1,0 +1,274 @@
+//! Reliable queue pairs on an RDMA device, as libfabric's `verbs;ofi_rxm` uses them.
+//!
+//! A packet is one SEND. Each link sends through a [`Lane`], and all work completes on one queue,
+//! so an idle poll is one call into the driver however many links there are.
+
+mod connection;
+mod device;
+mod exposure;
+mod handshake;
+mod lane;
+mod mailbox;
+mod manager;
+mod progress;
+mod rdma_cm;
+mod receive;
+mod send;
+mod sizes;
+mod teardown;
+mod transfer;
+
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use rxm_buffers::Memory;
+use rxm_verbs::{Completion, CompletionChannel, CompletionQueue, SharedReceiveQueue};
+use slab::Slab;
+
+use self::connection::Connections;
+pub use self::device::{LocalKey, VerbsDevice};
+use self::exposure::Exposed;
+use self::lane::{Chain, Lane};
+use self::mailbox::Mailbox;
+use self::manager::Manager;
+use self::progress::{Sweep, Wakeups};
+use self::receive::Receives;
+use self::send::SendPool;
+use self::sizes::{CompletionBudget, Sizes};
+use self::transfer::Transfers;
+use crate::{Access, Config, Domain, Error, ErrorKind, Exposure, Failure, Handler, Idle, Link};
+use crate::{Transfer, Transport, TransportKind};
+
+/// Completions taken from the device in one call.
+const POLL_BATCH: usize = 32;
+
+/// The [`Transport`] over an RDMA device.
+pub struct VerbsTransport {
+    // Fields drop in this order: whatever lets a device or peer reach memory goes before the memory.
+    manager: Box<dyn Manager>,
+    lanes: Slab<Lane>,
+    /// `None` when each link has receives of its own.
+    shared: Option<Receives>,
+    connections: Connections,
+    pool: SendPool,
+    transfers: Transfers,
+    exposures: Slab<Exposed>,
+    /// Unbound windows, kept because making one is a system call.
+    windows: Vec<rxm_verbs::MemoryWindow>,
+
+    completions: CompletionQueue,
+    budget: CompletionBudget,
+    polled: Box<[Completion; POLL_BATCH]>,
+    /// How much of `polled` was taken by the check before sleeping, and waits for the next poll.
+    prefetched: usize,
+    chain: Box<Chain>,
+
+    /// Whether the next poll has more to do than to look at the completion queue.
+    attention: bool,
+    /// Links that have ended and still hold their resources.
+    ending: Vec<Link>,
+    /// Memory that is free to go back.
+    finished: Vec<(u64, Result<(), Error>, Memory)>,
+    /// Links that are owed an [`Event::Ready`](crate::Event::Ready).
+    waiting: Vec<Link>,
+    /// Whether room has been freed since `waiting` was last looked at.
+    freed_room: bool,
+    sweep: Sweep,
+    wakeups: Wakeups,
+    mailbox: Mailbox,
+    /// Why nothing works any more.
+    dead: Option<Error>,
+
+    sizes: Sizes,
+    device: VerbsDevice,
+    domain: Domain,
+}
+
+impl VerbsTransport {
+    /// Opens the device of `config.address`, or joins `config.domain`, and listens.
+    pub fn bind(config: &Config) -> Result<Self, Error> {
+        let (domain, device) = device::for_config(config)?;
+        let context = device.protection_domain().context();
+        let sizes = Sizes::new(config, context)?;
+        let manager = manager::listen(config, context)?;
+        let channel = CompletionChannel::new(context).map_err(explain)?;
+        let budget = CompletionBudget::new(context.limits().max_cqe, sizes.shared_receives);
+        let completions =
+            CompletionQueue::new(context, budget.capacity(), Some(&channel)).map_err(explain)?;
+        let shared = match sizes.shared_receives {
+            0 => None,
+            depth => {
+                let queue =
+                    SharedReceiveQueue::new(device.protection_domain(), depth).map_err(explain)?;
+                Some(Receives::shared(queue, &device, &sizes)?)
+            }
+        };
+        let mailbox = device.subscribe()?;
+        Ok(Self {
+            wakeups: Wakeups::new(channel, manager.descriptor(), context, &mailbox)?,
+            manager,
+            lanes: Slab::new(),
+            shared,
+            connections: Connections::default(),
+            pool: SendPool::new(&device, &sizes)?,
+            transfers: Transfers::default(),
+            exposures: Slab::new(),
+            windows: Vec::new(),
+            completions,
+            budget,
+            polled: Box::new([Completion::default(); POLL_BATCH]),
+            prefetched: 0,
+            chain: Chain::new(),
+            attention: false,
+            ending: Vec::new(),
+            finished: Vec::new(),
+            waiting: Vec::new(),
+            freed_room: false,
+            sweep: Sweep::new(config.liveness),
+            mailbox,
+            dead: None,
+            sizes,
+            device,
+            domain,
+        })
+    }
+
+    /// Queues memory to go back at the next poll.
+    fn finish(&mut self, token: u64, result: Result<(), Error>, memory: Memory) {
+        self.finished.push((token, result, memory));
+        self.attention = true;
+    }
+}
+
+impl Transport for VerbsTransport {
+    fn local_addr(&self) -> SocketAddr {
+        self.manager.local_addr()
+    }
+
+    fn kinds(&self) -> &[TransportKind] {
+        &[TransportKind::Verbs]
+    }
+
+    fn domain(&self) -> &Domain {
+        &self.domain
+    }
+
+    fn receive_depth(&self, _kind: TransportKind) -> Option<u32> {
+        self.shared.is_none().then_some(self.sizes.own_receives)
+    }
+
+    fn connect(
+        &mut self,
+        kind: TransportKind,
+        peer: SocketAddr,
+        data: &[u8],
+    ) -> Result<Link, Error> {
+        if kind != TransportKind::Verbs {
+            let text = format_args!("the verbs transport cannot open a {kind} link");
+            return Err(Error::new(ErrorKind::Unsupported, text));
+        }
+        self.dial(peer, data)
+    }
+
+    fn accept(&mut self, link: Link, data: &[u8]) {
+        self.answer_yes(link, data);
+    }
+
+    fn reject(&mut self, link: Link, data: &[u8]) {
+        self.answer_no(link, data);
+    }
+
+    fn close(&mut self, link: Link) {
+        self.end(link, None);
+    }
+
+    #[inline]
+    fn reserve(&mut self, link: Link, len: usize, joinable: bool) -> Option<&mut [u8]> {
+        self.reserve_packet(link, len, joinable)
+    }
+
+    #[inline]
+    fn flush(&mut self, link: Link) -> bool {
+        self.flush_link(link)
+    }
+
+    fn drain(&mut self, link: Link) -> bool {
+        self.flush_link(link) && self.confirm_arrival(link)
+    }
+
+    fn read(&mut self, link: Link, transfer: Transfer) {
+        self.queue_transfer(link, transfer, transfer::Direction::Read);
+    }
+
+    fn write(&mut self, link: Link, transfer: Transfer, data: Option<u32>) {
+        self.queue_transfer(link, transfer, transfer::Direction::Write(data));
+    }
+
+    fn expose(
+        &mut self,
+        link: Link,
+        token: u64,
+        memory: Memory,
+        len: usize,
+        access: Access,
+    ) -> Result<Exposure, Failure> {
+        self.open_exposure(link, token, memory, len, access)
+    }
+
+    fn withdraw(&mut self, link: Link, exposure: u32) {
+        self.withdraw_exposure(link, exposure as usize);
+    }
+
+    #[inline]
+    fn poll(&mut self, now: Duration, housekeeping: bool, handler: &mut impl Handler) {
+        self.take_completions(handler);
+        if housekeeping | self.attention {
+            self.attend(now, housekeeping, handler);
+        }
+    }
+
+    fn arm(&mut self) -> Idle {
+        self.prepare_to_sleep()
+    }
+
+    fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        std::iter::once(self.wakeups.as_fd())
+    }
+}
+
+impl Drop for VerbsTransport {
+    fn drop(&mut self) {
+        // A queue pair cannot be destroyed while windows are bound through it.
+        self.exposures
+            .iter_mut()
+            .for_each(|(_, exposed)| exposed.shut());
+    }
+}
+
+impl std::fmt::Debug for VerbsTransport {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "VerbsTransport({} on {})",
+            self.local_addr(),
+            self.device.name()
+        )
+    }
+}
+
+/// Keeps a verbs error's words, and gives it a kind.
+#[cold]
+fn explain(error: rxm_verbs::Error) -> Error {
+    use rxm_verbs::Error as Verbs;
+    let kind = match error {
+        Verbs::Call { errno, .. } => {
+            Error::system("", std::io::Error::from_raw_os_error(errno)).kind()
+        }
+        Verbs::LockedMemory { .. } => ErrorKind::OutOfResources,
+        Verbs::Unsupported { .. } => ErrorKind::Unsupported,
+        Verbs::NoInterface { .. } | Verbs::PrivateDataTooLong(_) => ErrorKind::InvalidInput,
+        _ => ErrorKind::Unavailable,
+    };
+    Error::new(kind, error)
+}

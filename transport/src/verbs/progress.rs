@@ -1,0 +1,265 @@
+//! Polling, housekeeping and sleep.
+
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::event::{Timespec, epoll};
+use rxm_verbs::{AsyncEvent, CompletionChannel, Context};
+
+use super::connection::State;
+use super::lane::Lane;
+use super::mailbox::Mailbox;
+use super::teardown::device_gone;
+use super::{POLL_BATCH, VerbsTransport, explain};
+use crate::{Error, ErrorKind, Handler, Idle};
+
+const COMPLETIONS: u64 = 1;
+const NOTICES: u64 = 2;
+const DEVICE: u64 = 4;
+
+/// Lanes probed in one poll.
+const PROBES_PER_POLL: usize = 64;
+
+/// Every descriptor behind one, so that housekeeping with nothing to do is one system call.
+pub(super) struct Wakeups {
+    epoll: OwnedFd,
+    channel: CompletionChannel,
+    context: Context,
+    /// Completions taken since a poll last emptied the queue.
+    burst: usize,
+}
+
+impl Wakeups {
+    pub(super) fn new(
+        channel: CompletionChannel,
+        manager: BorrowedFd<'_>,
+        context: &Context,
+        mailbox: &Mailbox,
+    ) -> Result<Self, Error> {
+        let watch = || {
+            let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+            let sources = [
+                (channel.as_fd(), COMPLETIONS),
+                (manager, NOTICES),
+                (context.as_fd(), DEVICE),
+                (mailbox.as_fd(), DEVICE),
+            ];
+            for (fd, source) in sources {
+                epoll::add(
+                    &epoll,
+                    fd,
+                    epoll::EventData::new_u64(source),
+                    epoll::EventFlags::IN,
+                )?;
+            }
+            rustix::io::Result::Ok(epoll)
+        };
+        let epoll = watch().map_err(|cause| Error::system("creating an epoll set", cause))?;
+        Ok(Self {
+            epoll,
+            channel,
+            context: context.clone(),
+            burst: 0,
+        })
+    }
+
+    /// The sources that are readable. An interrupted call finds none, and the next one finds them.
+    fn ready(&self) -> u64 {
+        let mut events = [MaybeUninit::<epoll::Event>::uninit(); 4];
+        let found = epoll::wait(&self.epoll, &mut events, Some(&Timespec::default()));
+        found.map_or(0, |(events, _)| {
+            events.iter().fold(0, |all, event| all | event.data.u64())
+        })
+    }
+
+    /// Stops watching a dead device, whose descriptors stay readable for ever.
+    pub(super) fn silence(&self, manager: BorrowedFd<'_>, mailbox: &Mailbox) {
+        for fd in [
+            self.channel.as_fd(),
+            manager,
+            self.context.as_fd(),
+            mailbox.as_fd(),
+        ] {
+            // It fails only for a descriptor that is not in the set.
+            let _ = epoll::delete(&self.epoll, fd);
+        }
+    }
+}
+
+impl AsFd for Wakeups {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
+}
+
+/// A round of liveness probes over all lanes, twice in each liveness limit. It costs a packet
+/// nothing, unlike a note of when each peer was last heard.
+pub(super) struct Sweep {
+    interval: Duration,
+    due: Duration,
+    next_lane: usize,
+}
+
+impl Sweep {
+    pub(super) fn new(liveness: Duration) -> Self {
+        let interval = (liveness / 2).max(Duration::from_millis(10));
+        Self {
+            interval,
+            due: crate::clock::coarse_now().saturating_add(interval),
+            next_lane: 0,
+        }
+    }
+}
+
+impl VerbsTransport {
+    /// Handles one batch of completions, and says how many.
+    #[inline]
+    pub(super) fn take_completions(&mut self, handler: &mut impl Handler) -> usize {
+        let count = match self.prefetched {
+            0 => self.fetch(),
+            _ => std::mem::take(&mut self.prefetched),
+        };
+        for index in 0..count.min(POLL_BATCH) {
+            let completion = self.polled[index];
+            match Lane::request_of(&completion) {
+                Some((lane, number)) => self.sent(lane, number, &completion, handler),
+                None => self.received(&completion, handler),
+            }
+        }
+        match count {
+            POLL_BATCH => self.note_burst(),
+            _ => self.wakeups.burst = 0,
+        }
+        count
+    }
+
+    #[inline]
+    fn fetch(&mut self) -> usize {
+        self.completions
+            .poll(&mut self.polled[..])
+            .unwrap_or_else(|error| {
+                self.die(explain(error));
+                0
+            })
+    }
+
+    #[inline(never)]
+    fn note_burst(&mut self) {
+        self.wakeups.burst += self
+            .polled
+            .iter()
+            .filter(|entry| Lane::request_of(entry).is_none())
+            .count();
+        if let Some(shared) = &mut self.shared {
+            shared.keep_ahead_of(self.wakeups.burst, &self.device);
+        }
+    }
+
+    /// Everything that a poll does besides taking completions.
+    #[inline(never)]
+    pub(super) fn attend(&mut self, now: Duration, housekeeping: bool, handler: &mut impl Handler) {
+        if self.dead.is_none() && (housekeeping || self.connections.has_half_open()) {
+            self.keep_house(now, handler);
+        }
+        self.release_ended(handler);
+        for (token, result, memory) in self.finished.drain(..) {
+            handler.done(token, result, memory);
+        }
+        if std::mem::take(&mut self.freed_room) {
+            self.wake_waiting(handler);
+        }
+        self.attention = self.connections.has_half_open();
+    }
+
+    fn keep_house(&mut self, now: Duration, handler: &mut impl Handler) {
+        let ready = self.wakeups.ready();
+        if ready & COMPLETIONS != 0 {
+            while self.wakeups.channel.take_event() == Ok(true) {}
+        }
+        if ready & DEVICE != 0 {
+            self.mailbox
+                .collect()
+                .into_iter()
+                .for_each(|event| self.on_device_event(event));
+        }
+        if self.dead.is_none()
+            && (ready & NOTICES != 0 || self.manager.deadline().is_some_and(|due| due <= now))
+        {
+            self.take_notices(now, handler);
+        }
+        if self.sweep.due <= now {
+            self.probe_some(now);
+        }
+    }
+
+    /// A port that goes down ends nothing by itself: links outlast it if it returns in time.
+    fn on_device_event(&mut self, event: AsyncEvent) {
+        let shared = self
+            .shared
+            .as_ref()
+            .and_then(|shared| shared.queue())
+            .map(|queue| queue.id());
+        let broke = |what| {
+            Error::new(
+                ErrorKind::System,
+                format_args!("the device's {what} queue broke"),
+            )
+        };
+        match event {
+            AsyncEvent::DeviceFailed => self.die(device_gone(self.device.name())),
+            AsyncEvent::CompletionQueueFailed(id) if id == self.completions.id() => {
+                self.die(broke("completion"))
+            }
+            AsyncEvent::SharedReceiveQueueFailed(id) if Some(id) == shared => {
+                self.die(broke("shared receive"))
+            }
+            AsyncEvent::QueuePairFailed(number) => {
+                if let Some(link) = self.connections.by_queue_pair(number) {
+                    let text = "the device broke the connection, as it does when a peer asks for what it may not";
+                    self.end(link, Some(Error::new(ErrorKind::Disconnected, text)));
+                }
+            }
+            AsyncEvent::PortDown(port) => {
+                tracing::warn!(device = self.device.name(), port, "link down")
+            }
+            event => tracing::debug!(device = self.device.name(), ?event),
+        }
+    }
+
+    fn probe_some(&mut self, now: Duration) {
+        let first = self.sweep.next_lane;
+        self.sweep.next_lane += PROBES_PER_POLL;
+        for index in first..self.sweep.next_lane {
+            let links = self.lanes.get(index).map_or(&[][..], |lane| &lane.links);
+            if links
+                .iter()
+                .any(|&link| self.connections.state(link) == State::Open)
+            {
+                self.probe(index);
+            }
+        }
+        if self.sweep.next_lane >= self.lanes.capacity() {
+            (self.sweep.next_lane, self.sweep.due) = (0, now.saturating_add(self.sweep.interval));
+        }
+    }
+
+    pub(super) fn prepare_to_sleep(&mut self) -> Idle {
+        if self.dead.is_none() && self.prefetched == 0 {
+            match self.completions.arm() {
+                Ok(()) => self.prefetched = self.fetch(),
+                Err(error) => self.die(explain(error)),
+            }
+        }
+        if self.prefetched > 0
+            || self.freed_room
+            || !self.ending.is_empty()
+            || !self.finished.is_empty()
+        {
+            return Idle::Busy;
+        }
+        let sweep = (!self.lanes.is_empty()).then_some(self.sweep.due);
+        let timers = sweep.into_iter().chain(self.manager.deadline());
+        Idle::Until(timers.min().filter(|_| self.dead.is_none()))
+    }
+}

@@ -1,0 +1,334 @@
+//! Handshakes through the kernel's connection manager.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use hashbrown::HashMap;
+use rxm_verbs::cm::{self, Channel, EventKind, Id, Parameters, PortSpace};
+use rxm_verbs::{Context, QpAttributes, QpMask, QpState};
+
+use super::explain;
+use super::manager::{Manager, Notice, ack_timeout};
+use crate::{Config, Error, ErrorKind, Link, TransportKind};
+
+const RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
+/// The kernel hides that a peer has queued our request. So after this long without an answer we
+/// knock at its port 0, where nothing can listen, and take the refusal as a sign of life.
+const KNOCK_AFTER: Duration = Duration::from_millis(250);
+/// The multicast number. A real one would make the peer's kernel end that queue pair's connection.
+const KNOCK_QP: u32 = 0xff_ffff;
+/// Tokens hold a link's generation and index, and this bit for its knock.
+const KNOCK: u64 = 1 << 31;
+const LISTENER: u64 = u64::MAX;
+
+pub(super) struct RdmaCm {
+    sessions: HashMap<Link, Session>,
+    /// Unanswered requests, in the order of their knocks.
+    unanswered: VecDeque<(Duration, Link)>,
+    _listener: Id,
+    channel: Channel,
+    local: SocketAddr,
+    device: String,
+    ack_timeout: u8,
+}
+
+struct Session {
+    id: Id,
+    knock: Option<Id>,
+    awaits_answer: bool,
+}
+
+fn token(link: Link) -> u64 {
+    u64::from(link.generation()) << 32 | link.index() as u64
+}
+
+fn link_of(token: u64) -> Link {
+    Link::new(
+        TransportKind::Verbs,
+        (token & (KNOCK - 1)) as u32,
+        (token >> 32) as u32,
+    )
+}
+
+impl RdmaCm {
+    pub(super) fn listen(config: &Config, device: &Context) -> Result<Self, Error> {
+        let channel = Channel::new().map_err(explain)?;
+        let open = || {
+            let listener = Id::new(&channel, PortSpace::Tcp, LISTENER)?;
+            listener.set_only_own_family(false)?;
+            listener.bind(config.address)?;
+            listener.listen(u16::try_from(config.max_half_open).unwrap_or(u16::MAX))?;
+            Ok(listener)
+        };
+        let listener = open().map_err(|error| {
+            explain(error).about(format_args!("listening at {}", config.address))
+        })?;
+        Ok(Self {
+            sessions: HashMap::new(),
+            unanswered: VecDeque::new(),
+            local: listener.local_address().unwrap_or(config.address),
+            _listener: listener,
+            channel,
+            device: device.name().into(),
+            ack_timeout: ack_timeout(config.liveness),
+        })
+    }
+
+    fn id(&self, link: Link) -> Result<&Id, Error> {
+        Ok(&self.sessions.get(&link).ok_or(ErrorKind::Disconnected)?.id)
+    }
+
+    fn add(&mut self, link: Link, id: Id) {
+        // A kernel from before 2019 lacks the option, and then keeps its own time-out.
+        let _ = id.set_ack_timeout(self.ack_timeout);
+        self.sessions.insert(
+            link,
+            Session {
+                id,
+                knock: None,
+                awaits_answer: false,
+            },
+        );
+    }
+
+    fn start_resolving(&self, token: u64, peer: SocketAddr) -> Result<Id, rxm_verbs::Error> {
+        let mut source = self.local;
+        source.set_port(0);
+        let id = Id::new(&self.channel, PortSpace::Tcp, token)?;
+        id.resolve_address(
+            (!source.ip().is_unspecified()).then_some(source),
+            peer,
+            RESOLVE_TIMEOUT,
+        )?;
+        Ok(id)
+    }
+
+    fn is_on_our_device(&self, id: &Id) -> bool {
+        id.device().is_some_and(|(name, _)| name == self.device)
+    }
+
+    fn knock_where_due(&mut self, now: Duration) {
+        while let Some((_, link)) = self.unanswered.pop_front_if(|&mut (due, _)| due <= now) {
+            let waiting = self
+                .sessions
+                .get(&link)
+                .filter(|session| session.awaits_answer);
+            if let Some(mut peer) = waiting.and_then(|session| session.id.peer_address()) {
+                peer.set_port(0);
+                let knock = self.start_resolving(token(link) | KNOCK, peer).ok();
+                self.sessions
+                    .entry(link)
+                    .and_modify(|session| session.knock = knock);
+            }
+        }
+    }
+
+    /// A knock that fails says nothing: the request itself ends in an answer or a time-out.
+    fn on_knock(&mut self, link: Link, event: &cm::Event) -> Option<Notice> {
+        let session = self.sessions.get_mut(&link)?;
+        let knock = session.knock.take()?;
+        let step = match event.kind {
+            EventKind::AddressResolved => knock.resolve_route(RESOLVE_TIMEOUT),
+            EventKind::RouteResolved => knock.connect(
+                &Parameters {
+                    qp_num: KNOCK_QP,
+                    ..Parameters::default()
+                },
+                &[],
+            ),
+            EventKind::Rejected => return Some(Notice::Reached),
+            _ => return None,
+        };
+        session.knock = step.is_ok().then_some(knock);
+        None
+    }
+
+    fn on_listener(&mut self, event: cm::Event, vacant: Link) -> Result<Option<Notice>, Error> {
+        let mut id = match event.kind {
+            // A wildcard listener hears of every device. Dropping the id rejects the request.
+            EventKind::Request(id) if self.is_on_our_device(&id) => id,
+            EventKind::DeviceRemoved => return Err(self.removed()),
+            _ => return Ok(None),
+        };
+        let Some((remote, local)) = id.peer_address().zip(id.local_address()) else {
+            return Ok(None);
+        };
+        id.set_token(token(vacant));
+        self.add(vacant, id);
+        Ok(Some(Notice::Request {
+            remote,
+            local,
+            peer: event.parameters,
+            data: event.data,
+        }))
+    }
+
+    fn on_session(&mut self, link: Link, event: cm::Event) -> Option<Notice> {
+        let session = self.sessions.get_mut(&link)?;
+        let was_dialling = std::mem::take(&mut session.awaits_answer);
+        session.knock = None;
+        let lost = |kind, text: &str| Notice::Lost(Error::new(kind, text));
+        let cause = io::Error::from_raw_os_error(event.status.saturating_abs());
+        Some(match event.kind {
+            EventKind::AddressResolved => Notice::Lost(self.resolve_route(link).err()?),
+            EventKind::RouteResolved => Notice::Resolved,
+            EventKind::AddressError | EventKind::RouteError => lost(
+                ErrorKind::Unreachable,
+                &format!("no RDMA path leads to the peer: {cause}"),
+            ),
+            EventKind::Unreachable | EventKind::ConnectError => lost(
+                ErrorKind::Unreachable,
+                &format!("the peer's RDMA device does not answer: {cause}"),
+            ),
+            EventKind::Response => Notice::Response {
+                peer: event.parameters,
+                data: event.data,
+            },
+            EventKind::Established => Notice::Established { data: event.data },
+            EventKind::Rejected if was_dialling => refusal(event),
+            EventKind::Rejected => lost(ErrorKind::Disconnected, "the peer gave up connecting"),
+            EventKind::Disconnected => {
+                lost(ErrorKind::Disconnected, "the peer closed the connection")
+            }
+            EventKind::DeviceRemoved => Notice::Lost(self.removed()),
+            _ => {
+                session.awaits_answer = was_dialling;
+                return None;
+            }
+        })
+    }
+
+    fn resolve_route(&self, link: Link) -> Result<(), Error> {
+        let id = self.id(link)?;
+        if !self.is_on_our_device(id) {
+            let text = format_args!(
+                "the route to the peer does not use the RDMA device {}",
+                self.device
+            );
+            return Err(Error::new(ErrorKind::Unreachable, text));
+        }
+        id.resolve_route(RESOLVE_TIMEOUT).map_err(no_path)
+    }
+
+    fn removed(&self) -> Error {
+        super::teardown::device_gone(&self.device)
+    }
+}
+
+fn refusal(event: cm::Event) -> Notice {
+    // iWARP gives an error number in place of a reason, so only data shows who refused.
+    if event.status == cm::REJECT_BY_CONSUMER || (event.status < 0 && !event.data.is_empty()) {
+        return Notice::Rejected { data: event.data };
+    }
+    Notice::Lost(match event.status {
+        ..0 | cm::REJECT_NO_LISTENER => Error::new(
+            ErrorKind::Refused,
+            "nothing listens for RDMA connections at that port",
+        ),
+        reason => Error::new(
+            ErrorKind::Refused,
+            format_args!("the peer's connection manager refused, with reason {reason}"),
+        ),
+    })
+}
+
+fn no_path(error: rxm_verbs::Error) -> Error {
+    match explain(error) {
+        error if error.kind() == ErrorKind::OutOfResources => error,
+        error => Error::new(
+            ErrorKind::Unreachable,
+            format_args!("no RDMA path leads to the peer: {error}"),
+        ),
+    }
+}
+
+/// The kernel calls a step invalid when the peer has ended the handshake before it.
+fn overtaken(error: rxm_verbs::Error) -> Error {
+    match explain(error) {
+        error if error.kind() == ErrorKind::InvalidInput => Error::new(
+            ErrorKind::Disconnected,
+            format_args!("the peer gave up connecting ({error})"),
+        ),
+        error => error,
+    }
+}
+
+impl Manager for RdmaCm {
+    fn local_addr(&self) -> SocketAddr {
+        self.local
+    }
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.channel.as_fd()
+    }
+
+    fn deadline(&self) -> Option<Duration> {
+        self.unanswered.front().map(|&(due, _)| due)
+    }
+
+    fn next(&mut self, now: Duration, vacant: Link) -> Result<Option<(Link, Notice)>, Error> {
+        while let Some(event) = self.channel.next_event().map_err(explain)? {
+            let link = link_of(event.token);
+            let (link, notice) = match event.token {
+                LISTENER => (vacant, self.on_listener(event, vacant)?),
+                token if token & KNOCK != 0 => (link, self.on_knock(link, &event)),
+                _ => (link, self.on_session(link, event)),
+            };
+            if let Some(notice) = notice {
+                return Ok(Some((link, notice)));
+            }
+        }
+        self.knock_where_due(now);
+        Ok(None)
+    }
+
+    fn resolve(&mut self, link: Link, peer: SocketAddr) -> Result<(), Error> {
+        let id = self.start_resolving(token(link), peer).map_err(no_path)?;
+        self.add(link, id);
+        Ok(())
+    }
+
+    fn attributes(&self, link: Link, state: QpState) -> Result<(QpAttributes, QpMask), Error> {
+        self.id(link)?.qp_attributes(state).map_err(overtaken)
+    }
+
+    fn connect(
+        &mut self,
+        link: Link,
+        ours: &Parameters,
+        data: &[u8],
+        now: Duration,
+    ) -> Result<(), Error> {
+        self.id(link)?.connect(ours, data).map_err(explain)?;
+        self.sessions
+            .entry(link)
+            .and_modify(|session| session.awaits_answer = true);
+        self.unanswered.push_back((now + KNOCK_AFTER, link));
+        Ok(())
+    }
+
+    fn accept(&mut self, link: Link, ours: &Parameters, data: &[u8]) -> Result<(), Error> {
+        self.id(link)?.accept(ours, data).map_err(overtaken)
+    }
+
+    fn reject(&mut self, link: Link, data: &[u8]) {
+        // It fails only if the peer has given up.
+        let _ = self.id(link).map(|id| id.reject(data));
+    }
+
+    fn establish(&mut self, link: Link) -> Result<(), Error> {
+        self.id(link)?.establish().map_err(overtaken)
+    }
+
+    fn packet_arrived(&mut self, link: Link) {
+        // It fails if the handshake has completed meanwhile.
+        let _ = self.id(link).map(Id::notify_established);
+    }
+
+    fn close(&mut self, link: Link) {
+        self.sessions.remove(&link);
+    }
+}

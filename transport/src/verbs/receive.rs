@@ -1,0 +1,237 @@
+//! The way in: posted buffers, and the delivery of what lands in them.
+
+use std::ptr;
+
+use rxm_buffers::SlabPool;
+use rxm_verbs::{Completion, PostError, QueuePair, RecvRequest, Sge, SharedReceiveQueue, Status};
+
+use super::connection::State;
+use super::sizes::Sizes;
+use super::{VerbsDevice, VerbsTransport};
+use crate::{Error, ErrorKind, Event, Handler, Link, Transport};
+
+/// A shared queue gets its buffers back in chains of this many.
+const REPOST_BATCH: usize = 16;
+/// What a shared queue starts with: as many as one peer can have on their way.
+const FIRST_BUFFERS: usize = 128;
+
+/// Receive buffers, for the shared queue or for one link's. A request's id is twice its buffer's
+/// index.
+pub(super) struct Receives {
+    // Declared first, so that the device lets go of the buffers before they are freed.
+    queue: Option<SharedReceiveQueue>,
+    buffers: Vec<Sge>,
+    /// Linked once, and filled from the end so that the chain is always whole.
+    batch: Box<[RecvRequest; REPOST_BATCH]>,
+    /// Where the filled part of `batch` starts.
+    first: usize,
+    limit: usize,
+    pool: SlabPool,
+}
+
+impl Receives {
+    fn new(queue: Option<SharedReceiveQueue>, limit: u32, sizes: &Sizes) -> Self {
+        let mut batch = Box::new(
+            [RecvRequest {
+                num_sge: 1,
+                ..RecvRequest::default()
+            }; REPOST_BATCH],
+        );
+        for index in 1..REPOST_BATCH {
+            batch[index - 1].next = &raw mut batch[index];
+        }
+        let limit = limit as usize;
+        // Requests point into `buffers`, so it must never move.
+        let buffers = Vec::with_capacity(limit);
+        Self {
+            queue,
+            buffers,
+            batch,
+            first: REPOST_BATCH,
+            limit,
+            pool: SlabPool::new(sizes.max_packet),
+        }
+    }
+
+    pub(super) fn shared(
+        queue: SharedReceiveQueue,
+        device: &VerbsDevice,
+        sizes: &Sizes,
+    ) -> Result<Self, Error> {
+        let mut receives = Self::new(Some(queue), sizes.shared_receives, sizes);
+        receives.add(FIRST_BUFFERS, device, None)?;
+        Ok(receives)
+    }
+
+    /// Buffers for one link. They must outlive its queue pair once they are [added](Self::add).
+    pub(super) fn own(sizes: &Sizes) -> Self {
+        Self::new(None, sizes.own_receives, sizes)
+    }
+
+    pub(super) fn queue(&self) -> Option<&SharedReceiveQueue> {
+        self.queue.as_ref()
+    }
+
+    /// Registers and posts up to `count` more buffers.
+    pub(super) fn add(
+        &mut self,
+        count: usize,
+        device: &VerbsDevice,
+        own: Option<&QueuePair>,
+    ) -> Result<(), Error> {
+        device.grow(&mut self.pool, count.min(self.limit - self.buffers.len()))?;
+        while let Some(slot) = self.pool.take() {
+            let length = self.pool.slot_size() as u32;
+            self.buffers.push(Sge {
+                addr: slot.as_ptr().expose_provenance() as u64,
+                length,
+                lkey: slot.key(),
+            });
+            self.recycle(self.buffers.len() - 1, own).map_err(refused)?;
+        }
+        self.post(own).map_err(refused)
+    }
+
+    #[inline]
+    fn recycle(&mut self, index: usize, own: Option<&QueuePair>) -> Result<(), PostError> {
+        self.first -= 1;
+        let request = &mut self.batch[self.first % REPOST_BATCH];
+        request.wr_id = (index as u64) << 1;
+        request.sg_list = self.buffers.as_ptr().wrapping_add(index);
+        if self.first == 0 {
+            self.post(own)
+        } else {
+            Ok(())
+        }
+    }
+
+    #[inline(never)]
+    fn post(&mut self, own: Option<&QueuePair>) -> Result<(), PostError> {
+        let first = std::mem::replace(&mut self.first, REPOST_BATCH);
+        let Some(first) = self.batch.get_mut(first).map(ptr::from_mut) else {
+            return Ok(());
+        };
+        // SAFETY: the chain ends with the array. Its buffers are registered, are not looked at until
+        // their completions, and outlive the queue.
+        unsafe {
+            match (own, &self.queue) {
+                (Some(queue_pair), _) => queue_pair.post_recv(first),
+                (None, Some(queue)) => queue.post_recv(first),
+                (None, None) => Ok(()),
+            }
+        }
+    }
+
+    /// Reports what a successful receive brought.
+    #[inline]
+    fn deliver(&self, link: Link, completion: &Completion, handler: &mut impl Handler) {
+        if completion.is_message() {
+            let buffer = &self.buffers[(completion.wr_id >> 1) as usize];
+            let start = ptr::with_exposed_provenance(buffer.addr as usize);
+            // SAFETY: the range is inside a buffer that the device has finished with, and that is
+            // posted again only after the call.
+            handler.packet(link, unsafe {
+                std::slice::from_raw_parts(start, completion.byte_len.min(buffer.length) as usize)
+            });
+        } else if let Some(data) = completion.immediate() {
+            handler.event(
+                link,
+                Event::Written {
+                    data: data.into(),
+                    len: completion.byte_len as usize,
+                },
+            );
+        }
+    }
+
+    /// Doubles a shared queue that a burst of `taken` packets may have emptied.
+    pub(super) fn keep_ahead_of(&mut self, taken: usize, device: &VerbsDevice) {
+        let size = self.buffers.len();
+        if taken + REPOST_BATCH >= size
+            && size < self.limit
+            && self.add(size, device, None).is_err()
+        {
+            // Senders wait and try again, so a queue that cannot grow is only slower.
+            self.limit = self.buffers.len();
+        }
+    }
+}
+
+#[cold]
+fn refused(error: PostError) -> Error {
+    Error::new(ErrorKind::System, error)
+}
+
+impl VerbsTransport {
+    #[inline]
+    pub(super) fn received(&mut self, completion: &Completion, handler: &mut impl Handler) {
+        let link = self.connections.open_receiver(completion.qp_num);
+        match (link, &mut self.shared) {
+            (Some(link), Some(shared)) if completion.status == Status::SUCCESS => {
+                shared.deliver(link, completion, handler);
+                self.recycle_shared(completion);
+            }
+            _ => self.received_otherwise(link, completion, handler),
+        }
+    }
+
+    #[inline]
+    fn recycle_shared(&mut self, completion: &Completion) {
+        if let Some(shared) = &mut self.shared
+            && let Err(error) = shared.recycle((completion.wr_id >> 1) as usize, None)
+        {
+            self.die(refused(error));
+        }
+    }
+
+    /// A failure, a link that is not open, or a link with buffers of its own.
+    #[inline(never)]
+    fn received_otherwise(
+        &mut self,
+        open: Option<Link>,
+        completion: &Completion,
+        handler: &mut impl Handler,
+    ) {
+        if let Some(link) = open.or_else(|| self.connections.by_queue_pair(completion.qp_num)) {
+            if completion.status != Status::SUCCESS {
+                self.receive_failed(link, completion.status);
+            } else if open.is_some() || self.may_deliver(link, handler) {
+                self.deliver_to(link, completion, handler);
+            }
+        }
+        self.recycle_shared(completion);
+    }
+
+    /// Completes the handshake of a link whose first packet has overtaken it.
+    fn may_deliver(&mut self, link: Link, handler: &mut impl Handler) -> bool {
+        if self.connections.state(link) == State::Dialling {
+            self.take_notices(self.now(), handler);
+        }
+        if self.connections.state(link) == State::Accepted {
+            self.manager.packet_arrived(link);
+            self.opened(link, &[], handler);
+        }
+        matches!(self.connections.state(link), State::Open | State::Broken)
+    }
+
+    fn deliver_to(&mut self, link: Link, completion: &Completion, handler: &mut impl Handler) {
+        if let Some(shared) = &self.shared {
+            return shared.deliver(link, completion, handler);
+        }
+        let Some(connection) = self.connections.get(link) else {
+            return;
+        };
+        let Some(own) = &mut connection.receives else {
+            return;
+        };
+        own.deliver(link, completion, handler);
+        // Credits promise that the buffer is back before the poll returns.
+        let queue_pair = Some(&self.lanes[connection.lane].queue_pair);
+        let posted = own
+            .recycle((completion.wr_id >> 1) as usize, queue_pair)
+            .and_then(|()| own.post(queue_pair));
+        if let Err(error) = posted {
+            self.end(link, Some(refused(error)));
+        }
+    }
+}

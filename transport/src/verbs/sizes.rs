@@ -1,0 +1,190 @@
+//! Every queue and pool size, fitted to the device and the locked-memory limit.
+
+use rxm_verbs::discovery::locked_memory_limit;
+use rxm_verbs::{Context, Limits, QpCapacity};
+
+use super::explain;
+use crate::{Config, Error, ErrorKind, ReceiveQueues};
+
+/// Pieces of local memory in one read or write request.
+pub(super) const MAX_PIECES: usize = 4;
+/// libfabric's depth, for the send queue and for a link's own receives.
+const DEPTH: u32 = 128;
+const MIN_DEPTH: u32 = 8;
+/// The most slots in the shared receive queue, and the most that the send pool grows to freely.
+const MAX_SLOTS: u32 = 1024;
+/// The fewest slots to work with; well above the batch in which receives are posted again.
+const MIN_SLOTS: u32 = 32;
+const INLINE: u32 = 256;
+
+#[derive(Clone, Debug)]
+pub(super) struct Sizes {
+    pub(super) max_packet: usize,
+    /// The most that the shared receive queue holds, or 0 if there is none.
+    pub(super) shared_receives: u32,
+    /// The receives of each link when there is no shared queue, or 0.
+    pub(super) own_receives: u32,
+    /// Past this the send pool grows only for links that hold none of it.
+    pub(super) send_slots: usize,
+    /// Bytes in one read or write request.
+    pub(super) max_message: u64,
+    pub(super) write_pieces: usize,
+    pub(super) read_pieces: usize,
+    pub(super) max_send_depth: u32,
+}
+
+impl Sizes {
+    pub(super) fn new(config: &Config, context: &Context) -> Result<Self, Error> {
+        let limits = context.limits();
+        let mut max_message = 1 << 30;
+        for port in 1..=limits.ports {
+            max_message = context
+                .port(port)
+                .map_err(explain)?
+                .max_message
+                .min(max_message);
+        }
+        if !(1..=max_message as usize).contains(&config.max_packet) {
+            let (name, wanted) = (context.name(), config.max_packet);
+            let text =
+                format_args!("{name} carries packets of 1 to {max_message} bytes, not {wanted}");
+            return Err(Error::new(ErrorKind::InvalidInput, text));
+        }
+        Ok(Self::fit(config, limits, max_message))
+    }
+
+    fn fit(config: &Config, limits: &Limits, max_message: u32) -> Self {
+        // iWARP cannot ask a sender to try again, so it needs credits.
+        let share = config.receive_queues == ReceiveQueues::Shared
+            && limits.max_srq_wr >= MIN_SLOTS
+            && !limits.iwarp;
+        let slots = |fraction| slots_within(locked_memory_limit(), fraction, config.max_packet);
+        let pieces = |limit: u32| (limit.min(limits.max_sge) as usize).clamp(1, MAX_PIECES);
+        let depth = DEPTH.min(limits.max_qp_wr);
+        Self {
+            max_packet: config.max_packet,
+            shared_receives: if share {
+                slots(4).min(limits.max_srq_wr).min(limits.max_cqe / 2)
+            } else {
+                0
+            },
+            own_receives: if share { 0 } else { depth },
+            send_slots: slots(8) as usize,
+            max_message: max_message.into(),
+            write_pieces: pieces(limits.max_sge),
+            read_pieces: pieces(limits.max_sge_rd),
+            max_send_depth: depth,
+        }
+    }
+
+    pub(super) fn queue_pair(&self, send_depth: u32) -> QpCapacity {
+        QpCapacity {
+            max_send_wr: send_depth,
+            max_recv_wr: self.own_receives,
+            max_send_sge: self.write_pieces as u32,
+            max_recv_sge: self.own_receives.min(1),
+            max_inline_data: INLINE,
+        }
+    }
+}
+
+/// The slots that fit one part in `fraction` of the limit; the rest is for the user's buffers.
+fn slots_within(limit: Option<u64>, fraction: u64, slot_size: usize) -> u32 {
+    let slots = limit.map_or(u64::MAX, |bytes| bytes / fraction / slot_size as u64);
+    slots.clamp(MIN_SLOTS.into(), MAX_SLOTS.into()) as u32
+}
+
+/// Shares out the completion queue so that it cannot overflow, even if every request fails at once.
+#[derive(Debug)]
+pub(super) struct CompletionBudget {
+    capacity: u32,
+    /// The size that the queue cannot be grown past.
+    ceiling: u32,
+    promised: u32,
+}
+
+impl CompletionBudget {
+    /// Near the ceiling each new link gets this fraction of what is left, so that later ones fit.
+    const SHARE: u32 = 240;
+
+    pub(super) fn new(ceiling: u32, shared_receives: u32) -> Self {
+        Self {
+            capacity: ceiling.min(4095),
+            ceiling,
+            promised: shared_receives,
+        }
+    }
+
+    pub(super) fn capacity(&self) -> u32 {
+        self.capacity
+    }
+
+    /// Sets entries aside for `receives` and for a send queue, whose depth it returns.
+    pub(super) fn take(
+        &mut self,
+        receives: u32,
+        max_depth: u32,
+        mut resize: impl FnMut(u32) -> bool,
+    ) -> Option<u32> {
+        loop {
+            let left = (self.ceiling - self.promised).checked_sub(receives)?;
+            let depth = (left / Self::SHARE).max(MIN_DEPTH).min(max_depth);
+            if depth > left {
+                return None;
+            }
+            if self.promised + receives + depth <= self.capacity {
+                self.promised += receives + depth;
+                return Some(depth);
+            }
+            let larger = self
+                .capacity
+                .saturating_mul(2)
+                .saturating_add(1)
+                .min(self.ceiling);
+            match resize(larger) {
+                true => self.capacity = larger,
+                false => self.ceiling = self.capacity,
+            }
+        }
+    }
+
+    pub(super) fn give(&mut self, entries: u32) {
+        self.promised -= entries;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn depths(ceiling: u32, receives: u32, resizable: bool) -> Vec<u32> {
+        let mut budget = CompletionBudget::new(ceiling, 1024);
+        let mut size = budget.capacity();
+        let resize = |entries| resizable.then(|| size = entries).is_some();
+        let mut resize = resize;
+        let depths: Vec<_> =
+            std::iter::from_fn(|| budget.take(receives, DEPTH, &mut resize)).collect();
+        let requests: u32 = depths.iter().map(|depth| depth + receives).sum();
+        assert!(1024 + requests <= size && size <= ceiling);
+        depths
+    }
+
+    #[test]
+    fn the_completion_queue_holds_every_request_of_every_link() {
+        let soft_roce = depths(32767, 0, true);
+        assert!(
+            soft_roce.len() > 900 && soft_roce[0] == DEPTH,
+            "{soft_roce:?}"
+        );
+        assert!(depths(32767, DEPTH, true).len() > 150);
+        assert_eq!(depths(4_194_303, 0, true)[30_000], DEPTH);
+        assert!(!depths(4_194_303, 0, false).is_empty());
+    }
+
+    #[test]
+    fn pools_leave_most_of_a_low_limit_to_the_user() {
+        assert_eq!(slots_within(Some(8 << 20), 4, 16448), 127);
+        assert_eq!(slots_within(Some(0), 4, 16448), MIN_SLOTS);
+        assert_eq!(slots_within(None, 4, 16448), MAX_SLOTS);
+    }
+}

@@ -1,0 +1,353 @@
+//! Remote reads and writes, cut into requests that the device accepts.
+
+use rxm_buffers::{Memory, Region, Slot};
+use rxm_verbs::{MemoryRegion, Opcode, SendFlags, SendRequest, Sge};
+use slab::Slab;
+
+use super::lane::{Held, Work};
+use super::{LocalKey, VerbsDevice, VerbsTransport};
+use crate::{Access, Error, ErrorKind, Handler, Link, Ranges, Transfer};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Direction {
+    Read,
+    /// With the data for the peer's `Written` event, if it is to get one.
+    Write(Option<u32>),
+}
+
+/// Local memory as the device addresses it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Piece {
+    address: u64,
+    len: u64,
+    lkey: u32,
+}
+
+/// What is left to post of a transfer.
+#[derive(Debug, Default)]
+struct Cursor {
+    pieces: Vec<Piece>,
+    piece: usize,
+    range: usize,
+    /// Bytes of the present range that have been posted.
+    offset: u64,
+}
+
+impl Cursor {
+    /// Fills `list` with the next run of at most `limit` bytes that lies in one remote range.
+    /// Says whether that was the last.
+    fn advance(
+        &mut self,
+        remote: &Ranges,
+        limit: u64,
+        request: &mut SendRequest,
+        list: &mut [Sge],
+    ) -> bool {
+        let range = remote[self.range];
+        (request.remote_addr, request.rkey) =
+            (range.address.wrapping_add(self.offset), range.key as u32);
+        let mut wanted = limit.min(range.len - self.offset);
+        for entry in list {
+            let Some(piece) = self.pieces.get_mut(self.piece).filter(|_| wanted > 0) else {
+                break;
+            };
+            let len = wanted.min(piece.len);
+            *entry = Sge {
+                addr: piece.address,
+                length: len as u32,
+                lkey: piece.lkey,
+            };
+            (piece.address, piece.len) = (piece.address + len, piece.len - len);
+            self.piece += usize::from(piece.len == 0);
+            self.offset += len;
+            wanted -= len;
+            request.num_sge += 1;
+        }
+        if self.offset == range.len {
+            (self.range, self.offset) = (self.range + 1, 0);
+        }
+        self.range == remote.len()
+    }
+}
+
+pub(super) struct Running {
+    // Declared first, so that the registrations end before the memory is freed.
+    temporary: Vec<MemoryRegion>,
+    transfer: Transfer,
+    direction: Direction,
+    /// Made when the transfer reaches the head of its lane, so that a long queue pins nothing.
+    cursor: Option<Cursor>,
+    /// The slot that the bytes are copied through.
+    bounce: Option<Slot>,
+    inline: bool,
+    /// Whether the peer's device refused it.
+    pub(super) refused: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Transfers {
+    pub(super) running: Slab<Running>,
+    /// Emptied lists, kept so that a steady flow allocates nothing.
+    spare: Vec<Vec<Piece>>,
+}
+
+impl Running {
+    fn len(&self) -> usize {
+        self.transfer.remote.total_len() as usize
+    }
+
+    fn is_registered(&self, device: &VerbsDevice) -> bool {
+        let has_key = |region: &Region| {
+            region
+                .block()
+                .is_some_and(|block| device.existing_registration(block).is_some())
+        };
+        self.transfer
+            .memory
+            .pieces(0, self.len())
+            .all(|(region, _)| has_key(region))
+    }
+
+    fn list_in_place(
+        &mut self,
+        device: &VerbsDevice,
+        pieces: &mut Vec<Piece>,
+    ) -> Result<(), Error> {
+        let reads = self.direction == Direction::Read;
+        for (region, part) in self.transfer.memory.pieces(0, self.len()) {
+            let (address, len) = (
+                (region.as_ptr().addr() + part.start) as u64,
+                part.len() as u64,
+            );
+            let key = if self.inline {
+                LocalKey {
+                    lkey: 0,
+                    temporary: None,
+                }
+            } else if reads && is_iwarp(device) {
+                // iWARP delivers what is read as a write by the peer.
+                // SAFETY: the transfer owns the writable memory until this registration has ended.
+                let sink = unsafe { device.open_part(region, part, Access::Write) }?;
+                LocalKey {
+                    lkey: sink.lkey(),
+                    temporary: Some(sink),
+                }
+            } else {
+                device.local_key(region, part, reads)?
+            };
+            pieces.push(Piece {
+                address,
+                len,
+                lkey: key.lkey,
+            });
+            self.temporary.extend(key.temporary);
+        }
+        Ok(())
+    }
+
+    fn list_bounced(&mut self, slot: Slot, pieces: &mut Vec<Piece>) {
+        let len = self.len();
+        if self.direction != Direction::Read {
+            // SAFETY: the slot is ours alone, and was checked to hold that many bytes.
+            self.transfer.memory.copy_out(0, unsafe {
+                std::slice::from_raw_parts_mut(slot.as_ptr(), len)
+            });
+        }
+        pieces.push(Piece {
+            address: slot.as_ptr().addr() as u64,
+            len: len as u64,
+            lkey: slot.key(),
+        });
+        self.bounce = Some(slot);
+    }
+}
+
+fn is_iwarp(device: &VerbsDevice) -> bool {
+    device.protection_domain().context().limits().iwarp
+}
+
+fn check(transfer: &Transfer, direction: Direction, device: &VerbsDevice) -> Result<(), Error> {
+    let invalid = |text| Err(Error::new(ErrorKind::InvalidInput, text));
+    match direction {
+        _ if transfer.remote.is_empty() => invalid("a transfer needs a remote range"),
+        _ if transfer.remote.total_len() > transfer.memory.len() as u64 => {
+            invalid("the local memory is shorter than the remote ranges")
+        }
+        Direction::Read if !transfer.memory.is_writable() => {
+            invalid("a read needs writable memory")
+        }
+        Direction::Write(Some(_)) if is_iwarp(device) => Err(Error::new(
+            ErrorKind::Unsupported,
+            "iWARP cannot carry data with a write",
+        )),
+        _ => Ok(()),
+    }
+}
+
+impl VerbsTransport {
+    pub(super) fn queue_transfer(&mut self, link: Link, transfer: Transfer, direction: Direction) {
+        let lane = check(&transfer, direction, &self.device)
+            .and_then(|()| self.seal(link).ok_or(ErrorKind::Disconnected.into()));
+        let lane = match lane {
+            Ok(lane) => lane,
+            Err(error) => return self.finish(transfer.token, Err(error), transfer.memory),
+        };
+        let running = Running {
+            temporary: Vec::new(),
+            transfer,
+            direction,
+            cursor: None,
+            bounce: None,
+            inline: false,
+            refused: false,
+        };
+        self.lanes[lane]
+            .backlog
+            .push_back(Work::Transfer(self.transfers.running.insert(running)));
+    }
+
+    /// Finds the cheapest way for the device to reach the local memory.
+    fn locate(&mut self, id: usize, inline_limit: u32) -> Result<(), Error> {
+        let mut pieces = self.transfers.spare.pop().unwrap_or_default();
+        let running = &mut self.transfers.running[id];
+        let (len, reads) = (running.len(), running.direction == Direction::Read);
+        let copyable =
+            len > 0 && !running.transfer.memory.is_device() && !(reads && is_iwarp(&self.device));
+        let is_short_list = running.transfer.memory.regions().len() <= self.sizes.write_pieces;
+        running.inline = copyable && !reads && is_short_list && len <= inline_limit as usize;
+        let bounce = copyable
+            && !running.inline
+            && len <= self.sizes.max_packet
+            && !(is_short_list && running.is_registered(&self.device));
+        match bounce.then(|| self.pool.take(&self.device)).flatten() {
+            Some(slot) => running.list_bounced(slot, &mut pieces),
+            None => running.list_in_place(&self.device, &mut pieces)?,
+        }
+        running.cursor = Some(Cursor {
+            pieces,
+            ..Cursor::default()
+        });
+        Ok(())
+    }
+
+    /// Adds a transfer's next request to the chain, and puts what is left back in the backlog.
+    pub(super) fn append_transfer(&mut self, lane: usize, id: usize) {
+        if self.transfers.running[id].cursor.is_none()
+            && let Err(error) = self.locate(id, self.lanes[lane].inline)
+        {
+            return self.fail_transfer(id, &error);
+        }
+        let (lane, running) = (&mut self.lanes[lane], &mut self.transfers.running[id]);
+        let (request, list) = self.chain.push();
+        let width = match running.direction {
+            Direction::Read => self.sizes.read_pieces,
+            Direction::Write(_) => self.sizes.write_pieces,
+        };
+        let cursor = running.cursor.get_or_insert_default();
+        let last = cursor.advance(
+            &running.transfer.remote,
+            self.sizes.max_message,
+            request,
+            &mut list[..width],
+        );
+        request.opcode = match running.direction {
+            Direction::Read => Opcode::RDMA_READ,
+            Direction::Write(Some(data)) if last => {
+                request.set_immediate(data);
+                Opcode::RDMA_WRITE_WITH_IMM
+            }
+            Direction::Write(_) => Opcode::RDMA_WRITE,
+        };
+        request.send_flags.set(SendFlags::INLINE, running.inline);
+        lane.number(request, last);
+        match last {
+            true => lane.hold(Held::Transfer(id)),
+            false => lane.backlog.push_front(Work::Transfer(id)),
+        }
+    }
+
+    pub(super) fn transfer_done(&mut self, id: usize, handler: &mut impl Handler) {
+        let running = &mut self.transfers.running[id];
+        if let (Some(slot), Direction::Read) = (&running.bounce, running.direction) {
+            // SAFETY: the device has filled that many bytes of the slot, and is done with it.
+            let bytes = unsafe { std::slice::from_raw_parts(slot.as_ptr(), running.len()) };
+            running.transfer.memory.copy_in(0, bytes);
+        }
+        let (token, memory) = self.retire_transfer(id);
+        handler.done(token, Ok(()), memory);
+    }
+
+    /// Fails a transfer that the device does not have, or no longer has.
+    pub(super) fn fail_transfer(&mut self, id: usize, error: &Error) {
+        let refused = self.transfers.running[id].refused;
+        let error = if refused {
+            ErrorKind::RemoteAccess.into()
+        } else {
+            error.clone()
+        };
+        let (token, memory) = self.retire_transfer(id);
+        self.finish(token, Err(error), memory);
+    }
+
+    fn retire_transfer(&mut self, id: usize) -> (u64, Memory) {
+        let running = self.transfers.running.remove(id);
+        if let Some(slot) = running.bounce {
+            self.pool.give(slot);
+        }
+        if let Some(Cursor { mut pieces, .. }) = running.cursor {
+            pieces.clear();
+            self.transfers.spare.push(pieces);
+        }
+        (running.transfer.token, running.transfer.memory)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::RemoteKey;
+
+    /// Each byte's address and key, for parts that lie 1000 apart and have their number as key.
+    fn bytes_of(lens: &[u64]) -> impl Iterator<Item = (u64, u32)> {
+        (0u32..)
+            .zip(lens)
+            .flat_map(|(key, &len)| (0..len).map(move |at| (u64::from(key) * 1000 + at, key)))
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(2),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn requests_pair_each_local_byte_with_its_remote_one(
+            local in prop::collection::vec(1..20u64, 0..9),
+            remote in prop::collection::vec(1..40u64, 3),
+            limit in 1..50u64,
+            width in 1..5usize,
+        ) {
+            let remote = [remote, vec![999]].concat();
+            let pieces = (0..).zip(&local).map(|(lkey, &len)| Piece { address: u64::from(lkey) * 1000, len, lkey });
+            let keys = (0..).zip(&remote).map(|(key, &len)| RemoteKey { address: key * 1000, len, key });
+            let ranges = Ranges::covering(keys, local.iter().sum()).unwrap();
+            let mut cursor = Cursor { pieces: pieces.collect(), ..Cursor::default() };
+            let (mut pairs, mut last) = (Vec::new(), false);
+            while !last {
+                let (mut request, mut list) = (SendRequest::default(), vec![Sge::default(); width]);
+                last = cursor.advance(&ranges, limit, &mut request, &mut list);
+                let list = &list[..request.num_sge as usize];
+                prop_assert!(list.iter().all(|entry| entry.length > 0));
+                prop_assert!(list.iter().map(|entry| u64::from(entry.length)).sum::<u64>() <= limit);
+                prop_assert!(!list.is_empty() || local.is_empty());
+                let ours = list.iter().flat_map(|entry| (entry.addr..).take(entry.length as usize).map(|at| (at, entry.lkey)));
+                pairs.extend(ours.zip((request.remote_addr..).map(|at| (at, request.rkey))));
+            }
+            prop_assert_eq!(pairs, bytes_of(&local).zip(bytes_of(&remote)).collect::<Vec<_>>());
+        }
+    }
+}
