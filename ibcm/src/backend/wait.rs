@@ -1,0 +1,74 @@
+//! Sleeping and waking.
+
+use std::collections::VecDeque;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::io::Errno;
+
+use crate::{Error, Result};
+
+/// Locks even after another thread's panic, since ids must still be destroyed as it unwinds.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Sleeps until a descriptor is readable, the deadline passes or a signal arrives.
+pub(crate) fn wait_readable<const N: usize>(
+    fds: [BorrowedFd<'_>; N],
+    deadline: Option<Instant>,
+) -> Result<()> {
+    let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+    let timeout = left.and_then(|left| Timespec::try_from(left).ok());
+    match poll(
+        &mut fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)),
+        timeout.as_ref(),
+    ) {
+        Ok(_) | Err(Errno::INTR) => Ok(()),
+        Err(errno) => Err(Error::io("wait for an event")(errno)),
+    }
+}
+
+/// A descriptor that is readable from when it is rung until it is silenced.
+#[derive(Debug)]
+pub(crate) struct Bell(OwnedFd);
+
+impl Bell {
+    pub(crate) fn new() -> Result<Self> {
+        let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK;
+        eventfd(0, flags)
+            .map(Self)
+            .map_err(Error::io("create an eventfd"))
+    }
+
+    pub(crate) fn ring(&self) {
+        // It fails only when the counter is full, and then it is readable already.
+        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+    }
+
+    pub(crate) fn silence(&self) {
+        // It fails only when it is silent already.
+        let _ = rustix::io::read(&self.0, &mut [0; 8]);
+    }
+
+    /// Takes from the queue that this bell announces, and silences it with the last item.
+    pub(crate) fn pop<T>(&self, queue: &mut VecDeque<T>) -> Option<T> {
+        let item = queue.pop_front()?;
+        self.settle(queue);
+        Some(item)
+    }
+
+    pub(crate) fn settle<T>(&self, queue: &VecDeque<T>) {
+        if queue.is_empty() {
+            self.silence();
+        }
+    }
+}
+
+impl AsFd for Bell {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
