@@ -29,10 +29,8 @@ bitflags::bitflags! {
         /// Keeps to a budget for unexpected messages, and returns it with
         /// [`Packet::Budget`](crate::Packet::Budget).
         const BUDGET = 1 << 2;
-        /// Lets the receiver choose whether a rendezvous message is read or written.
-        const WRITE_TARGET = 1 << 3;
         /// Understands [`Packet::Goodbye`](crate::Packet::Goodbye).
-        const GOODBYE = 1 << 4;
+        const GOODBYE = 1 << 3;
     }
 }
 

@@ -10,6 +10,7 @@ mod op {
     pub(super) const READ_REQUEST: u8 = 2;
     pub(super) const READ_RESPONSE: u8 = 3;
     pub(super) const WRITE: u8 = 4;
+    pub(super) const DENIED: u8 = 0x40;
     /// The `op_data` that turns a message into an acknowledgement.
     pub(super) const DATA_ACK: u8 = 2;
 }
@@ -37,6 +38,9 @@ pub enum FrameKind {
     ReadResponse,
     /// The payload belongs in these ranges.
     Write(BufferList),
+    /// Extension: the oldest unanswered read or write had a wrong key, range or right. libfabric
+    /// does not know this frame and ends the connection, which is also its own way to say so.
+    Denied,
 }
 
 /// The header of a frame. `payload_len` bytes follow it.
@@ -96,6 +100,7 @@ impl Frame {
             op::READ_REQUEST => FrameKind::ReadRequest(BufferList::parse_slots(rest, ranges)?),
             op::READ_RESPONSE => FrameKind::ReadResponse,
             op::WRITE => FrameKind::Write(BufferList::parse_slots(rest, ranges)?),
+            op::DENIED => FrameKind::Denied,
             other => return Err(Error::invalid("the TCP frame's operation", other)),
         };
         let ack_wanted = flags & (flag::ACK_WANTED | flag::COMMIT_WANTED) != 0;
@@ -109,10 +114,32 @@ impl Frame {
         Ok(Some((frame, header_len.into())))
     }
 
+    /// A short cut for the commonest frame: the payload, if `bytes` start with a whole
+    /// [`Packet`](FrameKind::Packet) frame that has no flags. [`parse`](Self::parse) reads the rest.
+    #[inline(always)]
+    pub fn plain_packet(bytes: &[u8]) -> Option<&[u8]> {
+        const PLAIN: u64 = u64::from_ne_bytes([
+            VERSION,
+            op::MESSAGE,
+            0,
+            0,
+            0,
+            0,
+            Frame::MIN_HEADER_LEN as u8,
+            0,
+        ]);
+        const BUT_SEQUENCE: u64 = u64::from_ne_bytes([!0, !0, !0, !0, !0, !0, !0, 0]);
+        let base = bytes.first_chunk::<{ Self::MIN_HEADER_LEN }>()?;
+        if get_u64(base, 0) & BUT_SEQUENCE != PLAIN {
+            return None;
+        }
+        bytes.get(Self::MIN_HEADER_LEN..usize::try_from(get_u64(base, 8)).ok()?)
+    }
+
     #[inline(always)]
     fn check_payload_len(&self) -> Result<(), Error> {
         let expected = match &self.kind {
-            FrameKind::Ack | FrameKind::ReadRequest(_) => 0,
+            FrameKind::Ack | FrameKind::Denied | FrameKind::ReadRequest(_) => 0,
             FrameKind::Write(ranges) => ranges.total_len(),
             _ => self.payload_len,
         };
@@ -150,6 +177,7 @@ impl Frame {
             FrameKind::Tagged(tag) => (op::MESSAGE, 0, Some(*tag), None),
             FrameKind::Ack => (op::MESSAGE, op::DATA_ACK, None, None),
             FrameKind::ReadRequest(ranges) => (op::READ_REQUEST, 0, None, Some(ranges)),
+            FrameKind::Denied => (op::DENIED, 0, None, None),
             FrameKind::ReadResponse => (op::READ_RESPONSE, 0, None, None),
             FrameKind::Write(ranges) => (op::WRITE, 0, None, Some(ranges)),
         };

@@ -20,7 +20,7 @@ const OFFER: Offer = Offer {
     features: Features::RECORDS.union(Features::GOODBYE),
     budget: 0x10_0000,
 };
-const OFFER_BYTES: &str = "72786d 01 11000000 0000100000000000";
+const OFFER_BYTES: &str = "72786d 01 09000000 0000100000000000";
 
 #[test]
 fn connect_with_and_without_an_offer() {
@@ -47,10 +47,10 @@ fn later_offers_are_understood_and_foreign_trailers_ignored() {
             .offer
     };
     assert_eq!(
-        offer("72786d 09 11000080 0000100000000000 ffff"),
+        offer("72786d 09 09000080 0000100000000000 ffff"),
         Some(OFFER)
     );
-    assert_eq!(offer("72786d 01 11000000"), None);
+    assert_eq!(offer("72786d 01 09000000"), None);
     assert_eq!(offer("00*31"), None);
 }
 

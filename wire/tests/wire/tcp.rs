@@ -46,6 +46,10 @@ fn frames() {
     };
     for (frame, bytes) in [
         (
+            Frame::new(FrameKind::Denied, 0),
+            "0340 0000 00 00 10 07 10 00*7".into(),
+        ),
+        (
             Frame::new(FrameKind::Packet, 64),
             "0300 0000 00 00 10 07 50 00*7".into(),
         ),
@@ -125,5 +129,21 @@ fn bad_frames() {
         ),
     ] {
         assert_eq!(Frame::parse(&hex(bytes)).unwrap_err().to_string(), error);
+    }
+}
+
+#[test]
+fn the_short_cut_takes_only_whole_plain_packets() {
+    assert_eq!(
+        Frame::plain_packet(&hex("0300 0000 00 00 10 07 12 00*7 616263")),
+        Some(&b"ab"[..])
+    );
+    for other in [
+        "0300 0000 00 00 10 07 12 00*7 61",
+        "0300 0400 00 00 10 07 11 00*7 61",
+        "0300 0000 02 00 10 07 10 00*7",
+        "0300 0000 00 00 10 07 0f 00*8",
+    ] {
+        assert_eq!(Frame::plain_packet(&hex(other)), None);
     }
 }
