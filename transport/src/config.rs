@@ -37,6 +37,9 @@ pub struct Config {
     pub liveness: Duration,
     /// The most incoming connections that may be waiting for their request to arrive.
     pub max_half_open: usize,
+    /// Whether shared memory may try `process_vm_readv` for large messages. Being refused is
+    /// harmless; turn it off under a system-call filter that kills the process instead.
+    pub cross_process_reads: bool,
 }
 
 impl Config {
@@ -51,6 +54,7 @@ impl Config {
             receive_queues: ReceiveQueues::default(),
             liveness: Duration::from_secs(30),
             max_half_open: 16384,
+            cross_process_reads: true,
         }
     }
 }

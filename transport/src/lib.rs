@@ -10,8 +10,12 @@ mod contract;
 mod domain;
 mod link;
 mod remote;
+mod shm;
 #[cfg(feature = "sim")]
 pub mod sim;
+mod stream;
+mod system;
+mod tcp;
 mod verbs;
 
 pub use config::{Config, ReceiveQueues};
@@ -20,4 +24,5 @@ pub use domain::{Domain, Grant};
 pub use link::{Link, TransportKind};
 pub use remote::{Access, MAX_RANGES, Ranges, RemoteKey};
 pub use rxm_queues::{Error, ErrorKind, Failure};
+pub use system::System;
 pub use verbs::{LocalKey, VerbsDevice, VerbsTransport};

@@ -1,0 +1,216 @@
+//! The unix socket beside the rings. It finds the peer, carries descriptors, wakes a sleeper, and
+//! hangs up when a process dies.
+//!
+//! Listeners have abstract names, which leave nothing in the file system and, like IP addresses,
+//! belong to a network namespace.
+
+use std::io::{IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+
+use rustix::io::Errno;
+use rustix::net::{
+    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
+};
+use rustix::process::geteuid;
+
+use crate::stream::Route;
+use crate::{Error, ErrorKind};
+
+/// Part of every name, so that builds that lay out their segments differently never meet.
+const VERSION: u8 = 1;
+const MAX_NOTE: usize = 160;
+
+/// One message on the socket.
+#[derive(Clone, Copy)]
+pub(super) enum Note {
+    /// The first, from the connector. It carries the segment.
+    Hello(Route),
+    /// Look at the rings.
+    Wake,
+    /// It carries a block of the sender's memory, which replaces the one in this slot.
+    Share(u8),
+    /// The shared blocks are no longer needed.
+    Forget,
+}
+
+impl Note {
+    fn parse(bytes: &[u8]) -> Option<Self> {
+        Some(match bytes {
+            [b'H', route @ ..] => {
+                let (remote, local) = str::from_utf8(route).ok()?.split_once(' ')?;
+                Self::Hello(Route {
+                    remote: remote.parse().ok()?,
+                    local: local.parse().ok()?,
+                })
+            }
+            b"W" => Self::Wake,
+            [b'S', slot] => Self::Share(*slot),
+            b"F" => Self::Forget,
+            _ => return None,
+        })
+    }
+
+    pub(super) fn send(self, socket: &OwnedFd, file: Option<BorrowedFd<'_>>) -> Result<(), Errno> {
+        let hello;
+        let bytes: &[u8] = match self {
+            Self::Hello(Route { remote, local }) => {
+                hello = format!("H{remote} {local}");
+                hello.as_bytes()
+            }
+            Self::Wake => b"W",
+            Self::Share(slot) => &[b'S', slot],
+            Self::Forget => b"F",
+        };
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if file.is_some() {
+            control.push(SendAncillaryMessage::ScmRights(file.as_slice()));
+        }
+        net::sendmsg(
+            socket,
+            &[IoSlice::new(bytes)],
+            &mut control,
+            SendFlags::NOSIGNAL,
+        )
+        .map(drop)
+    }
+
+    /// The next note, with its descriptor unless we had none to spare. `AGAIN` if there is no note,
+    /// and another error if there will be no more.
+    pub(super) fn receive(socket: &OwnedFd) -> Result<(Self, Option<OwnedFd>), Errno> {
+        let mut bytes = [0; MAX_NOTE];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let received = net::recvmsg(
+            socket,
+            &mut [IoSliceMut::new(&mut bytes)],
+            &mut control,
+            RecvFlags::CMSG_CLOEXEC,
+        )?;
+        let file = control.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+            _ => None,
+        });
+        Ok((
+            Self::parse(&bytes[..received.bytes]).ok_or(Errno::PIPE)?,
+            file,
+        ))
+    }
+}
+
+fn name(address: SocketAddr) -> SocketAddrUnix {
+    let name = format!("rxm{VERSION}/{}/{address}", geteuid().as_raw());
+    SocketAddrUnix::new_abstract_name(name.as_bytes()).expect("the longest address fits")
+}
+
+fn create() -> Result<OwnedFd, Errno> {
+    net::socket_with(
+        AddressFamily::UNIX,
+        SocketType::SEQPACKET,
+        SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
+        None,
+    )
+}
+
+/// A socket that holds the name for `address`.
+pub(crate) fn bind(address: SocketAddr) -> Result<OwnedFd, Error> {
+    create()
+        .and_then(|socket| net::bind(&socket, &name(address)).map(|()| socket))
+        .map_err(|cause| Error::system(format_args!("binding {address} for shared memory"), cause))
+}
+
+/// Connects from the endpoint at `own` to the one that TCP would reach at `peer`, if that is here.
+pub(super) fn connect(own: SocketAddr, peer: SocketAddr) -> Result<(OwnedFd, Route), Error> {
+    let failed = |cause| {
+        Error::system(
+            format_args!("connecting to {peer} over shared memory"),
+            cause,
+        )
+    };
+    let refused = || {
+        Error::new(
+            ErrorKind::Refused,
+            format_args!(
+                "no rxm endpoint of this user on this host offers shared memory at {peer}"
+            ),
+        )
+    };
+    let socket = create().map_err(failed)?;
+    let route = local_route(peer).ok_or_else(refused)?;
+    let any_v4 = peer
+        .is_ipv4()
+        .then_some((Ipv4Addr::UNSPECIFIED, peer.port()).into());
+    let any = Some((Ipv6Addr::UNSPECIFIED, peer.port()).into());
+    let mut attempts = [Some(route.local), any_v4, any]
+        .into_iter()
+        .flatten()
+        .map(|listener| net::connect(&socket, &name(listener)));
+    match attempts.find(|&outcome| outcome != Err(Errno::CONNREFUSED)) {
+        Some(Ok(())) => {}
+        Some(Err(Errno::AGAIN)) => {
+            let text = format_args!("the endpoint at {peer} has too many connections waiting");
+            return Err(Error::new(ErrorKind::Unreachable, text));
+        }
+        Some(Err(cause)) => return Err(failed(cause)),
+        None => return Err(refused()),
+    }
+    let remote = if own.ip().is_unspecified() {
+        route.remote
+    } else {
+        own
+    };
+    Ok((socket, Route { remote, ..route }))
+}
+
+/// The addresses that a connection to `peer` would have, if `peer` is on this host. Connecting a
+/// datagram socket only consults the routing table; nothing is sent.
+fn local_route(peer: SocketAddr) -> Option<Route> {
+    let route_from = |mut source: SocketAddr| {
+        source.set_port(0);
+        let socket = UdpSocket::bind(source).ok()?;
+        socket.connect(peer).ok()?;
+        Some(Route {
+            remote: socket.local_addr().ok()?,
+            local: socket.peer_addr().ok()?,
+        })
+    };
+    let route = route_from(match peer {
+        SocketAddr::V4(_) => (Ipv4Addr::UNSPECIFIED, 0).into(),
+        SocketAddr::V6(_) => (Ipv6Addr::UNSPECIFIED, 0).into(),
+    })?;
+    // IPv4 reaches a secondary address from the primary one, but sends only from its own.
+    let is_local =
+        route.remote.ip() == route.local.ip() || (peer.is_ipv4() && route_from(peer).is_some());
+    is_local.then_some(route)
+}
+
+/// The peer's process id, if it runs as our user. It is zero in another PID namespace.
+pub(super) fn trusted_process(socket: &OwnedFd) -> Result<libc::pid_t, Error> {
+    let mut peer = libc::ucred {
+        pid: 0,
+        uid: libc::uid_t::MAX,
+        gid: 0,
+    };
+    let mut len = size_of_val(&peer) as libc::socklen_t;
+    // SAFETY: the kernel writes at most `len` bytes to `peer`. If it fails, no user has that id.
+    unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            (&raw mut peer).cast(),
+            &mut len,
+        )
+    };
+    if peer.uid != geteuid().as_raw() {
+        let text = format_args!(
+            "shared memory is for one user, and the peer runs as user {}",
+            peer.uid
+        );
+        return Err(Error::new(ErrorKind::Refused, text));
+    }
+    Ok(peer.pid)
+}

@@ -1,0 +1,263 @@
+//! A ring each way, with loans in place of large payloads.
+
+use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
+
+use rustix::io::Errno;
+
+use super::channel::Note;
+use super::loan::{Borrower, Lender, Loan};
+use super::ring::{Control, Lane, Next, Reader, Writer};
+use super::segment::SharedLane;
+use crate::stream::Span;
+
+/// The most notes read at a time: enough for every block that can be shared.
+const NOTES: usize = 1024;
+const PAGE: u64 = 4096;
+
+/// Why no more will arrive than is in the ring.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Ending {
+    HungUp,
+    Damaged,
+}
+
+pub(super) struct Duplex {
+    reader: Reader<SharedLane>,
+    writer: Writer<SharedLane>,
+    pub(super) ending: Option<Ending>,
+    /// Whether the peer has written anything.
+    pub(super) answered: bool,
+    lender: Lender,
+    /// Our loan, until the reader returns it. Nothing is written after it meanwhile.
+    lent: Option<Loan>,
+    borrower: Borrower,
+    /// The peer's loan, and how many of its bytes we have taken.
+    borrowed: Option<(Loan, u64)>,
+    /// The writer's position when its pages were last released.
+    released_at: u64,
+}
+
+impl Duplex {
+    pub(super) fn new(
+        outgoing: SharedLane,
+        incoming: SharedLane,
+        process: Option<libc::pid_t>,
+    ) -> Self {
+        Self {
+            reader: Reader::new(incoming),
+            writer: Writer::new(outgoing),
+            ending: None,
+            answered: false,
+            lender: Lender::new(process.is_some()),
+            lent: None,
+            borrower: Borrower::new(process),
+            borrowed: None,
+            released_at: 0,
+        }
+    }
+
+    pub(super) fn read_notes(&mut self, socket: &OwnedFd) {
+        for _ in 0..NOTES {
+            match Note::receive(socket) {
+                Ok((Note::Wake, _)) => {}
+                Ok((Note::Share(slot), file)) => self.borrower.share(slot, file),
+                Ok((Note::Forget, _)) => self.borrower.forget_blocks(),
+                Err(Errno::AGAIN) => return,
+                Ok((Note::Hello(_), _)) | Err(_) => {
+                    self.ending.get_or_insert(Ending::HungUp);
+                    return;
+                }
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_quiet(&self) -> bool {
+        self.reader.is_empty() && self.ending.is_none()
+    }
+
+    /// # Safety
+    /// `len` bytes at `from` are readable.
+    #[inline]
+    pub(super) unsafe fn send(&mut self, from: *const u8, len: usize, socket: &OwnedFd) -> usize {
+        if self.ending.is_some() {
+            return 0;
+        }
+        // SAFETY: the caller vouches for the bytes.
+        let written = unsafe { self.writer.write(from, len) };
+        if written > 0 && self.writer.must_wake() {
+            wake(socket);
+        }
+        written
+    }
+
+    /// Lends the span or writes it, and returns how much of it the peer no longer needs.
+    ///
+    /// # Safety
+    /// `span` is readable during the call.
+    pub(super) unsafe fn send_span(&mut self, span: Span<'_>, socket: &OwnedFd) -> usize {
+        if let Some(loan) = self.lent {
+            return self.take_back(loan);
+        }
+        if self.ending.is_some() || !self.writer.has_room() {
+            return 0;
+        }
+        self.lent = self.lender.offer(span, socket);
+        let Some(loan) = self.lent else {
+            // SAFETY: the caller vouches for the span.
+            return unsafe { self.send(span.start, span.len, socket) };
+        };
+        if self.writer.write_loan(loan.to_words()) && self.writer.must_wake() {
+            wake(socket);
+        }
+        0
+    }
+
+    fn take_back(&mut self, loan: Loan) -> usize {
+        if !self.writer.is_drained() {
+            return 0;
+        }
+        self.lent = None;
+        let taken = self
+            .writer
+            .lane
+            .control(Control::Borrowed)
+            .load(Relaxed)
+            .min(loan.len);
+        if taken < loan.len {
+            self.lender.declined(loan);
+        }
+        taken as usize
+    }
+
+    /// # Safety
+    /// `len` bytes at `to` are writable.
+    #[inline]
+    pub(super) unsafe fn receive(
+        &mut self,
+        to: *mut u8,
+        len: usize,
+        socket: &OwnedFd,
+    ) -> Option<usize> {
+        let mut received = 0;
+        let outcome = loop {
+            match self.reader.next() {
+                Next::Bytes => {
+                    // SAFETY: this is what is left of the caller's bytes.
+                    received += unsafe { self.reader.read(to.add(received), len - received) }
+                }
+                // The caller learns from the bytes before a loan where the loan belongs.
+                _ if received > 0 => break Some(received),
+                Next::Nothing => break self.ending.is_none().then_some(0),
+                // SAFETY: these are the caller's bytes.
+                Next::Loan => break unsafe { self.borrow(to, len, socket) },
+                Next::Damage => {
+                    self.ending = Some(Ending::Damaged);
+                    break None;
+                }
+            }
+            self.answered = true;
+            if received == len {
+                break Some(received);
+            }
+        };
+        if self.reader.must_wake() {
+            wake(socket);
+        }
+        outcome
+    }
+
+    /// # Safety
+    /// `len` bytes at `to` are writable.
+    #[inline(never)]
+    unsafe fn borrow(&mut self, to: *mut u8, len: usize, socket: &OwnedFd) -> Option<usize> {
+        let (loan, taken) = self
+            .borrowed
+            .take()
+            .unwrap_or_else(|| (Loan::from_words(self.reader.loan()), 0));
+        if self.borrower.lacks_block(loan) {
+            self.read_notes(socket);
+        }
+        let len = (loan.len - taken).min(len as u64);
+        // SAFETY: these are some of the caller's bytes.
+        let copied =
+            unsafe { self.borrower.copy(loan, taken, to, len as usize) }.map_or(0, |()| len);
+        // The lender sets this before it reuses the memory, so if it is clear, the copy is good.
+        fence(SeqCst);
+        if self.reader.lane.control(Control::Recalled).load(Relaxed) != 0 {
+            self.ending.get_or_insert(Ending::HungUp);
+            return None;
+        }
+        if copied > 0 && taken + copied < loan.len {
+            self.borrowed = Some((loan, taken + copied));
+        } else {
+            self.reader.return_loan(taken + copied);
+        }
+        Some(copied as usize)
+    }
+
+    /// Asks to be woken, and says whether there is still nothing to do.
+    pub(super) fn watch(&mut self, wants_room: bool, socket: &OwnedFd) -> bool {
+        self.give_back(socket);
+        self.reader.wish();
+        if wants_room {
+            self.writer.wish();
+            let can_go_on = match self.lent {
+                Some(_) => self.writer.is_drained(),
+                None => self.writer.has_room(),
+            };
+            if can_go_on {
+                return false;
+            }
+        }
+        self.is_quiet()
+    }
+
+    pub(super) fn unwatch(&mut self) {
+        self.reader
+            .lane
+            .control(Control::WantsData)
+            .store(0, Relaxed);
+        self.writer
+            .lane
+            .control(Control::WantsRoom)
+            .store(0, Relaxed);
+    }
+
+    fn give_back(&mut self, socket: &OwnedFd) {
+        self.reader.give_back();
+        if self.reader.must_wake() {
+            wake(socket);
+        }
+    }
+
+    /// Frees what an idle link holds in both processes, and says whether that is done.
+    pub(super) fn rest(&mut self, socket: &OwnedFd) -> bool {
+        self.give_back(socket);
+        if self.writer.position() / PAGE != self.released_at / PAGE {
+            if !self.writer.is_drained() {
+                return false;
+            }
+            self.writer.lane.release_pages();
+            self.released_at = self.writer.position();
+        }
+        self.lent.is_none() && self.lender.forget_blocks(socket)
+    }
+
+    pub(super) fn shut(&mut self) {
+        self.ending.get_or_insert(Ending::HungUp);
+        self.writer
+            .lane
+            .control(Control::Recalled)
+            .store(1, Relaxed);
+        fence(SeqCst);
+    }
+}
+
+/// If this fails, the socket is full or closed, and either wakes the peer just as well.
+#[cold]
+fn wake(socket: &OwnedFd) {
+    let _ = Note::Wake.send(socket, None);
+}

@@ -1,0 +1,241 @@
+//! Large payloads in one copy: the writer lends its bytes, and the reader copies from where they lie.
+//!
+//! A loan takes the place of its bytes in the stream. The reader may stop at any point and say how
+//! far it came; the rest then goes through the ring. So nothing has to be agreed beforehand, and a
+//! container that forbids one way of reading costs only speed.
+
+use std::hash::{BuildHasher, RandomState};
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+
+use memmap2::{MmapOptions, MmapRaw};
+use rxm_buffers::Block;
+
+use super::channel::Note;
+use super::segment::sealed_len;
+use crate::stream::Span;
+
+/// Below this, two copies cost less than waiting for the loan to come back.
+const MIN_MAPPED: usize = 16 << 10;
+/// Below this, two copies cost less than a system call and that wait.
+const MIN_FROM_PROCESS: usize = 128 << 10;
+
+/// Where lent bytes lie.
+#[derive(Clone, Copy)]
+pub(super) enum Source {
+    /// In the block in this slot, once this many blocks have been shared.
+    Block { slot: u8, shares: u64 },
+    /// In the lender's process, for as long as the word at `seal_address` there holds `seal`.
+    Process { seal_address: u64, seal: u64 },
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Loan {
+    pub(super) source: Source,
+    /// An offset in the block, or an address in the process.
+    pub(super) start: u64,
+    pub(super) len: u64,
+}
+
+impl Loan {
+    pub(super) fn to_words(self) -> [u64; 5] {
+        match self.source {
+            Source::Block { slot, shares } => [self.start, self.len, 0, slot.into(), shares],
+            Source::Process { seal_address, seal } => [self.start, self.len, 1, seal_address, seal],
+        }
+    }
+
+    pub(super) fn from_words([start, len, kind, first, second]: [u64; 5]) -> Self {
+        let source = match kind {
+            0 => Source::Block {
+                slot: first as u8,
+                shares: second,
+            },
+            _ => Source::Process {
+                seal_address: first,
+                seal: second,
+            },
+        };
+        Self { source, start, len }
+    }
+}
+
+/// Attached to a block, to tell it from every other and to show when it is freed.
+struct Life(Arc<()>);
+
+/// The writer's side.
+pub(super) struct Lender {
+    /// The blocks that the peer has mapped, by slot.
+    shared: Vec<Weak<()>>,
+    shares: u64,
+    /// Changed for each loan from the process. A reader that finds the expected value here after
+    /// its copy has read this very process, and not a fork of it or an heir to its id.
+    seal: Box<AtomicU64>,
+    lends_blocks: bool,
+    lends_from_process: bool,
+}
+
+impl Lender {
+    pub(super) fn new(lends_from_process: bool) -> Self {
+        let seal = Box::new(RandomState::new().hash_one(()).into());
+        Self {
+            shared: Vec::new(),
+            shares: 0,
+            seal,
+            lends_blocks: true,
+            lends_from_process,
+        }
+    }
+
+    /// A loan of `span`, if that beats sending it through the ring.
+    pub(super) fn offer(&mut self, span: Span<'_>, socket: &OwnedFd) -> Option<Loan> {
+        let region = span.region.filter(|_| span.len >= MIN_MAPPED)?;
+        let len = span.len as u64;
+        if let Some(block) = region.block().filter(|_| self.lends_blocks)
+            && let Some(slot) = self.share(block, socket)
+        {
+            let start = (span.start.addr() - block.base().addr()) as u64;
+            return Some(Loan {
+                source: Source::Block {
+                    slot,
+                    shares: self.shares,
+                },
+                start,
+                len,
+            });
+        }
+        (self.lends_from_process && span.len >= MIN_FROM_PROCESS).then(|| {
+            let seal = self.seal.fetch_add(1, Ordering::Relaxed).wrapping_add(1);
+            let seal_address = self.seal.as_ptr().expose_provenance() as u64;
+            Loan {
+                source: Source::Process { seal_address, seal },
+                start: span.start.expose_provenance() as u64,
+                len,
+            }
+        })
+    }
+
+    /// The slot in which the peer has `block`, or will once it reads its socket.
+    fn share(&mut self, block: &Block, socket: &OwnedFd) -> Option<u8> {
+        let file = block.memfd()?;
+        let Life(life) = block
+            .attachment(0)
+            .unwrap_or_else(|| block.attach(0, Life(Arc::new(()))));
+        if let Some(slot) = self
+            .shared
+            .iter()
+            .position(|shared| shared.as_ptr() == Arc::as_ptr(life))
+        {
+            return Some(slot as u8);
+        }
+        // Taking the slot of a freed block makes the peer let go of that block's pages.
+        let freed = self
+            .shared
+            .iter()
+            .position(|shared| shared.strong_count() == 0);
+        let slot = u8::try_from(freed.unwrap_or(self.shared.len())).ok()?;
+        Note::Share(slot).send(socket, Some(file)).ok()?;
+        self.shares += 1;
+        match freed {
+            Some(freed) => self.shared[freed] = Arc::downgrade(life),
+            None => self.shared.push(Arc::downgrade(life)),
+        }
+        Some(slot)
+    }
+
+    /// The reader could not take all of a loan, so it gets no more of that kind.
+    pub(super) fn declined(&mut self, loan: Loan) {
+        match loan.source {
+            Source::Block { .. } => self.lends_blocks = false,
+            Source::Process { .. } => self.lends_from_process = false,
+        }
+    }
+
+    /// Has the peer unmap our blocks, and says whether it has been told. No loan may be out.
+    pub(super) fn forget_blocks(&mut self, socket: &OwnedFd) -> bool {
+        if !self.shared.is_empty() && Note::Forget.send(socket, None).is_ok() {
+            (self.shared, self.lends_blocks) = (Vec::new(), true);
+        }
+        self.shared.is_empty()
+    }
+}
+
+/// The reader's side.
+pub(super) struct Borrower {
+    blocks: Vec<Option<MmapRaw>>,
+    shares: u64,
+    /// The lender, if we may try to read its memory.
+    process: Option<libc::pid_t>,
+}
+
+impl Borrower {
+    pub(super) fn new(process: Option<libc::pid_t>) -> Self {
+        Self {
+            blocks: Vec::new(),
+            shares: 0,
+            process,
+        }
+    }
+
+    pub(super) fn share(&mut self, slot: u8, file: Option<OwnedFd>) {
+        let slot = usize::from(slot);
+        self.shares += 1;
+        self.blocks
+            .resize_with(self.blocks.len().max(slot + 1), || None);
+        self.blocks[slot] = file.and_then(|file| {
+            MmapOptions::new()
+                .len(sealed_len(&file).ok()?)
+                .map_raw_read_only(&file)
+                .ok()
+        });
+    }
+
+    pub(super) fn forget_blocks(&mut self) {
+        self.blocks = Vec::new();
+    }
+
+    /// Whether the loan's block is still in the socket.
+    pub(super) fn lacks_block(&self, loan: Loan) -> bool {
+        matches!(loan.source, Source::Block { shares, .. } if shares > self.shares)
+    }
+
+    /// Copies the `len` bytes at `offset` in the loan, or fails. A failure may leave anything at `to`.
+    ///
+    /// # Safety
+    /// `len` bytes at `to` are writable.
+    pub(super) unsafe fn copy(
+        &self,
+        loan: Loan,
+        offset: u64,
+        to: *mut u8,
+        len: usize,
+    ) -> Option<()> {
+        let start = usize::try_from(loan.start.checked_add(offset)?).ok()?;
+        match loan.source {
+            Source::Block { slot, shares } => {
+                let block = self.blocks.get(usize::from(slot))?.as_ref()?;
+                (shares <= self.shares && start.checked_add(len)? <= block.len()).then_some(())?;
+                // SAFETY: the range is inside a mapping that cannot shrink, and the caller vouches
+                // for `to`. A peer that writes meanwhile changes only which bytes we get.
+                unsafe { std::ptr::copy_nonoverlapping(block.as_ptr().add(start), to, len) };
+                Some(())
+            }
+            Source::Process { seal_address, seal } => {
+                let mut found = !seal;
+                let part = |iov_base: *mut u8, iov_len| libc::iovec {
+                    iov_base: iov_base.cast(),
+                    iov_len,
+                };
+                let remote = |address, len| part(std::ptr::without_provenance_mut(address), len);
+                let ours = [part(to, len), part((&raw mut found).cast(), 8)];
+                let theirs = [remote(start, len), remote(seal_address as usize, 8)];
+                // SAFETY: the kernel writes only to `ours`: the caller's bytes, and `found`.
+                let copied = unsafe {
+                    libc::process_vm_readv(self.process?, ours.as_ptr(), 2, theirs.as_ptr(), 2, 0)
+                };
+                (copied == (len + 8) as isize && found == seal).then_some(())
+            }
+        }
+    }
+}

@@ -1,0 +1,316 @@
+//! One direction of a shared-memory pipe: slots in a ring, and the way each side wakes the other.
+//!
+//! A slot starts on a cache line with a header word, which is written last. The header is the
+//! arrival flag, so a small message reaches the reader in a single line. It carries a stamp of its
+//! position, which sets it apart from the header of the lap before; the reader therefore clears
+//! nothing and never writes to the ring.
+//!
+//! Each side keeps its own position in private. Whatever it reads from shared memory is checked,
+//! so a peer that scribbles there can garble the stream but cannot make us leave the ring.
+
+use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
+
+/// The unit of the ring: a cache line.
+pub(super) const LINE: u64 = 64;
+pub(super) const HEADER: u64 = 8;
+/// Marks a slot that holds a loan, and not bytes of the stream.
+const LOAN: u64 = 1 << 31;
+
+/// A shared 64-bit word.
+pub(super) trait Word {
+    fn load(&self, order: Ordering) -> u64;
+    fn store(&self, value: u64, order: Ordering);
+    fn swap(&self, value: u64, order: Ordering) -> u64;
+    /// A sequentially consistent fence.
+    fn fence();
+}
+
+/// The words of a lane outside its ring.
+#[derive(Clone, Copy)]
+pub(super) enum Control {
+    /// The position up to which the writer may reuse the ring.
+    Consumed,
+    /// Set by a reader that has stopped looking.
+    WantsData,
+    /// Set by a writer that has stopped looking.
+    WantsRoom,
+    /// How many bytes of the last loan the reader took.
+    Borrowed,
+    /// Set when the writer has taken back what it lent, for good.
+    Recalled,
+}
+
+/// The memory of one direction. Positions count bytes from the start of time, and wrap around it.
+pub(super) trait Lane {
+    /// The bytes in the ring: a power of two.
+    const SIZE: u64;
+    /// The longest slot, and the step in which the reader gives room back. It divides `SIZE`.
+    const STRIDE: u64;
+    type Word: Word;
+
+    /// The first word of the line at `position`.
+    fn header(&self, position: u64) -> &Self::Word;
+
+    fn control(&self, which: Control) -> &Self::Word;
+
+    /// # Safety
+    /// `from` is readable for `len` bytes, which do not pass the end of the ring.
+    unsafe fn write(&self, position: u64, from: *const u8, len: usize);
+
+    /// # Safety
+    /// `to` is writable for `len` bytes, which do not pass the end of the ring.
+    unsafe fn read(&self, position: u64, to: *mut u8, len: usize);
+}
+
+/// The upper half of the header of a slot at `position`. It is never zero, as fresh memory is.
+#[inline]
+fn stamp(position: u64) -> u32 {
+    position as u32 | 1
+}
+
+#[inline]
+fn is_stamped(header: u64, position: u64) -> bool {
+    (header >> 32) as u32 == stamp(position)
+}
+
+/// Says whether the other side asked to be woken for what was just stored, and withdraws its wish.
+///
+/// That side stores its wish, fences and looks again; this side has stored, fences and looks for a
+/// wish. So at least one of them sees the other's store.
+#[inline]
+fn take_wish<L: Lane>(lane: &L, wish: Control) -> bool {
+    L::Word::fence();
+    let wish = lane.control(wish);
+    wish.load(Relaxed) != 0 && wish.swap(0, Relaxed) != 0
+}
+
+fn make_wish<L: Lane>(lane: &L, wish: Control) {
+    lane.control(wish).store(1, Relaxed);
+    L::Word::fence();
+}
+
+pub(super) struct Writer<L> {
+    pub(super) lane: L,
+    position: u64,
+    /// How far there was room when we last looked.
+    limit: u64,
+}
+
+impl<L: Lane> Writer<L> {
+    pub(super) fn new(lane: L) -> Self {
+        Self {
+            lane,
+            position: 0,
+            limit: L::SIZE,
+        }
+    }
+
+    pub(super) fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// Learns how far the reader has come. An impossible answer frees nothing.
+    fn refresh(&mut self) {
+        let consumed = self.lane.control(Control::Consumed).load(Acquire);
+        if consumed <= self.position && consumed.is_multiple_of(LINE) {
+            self.limit = self.limit.max(consumed + L::SIZE);
+        }
+    }
+
+    #[inline]
+    pub(super) fn has_room(&mut self) -> bool {
+        if self.position == self.limit {
+            self.refresh();
+        }
+        self.position < self.limit
+    }
+
+    /// Whether the reader has given back every slot.
+    pub(super) fn is_drained(&mut self) -> bool {
+        self.refresh();
+        self.limit == self.position + L::SIZE
+    }
+
+    /// Writes as many of the `len` bytes at `from` as fit, and returns how many did.
+    ///
+    /// # Safety
+    /// They are readable.
+    #[inline]
+    pub(super) unsafe fn write(&mut self, from: *const u8, len: usize) -> usize {
+        let mut written = 0;
+        while written < len && self.has_room() {
+            // Slots end where strides do, so none wraps, and room comes back in whole slots.
+            let room = (L::STRIDE - self.position % L::STRIDE).min(self.limit - self.position);
+            let part = (len - written).min((room - HEADER) as usize);
+            // SAFETY: these are the caller's bytes, and there is room for them.
+            unsafe { self.put(from.add(written), part, 0) };
+            written += part;
+        }
+        written
+    }
+
+    /// Writes a slot that describes a loan, and says whether there was room.
+    pub(super) fn write_loan<const N: usize>(&mut self, description: [u64; N]) -> bool {
+        const { assert!(HEADER + 8 * N as u64 <= LINE) };
+        let fits = self.has_room();
+        if fits {
+            // SAFETY: the description is readable, and any room is at least a line.
+            unsafe { self.put(description.as_ptr().cast(), 8 * N, LOAN) };
+        }
+        fits
+    }
+
+    /// # Safety
+    /// `from` is readable for `len` bytes, and the slot ends within the limit and the stride.
+    #[inline]
+    unsafe fn put(&mut self, from: *const u8, len: usize, kind: u64) {
+        let start = self.position;
+        self.position = (start + HEADER + len as u64).next_multiple_of(LINE);
+        // The reader looks there next, and a payload of the last lap may happen to look stamped.
+        let next = self.lane.header(self.position);
+        if is_stamped(next.load(Relaxed), self.position) {
+            next.store(0, Relaxed);
+        }
+        // SAFETY: as the caller promised.
+        unsafe { self.lane.write(start + HEADER, from, len) };
+        self.lane
+            .header(start)
+            .store(u64::from(stamp(start)) << 32 | kind | len as u64, Release);
+    }
+
+    /// Whether the reader must be woken for what was written.
+    #[inline]
+    pub(super) fn must_wake(&self) -> bool {
+        take_wish(&self.lane, Control::WantsData)
+    }
+
+    /// Asks to be woken when room is given back. The caller then looks for room once more.
+    pub(super) fn wish(&self) {
+        make_wish(&self.lane, Control::WantsRoom);
+    }
+}
+
+/// What stands at the reader's position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Next {
+    Nothing,
+    Bytes,
+    Loan,
+    /// A header that no writer of ours makes.
+    Damage,
+}
+
+pub(super) struct Reader<L> {
+    pub(super) lane: L,
+    /// The start of the first slot that is not used up.
+    position: u64,
+    /// The length of that slot's bytes, once its header has been checked.
+    len: usize,
+    /// How many of them have been read.
+    taken: usize,
+    /// Whether the writer asked to be woken for room that has been given back.
+    owes_wake: bool,
+}
+
+impl<L: Lane> Reader<L> {
+    pub(super) fn new(lane: L) -> Self {
+        Self {
+            lane,
+            position: 0,
+            len: 0,
+            taken: 0,
+            owes_wake: false,
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        !is_stamped(self.lane.header(self.position).load(Relaxed), self.position)
+    }
+
+    #[inline]
+    pub(super) fn next(&mut self) -> Next {
+        if self.len > 0 {
+            return Next::Bytes;
+        }
+        let header = self.lane.header(self.position).load(Acquire);
+        if !is_stamped(header, self.position) {
+            return Next::Nothing;
+        }
+        let len = u64::from(header as u32);
+        if len > 0 && self.position % L::STRIDE + HEADER + len <= L::STRIDE {
+            self.len = len as usize;
+            Next::Bytes
+        } else if len & LOAN != 0 && len - LOAN <= LINE - HEADER {
+            Next::Loan
+        } else {
+            Next::Damage
+        }
+    }
+
+    /// Reads up to `len` bytes from the slot that `next` called `Bytes`, and returns how many.
+    ///
+    /// # Safety
+    /// `len` bytes at `to` are writable.
+    #[inline]
+    pub(super) unsafe fn read(&mut self, to: *mut u8, len: usize) -> usize {
+        let part = len.min(self.len - self.taken);
+        // SAFETY: `next` saw that the slot ends within its stride, and so within the ring.
+        unsafe {
+            self.lane
+                .read(self.position + HEADER + self.taken as u64, to, part)
+        };
+        self.taken += part;
+        if self.taken == self.len {
+            self.position = (self.position + HEADER + self.len as u64).next_multiple_of(LINE);
+            (self.len, self.taken) = (0, 0);
+            if self.position.is_multiple_of(L::STRIDE) {
+                self.give_back();
+            }
+        }
+        part
+    }
+
+    /// The description in the slot that `next` called a `Loan`.
+    pub(super) fn loan<const N: usize>(&self) -> [u64; N] {
+        const { assert!(HEADER + 8 * N as u64 <= LINE) };
+        let mut description = [0; N];
+        // SAFETY: it is as long as the array, and lies in one line.
+        unsafe {
+            self.lane.read(
+                self.position + HEADER,
+                description.as_mut_ptr().cast(),
+                8 * N,
+            )
+        };
+        description
+    }
+
+    /// Passes over a loan, of which we have taken `borrowed` bytes.
+    pub(super) fn return_loan(&mut self, borrowed: u64) {
+        self.lane
+            .control(Control::Borrowed)
+            .store(borrowed, Relaxed);
+        self.position += LINE;
+        self.give_back();
+    }
+
+    /// Tells the writer how far we have come.
+    pub(super) fn give_back(&mut self) {
+        self.lane
+            .control(Control::Consumed)
+            .store(self.position, Release);
+        self.owes_wake |= take_wish(&self.lane, Control::WantsRoom);
+    }
+
+    /// Whether the writer must be woken for room that has been given back.
+    #[inline]
+    pub(super) fn must_wake(&mut self) -> bool {
+        std::mem::take(&mut self.owes_wake)
+    }
+
+    /// Asks to be woken when a slot is written. The caller then looks for one once more.
+    pub(super) fn wish(&self) {
+        make_wish(&self.lane, Control::WantsData);
+    }
+}

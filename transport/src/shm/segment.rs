@@ -1,0 +1,138 @@
+//! The memory that the two ends of a link share: a page of control words, and a ring each way.
+//!
+//! It is a memfd, so it has no name for another user to open, takes no room in `/dev/shm`, and
+//! vanishes with the last process that maps it. A page takes memory only once it is touched.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering, fence};
+
+use memmap2::{MmapOptions, MmapRaw, UncheckedAdvice};
+use rustix::fs::{self, MemfdFlags, SealFlags};
+
+use super::ring::{Control, LINE, Lane, Word};
+
+/// The largest page size in use, so that the rings start on pages everywhere.
+const CONTROL_LEN: usize = 64 << 10;
+const RING_LEN: usize = 256 << 10;
+const SEGMENT_LEN: usize = CONTROL_LEN + 2 * RING_LEN;
+/// Processors fetch cache lines in pairs, so each control word has a pair to itself.
+const WORD_SPACING: usize = 128;
+const WORDS_PER_LANE: usize = 8;
+
+/// The length of a memfd that a peer sent, if touching a mapping of it can never raise `SIGBUS`.
+pub(super) fn sealed_len(file: &OwnedFd) -> io::Result<usize> {
+    let is_sealed = fs::fcntl_get_seals(file)?.contains(SealFlags::SHRINK);
+    if !is_sealed || fs::fstatfs(file)?.f_type != libc::TMPFS_MAGIC as fs::FsWord {
+        return Err(io::Error::other(
+            "it is not a memfd sealed against shrinking",
+        ));
+    }
+    usize::try_from(fs::fstat(file)?.st_size).map_err(io::Error::other)
+}
+
+pub(super) fn create() -> io::Result<OwnedFd> {
+    let file = fs::memfd_create("rxm-link", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+    fs::fchmod(&file, fs::Mode::RUSR | fs::Mode::WUSR)?;
+    fs::ftruncate(&file, SEGMENT_LEN as u64)?;
+    fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+    Ok(file)
+}
+
+/// Maps a segment. The connector writes the first lane, and the acceptor the second.
+pub(super) fn map(file: &OwnedFd) -> io::Result<[SharedLane; 2]> {
+    if sealed_len(file)? != SEGMENT_LEN {
+        return Err(io::Error::other("it has the wrong size"));
+    }
+    let map = Arc::new(MmapOptions::new().len(SEGMENT_LEN).map_raw(file)?);
+    Ok([0, 1].map(|index| SharedLane {
+        controls: map
+            .as_mut_ptr()
+            .wrapping_add(index * WORDS_PER_LANE * WORD_SPACING),
+        ring: map
+            .as_mut_ptr()
+            .wrapping_add(CONTROL_LEN + index * RING_LEN),
+        map: Arc::clone(&map),
+    }))
+}
+
+pub(super) struct SharedLane {
+    controls: *mut u8,
+    ring: *mut u8,
+    map: Arc<MmapRaw>,
+}
+
+// SAFETY: both pointers lie in `map`, which belongs to no thread.
+unsafe impl Send for SharedLane {}
+
+impl SharedLane {
+    /// Gives the ring's pages back to the system, in both processes. They read as zeros afterwards,
+    /// which is an empty ring at any position.
+    pub(super) fn release_pages(&self) {
+        let offset = self.ring.addr() - self.map.as_ptr().addr();
+        // SAFETY: no reference to the ring's bytes exists, apart from atomics, which may change at
+        // any time. If it fails, the pages just stay.
+        let _ = unsafe {
+            self.map
+                .unchecked_advise_range(UncheckedAdvice::Remove, offset, RING_LEN)
+        };
+    }
+
+    #[inline]
+    fn at(&self, position: u64) -> *mut u8 {
+        self.ring.wrapping_add((position % Self::SIZE) as usize)
+    }
+}
+
+impl Lane for SharedLane {
+    const SIZE: u64 = RING_LEN as u64;
+    const STRIDE: u64 = 32 << 10;
+    type Word = AtomicU64;
+
+    #[inline]
+    fn header(&self, position: u64) -> &AtomicU64 {
+        // SAFETY: the start of a line is aligned, and lies in the mapping that `self` keeps.
+        unsafe { AtomicU64::from_ptr(self.at(position & !(LINE - 1)).cast()) }
+    }
+
+    #[inline]
+    fn control(&self, which: Control) -> &AtomicU64 {
+        // SAFETY: there are fewer controls than `WORDS_PER_LANE`, so it is aligned and mapped.
+        unsafe { AtomicU64::from_ptr(self.controls.add(which as usize * WORD_SPACING).cast()) }
+    }
+
+    #[inline]
+    unsafe fn write(&self, position: u64, from: *const u8, len: usize) {
+        // SAFETY: the caller vouches for both ranges, and no other memory of ours is in the ring.
+        unsafe { std::ptr::copy_nonoverlapping(from, self.at(position), len) }
+    }
+
+    #[inline]
+    unsafe fn read(&self, position: u64, to: *mut u8, len: usize) {
+        // SAFETY: as in `write`. A peer that writes meanwhile changes only which bytes we get.
+        unsafe { std::ptr::copy_nonoverlapping(self.at(position), to, len) }
+    }
+}
+
+impl Word for AtomicU64 {
+    #[inline]
+    fn load(&self, order: Ordering) -> u64 {
+        self.load(order)
+    }
+
+    #[inline]
+    fn store(&self, value: u64, order: Ordering) {
+        self.store(value, order);
+    }
+
+    #[inline]
+    fn swap(&self, value: u64, order: Ordering) -> u64 {
+        self.swap(value, order)
+    }
+
+    #[inline]
+    fn fence() {
+        fence(Ordering::SeqCst);
+    }
+}

@@ -1,0 +1,214 @@
+//! One link: its state, and the operations that its owner starts.
+
+use std::collections::VecDeque;
+
+use rustix::event::epoll::EventFlags;
+use rxm_buffers::Memory;
+use rxm_wire::tcp::{Frame, FrameKind, Handshake, HandshakeKind};
+use rxm_wire::{BufferList, RemoteBuffer};
+
+use super::inbox::Inbox;
+use super::memory::{Awaited, LinkMemory};
+use super::outbox::Outbox;
+use super::pipe::Pipe;
+use crate::{Access, Domain, Error, Link, Transfer};
+
+/// The most reads and writes that await an answer, which keeps far below what a peer will queue.
+const MAX_UNANSWERED: usize = 1024;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum State {
+    /// Outgoing, and the pipe is not open yet.
+    Connecting,
+    /// Outgoing, and waiting for the answer to our request.
+    Asking,
+    /// Incoming, and the pipe is not open yet.
+    Arriving,
+    /// Incoming, and waiting for the request.
+    Listening,
+    /// Incoming, and waiting for our owner to accept or reject.
+    Deciding,
+    Established,
+}
+
+impl State {
+    /// Whether the owner has yet to hear of the link.
+    pub(super) fn is_half_open(self) -> bool {
+        matches!(self, Self::Arriving | Self::Listening)
+    }
+
+    pub(super) fn has_pipe(self) -> bool {
+        !matches!(self, Self::Connecting | Self::Arriving)
+    }
+}
+
+/// A read or write that has not started.
+pub(super) struct Operation {
+    pub(super) transfer: Transfer,
+    pub(super) access: Access,
+    pub(super) data: Option<u32>,
+}
+
+/// How the transport keeps an eye on a link.
+#[derive(Default)]
+pub(super) struct Attention {
+    /// Whether every poll asks the pipe directly.
+    pub(super) polled: bool,
+    /// Whether it is due for upkeep.
+    pub(super) tended: bool,
+    pub(super) used_since_sweep: bool,
+    pub(super) used_since_upkeep: bool,
+    /// What its socket is registered for, if anything.
+    pub(super) interest: Option<EventFlags>,
+}
+
+pub(super) struct Connection<P> {
+    pub(super) link: Link,
+    pub(super) state: State,
+    pub(super) attention: Attention,
+    /// Whether the owner was turned down, and is owed an `Event::Ready`.
+    pub(super) stalled: bool,
+    pub(super) pipe: P,
+    pub(super) outbox: Outbox,
+    pub(super) inbox: Inbox,
+    pub(super) memory: LinkMemory,
+    /// Operations past `MAX_UNANSWERED`. They wait outside the outbox, where they would hold up
+    /// the answers that the peer needs in order to give its own.
+    backlog: VecDeque<Operation>,
+}
+
+impl<P: Pipe> Connection<P> {
+    pub(super) fn new(link: Link, state: State, pipe: P, domain: Domain) -> Self {
+        Self {
+            link,
+            state,
+            attention: Attention::default(),
+            stalled: false,
+            pipe,
+            outbox: Outbox::default(),
+            inbox: Inbox::default(),
+            memory: LinkMemory::new(domain),
+            backlog: VecDeque::new(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn transmit(&mut self) -> Result<(), Error> {
+        self.outbox.transmit(&mut self.pipe, &mut self.memory)
+    }
+
+    pub(super) fn greet(&mut self, kind: HandshakeKind, data: &[u8]) {
+        self.outbox.push_handshake(Handshake { kind, data });
+    }
+
+    /// Whether a packet may start a frame without further ado.
+    #[inline]
+    pub(super) fn has_room(&self) -> bool {
+        !self.stalled
+            && self.backlog.is_empty()
+            && !self.outbox.is_full()
+            && self.state == State::Established
+    }
+
+    /// Ends a stall whose cause is gone, and says whether it did.
+    #[inline]
+    pub(super) fn resume(&mut self) -> bool {
+        let resumes = self.stalled && !self.outbox.holds_packets() && self.backlog.is_empty();
+        if resumes {
+            self.stalled = false;
+        }
+        resumes
+    }
+
+    pub(super) fn submit(&mut self, operation: Operation) {
+        if self.backlog.is_empty() && self.memory.unanswered() < MAX_UNANSWERED {
+            self.start(operation);
+        } else {
+            // A later packet must not get ahead by joining an earlier one.
+            self.outbox.seal();
+            self.backlog.push_back(operation);
+        }
+    }
+
+    /// Takes the transfer that was just answered, and lets a waiting one start.
+    pub(super) fn take_answered(&mut self) -> Option<Awaited> {
+        let answered = self.memory.take_oldest()?;
+        if let Some(operation) = self.backlog.pop_front() {
+            self.start(operation);
+        }
+        Some(answered)
+    }
+
+    fn start(
+        &mut self,
+        Operation {
+            transfer,
+            access,
+            data,
+        }: Operation,
+    ) {
+        let Transfer {
+            token,
+            memory,
+            remote,
+        } = transfer;
+        let mut ranges = [RemoteBuffer::default(); BufferList::CAPACITY];
+        for (to, from) in ranges.iter_mut().zip(remote.iter()) {
+            *to = RemoteBuffer {
+                addr: from.address,
+                len: from.len,
+                key: from.key,
+            };
+        }
+        let ranges = BufferList::new(&ranges[..remote.len()]).expect("both lists hold four ranges");
+        let (len, sending) = (remote.total_len(), access == Access::Write);
+        let place = self.memory.await_answer(Awaited {
+            token,
+            memory,
+            len: len as usize,
+            access,
+            sending,
+        });
+        if sending {
+            let frame = Frame::new(FrameKind::Write(ranges), len);
+            self.outbox.push_header(Frame {
+                data: data.map(u64::from),
+                ack_wanted: true,
+                ..frame
+            });
+            self.outbox.push_payload(place, &mut self.memory);
+        } else {
+            self.outbox
+                .push_header(Frame::new(FrameKind::ReadRequest(ranges), 0));
+        }
+    }
+
+    /// Whether the peer is in the middle of reading or writing an exposure.
+    pub(super) fn is_using(&self, exposure: u32) -> bool {
+        self.memory.exposure_key(exposure).is_some_and(|key| {
+            self.outbox.uses_key(key)
+                || self
+                    .inbox
+                    .sink
+                    .as_ref()
+                    .is_some_and(|sink| sink.uses_key(key))
+        })
+    }
+
+    /// Frees what an idle link has no use for.
+    pub(super) fn shrink(&mut self) {
+        self.outbox.shrink();
+        self.inbox.shrink();
+        self.memory.shrink();
+        self.backlog.shrink_to_fit();
+    }
+
+    /// Every token and its memory.
+    pub(super) fn into_memory(self) -> impl Iterator<Item = (u64, Memory)> {
+        let waiting = self
+            .backlog
+            .into_iter()
+            .map(|Operation { transfer, .. }| (transfer.token, transfer.memory));
+        self.memory.into_parts().chain(waiting)
+    }
+}

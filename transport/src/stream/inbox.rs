@@ -1,0 +1,243 @@
+//! Turns arriving bytes into packets, events and bytes in memory.
+
+use std::fmt::Display;
+use std::ops::Range;
+
+use rxm_wire::tcp::{Frame, FrameKind, Handshake, HandshakeKind};
+use rxm_wire::{Envelope, Record};
+
+use super::connection::{Connection, State};
+use super::pipe::Pipe;
+use super::serve::Sink;
+use crate::{Error, ErrorKind, Event, Handler};
+
+/// The most receives on one link in one poll.
+const ROUNDS: usize = 8;
+/// How much to receive while a large answer is due, which is better received in place.
+const BEFORE_PAYLOAD: usize = 2048;
+
+/// The one buffer through which all links of a transport receive.
+pub(super) struct Scratch {
+    bytes: Box<[u8]>,
+    max_packet: usize,
+}
+
+impl Scratch {
+    pub(super) fn new<P: Pipe>(max_packet: usize) -> Self {
+        let longest_partial = Handshake::MAX_LEN.max(Frame::MAX_HEADER_LEN + max_packet);
+        Self {
+            bytes: vec![0; longest_partial + P::BATCH].into(),
+            max_packet,
+        }
+    }
+}
+
+/// What a link has received in part.
+#[derive(Default)]
+pub(super) struct Inbox {
+    /// The start of a handshake, a header or a packet's frame.
+    partial: Vec<u8>,
+    /// Where the rest of a read's or write's payload goes.
+    pub(super) sink: Option<Sink>,
+}
+
+impl Inbox {
+    pub(super) fn shrink(&mut self) {
+        self.partial.shrink_to_fit();
+    }
+}
+
+/// Why a link is over.
+pub(super) enum End {
+    Closed(Error),
+    Rejected(Box<[u8]>),
+}
+
+impl End {
+    #[cold]
+    pub(super) fn violation(cause: impl Display) -> Self {
+        let text = format_args!("the peer broke the protocol: {cause}");
+        Self::Closed(Error::new(ErrorKind::Protocol, text))
+    }
+}
+
+impl<P: Pipe> Connection<P> {
+    /// Handles a bounded amount of what has arrived, and says whether anything had.
+    #[inline]
+    pub(super) fn receive(
+        &mut self,
+        scratch: &mut Scratch,
+        handler: &mut impl Handler,
+    ) -> Result<bool, End> {
+        for round in 0..ROUNDS {
+            let (received, more) = match self
+                .inbox
+                .sink
+                .is_some()
+                .then(|| self.receive_in_place(handler))
+            {
+                Some(Ok(Some(received))) => (received, true),
+                Some(Err(end)) => return Err(end),
+                _ => self.receive_frames(scratch, handler)?,
+            };
+            if received == 0 || !more {
+                return Ok(round > 0 || received > 0);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Returns how many bytes came, and whether more are likely to be waiting.
+    #[inline]
+    fn receive_frames(
+        &mut self,
+        scratch: &mut Scratch,
+        handler: &mut impl Handler,
+    ) -> Result<(usize, bool), End> {
+        let kept = self.inbox.partial.len();
+        let expects_payload = kept == 0
+            && self
+                .memory
+                .oldest()
+                .is_some_and(|(oldest, _)| oldest.expects_more_than(P::BATCH));
+        let wanted = if expects_payload {
+            BEFORE_PAYLOAD
+        } else {
+            P::BATCH
+        };
+        let space = &mut scratch.bytes[kept..kept + wanted];
+        // SAFETY: `space` is borrowed for writing, and is `wanted` bytes long.
+        let received = match unsafe { self.pipe.receive(space.as_mut_ptr(), wanted) } {
+            Some(0) => return Ok((0, false)),
+            Some(received) => received,
+            None => return Err(End::Closed(self.pipe.failure())),
+        };
+        let bytes = &mut scratch.bytes[..kept + received];
+        if kept > 0 {
+            bytes[..kept].copy_from_slice(&self.inbox.partial);
+            self.inbox.partial.clear();
+        }
+        let mut at = 0;
+        while at < bytes.len() {
+            match self.consume(&mut bytes[at..], scratch.max_packet, handler)? {
+                0 => {
+                    self.inbox.partial.extend_from_slice(&bytes[at..]);
+                    break;
+                }
+                used => at += used,
+            }
+        }
+        Ok((received, received == wanted || self.inbox.sink.is_some()))
+    }
+
+    /// Acts on the start of `bytes`, and returns how many it used: none if it needs more.
+    #[inline]
+    fn consume(
+        &mut self,
+        bytes: &mut [u8],
+        max_packet: usize,
+        handler: &mut impl Handler,
+    ) -> Result<usize, End> {
+        if self.state == State::Established
+            && self.inbox.sink.is_none()
+            && let Some(packet) = Frame::plain_packet(bytes)
+            && (1..=max_packet).contains(&packet.len())
+        {
+            handler.packet(self.link, packet);
+            return Ok(Frame::MIN_HEADER_LEN + packet.len());
+        }
+        self.consume_other(bytes, max_packet, handler)
+    }
+
+    #[inline(never)]
+    fn consume_other(
+        &mut self,
+        bytes: &mut [u8],
+        max_packet: usize,
+        handler: &mut impl Handler,
+    ) -> Result<usize, End> {
+        if self.state != State::Established {
+            return self.consume_handshake(bytes, handler);
+        }
+        if self.inbox.sink.is_some() {
+            return self.consume_payload(bytes, handler);
+        }
+        let Some((frame, header_len)) = Frame::parse(bytes).map_err(End::violation)? else {
+            return Ok(0);
+        };
+        let tag = match frame.kind {
+            FrameKind::Packet => None,
+            FrameKind::Tagged(tag) => Some(tag),
+            _ => return self.serve(frame, handler).map(|()| header_len),
+        };
+        let len = frame.payload_len;
+        if len > max_packet.min(Record::MAX_PAYLOAD) as u64 || (len == 0 && tag.is_none()) {
+            return Err(End::violation(format_args!(
+                "it sent a packet of {len} bytes, and the limit is {max_packet}"
+            )));
+        }
+        let mut packet = header_len..header_len + len as usize;
+        if bytes.len() < packet.end {
+            return Ok(0);
+        }
+        if tag.is_some() {
+            packet = make_record(
+                bytes,
+                packet,
+                Envelope {
+                    tag,
+                    data: frame.data,
+                },
+            );
+        }
+        handler.packet(self.link, &bytes[packet.clone()]);
+        if frame.ack_wanted {
+            self.answer(FrameKind::Ack, 0)?;
+        }
+        Ok(packet.end)
+    }
+
+    fn consume_handshake(
+        &mut self,
+        bytes: &[u8],
+        handler: &mut impl Handler,
+    ) -> Result<usize, End> {
+        let Some(handshake) = Handshake::parse(bytes).map_err(End::violation)? else {
+            return Ok(0);
+        };
+        let data = handshake.data;
+        match (self.state, handshake.kind) {
+            (State::Listening, HandshakeKind::Request) => {
+                let route = self.pipe.route().map_err(End::Closed)?;
+                self.state = State::Deciding;
+                handler.event(
+                    self.link,
+                    Event::Request {
+                        remote: route.remote,
+                        local: route.local,
+                        data,
+                    },
+                );
+            }
+            (State::Asking, HandshakeKind::Accept) => {
+                self.state = State::Established;
+                handler.event(self.link, Event::Established { data });
+            }
+            (State::Asking, HandshakeKind::Reject) => return Err(End::Rejected(data.into())),
+            (_, kind) => {
+                return Err(End::violation(format_args!(
+                    "its handshake has {kind:?} out of turn"
+                )));
+            }
+        }
+        Ok(handshake.len())
+    }
+}
+
+/// Turns a message that libfabric 1.17 sent without a header into a record, whose header fits
+/// where the frame's was. Returns where the record lies.
+fn make_record(bytes: &mut [u8], payload: Range<usize>, envelope: Envelope) -> Range<usize> {
+    let start = payload.start - Record::header_len(envelope);
+    Record::emit_header(envelope, payload.len(), &mut bytes[start..]);
+    start..payload.end
+}

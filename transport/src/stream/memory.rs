@@ -1,0 +1,242 @@
+//! The memory that one link's transfers use: ours while the peer answers, and what it may reach.
+
+use std::collections::VecDeque;
+
+use rxm_buffers::Memory;
+use slab::Slab;
+
+use super::pipe::Span;
+use crate::{Access, Domain, Exposure, RemoteKey};
+
+/// Sets the keys of exposures apart from those of grants.
+const EXPOSED: u64 = 1 << 63;
+
+/// Names some bytes. They are looked up again for each step, since a grant may end at any time.
+#[derive(Clone, Copy)]
+pub(super) enum Place {
+    /// Part of the memory of our own read or write with this number.
+    Transfer {
+        number: u64,
+        offset: usize,
+        len: usize,
+    },
+    /// A range that the peer named.
+    Named(RemoteKey),
+}
+
+impl Place {
+    pub(super) fn len(&self) -> u64 {
+        match self {
+            Self::Transfer { len, .. } => *len as u64,
+            Self::Named(range) => range.len,
+        }
+    }
+
+    pub(super) fn advance(&mut self, by: usize) {
+        match self {
+            Self::Transfer { offset, len, .. } => (*offset, *len) = (*offset + by, *len - by),
+            Self::Named(range) => {
+                range.address = range.address.wrapping_add(by as u64);
+                range.len -= by as u64;
+            }
+        }
+    }
+
+    pub(super) fn has_key(&self, key: u64) -> bool {
+        matches!(self, Self::Named(range) if range.key == key)
+    }
+}
+
+/// A read or write of ours that the peer has yet to answer.
+pub(super) struct Awaited {
+    pub(super) token: u64,
+    pub(super) memory: Memory,
+    pub(super) len: usize,
+    /// What it does to the peer's memory.
+    pub(super) access: Access,
+    /// Whether the pipe still needs the memory.
+    pub(super) sending: bool,
+}
+
+impl Awaited {
+    #[inline]
+    pub(super) fn expects_more_than(&self, len: usize) -> bool {
+        self.access == Access::Read && self.len > len
+    }
+}
+
+pub(super) struct Exposed {
+    pub(super) token: u64,
+    pub(super) memory: Memory,
+    pub(super) range: RemoteKey,
+    access: Access,
+}
+
+pub(super) struct LinkMemory {
+    domain: Domain,
+    /// Answers come in the order of the requests.
+    awaited: VecDeque<Awaited>,
+    /// The number of the first of `awaited`.
+    answered: u64,
+    exposed: Slab<Exposed>,
+    /// Keeps a withdrawn key from opening the next exposure in its slot.
+    exposures_made: u32,
+}
+
+impl LinkMemory {
+    pub(super) fn new(domain: Domain) -> Self {
+        Self {
+            domain,
+            awaited: VecDeque::new(),
+            answered: 0,
+            exposed: Slab::new(),
+            exposures_made: 0,
+        }
+    }
+
+    pub(super) fn unanswered(&self) -> usize {
+        self.awaited.len()
+    }
+
+    /// Keeps a transfer until it is answered, and names its memory.
+    pub(super) fn await_answer(&mut self, transfer: Awaited) -> Place {
+        let place = Place::Transfer {
+            number: self.answered + self.awaited.len() as u64,
+            offset: 0,
+            len: transfer.len,
+        };
+        self.awaited.push_back(transfer);
+        place
+    }
+
+    /// The transfer that the next answer is for, and its memory's name.
+    #[inline]
+    pub(super) fn oldest(&self) -> Option<(&Awaited, Place)> {
+        let oldest = self.awaited.front()?;
+        Some((
+            oldest,
+            Place::Transfer {
+                number: self.answered,
+                offset: 0,
+                len: oldest.len,
+            },
+        ))
+    }
+
+    pub(super) fn take_oldest(&mut self) -> Option<Awaited> {
+        let oldest = self.awaited.pop_front()?;
+        self.answered += 1;
+        Some(oldest)
+    }
+
+    /// The pipe has taken the last of `place`.
+    pub(super) fn sent(&mut self, place: Place) {
+        if let Place::Transfer { number, .. } = place {
+            self.awaited[(number - self.answered) as usize].sending = false;
+        }
+    }
+
+    /// However many parts the memory has, the peer sees one range that starts at zero.
+    pub(super) fn expose(
+        &mut self,
+        token: u64,
+        memory: Memory,
+        len: usize,
+        access: Access,
+    ) -> Exposure {
+        self.exposures_made = self.exposures_made.wrapping_add(1);
+        let id = self.exposed.vacant_key() as u32;
+        let key = EXPOSED | u64::from(self.exposures_made) << 32 | u64::from(id);
+        let range = RemoteKey {
+            address: 0,
+            len: len as u64,
+            key,
+        };
+        self.exposed.insert(Exposed {
+            token,
+            memory,
+            range,
+            access,
+        });
+        Exposure {
+            id,
+            ranges: range.into(),
+        }
+    }
+
+    pub(super) fn exposure_key(&self, id: u32) -> Option<u64> {
+        Some(self.exposed.get(id as usize)?.range.key)
+    }
+
+    pub(super) fn withdraw(&mut self, id: u32) -> Option<Exposed> {
+        self.exposed.try_remove(id as usize)
+    }
+
+    /// Whether the peer may use all of `range`. As on verbs, an empty range needs no key.
+    pub(super) fn allows(&self, range: RemoteKey, access: Access) -> bool {
+        range.len == 0 || self.with(Place::Named(range), access, |_| ()).is_some()
+    }
+
+    /// Calls `touch` with the first contiguous bytes of `place`, which is not empty, if they are
+    /// still there and allow `access`. They stay valid for that access during the call.
+    pub(super) fn with<R>(
+        &self,
+        place: Place,
+        access: Access,
+        touch: impl FnOnce(Span<'_>) -> R,
+    ) -> Option<R> {
+        let (memory, offset, len) = match place {
+            Place::Transfer {
+                number,
+                offset,
+                len,
+            } => (
+                &self.awaited.get((number - self.answered) as usize)?.memory,
+                offset,
+                len,
+            ),
+            Place::Named(range) if range.key & EXPOSED == 0 => {
+                let span = |start| Span {
+                    start,
+                    len: range.len as usize,
+                    region: None,
+                };
+                return self
+                    .domain
+                    .with_granted(range, access, |start| touch(span(start)));
+            }
+            Place::Named(range) => {
+                let exposed = self.exposed.get(range.key as u32 as usize)?;
+                let offset = exposed
+                    .range
+                    .offset_of(range)
+                    .filter(|_| exposed.access.allows(access))?;
+                (&exposed.memory, offset as usize, range.len as usize)
+            }
+        };
+        let (region, share) = memory.pieces(offset, len).next()?;
+        Some(touch(Span {
+            start: region.as_ptr().wrapping_add(share.start),
+            len: share.len(),
+            region: Some(region),
+        }))
+    }
+
+    pub(super) fn shrink(&mut self) {
+        self.awaited.shrink_to_fit();
+        self.exposed.shrink_to_fit();
+    }
+
+    /// Every token and its memory.
+    pub(super) fn into_parts(self) -> impl Iterator<Item = (u64, Memory)> {
+        let awaited = self
+            .awaited
+            .into_iter()
+            .map(|transfer| (transfer.token, transfer.memory));
+        awaited.chain(
+            self.exposed
+                .into_iter()
+                .map(|(_, exposed)| (exposed.token, exposed.memory)),
+        )
+    }
+}

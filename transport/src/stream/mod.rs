@@ -1,0 +1,359 @@
+//! The contract, met over any [`Pipe`] of bytes with the framing of libfabric's `tcp` provider.
+//!
+//! TCP and shared memory differ only in their pipe. Handshakes, packets, reads and writes in
+//! software, and the choice of links to look at are all here.
+
+mod connection;
+mod inbox;
+mod listener;
+mod memory;
+mod outbox;
+mod pipe;
+mod progress;
+mod schedule;
+mod serve;
+mod table;
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::event::epoll;
+use rxm_buffers::Memory;
+use rxm_wire::tcp::HandshakeKind;
+
+use self::connection::{Connection, Operation, State};
+use self::inbox::{End, Scratch};
+use self::listener::Listener;
+pub(crate) use self::pipe::{Pipe, Route, Span};
+use self::schedule::Schedule;
+use self::table::Table;
+use crate::{
+    Access, Config, Domain, Error, ErrorKind, Event, Exposure, Failure, Handler, Idle, Link,
+    Transfer, Transport, TransportKind,
+};
+
+/// Something for the next poll to tell.
+enum Report {
+    Done(u64, Result<(), Error>, Memory),
+    Event(Link, Event<'static>),
+    Severed(Link, End),
+}
+
+pub(crate) struct Stream<P: Pipe> {
+    links: Table<Connection<P>>,
+    schedule: Schedule,
+    reports: VecDeque<Report>,
+    scratch: Scratch,
+    epoll: OwnedFd,
+    listener: Listener,
+    config: Config,
+    domain: Domain,
+    /// A forked child that drops its copy must leave the parent's connections alone.
+    process: u32,
+}
+
+impl<P: Pipe> Stream<P> {
+    /// Listens on a socket that is bound to `config.address`, or to a name that stands for it.
+    pub(crate) fn listen(socket: OwnedFd, config: &Config, domain: Domain) -> Result<Self, Error> {
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)
+            .map_err(|cause| Error::system("creating an epoll descriptor", cause))?;
+        Ok(Self {
+            links: Table::new(P::KIND),
+            schedule: Schedule::default(),
+            reports: VecDeque::new(),
+            scratch: Scratch::new::<P>(config.max_packet),
+            listener: Listener::new(socket, &epoll)?,
+            epoll,
+            config: config.clone(),
+            domain,
+            process: std::process::id(),
+        })
+    }
+
+    fn insert(&mut self, state: State, pipe: P) -> Link {
+        self.links
+            .insert(|link| Connection::new(link, state, pipe, self.domain.clone()))
+    }
+
+    fn established(&mut self, link: Link) -> Option<&mut Connection<P>> {
+        self.links
+            .get(link)
+            .filter(|connection| connection.state == State::Established)
+    }
+
+    /// Answers a request, and says whether the link was waiting for that.
+    fn decide(&mut self, link: Link, kind: HandshakeKind, data: &[u8]) -> bool {
+        let Some(connection) = self
+            .links
+            .get(link)
+            .filter(|connection| connection.state == State::Deciding)
+        else {
+            return false;
+        };
+        connection.greet(kind, data);
+        connection.state = State::Established;
+        self.flush(link);
+        true
+    }
+
+    /// Sends what is queued in order to make room, and stalls the link if that fails.
+    #[cold]
+    fn find_room(&mut self, link: Link) -> bool {
+        if self
+            .established(link)
+            .is_none_or(|connection| connection.stalled)
+        {
+            return false;
+        }
+        self.flush(link);
+        self.links.get(link).is_some_and(|connection| {
+            connection.stalled = !connection.has_room();
+            !connection.stalled
+        })
+    }
+
+    /// The connection on which `len` bytes of `memory` may be used, and overwritten if `writes`.
+    fn admit_memory(
+        &mut self,
+        link: Link,
+        memory: &Memory,
+        len: u64,
+        writes: bool,
+    ) -> Result<&mut Connection<P>, Error> {
+        if memory.is_device() {
+            let text = format_args!(
+                "{} cannot reach device memory; use verbs, or a buffer in host memory",
+                P::KIND
+            );
+            return Err(Error::new(ErrorKind::Unsupported, text));
+        }
+        if len > memory.len() as u64 || (writes && !memory.is_writable()) {
+            let text = format_args!("the local memory is read-only, or shorter than {len} bytes");
+            return Err(Error::new(ErrorKind::InvalidInput, text));
+        }
+        self.established(link).ok_or(ErrorKind::Disconnected.into())
+    }
+
+    fn submit(&mut self, link: Link, transfer: Transfer, access: Access, data: Option<u32>) {
+        let len = transfer.remote.total_len();
+        match self.admit_memory(link, &transfer.memory, len, access == Access::Read) {
+            Ok(connection) => connection.submit(Operation {
+                transfer,
+                access,
+                data,
+            }),
+            Err(error) => {
+                self.reports
+                    .push_back(Report::Done(transfer.token, Err(error), transfer.memory))
+            }
+        }
+    }
+
+    /// What is left to do after a flush that was not the plain kind.
+    #[inline(never)]
+    fn conclude_flush(&mut self, link: Link, outcome: Result<(), Error>) -> bool {
+        if let Err(error) = outcome {
+            self.sever(link, error);
+        }
+        self.settle(link);
+        let Some(connection) = self.links.get(link) else {
+            return false;
+        };
+        if connection.resume() {
+            self.reports.push_back(Report::Event(link, Event::Ready));
+        }
+        let left = !connection.outbox.holds_packets();
+        connection.stalled |= !left;
+        left
+    }
+}
+
+impl<P: Pipe> Transport for Stream<P> {
+    fn local_addr(&self) -> SocketAddr {
+        self.config.address
+    }
+
+    fn kinds(&self) -> &[TransportKind] {
+        const { &[P::KIND] }
+    }
+
+    fn domain(&self) -> &Domain {
+        &self.domain
+    }
+
+    fn connect(
+        &mut self,
+        _kind: TransportKind,
+        peer: SocketAddr,
+        data: &[u8],
+    ) -> Result<Link, Error> {
+        let pipe = P::connect(&self.config, peer)?;
+        let link = self.insert(State::Connecting, pipe);
+        let connection = self.links.get(link).expect("it was just inserted");
+        connection.greet(HandshakeKind::Request, data);
+        // Within one host the pipe is open by now, and the request need not wait for a poll.
+        match connection.open() {
+            Ok(true) => {
+                self.reports.push_back(Report::Event(link, Event::Reached));
+                self.flush(link);
+            }
+            Ok(false) => self.settle(link),
+            Err(error) => self.sever(link, error),
+        }
+        Ok(link)
+    }
+
+    fn accept(&mut self, link: Link, data: &[u8]) {
+        if self.decide(link, HandshakeKind::Accept, data) {
+            self.reports
+                .push_back(Report::Event(link, Event::Established { data: &[] }));
+        }
+    }
+
+    fn reject(&mut self, link: Link, data: &[u8]) {
+        self.decide(link, HandshakeKind::Reject, data);
+        self.close(link);
+    }
+
+    fn close(&mut self, link: Link) {
+        for (token, memory) in self
+            .remove(link)
+            .into_iter()
+            .flat_map(Connection::into_memory)
+        {
+            self.reports.push_back(Report::Done(
+                token,
+                Err(ErrorKind::Disconnected.into()),
+                memory,
+            ));
+        }
+    }
+
+    #[inline]
+    fn reserve(&mut self, link: Link, len: usize, joinable: bool) -> Option<&mut [u8]> {
+        let connection = self.links.get(link)?;
+        let joins = joinable && connection.outbox.can_join(len);
+        if !joins && !connection.has_room() && !self.find_room(link) {
+            return None;
+        }
+        let outbox = &mut self.links.get(link)?.outbox;
+        Some(match joins {
+            true => outbox.join_packet(len),
+            false => outbox.start_packet(len, if joinable { self.config.max_packet } else { 0 }),
+        })
+    }
+
+    #[inline]
+    fn flush(&mut self, link: Link) -> bool {
+        let Some(connection) = self
+            .links
+            .get(link)
+            .filter(|connection| connection.state.has_pipe())
+        else {
+            return false;
+        };
+        let outcome = connection.transmit();
+        let plain = outcome.is_ok()
+            && connection.mark_used()
+            && !connection.stalled
+            && !connection.outbox.holds_packets();
+        plain || self.conclude_flush(link, outcome)
+    }
+
+    fn drain(&mut self, link: Link) -> bool {
+        self.flush(link)
+            && self
+                .links
+                .get(link)
+                .is_some_and(|connection| connection.pipe.has_delivered())
+    }
+
+    fn read(&mut self, link: Link, transfer: Transfer) {
+        self.submit(link, transfer, Access::Read, None);
+    }
+
+    fn write(&mut self, link: Link, transfer: Transfer, data: Option<u32>) {
+        self.submit(link, transfer, Access::Write, data);
+    }
+
+    fn expose(
+        &mut self,
+        link: Link,
+        token: u64,
+        memory: Memory,
+        len: usize,
+        access: Access,
+    ) -> Result<Exposure, Failure> {
+        match self.admit_memory(link, &memory, len as u64, access != Access::Read) {
+            Ok(connection) => Ok(connection.memory.expose(token, memory, len, access)),
+            Err(error) => Err(Failure::new(error, memory)),
+        }
+    }
+
+    fn withdraw(&mut self, link: Link, exposure: u32) {
+        // The pipe may have finished with the memory without our having asked since.
+        if self
+            .links
+            .get(link)
+            .is_some_and(|connection| connection.is_using(exposure))
+        {
+            self.flush(link);
+        }
+        let Some(connection) = self.links.get(link) else {
+            return;
+        };
+        let in_use = connection.is_using(exposure);
+        let Some(exposed) = connection.memory.withdraw(exposure) else {
+            return;
+        };
+        if in_use {
+            let text = "a transfer was abandoned while the peer was in the middle of it";
+            self.sever(link, Error::new(ErrorKind::Disconnected, text));
+        }
+        self.reports
+            .push_back(Report::Done(exposed.token, Ok(()), exposed.memory));
+    }
+
+    #[inline]
+    fn poll(&mut self, now: Duration, housekeeping: bool, handler: &mut impl Handler) {
+        if !self.reports.is_empty() {
+            self.report(handler);
+        }
+        // A link that ends leaves the list, and its successor then waits for the next poll.
+        let mut next = 0;
+        while let Some(&link) = self.schedule.polled.get(next) {
+            next += 1;
+            if self.links.get(link).is_some_and(|connection| {
+                !connection.pipe.is_quiet() || !connection.outbox.is_empty()
+            }) {
+                self.service(link, handler);
+            }
+        }
+        match self.schedule.countdown.checked_sub(1) {
+            Some(left) if !housekeeping => self.schedule.countdown = left,
+            _ => self.consult(now, housekeeping, handler),
+        }
+    }
+
+    fn arm(&mut self) -> Idle {
+        self.prepare_to_sleep()
+    }
+
+    fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        std::iter::once(self.epoll.as_fd())
+    }
+}
+
+impl<P: Pipe> Drop for Stream<P> {
+    fn drop(&mut self) {
+        if self.process == std::process::id() {
+            self.links
+                .values()
+                .for_each(|connection| connection.pipe.shut());
+            // This frees the port even while a forked child still has the socket.
+            let _ = rustix::net::shutdown(&self.listener.socket, rustix::net::Shutdown::Both);
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! What differs between the transports that carry a stream of bytes.
+
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, OwnedFd};
+
+use rxm_buffers::Region;
+
+use crate::{Config, Error, TransportKind};
+
+/// Bytes in memory that a transfer moves. Others may be using them, so they are never borrowed.
+#[derive(Clone, Copy)]
+pub(crate) struct Span<'a> {
+    pub(crate) start: *mut u8,
+    pub(crate) len: usize,
+    /// The region around the bytes, if they stay in place until they are sent or the pipe is shut.
+    pub(crate) region: Option<&'a Region>,
+}
+
+/// The two ends of an incoming connection.
+#[derive(Clone, Copy)]
+pub(crate) struct Route {
+    pub(crate) remote: SocketAddr,
+    pub(crate) local: SocketAddr,
+}
+
+/// A reliable stream of bytes each way, with a socket that announces news. No call blocks.
+///
+/// Sending never fails: a broken pipe takes nothing, and [`receive`](Self::receive) reports the
+/// break once it has delivered what arrived before.
+pub(crate) trait Pipe: AsFd + Sized {
+    const KIND: TransportKind;
+    /// Whether the bytes pass through the socket, so that its readiness is the pipe's.
+    const IS_SOCKET: bool;
+    /// The most pipes that are worth asking directly in every poll.
+    const MAX_POLLED: usize;
+    /// Up to this many links, idle ones are cheap enough to go on asking.
+    const ALWAYS_POLLED: usize;
+    /// The polls between two looks at the sockets of links that have been silent.
+    const PATIENCE: u32;
+    /// How many bytes to receive at a time.
+    const BATCH: usize;
+
+    /// Starts to connect from `config.address`.
+    fn connect(config: &Config, peer: SocketAddr) -> Result<Self, Error>;
+
+    /// Takes over a socket that the listener accepted.
+    fn adopt(config: &Config, socket: OwnedFd) -> Result<Self, Error>;
+
+    /// Goes on with setting up, and says whether bytes can flow. Until then, only `shut` follows.
+    fn open(&mut self) -> Result<bool, Error>;
+
+    /// The addresses of an adopted pipe.
+    fn route(&self) -> Result<Route, Error>;
+
+    /// The socket has become ready.
+    fn notice(&mut self) {}
+
+    /// Whether `receive` is sure to find nothing.
+    #[inline]
+    fn is_quiet(&self) -> bool {
+        false
+    }
+
+    /// Sends the start of `bytes`, and returns how many were taken.
+    fn send(&mut self, bytes: &[u8]) -> usize;
+
+    /// Sends the start of `head` followed by `span`, and returns how many bytes were taken. What
+    /// is left over is offered again before anything else.
+    ///
+    /// # Safety
+    /// `span` is readable during the call.
+    unsafe fn send_span(&mut self, head: &[u8], span: Span<'_>) -> usize;
+
+    /// Receives up to `len` bytes, which is not zero. `None` means that the pipe has ended.
+    ///
+    /// # Safety
+    /// `len` bytes at `to` are writable during the call.
+    unsafe fn receive(&mut self, to: *mut u8, len: usize) -> Option<usize>;
+
+    /// Why the pipe ended.
+    fn failure(&mut self) -> Error;
+
+    /// Whether all that was sent would survive closing.
+    fn has_delivered(&self) -> bool;
+
+    /// Asks that arriving bytes, and room to send if `wants_room`, make the socket ready. Returns
+    /// `false` if one of them has come already and will not.
+    fn watch(&mut self, _wants_room: bool) -> bool {
+        true
+    }
+
+    /// Undoes `watch`.
+    fn unwatch(&mut self) {}
+
+    /// Does occasional upkeep after use. Returns whether it needs to be called again even if the
+    /// pipe stays `idle`.
+    fn tend(&mut self, config: &Config, idle: bool) -> Result<bool, Error>;
+
+    /// Ends the pipe for both sides, even if a forked child holds the socket too. No span that
+    /// was offered counts as sent afterwards.
+    fn shut(&mut self);
+}

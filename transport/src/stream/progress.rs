@@ -1,0 +1,145 @@
+//! What a poll does for one link, and how a link ends.
+
+use super::connection::{Connection, State};
+use super::inbox::End;
+use super::pipe::Pipe;
+use super::{Report, Stream};
+use crate::{Error, ErrorKind, Event, Handler, Link};
+
+/// Enough calls to empty any pipe that has been shut, should its peer keep on filling it.
+const LAST_RECEIVES: usize = 1024;
+
+impl<P: Pipe> Stream<P> {
+    /// Receives and sends what a link is ready for.
+    #[inline(never)]
+    pub(super) fn service(&mut self, link: Link, handler: &mut impl Handler) {
+        let Some(connection) = self.links.get(link) else {
+            return;
+        };
+        let outcome = match connection.state {
+            State::Established => connection.exchange(&mut self.scratch, handler),
+            _ => self.set_up(link, handler),
+        };
+        match outcome {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => self.sever(link, error),
+            Err(end) => self.finish(link, end, handler),
+        }
+    }
+
+    #[cold]
+    fn set_up(&mut self, link: Link, handler: &mut impl Handler) -> Result<Result<(), Error>, End> {
+        let Some(connection) = self.links.get(link) else {
+            return Ok(Ok(()));
+        };
+        if !connection.state.has_pipe() {
+            if !connection.open().map_err(End::Closed)? {
+                return Ok(Ok(()));
+            }
+            if connection.state == State::Asking {
+                handler.event(link, Event::Reached);
+            }
+        }
+        let was_half_open = connection.state.is_half_open();
+        let outcome = connection.exchange(&mut self.scratch, handler);
+        if was_half_open && !connection.state.is_half_open() {
+            self.listener.forget(link);
+        }
+        outcome
+    }
+
+    /// Tells the handler what happened outside polls.
+    #[inline(never)]
+    pub(super) fn report(&mut self, handler: &mut impl Handler) {
+        while let Some(report) = self.reports.pop_front() {
+            match report {
+                Report::Done(token, result, memory) => handler.done(token, result, memory),
+                Report::Event(link, event) if self.links.get(link).is_some() => {
+                    handler.event(link, event)
+                }
+                Report::Event(..) => {}
+                Report::Severed(link, end) => {
+                    if let Some(connection) = self.links.get(link)
+                        && connection.state == State::Established
+                    {
+                        let mut receive = || connection.receive(&mut self.scratch, handler);
+                        (0..LAST_RECEIVES).find(|_| !matches!(receive(), Ok(true)));
+                    }
+                    self.finish(link, end, handler);
+                }
+            }
+        }
+    }
+
+    #[cold]
+    fn finish(&mut self, link: Link, end: End, handler: &mut impl Handler) {
+        let Some(connection) = self.remove(link) else {
+            return;
+        };
+        let (event, error) = match &end {
+            End::Closed(error) => (Event::Closed(error.clone()), error.clone()),
+            End::Rejected(data) => (Event::Rejected { data }, ErrorKind::Refused.into()),
+        };
+        if !connection.state.is_half_open() {
+            handler.event(link, event);
+        }
+        for (token, memory) in connection.into_memory() {
+            handler.done(token, Err(error.clone()), memory);
+        }
+    }
+
+    /// Shuts a link and forgets it. Its memory is then out of the peer's reach.
+    pub(super) fn remove(&mut self, link: Link) -> Option<Connection<P>> {
+        let mut connection = self.links.remove(link)?;
+        // Closing the socket would not do this while a forked child has it too.
+        let _ = connection.register(&self.epoll, None);
+        connection.pipe.shut();
+        if connection.attention.polled {
+            self.schedule.polled.retain(|&other| other != link);
+        }
+        if connection.state.is_half_open() {
+            self.listener.forget(link);
+        }
+        Some(connection)
+    }
+}
+
+impl<P: Pipe> Connection<P> {
+    /// Goes on with opening the pipe, and says whether it is open.
+    pub(super) fn open(&mut self) -> Result<bool, Error> {
+        let open = self.pipe.open()?;
+        if open {
+            self.state = match self.state {
+                State::Connecting => State::Asking,
+                _ => State::Listening,
+            };
+        }
+        Ok(open)
+    }
+
+    /// The outer error ends the link at once, and the inner one after a last receive.
+    #[inline]
+    fn exchange(
+        &mut self,
+        scratch: &mut super::inbox::Scratch,
+        handler: &mut impl Handler,
+    ) -> Result<Result<(), Error>, End> {
+        if self.receive(scratch, handler)? {
+            self.mark_used();
+        }
+        Ok(if self.outbox.is_empty() && !self.stalled {
+            Ok(())
+        } else {
+            self.catch_up(handler)
+        })
+    }
+
+    #[inline(never)]
+    fn catch_up(&mut self, handler: &mut impl Handler) -> Result<(), Error> {
+        self.transmit()?;
+        if self.resume() {
+            handler.event(self.link, Event::Ready);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,246 @@
+//! Which links a poll looks at.
+//!
+//! A link in use is *polled*: its pipe is asked directly, which is the fastest way to learn of a
+//! packet. One that falls silent is *watched*: it costs nothing until epoll names its socket.
+
+use std::mem::MaybeUninit;
+use std::time::Duration;
+
+use rustix::event::Timespec;
+use rustix::event::epoll::{self, EventData, EventFlags};
+
+use super::connection::Connection;
+use super::inbox::End;
+use super::listener::LISTENER;
+use super::pipe::Pipe;
+use super::{Report, Stream};
+use crate::{Error, Handler, Idle, Link};
+
+/// A polled link is watched again after one to two of these without traffic.
+const SWEEP: Duration = Duration::from_millis(10);
+/// The longest time between two rounds of upkeep.
+const UPKEEP: Duration = Duration::from_secs(1);
+/// The most sockets served in one poll.
+const EVENTS: usize = 64;
+
+#[derive(Default)]
+pub(super) struct Schedule {
+    pub(super) polled: Vec<Link>,
+    tended: Vec<Link>,
+    /// The polls to let pass before epoll is asked.
+    pub(super) countdown: u32,
+    /// The sweeps for which epoll is still asked in every poll, because a watched link is in use.
+    eager_sweeps: u8,
+    next_sweep: Duration,
+    next_upkeep: Duration,
+}
+
+impl Schedule {
+    fn enlist<P>(&mut self, connection: &mut Connection<P>) {
+        if !std::mem::replace(&mut connection.attention.tended, true) {
+            self.tended.push(connection.link);
+        }
+    }
+}
+
+fn link_to_word(link: Link) -> u64 {
+    u64::from(link.generation()) << 32 | link.index() as u64
+}
+
+impl<P: Pipe> Connection<P> {
+    /// Notes traffic, and says whether the link is being polled.
+    #[inline]
+    pub(super) fn mark_used(&mut self) -> bool {
+        self.attention.used_since_sweep = true;
+        self.attention.used_since_upkeep = true;
+        self.attention.polled
+    }
+
+    pub(super) fn register(
+        &mut self,
+        epoll: &impl std::os::fd::AsFd,
+        interest: Option<EventFlags>,
+    ) -> Result<(), Error> {
+        let data = EventData::new_u64(link_to_word(self.link));
+        match (self.attention.interest, interest) {
+            (old, new) if old == new => Ok(()),
+            (_, None) => epoll::delete(epoll, &self.pipe),
+            (None, Some(flags)) => epoll::add(epoll, &self.pipe, data, flags),
+            (Some(_), Some(flags)) => epoll::modify(epoll, &self.pipe, data, flags),
+        }
+        .map_err(|cause| Error::system("watching a socket", cause))?;
+        self.attention.interest = interest;
+        Ok(())
+    }
+}
+
+impl<P: Pipe> Stream<P> {
+    /// Makes sure that the next news of a link in use is noticed soon.
+    #[inline(never)]
+    pub(super) fn settle(&mut self, link: Link) {
+        let Some(connection) = self.links.get(link) else {
+            return;
+        };
+        if connection.mark_used() {
+            return;
+        }
+        if connection.attention.interest.is_some()
+            && connection.state.has_pipe()
+            && self.schedule.polled.len() < P::MAX_POLLED
+        {
+            connection.pipe.unwatch();
+            connection.attention.polled = true;
+            self.schedule.polled.push(link);
+        } else {
+            (self.schedule.eager_sweeps, self.schedule.countdown) = (2, 0);
+            if !self.watch(link) {
+                self.settle(link);
+            }
+        }
+    }
+
+    /// Leaves a link to epoll. Returns `false` if it has work that epoll would not show.
+    fn watch(&mut self, link: Link) -> bool {
+        let Some(connection) = self.links.get(link) else {
+            return true;
+        };
+        self.schedule.enlist(connection);
+        let wants_room = !connection.outbox.is_empty();
+        let mut interest = EventFlags::IN;
+        interest.set(EventFlags::OUT, P::IS_SOCKET && wants_room);
+        if let Err(error) = connection.register(&self.epoll, Some(interest)) {
+            self.sever(link, error);
+            return true;
+        }
+        if connection.state.has_pipe() && !connection.pipe.watch(wants_room) {
+            connection.pipe.unwatch();
+            return false;
+        }
+        connection.attention.polled = false;
+        true
+    }
+
+    /// The part of a poll that takes system calls.
+    #[inline(never)]
+    pub(super) fn consult(
+        &mut self,
+        now: Duration,
+        housekeeping: bool,
+        handler: &mut impl Handler,
+    ) {
+        if housekeeping || self.links.len() > self.schedule.polled.len() {
+            self.serve_sockets(now, handler);
+        }
+        if now >= self.schedule.next_sweep {
+            self.schedule.next_sweep = now + SWEEP;
+            self.sweep();
+        }
+        if now >= self.schedule.next_upkeep {
+            self.schedule.next_upkeep = now + (self.config.liveness / 8).clamp(SWEEP, UPKEEP);
+            self.tend(handler);
+        }
+        if self.listener.paused_until.is_some_and(|until| now >= until) {
+            self.listener.pause(&self.epoll, None);
+        }
+        self.schedule.countdown = match (self.links.len(), self.schedule.eager_sweeps) {
+            (0, _) => u32::MAX,
+            (_, 0) => P::PATIENCE,
+            _ => 0,
+        };
+    }
+
+    fn serve_sockets(&mut self, now: Duration, handler: &mut impl Handler) {
+        let mut events = [MaybeUninit::uninit(); EVENTS];
+        // Without a wait it cannot be interrupted, and no other error applies to our own epoll.
+        let Ok((events, _)) = epoll::wait(&self.epoll, &mut events, Some(&Timespec::default()))
+        else {
+            return;
+        };
+        for event in events {
+            let word = { event.data }.u64();
+            let link = Link::new(P::KIND, word as u32, (word >> 32) as u32);
+            if word == LISTENER {
+                self.admit(now, handler);
+            } else if let Some(connection) = self.links.get(link) {
+                if connection.state.has_pipe() {
+                    connection.pipe.notice();
+                }
+                self.service(link, handler);
+                self.settle(link);
+            }
+        }
+    }
+
+    /// Stops polling the links that have fallen silent.
+    fn sweep(&mut self) {
+        self.schedule.eager_sweeps = self.schedule.eager_sweeps.saturating_sub(1);
+        let mut polled = std::mem::take(&mut self.schedule.polled);
+        polled.retain(|&link| {
+            let few = self.links.len() <= P::ALWAYS_POLLED;
+            let Some(connection) = self.links.get(link) else {
+                return false;
+            };
+            if !std::mem::take(&mut connection.attention.used_since_sweep) {
+                return few || !self.watch(link);
+            }
+            self.schedule.enlist(connection);
+            if P::IS_SOCKET {
+                // Epoll's bookkeeping delays every packet. If this fails, that is all it does.
+                let _ = connection.register(&self.epoll, None);
+            }
+            true
+        });
+        self.schedule.polled = polled;
+    }
+
+    /// Looks after the links that have been used, until they are idle and need nothing more.
+    fn tend(&mut self, handler: &mut impl Handler) {
+        let mut tended = std::mem::take(&mut self.schedule.tended);
+        tended.retain(|&link| {
+            let Some(connection) = self.links.get(link) else {
+                return false;
+            };
+            let idle = !std::mem::take(&mut connection.attention.used_since_upkeep);
+            if idle {
+                connection.shrink();
+            }
+            let needs_more = match connection.state.has_pipe() {
+                true => connection.pipe.tend(&self.config, idle),
+                false => Ok(false),
+            };
+            match needs_more {
+                Ok(needs_more) => {
+                    connection.attention.tended = needs_more || !idle;
+                    connection.attention.tended
+                }
+                Err(error) => {
+                    self.sever(link, error);
+                    false
+                }
+            }
+        });
+        self.schedule.tended = tended;
+        self.report(handler);
+    }
+
+    pub(super) fn prepare_to_sleep(&mut self) -> Idle {
+        let mut polled = std::mem::take(&mut self.schedule.polled);
+        polled.retain(|&link| !self.watch(link));
+        self.schedule.polled = polled;
+        if !self.schedule.polled.is_empty() || !self.reports.is_empty() {
+            return Idle::Busy;
+        }
+        let upkeep = (!self.schedule.tended.is_empty()).then_some(self.schedule.next_upkeep);
+        Idle::Until(upkeep.into_iter().chain(self.listener.paused_until).min())
+    }
+
+    /// Breaks a link now. The next poll delivers what had arrived, and then reports `error`.
+    #[cold]
+    pub(super) fn sever(&mut self, link: Link, error: Error) {
+        if let Some(connection) = self.links.get(link) {
+            connection.pipe.shut();
+            self.reports
+                .push_back(Report::Severed(link, End::Closed(error)));
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! TCP sockets as pipes. With the stream's framing they speak libfabric's `tcp;ofi_rxm`.
+
+mod liveness;
+mod socket;
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+
+use rustix::io::Errno;
+use rustix::net::{SendFlags, Shutdown, sockopt};
+
+pub(crate) use self::socket::{bind, canonical};
+use crate::stream::{Pipe, Route, Span, Stream};
+use crate::{Config, Error, ErrorKind, TransportKind};
+
+pub(crate) type Tcp = Stream<TcpPipe>;
+
+/// The most bytes in one send, so that a fast reader cannot keep us in the kernel.
+const MAX_SEND: usize = 4 << 20;
+
+pub(crate) struct TcpPipe {
+    socket: OwnedFd,
+    /// The peer, until the connection to it is made.
+    connecting: Option<SocketAddr>,
+    /// The kernel reports an error once, to whichever call comes first.
+    error: Option<Errno>,
+    /// Whether the last upkeep found the peer's host silent.
+    suspect: bool,
+    is_shut: bool,
+}
+
+impl TcpPipe {
+    fn new(socket: OwnedFd, connecting: Option<SocketAddr>, error: Option<Errno>) -> Self {
+        Self {
+            socket,
+            connecting,
+            error,
+            suspect: false,
+            is_shut: false,
+        }
+    }
+
+    #[inline]
+    fn taken(&mut self, sent: Result<usize, Errno>) -> usize {
+        match sent {
+            Ok(taken) => taken,
+            Err(Errno::AGAIN | Errno::INTR) => 0,
+            Err(error) => {
+                self.error.get_or_insert(error);
+                // Whatever the cause, receiving must now come to an end too.
+                self.shut();
+                0
+            }
+        }
+    }
+}
+
+#[inline]
+fn checked(returned: isize) -> Result<usize, Errno> {
+    usize::try_from(returned)
+        .map_err(|_| Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO))
+}
+
+impl AsFd for TcpPipe {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+impl Pipe for TcpPipe {
+    const KIND: TransportKind = TransportKind::Tcp;
+    const IS_SOCKET: bool = true;
+    // Each costs a system call in every poll; beyond two, one call to epoll is cheaper.
+    const MAX_POLLED: usize = 2;
+    const ALWAYS_POLLED: usize = 0;
+    const PATIENCE: u32 = 32;
+    const BATCH: usize = 64 << 10;
+
+    fn connect(config: &Config, peer: SocketAddr) -> Result<Self, Error> {
+        let (socket, error) = socket::connect(config, peer)?;
+        Ok(Self::new(socket, Some(peer), error))
+    }
+
+    fn adopt(config: &Config, socket: OwnedFd) -> Result<Self, Error> {
+        socket::tune(&socket, config)
+            .map_err(|cause| Error::system("accepting a connection", cause))?;
+        Ok(Self::new(socket, None, None))
+    }
+
+    fn open(&mut self) -> Result<bool, Error> {
+        let Some(peer) = self.connecting else {
+            return Ok(true);
+        };
+        let failed = |cause| Error::system(format_args!("connecting to {peer} over TCP"), cause);
+        if let Some(error) = self.error {
+            return Err(failed(error));
+        }
+        sockopt::socket_error(&self.socket)
+            .flatten()
+            .map_err(failed)?;
+        let Ok(route) = self.route() else {
+            return Ok(false);
+        };
+        // With nothing listening, a socket that is given the very port it asks for meets itself.
+        if route.local == route.remote {
+            return Err(failed(Errno::CONNREFUSED));
+        }
+        liveness::connected(&self.socket).map_err(failed)?;
+        self.connecting = None;
+        Ok(true)
+    }
+
+    fn route(&self) -> Result<Route, Error> {
+        socket::route(&self.socket)
+            .map_err(|cause| Error::system("finding a connection's addresses", cause))
+    }
+
+    #[inline]
+    fn send(&mut self, bytes: &[u8]) -> usize {
+        let sent = rustix::net::send(&self.socket, bytes, SendFlags::NOSIGNAL);
+        self.taken(sent)
+    }
+
+    unsafe fn send_span(&mut self, head: &[u8], span: Span<'_>) -> usize {
+        let mut parts = [
+            libc::iovec {
+                iov_base: head.as_ptr().cast_mut().cast(),
+                iov_len: head.len(),
+            },
+            libc::iovec {
+                iov_base: span.start.cast(),
+                iov_len: span.len.min(MAX_SEND),
+            },
+        ];
+        // SAFETY: a `msghdr` of zeros names no address, no data and no control message.
+        let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
+        (message.msg_iov, message.msg_iovlen) = (parts.as_mut_ptr(), 2);
+        // SAFETY: the kernel only reads the two parts; the caller vouches for the second.
+        let sent = unsafe { libc::sendmsg(self.socket.as_raw_fd(), &message, libc::MSG_NOSIGNAL) };
+        self.taken(checked(sent))
+    }
+
+    #[inline]
+    unsafe fn receive(&mut self, to: *mut u8, len: usize) -> Option<usize> {
+        // SAFETY: the caller vouches for the bytes.
+        match checked(unsafe { libc::recv(self.socket.as_raw_fd(), to.cast(), len, 0) }) {
+            Ok(0) => None,
+            Ok(received) => Some(received),
+            Err(Errno::AGAIN | Errno::INTR) => Some(0),
+            Err(error) => {
+                self.error.get_or_insert(error);
+                None
+            }
+        }
+    }
+
+    fn failure(&mut self) -> Error {
+        match self.error {
+            None | Some(Errno::PIPE) => {
+                Error::new(ErrorKind::Disconnected, "the peer closed the connection")
+            }
+            Some(error) => Error::system("the TCP connection broke", error),
+        }
+    }
+
+    fn has_delivered(&self) -> bool {
+        liveness::unacknowledged(&self.socket) == Some(0)
+    }
+
+    fn tend(&mut self, config: &Config, _idle: bool) -> Result<bool, Error> {
+        let waiting = !self.has_delivered();
+        let silent = waiting && liveness::is_silent(&self.socket, config.liveness);
+        // Asked twice, since the kernel's last attempt may have left only a moment ago.
+        if std::mem::replace(&mut self.suspect, silent) && silent {
+            let text = format_args!("the peer's host has not answered for {:?}", config.liveness);
+            return Err(Error::new(ErrorKind::Unreachable, text));
+        }
+        Ok(waiting)
+    }
+
+    fn shut(&mut self) {
+        self.is_shut = true;
+        let _ = rustix::net::shutdown(&self.socket, Shutdown::Both);
+    }
+}
+
+impl Drop for TcpPipe {
+    /// Closing a socket that has unread bytes resets it, which loses what it has yet to send.
+    fn drop(&mut self) {
+        if self.is_shut {
+            // SAFETY: with `MSG_TRUNC`, TCP throws the bytes away and writes to no memory.
+            unsafe {
+                libc::recv(
+                    self.socket.as_raw_fd(),
+                    std::ptr::null_mut(),
+                    i32::MAX as usize,
+                    libc::MSG_TRUNC,
+                )
+            };
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Making and naming TCP sockets.
+
+use std::net::SocketAddr;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
+
+use super::liveness;
+use crate::stream::Route;
+use crate::{Config, Error, ErrorKind};
+
+/// The IPv4 address, where `address` is one in IPv6 clothing.
+pub(crate) fn canonical(mut address: SocketAddr) -> SocketAddr {
+    address.set_ip(address.ip().to_canonical());
+    address
+}
+
+fn create(address: SocketAddr) -> Result<OwnedFd, Errno> {
+    let family = if address.is_ipv4() {
+        AddressFamily::INET
+    } else {
+        AddressFamily::INET6
+    };
+    let socket = net::socket_with(
+        family,
+        SocketType::STREAM,
+        SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
+        None,
+    )?;
+    // A restarted endpoint gets its port back while connections of its earlier life linger.
+    sockopt::set_socket_reuseaddr(&socket, true)?;
+    Ok(socket)
+}
+
+/// A socket that holds `address`, and the address with its port filled in.
+pub(crate) fn bind(address: SocketAddr) -> Result<(OwnedFd, SocketAddr), Error> {
+    let bound = create(address).and_then(|socket| {
+        if address.is_ipv6() {
+            sockopt::set_ipv6_v6only(&socket, false)?;
+        }
+        net::bind(&socket, &address)?;
+        let address = net::getsockname(&socket)?.try_into()?;
+        Ok((socket, address))
+    });
+    bound.map_err(|cause| match cause {
+        Errno::ADDRNOTAVAIL => Error::new(
+            ErrorKind::InvalidInput,
+            format_args!("binding {address}: no interface of this host has that address"),
+        ),
+        _ => Error::system(format_args!("binding {address}"), cause),
+    })
+}
+
+pub(super) fn tune(socket: &OwnedFd, config: &Config) -> Result<(), Errno> {
+    sockopt::set_tcp_nodelay(socket, true)?;
+    liveness::keep_alive(socket, config.liveness)
+}
+
+/// Starts to connect. The second result is the network's answer, if it has said no already.
+pub(super) fn connect(
+    config: &Config,
+    peer: SocketAddr,
+) -> Result<(OwnedFd, Option<Errno>), Error> {
+    let (mut source, peer) = (canonical(config.address), canonical(peer));
+    source.set_port(0);
+    let wildcard = source.ip().is_unspecified();
+    if !wildcard && source.is_ipv4() != peer.is_ipv4() {
+        let text = format_args!(
+            "{peer} cannot be reached from {}, which is of another IP version",
+            config.address
+        );
+        return Err(Error::new(ErrorKind::InvalidInput, text));
+    }
+    let prepared = create(peer).and_then(|socket| {
+        tune(&socket, config)?;
+        liveness::connecting(&socket, config.liveness)?;
+        if !wildcard {
+            // Leaves the choice of port to `connect`, which can use one for many peers.
+            set_hint(&socket, libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1);
+            net::bind(&socket, &source)?;
+        }
+        Ok(socket)
+    });
+    let socket = prepared
+        .map_err(|cause| Error::system(format_args!("opening a socket to {peer}"), cause))?;
+    let refusal = net::connect(&socket, &peer)
+        .err()
+        .filter(|&cause| cause != Errno::INPROGRESS);
+    Ok((socket, refusal))
+}
+
+pub(super) fn route(socket: &OwnedFd) -> Result<Route, Errno> {
+    Ok(Route {
+        remote: canonical(
+            net::getpeername(socket)?
+                .ok_or(Errno::NOTCONN)?
+                .try_into()?,
+        ),
+        local: canonical(net::getsockname(socket)?.try_into()?),
+    })
+}
+
+/// Sets an option that older kernels lack, and that we can do without.
+pub(super) fn set_hint(socket: &OwnedFd, level: i32, name: i32, value: i32) {
+    let len = size_of_val(&value) as libc::socklen_t;
+    // SAFETY: the kernel reads `len` bytes of `value`.
+    unsafe {
+        libc::setsockopt(
+            socket.as_raw_fd(),
+            level,
+            name,
+            (&raw const value).cast(),
+            len,
+        )
+    };
+}

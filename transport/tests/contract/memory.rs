@@ -1,0 +1,251 @@
+//! Reads and writes, and the return of their memory.
+
+use rxm_buffers::{Buffer, Memory};
+use rxm_transport::{Access, ErrorKind, Exposure, Link, Ranges, RemoteKey, Transport};
+
+use super::Network;
+use super::side::{Pair, Seen, Side, pattern};
+
+const SIZES: [usize; 6] = [1, 2048, 2049, 65_537, 300_000, (1 << 20) + 3];
+
+pub(crate) fn shareable(bytes: &[u8]) -> Memory {
+    let mut buffer = Buffer::shareable(bytes.len()).unwrap();
+    buffer.copy_from_slice(bytes);
+    buffer.into()
+}
+
+fn on_heap(bytes: &[u8]) -> Memory {
+    bytes.to_vec().into()
+}
+
+fn in_parts(bytes: &[u8], part: usize) -> Memory {
+    bytes
+        .chunks(part)
+        .map(|part| Buffer::from(part.to_vec()))
+        .collect::<Vec<_>>()
+        .into()
+}
+
+/// Exposes all of `memory` on `b`, and waits until `a` may use it.
+pub(crate) fn expose(
+    pair: &mut Pair<impl Network>,
+    ba: Link,
+    token: u64,
+    memory: Memory,
+    access: Access,
+) -> Exposure {
+    let len = memory.len();
+    let exposure = pair
+        .b
+        .transport
+        .expose(ba, token, memory, len, access)
+        .unwrap();
+    assert_eq!(exposure.ranges.total_len(), len as u64);
+    pair.b.send(ba, b"exposed");
+    pair.wait(|pair| pair.a.log.packets.pop());
+    exposure
+}
+
+/// Moves `source` into `target` by a read, and then on into `last` by a write.
+fn read_then_write(
+    pair: &mut Pair<impl Network>,
+    (ab, ba): (Link, Link),
+    bytes: &[u8],
+    [source, target, last]: [Memory; 3],
+) {
+    let exposure = expose(pair, ba, 1, source, Access::Read);
+    pair.a.read(ab, 2, target, exposure.ranges);
+    let (result, target) = pair.wait(|pair| pair.a.log.done.remove(&2));
+    assert_eq!(result, Ok(()));
+    pair.b.transport.withdraw(ba, exposure.id);
+    pair.expect(1, bytes);
+
+    let exposure = expose(pair, ba, 3, last, Access::Write);
+    pair.a.write(ab, 4, target, exposure.ranges, None);
+    pair.expect(4, bytes);
+    pair.b.transport.withdraw(ba, exposure.id);
+    pair.expect(3, bytes);
+    assert!(pair.a.log.is_up(ab) && pair.b.log.is_up(ba));
+}
+
+pub(crate) fn exposures_are_read_and_written(network: impl Network) {
+    let (mut pair, ab, ba) = Pair::linked(network);
+    for len in SIZES {
+        for make in [on_heap, shareable] {
+            let (bytes, blank) = (pattern(len, len), vec![0; len]);
+            read_then_write(
+                &mut pair,
+                (ab, ba),
+                &bytes,
+                [make(&bytes), make(&blank), make(&blank)],
+            );
+        }
+    }
+}
+
+pub(crate) fn lists_are_gathered_and_scattered(network: impl Network) {
+    let (mut pair, ab, ba) = Pair::linked(network);
+    for len in [100, 400_000] {
+        let (bytes, blank) = (pattern(len, len), vec![0; len]);
+        let memory = [
+            in_parts(&bytes, len / 4),
+            in_parts(&blank, len / 11),
+            in_parts(&blank, len / 3 + 1),
+        ];
+        read_then_write(&mut pair, (ab, ba), &bytes, memory);
+    }
+}
+
+pub(crate) fn grants_are_read_and_written(network: impl Network) {
+    let (mut pair, ab, ba) = Pair::linked(network);
+    let domain = pair.b.transport.domain();
+    let grant = domain
+        .grant(vec![0; 200_000], .., Access::ReadWrite)
+        .unwrap();
+    let halves = [grant.key().slice(100_000..), grant.key().slice(..100_000)];
+    let swapped = Ranges::covering(halves.into_iter().flatten(), 200_000).unwrap();
+    let bytes = pattern(1, 200_000);
+
+    pair.a.write(ab, 1, bytes.clone(), swapped, None);
+    pair.expect(1, &bytes);
+    pair.a.read(ab, 2, vec![0; 200_000], grant.key().into());
+    pair.expect(2, &[&bytes[100_000..], &bytes[..100_000]].concat());
+
+    for len in [0, 70_000] {
+        let part = grant.key().slice(..len as u64).unwrap();
+        pair.a
+            .write(ab, 3, pattern(2, len), part.into(), Some(0xfeed_f00d));
+        pair.expect(3, &pattern(2, len));
+        pair.until(|pair| {
+            pair.b.log.saw(
+                ba,
+                &Seen::Written {
+                    data: 0xfeed_f00d,
+                    len,
+                },
+            )
+        });
+    }
+    assert_eq!(pair.b.log.events.len(), 3, "{:?}", pair.b.log.events);
+    assert!(
+        grant
+            .revoke()
+            .as_slice()
+            .unwrap()
+            .starts_with(&pattern(2, 70_000))
+    );
+}
+
+pub(crate) fn a_packet_follows_the_write_before_it(network: impl Network) {
+    let (mut pair, ab, _) = Pair::linked(network);
+    let bytes = pattern(1, 1 << 20);
+    let grant = pair
+        .b
+        .transport
+        .domain()
+        .grant(vec![0; 1 << 20], .., Access::Write)
+        .unwrap();
+    pair.a.write(ab, 1, bytes.clone(), grant.key().into(), None);
+    pair.until(|pair| pair.a.queue(ab, b"written", false));
+    pair.a.transport.flush(ab);
+    pair.wait(|pair| pair.b.log.packets.pop());
+    let mut seen = vec![0; 1 << 20];
+    grant.load(0, &mut seen).unwrap();
+    assert!(seen == bytes);
+}
+
+pub(crate) fn thousands_of_transfers_queue(network: impl Network) {
+    const EACH: u64 = 1500;
+    fn start(side: &mut Side<impl Transport>, link: Link, key: RemoteKey, first_token: u64) {
+        for at in 0..EACH {
+            side.read(
+                link,
+                first_token + at,
+                vec![0; 16],
+                key.slice(at..at + 16).unwrap().into(),
+            );
+        }
+    }
+
+    let (mut pair, ab, ba) = Pair::linked(network);
+    let bytes = pattern(1, EACH as usize + 16);
+    let grants = [&pair.a, &pair.b].map(|side| {
+        side.transport
+            .domain()
+            .grant(bytes.clone(), .., Access::Read)
+            .unwrap()
+    });
+    start(&mut pair.a, ab, grants[1].key(), 0);
+    start(&mut pair.b, ba, grants[0].key(), EACH);
+    for token in 0..2 * EACH {
+        pair.expect(token, &bytes[(token % EACH) as usize..][..16]);
+    }
+}
+
+pub(crate) fn wrong_keys_ranges_and_rights_are_refused(network: impl Network) {
+    const LEN: usize = 100_000;
+    let mut pair = Pair::new(network);
+    let domain = pair.b.transport.domain();
+    let grants =
+        [Access::Read, Access::Write].map(|access| domain.grant(vec![7; LEN], .., access).unwrap());
+    let [readable, writable] = [grants[0].key(), grants[1].key()];
+    for (writes, right, wrong) in [(false, readable, writable), (true, writable, readable)] {
+        let past_the_end = RemoteKey {
+            address: right.address + 1,
+            ..right
+        };
+        let unknown = RemoteKey {
+            key: right.key ^ 0x55_5500,
+            ..right
+        };
+        for key in [wrong, past_the_end, unknown] {
+            let (ab, _) = pair.link();
+            match writes {
+                true => pair.a.write(ab, 1, vec![1; LEN], key.into(), None),
+                false => pair.a.read(ab, 1, vec![1; LEN], key.into()),
+            }
+            assert!(
+                pair.done(1) == (Err(ErrorKind::RemoteAccess), vec![1; LEN]),
+                "{key:?}"
+            );
+        }
+    }
+    for grant in grants {
+        assert!(grant.revoke().as_slice() == Some(&[7; LEN]));
+    }
+}
+
+pub(crate) fn a_withdrawn_key_opens_nothing(network: impl Network) {
+    let (mut pair, ab, ba) = Pair::linked(network);
+    let old = expose(&mut pair, ba, 1, on_heap(&[1; 64]), Access::Read);
+    pair.b.transport.withdraw(ba, old.id);
+    let (_, kept) = pair.wait(|pair| pair.b.log.done.remove(&1));
+    expose(&mut pair, ba, 2, on_heap(&[2; 64]), Access::Read);
+    pair.a.read(ab, 3, vec![0; 64], old.ranges);
+    assert_eq!(pair.done(3), (Err(ErrorKind::RemoteAccess), vec![0; 64]));
+    drop(kept);
+}
+
+pub(crate) fn an_ended_link_hands_everything_back(network: impl Network) {
+    let (mut pair, ab, ba) = Pair::linked(network);
+    let exposure = expose(
+        &mut pair,
+        ba,
+        1,
+        on_heap(&pattern(1, 1 << 20)),
+        Access::Read,
+    );
+    pair.a
+        .transport
+        .expose(ab, 2, vec![2; 8].into(), 8, Access::Write)
+        .unwrap();
+    pair.a.read(ab, 3, vec![0; 1 << 20], exposure.ranges);
+    pair.a.transport.close(ab);
+    pair.a.poll();
+    assert!(pair.a.log.done[&2].0.is_err());
+    assert_eq!(pair.a.log.done[&3].1.len(), 1 << 20);
+
+    let (result, bytes) = pair.done(1);
+    assert!(result.is_err() && bytes == pattern(1, 1 << 20));
+    assert!(pair.b.log.closed(ba).is_some());
+}

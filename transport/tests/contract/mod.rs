@@ -1,0 +1,110 @@
+//! The contract as tests, for any transport.
+//!
+//! A test file declares `#[macro_use] mod contract;`, implements [`Network`] or uses [`Real`], and
+//! calls `contract_tests!`.
+
+pub(crate) mod links;
+pub(crate) mod memory;
+pub(crate) mod packets;
+pub(crate) mod side;
+pub(crate) mod sleep;
+
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+
+use rustix::net::addr::SocketAddrArg;
+use rustix::net::{self, SocketFlags, SocketType};
+use rxm_transport::{Config, System, Transport, TransportKind};
+
+/// Makes transports that can reach each other.
+pub(crate) trait Network {
+    type Transport: Transport;
+
+    /// A transport with the default packet limit, at a new address.
+    fn bind(&mut self) -> Self::Transport;
+
+    /// An address on this network at which nothing listens.
+    fn vacant_address(&mut self) -> SocketAddr {
+        self.bind().local_addr()
+    }
+
+    /// Lets a little time pass between polls.
+    fn pass_time(&mut self) {
+        std::thread::yield_now();
+    }
+}
+
+/// One real transport, at an address with port 0.
+pub(crate) struct Real {
+    pub(crate) config: Config,
+    /// Ports that no other test may be given.
+    held: Vec<OwnedFd>,
+}
+
+impl Real {
+    pub(crate) fn new(kind: TransportKind, address: SocketAddr) -> Self {
+        let mut config = Config::new(address);
+        config.transport = Some(kind);
+        Self {
+            config,
+            held: Vec::new(),
+        }
+    }
+}
+
+impl Network for Real {
+    type Transport = System;
+
+    fn bind(&mut self) -> System {
+        System::bind(&self.config).unwrap()
+    }
+
+    fn vacant_address(&mut self) -> SocketAddr {
+        let family = self.config.address.as_any().address_family();
+        let socket =
+            net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None).unwrap();
+        net::bind(&socket, &self.config.address).unwrap();
+        let address = net::getsockname(&socket).unwrap().try_into().unwrap();
+        self.held.push(socket);
+        address
+    }
+}
+
+/// Declares every test of the contract for a [`Network`], each with the given attributes.
+macro_rules! contract_tests {
+    ($(#[$attribute:meta])* $network:expr) => {
+        contract_tests!(@each [$(#[$attribute])*] $network;
+            links::private_data_and_addresses_arrive,
+            links::a_reject_carries_its_data,
+            links::nothing_listening_is_a_refusal,
+            links::a_transport_connects_to_itself,
+            links::an_abandoned_request_ends,
+            links::an_ended_link_is_harmless,
+            links::a_dropped_transport_ends_its_links,
+            packets::every_size_arrives_in_order_both_ways,
+            packets::joined_packets_keep_their_bytes_and_limit,
+            packets::a_stalled_sender_is_told_when_to_go_on,
+            packets::drained_packets_outlive_a_close,
+            packets::many_links_are_all_served,
+            memory::exposures_are_read_and_written,
+            memory::lists_are_gathered_and_scattered,
+            memory::grants_are_read_and_written,
+            memory::a_packet_follows_the_write_before_it,
+            memory::thousands_of_transfers_queue,
+            memory::wrong_keys_ranges_and_rights_are_refused,
+            memory::a_withdrawn_key_opens_nothing,
+            memory::an_ended_link_hands_everything_back,
+            sleep::a_sleeper_misses_nothing,
+        );
+    };
+    (@each $attributes:tt $network:expr; $($module:ident::$test:ident,)*) => {
+        $(contract_tests!(@one $attributes $network; $module::$test);)*
+    };
+    (@one [$($attribute:tt)*] $network:expr; $module:ident::$test:ident) => {
+        #[test]
+        $($attribute)*
+        fn $test() {
+            $crate::contract::$module::$test($network);
+        }
+    };
+}

@@ -1,0 +1,14 @@
+//! The shared-memory transport: the contract, and what only shared memory can do to it.
+
+#[macro_use]
+mod contract;
+
+use rxm_transport::TransportKind;
+
+use crate::contract::Real;
+
+fn network() -> Real {
+    Real::new(TransportKind::Shm, ([127, 0, 0, 1], 0).into())
+}
+
+contract_tests!(network());
