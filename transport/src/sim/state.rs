@@ -37,6 +37,7 @@ pub(super) enum Stage {
 
 pub(super) struct End {
     link: Link,
+    dialled: bool,
     pub(super) stage: Stage,
     /// Unknown to a connector until its request has arrived.
     pub(super) peer: Option<Port>,
@@ -70,6 +71,10 @@ pub(super) struct Node {
 impl Node {
     pub(super) fn links(&self) -> impl Iterator<Item = Link> {
         self.ends.iter().flatten().map(|end| end.link)
+    }
+
+    pub(super) fn dialled_links(&self) -> usize {
+        self.ends.iter().flatten().filter(|end| end.dialled).count()
     }
 
     pub(super) fn end(&mut self, link: Link) -> Option<&mut End> {
@@ -147,6 +152,7 @@ impl State {
         let link = Link::new(kind, index, owner.generation);
         owner.ends[index as usize] = Some(End {
             link,
+            dialled: peer.is_none(),
             stage: if peer.is_some() {
                 Stage::Requested
             } else {
