@@ -124,7 +124,7 @@ pub trait Transport {
     /// nothing else keeps one readable.
     fn arm(&mut self) -> Idle;
 
-    /// The descriptors to sleep on. They stay the same for the transport's life.
+    /// The descriptors to sleep on, at most 16. They stay the same for the transport's life.
     fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>>;
 }
 

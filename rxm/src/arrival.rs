@@ -1,0 +1,206 @@
+//! What each packet from a peer does. An error here ends that peer's connection.
+
+use std::fmt::Display;
+
+use rxm_queues::Envelope;
+use rxm_transport::Link;
+use rxm_wire::{Packet, Record};
+
+use crate::connection::Reply;
+use crate::endpoint::Core;
+use crate::ledger::{Receive, Report};
+use crate::operation::Stage;
+use crate::session::label_of;
+use crate::unexpected::Body;
+use crate::{Error, ErrorKind, Label, budget};
+
+#[cold]
+pub(crate) fn violation(what: impl Display) -> Error {
+    Error::new(
+        ErrorKind::Protocol,
+        format_args!("the peer broke the protocol: {what}"),
+    )
+}
+
+#[cold]
+pub(crate) fn malformed(cause: rxm_wire::Error) -> Error {
+    violation(cause)
+}
+
+impl Core {
+    #[inline]
+    pub(crate) fn on_packet(
+        &mut self,
+        slot: u32,
+        link: Link,
+        mut bytes: &[u8],
+    ) -> Result<(), Error> {
+        if !Record::starts(bytes) {
+            return self.on_full_packet(slot, link, bytes);
+        }
+        while !bytes.is_empty() {
+            let (record, rest) = Record::parse(bytes).map_err(malformed)?;
+            self.on_eager(slot, label_of(record.envelope), record.payload)?;
+            bytes = rest;
+        }
+        Ok(())
+    }
+
+    /// The link tells who sent a packet, so its connection id is never looked at.
+    #[inline(never)]
+    fn on_full_packet(&mut self, slot: u32, link: Link, bytes: &[u8]) -> Result<(), Error> {
+        let connection = &mut self.connections[slot];
+        connection.inbound = Some(link);
+        match Packet::parse(bytes).map_err(malformed)? {
+            Packet::Eager(message, payload) => {
+                return self.on_eager(slot, label_of(message.envelope), payload);
+            }
+            Packet::Segment(segment, payload) => return self.on_segment(slot, segment, payload),
+            Packet::Rendezvous {
+                message,
+                msg_id,
+                buffers,
+            } => {
+                return self.on_announcement(slot, message, msg_id, &buffers);
+            }
+            Packet::ReadDone { msg_id, .. } => self.on_matched(slot, msg_id, None)?,
+            Packet::WriteTargets {
+                msg_id, buffers, ..
+            } => self.on_matched(slot, msg_id, Some(&buffers))?,
+            Packet::WriteDone { msg_id, .. } => self.on_write_done(slot, msg_id)?,
+            Packet::AtomicRequest(request, values) => {
+                self.on_atomic_request(slot, &request, values)?
+            }
+            Packet::AtomicResponse(response, values) => {
+                self.on_atomic_response(slot, response, values)?
+            }
+            Packet::Credit { count, .. } if connection.session.credits.in_use() => {
+                connection.session.credits.add(count);
+            }
+            Packet::Credit { .. } => {
+                return Err(violation("it sent credits, which were not agreed"));
+            }
+            Packet::Probe { id, .. } => connection.answer(Reply::ProbeAck(id))?,
+            Packet::ProbeAck { id, .. } => self.on_probe_ack(slot, id)?,
+            Packet::Budget { bytes, .. } => connection.session.budget.refill(bytes),
+            Packet::Goodbye { .. } => connection.session.heard_goodbye = true,
+        }
+        // Each of these either needs an answer or frees something that sends may wait for.
+        self.connections.mark(slot);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn on_eager(&mut self, slot: u32, label: Label, payload: &[u8]) -> Result<(), Error> {
+        let size = payload.len() as u64;
+        let Some(mut report) = self.match_arrival(slot, label, size)? else {
+            return self.keep_eager(slot, label, payload);
+        };
+        report.fill(0, payload);
+        self.ledger.deliver(report);
+        self.payload_consumed(slot, size);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn keep_eager(&mut self, slot: u32, label: Label, payload: &[u8]) -> Result<(), Error> {
+        let body = Body::Bytes {
+            bytes: self.ledger.pool.copy_of(payload),
+            unfinished: None,
+        };
+        self.keep_unexpected(slot, label, payload.len() as u64, body);
+        self.check_unexpected(slot)
+    }
+
+    /// Finds the receive for a message that has begun to arrive.
+    #[inline(always)]
+    pub(crate) fn match_arrival(
+        &mut self,
+        slot: u32,
+        label: Label,
+        size: u64,
+    ) -> Result<Option<Report>, Error> {
+        self.connections[slot].statistics.received(size);
+        let envelope = Envelope {
+            source: slot,
+            tag: label.tag,
+        };
+        let Some(mut found) = self.posted.find(envelope) else {
+            return Ok(None);
+        };
+        let receive = match found.get_mut().multi {
+            None => found.remove(),
+            Some(_) => match self.match_multi(slot, envelope, size)? {
+                Some(receive) => receive,
+                None => return Ok(None),
+            },
+        };
+        Ok(Some(receive.matched(
+            self.map.addresses().peer_at(slot),
+            label,
+            size,
+        )))
+    }
+
+    #[inline(never)]
+    fn match_multi(
+        &mut self,
+        slot: u32,
+        envelope: Envelope,
+        size: u64,
+    ) -> Result<Option<Receive>, Error> {
+        self.check_unread(slot)?;
+        while let Some(mut found) = self.posted.find(envelope) {
+            let Some(multi) = found.get_mut().multi else {
+                return Ok(Some(found.remove()));
+            };
+            let carved = self.ledger.carve(multi, size);
+            if carved.ended {
+                found.remove();
+            }
+            if carved.piece.is_some() {
+                return Ok(carved.piece);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Bounds the completions that a peer can cause without a post of ours for each.
+    pub(crate) fn check_unread(&self, slot: u32) -> Result<(), Error> {
+        const MAX_UNREAD: usize = 4 << 20;
+        let unread = self.ledger.completions.len() + self.connections[slot].pending();
+        if unread < MAX_UNREAD.max(self.settings.queue_depth.saturating_mul(4)) {
+            return Ok(());
+        }
+        let text = format_args!("the peer kept sending while {unread} completions were unread");
+        Err(Error::new(ErrorKind::LimitExceeded, text))
+    }
+
+    /// Gives the peer back the budget that a message of `size` bytes cost it.
+    #[inline(always)]
+    pub(crate) fn payload_consumed(&mut self, slot: u32, size: u64) {
+        if self.connections[slot]
+            .session
+            .budget
+            .consumed(budget::cost(size as usize))
+        {
+            self.connections.mark(slot);
+        }
+    }
+
+    fn on_probe_ack(&mut self, slot: u32, id: u64) -> Result<(), Error> {
+        let connection = &mut self.connections[slot];
+        if let Ok(question) = u32::try_from(id) {
+            connection.session.budget.answered(question);
+            return Ok(());
+        }
+        match connection.op_named(id) {
+            Some((index, op)) if matches!(op.stage, Stage::Probed) => {
+                connection.session.unanswered -= 1;
+                connection.finish(index, &mut self.ledger);
+                Ok(())
+            }
+            _ => Err(violation("it answered a probe that was not sent")),
+        }
+    }
+}

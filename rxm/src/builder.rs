@@ -1,0 +1,318 @@
+//! An endpoint's settings.
+
+use std::fmt;
+use std::hash::{BuildHasher, RandomState};
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rxm_transport::{Config, System, Transport};
+use rxm_wire::HEADER_LEN;
+
+use crate::{Domain, Endpoint, Error, ErrorKind, ReceiveQueues, TransportKind};
+
+const EAGER_LIMITS: RangeInclusive<usize> = 256..=1 << 20;
+
+/// How a large message gets into the receive that it matched.
+///
+/// The receiver chooses, and an rxm sender serves both ways. A libfabric sender serves only the
+/// one that it is set to, so the two must agree.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Rendezvous {
+    /// The receiver reads it. This is libfabric's default too.
+    #[default]
+    Read,
+    /// The sender writes it, as with `FI_OFI_RXM_USE_RNDV_WRITE=1`.
+    Write,
+}
+
+/// Who may connect to an endpoint. A peer's address is what it claims; nothing authenticates it.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub enum AcceptPolicy {
+    /// Anyone.
+    #[default]
+    Anyone,
+    /// Only peers that were named with [`Endpoint::peer`].
+    Inserted,
+    /// Those for whose listening address the function returns `true`.
+    Callback(Arc<dyn Fn(SocketAddr) -> bool + Send + Sync>),
+}
+
+impl AcceptPolicy {
+    /// Accepts the peers for whose listening address `allows` returns `true`.
+    pub fn callback(allows: impl Fn(SocketAddr) -> bool + Send + Sync + 'static) -> Self {
+        Self::Callback(Arc::new(allows))
+    }
+}
+
+impl fmt::Debug for AcceptPolicy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Anyone => "Anyone",
+            Self::Inserted => "Inserted",
+            Self::Callback(_) => "Callback",
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub(crate) eager_limit: usize,
+    pub(crate) segment_limit: usize,
+    pub(crate) rendezvous: Rendezvous,
+    pub(crate) extensions: bool,
+    pub(crate) queue_depth: usize,
+    pub(crate) unexpected_budget: usize,
+    pub(crate) unexpected_limit: usize,
+    pub(crate) accept: AcceptPolicy,
+    pub(crate) peer_events: bool,
+    pub(crate) watch_sources: bool,
+    pub(crate) spin: Duration,
+    pub(crate) linger: Duration,
+}
+
+/// Settings for an [`Endpoint`]. The defaults suit most programs, and match libfabric's.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Builder {
+    settings: Settings,
+    connections: rxm_cmap::Config,
+    transport: Config,
+    seed: Option<u64>,
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self {
+            settings: Settings {
+                eager_limit: 16 << 10,
+                segment_limit: 128 << 10,
+                rendezvous: Rendezvous::default(),
+                extensions: true,
+                queue_depth: 1 << 20,
+                unexpected_budget: 4 << 20,
+                unexpected_limit: 1 << 30,
+                accept: AcceptPolicy::default(),
+                peer_events: false,
+                watch_sources: true,
+                spin: Duration::from_micros(50),
+                linger: Duration::from_secs(1),
+            },
+            connections: rxm_cmap::Config::default(),
+            transport: Config::new((Ipv4Addr::LOCALHOST, 0).into()),
+            seed: None,
+        }
+    }
+}
+
+impl Builder {
+    /// Uses only this transport, and never falls back. `None`, the default, takes the best one
+    /// that reaches each peer: shared memory, then verbs, then TCP.
+    pub fn transport(mut self, kind: impl Into<Option<TransportKind>>) -> Self {
+        self.transport.transport = kind.into();
+        self
+    }
+
+    /// Shares registrations and grants with the other endpoints of `domain`.
+    pub fn domain(mut self, domain: &Domain) -> Self {
+        self.transport.domain = Some(domain.clone());
+        self
+    }
+
+    /// The name, or the start of the name, of the interface whose RDMA device serves a wildcard
+    /// address.
+    pub fn interface(mut self, name: impl Into<String>) -> Self {
+        self.transport.interface = Some(name.into());
+        self
+    }
+
+    /// Where a verbs device puts arriving packets.
+    pub fn receive_queues(mut self, queues: ReceiveQueues) -> Self {
+        self.transport.receive_queues = queues;
+        self
+    }
+
+    /// The longest message that travels in one packet: 256 bytes to 1 MiB, and 16 KiB by default.
+    /// Peers with different limits refuse each other.
+    pub fn eager_limit(mut self, bytes: usize) -> Self {
+        self.settings.eager_limit = bytes;
+        self
+    }
+
+    /// The longest message that is sent in segments. Longer ones wait for their receive and are
+    /// then moved without a copy. The default is 128 KiB.
+    pub fn segment_limit(mut self, bytes: usize) -> Self {
+        self.settings.segment_limit = bytes;
+        self
+    }
+
+    /// How large messages are received.
+    pub fn rendezvous(mut self, mode: Rendezvous) -> Self {
+        self.settings.rendezvous = mode;
+        self
+    }
+
+    /// Whether to offer rxm's protocol extensions, which is the default. Without them the
+    /// endpoint speaks to everyone as it does to libfabric.
+    pub fn extensions(mut self, offer: bool) -> Self {
+        self.settings.extensions = offer;
+        self
+    }
+
+    /// The most posted receives, and the most operations on one peer together with unread
+    /// completions. Past it a post is refused with `QueueFull`. The default is 1,048,576.
+    pub fn queue_depth(mut self, operations: usize) -> Self {
+        self.settings.queue_depth = operations;
+        self
+    }
+
+    /// The memory that one rxm peer may fill with unexpected messages; after that it keeps each
+    /// payload until a receive asks for it. The default is 4 MiB. More than 16 peers share 16
+    /// times as much, but each gets at least 128 KiB.
+    pub fn unexpected_budget(mut self, bytes: usize) -> Self {
+        self.settings.unexpected_budget = bytes;
+        self
+    }
+
+    /// Once all unexpected messages hold this much memory, a peer that adds to them beyond its
+    /// budget is disconnected with `LimitExceeded`. The default is 1 GiB.
+    pub fn unexpected_limit(mut self, bytes: usize) -> Self {
+        self.settings.unexpected_limit = bytes;
+        self
+    }
+
+    /// Who may connect. The default is anyone.
+    pub fn accept(mut self, policy: AcceptPolicy) -> Self {
+        self.settings.accept = policy;
+        self
+    }
+
+    /// Whether to keep [events](Endpoint::next_event) about peers that come and go. Off by default.
+    pub fn peer_events(mut self, keep: bool) -> Self {
+        self.settings.peer_events = keep;
+        self
+    }
+
+    /// Whether a directed receive connects to its source and fails when that is lost, which is
+    /// the default. If not, one that names an inserted peer waits for as long as it takes.
+    pub fn watch_sources(mut self, watch: bool) -> Self {
+        self.settings.watch_sources = watch;
+        self
+    }
+
+    /// How long to keep trying a peer that is unreachable or not listening. The default is 5 s.
+    pub fn connect_timeout(mut self, timeout: Duration) -> Self {
+        self.connections = self.connections.connect_timeout(timeout);
+        self
+    }
+
+    /// How long to wait for a peer that listens but has not polled yet. The default is 10 minutes.
+    pub fn busy_timeout(mut self, timeout: Duration) -> Self {
+        self.connections = self.connections.busy_timeout(timeout);
+        self
+    }
+
+    /// How long a connected peer's host may be silent before the peer counts as lost. A peer that
+    /// is only busy or stopped is never silent. The default is 30 s.
+    pub fn liveness(mut self, timeout: Duration) -> Self {
+        self.transport.liveness = timeout;
+        self
+    }
+
+    /// The most peers, inserted or not. The default is 1,048,576.
+    pub fn max_peers(mut self, peers: usize) -> Self {
+        self.connections = self.connections.max_peers(peers);
+        self
+    }
+
+    /// How long a wait keeps polling before it sleeps. The default is 50 µs.
+    pub fn spin(mut self, time: Duration) -> Self {
+        self.settings.spin = time;
+        self
+    }
+
+    /// How long dropping the endpoint may wait for messages that were already reported as sent,
+    /// or that have no completion. The default is 1 s.
+    pub fn linger(mut self, time: Duration) -> Self {
+        self.settings.linger = time;
+        self
+    }
+
+    /// Fixes the endpoint's randomness, for simulations. Every life of an endpoint needs a seed
+    /// of its own, or peers cannot tell that it has restarted.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = Some(seed);
+        self
+    }
+
+    /// Listens at the first of the addresses that works. Port 0 picks a free one.
+    pub fn bind(mut self, address: impl ToSocketAddrs) -> Result<Endpoint, Error> {
+        self.check()?;
+        self.transport.max_packet = HEADER_LEN + self.settings.eager_limit;
+        let mut first_error = None;
+        for candidate in resolve(address)? {
+            self.transport.address = candidate;
+            match System::bind(&self.transport) {
+                Ok(transport) => return self.over(transport),
+                Err(error) => _ = first_error.get_or_insert(error),
+            }
+        }
+        Err(first_error.unwrap_or_else(no_address))
+    }
+
+    /// Runs over a transport of the caller's, whose packets must hold 64 bytes more than the
+    /// eager limit. The settings that belong to the transport are not used.
+    pub fn over<T: Transport>(self, transport: T) -> Result<Endpoint<T>, Error> {
+        self.check()?;
+        let seed = self.seed.unwrap_or_else(fresh_seed);
+        let routes = transport.kinds().len() as u8;
+        let connections = self.connections.routes(routes).seed(seed);
+        Ok(Endpoint::new(
+            transport,
+            self.settings,
+            connections,
+            incarnation(seed),
+        ))
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        let Settings {
+            eager_limit,
+            queue_depth,
+            ..
+        } = self.settings;
+        let problem = if !EAGER_LIMITS.contains(&eager_limit) {
+            let (least, most) = EAGER_LIMITS.into_inner();
+            format!("the eager limit is {eager_limit}; it must be from {least} to {most} bytes")
+        } else if queue_depth == 0 {
+            "the queue depth must be at least 1".into()
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::InvalidInput, problem))
+    }
+}
+
+/// A forked child inherits the hasher's keys, so the process id is mixed in.
+fn fresh_seed() -> u64 {
+    RandomState::new().hash_one((std::process::id(), std::time::SystemTime::now()))
+}
+
+/// Never zero, which libfabric reads as "unknown".
+fn incarnation(seed: u64) -> u32 {
+    (seed % u64::from(u32::MAX)) as u32 + 1
+}
+
+fn resolve(address: impl ToSocketAddrs) -> Result<impl Iterator<Item = SocketAddr>, Error> {
+    address.to_socket_addrs().map_err(|cause| {
+        let text = format_args!("{cause}; an address looks like 192.0.2.1:7471 or [::1]:7471");
+        Error::new(ErrorKind::InvalidInput, text)
+    })
+}
+
+fn no_address() -> Error {
+    Error::new(ErrorKind::InvalidInput, "the name has no address")
+}

@@ -1,0 +1,163 @@
+//! libfabric's credits, which pace a sender to the receives that its peer has posted.
+
+/// Too many to run out, for a connection without credits.
+const UNLIMITED: u64 = 1 << 62;
+
+/// Both directions of one connection. A credit stands for one posted receive.
+#[derive(Debug)]
+pub(crate) struct Credits {
+    available: u64,
+    owed: u64,
+    grant_at: u64,
+}
+
+impl Credits {
+    /// `depth` is how many receives we have posted, if the two sides agreed on credits.
+    pub(crate) fn new(depth: Option<u32>) -> Self {
+        match depth.map(u64::from) {
+            // Each side starts with one credit, which pays for its first grant.
+            Some(depth) => Self {
+                available: 1,
+                owed: depth - 1,
+                grant_at: depth / 2,
+            },
+            None => Self {
+                available: UNLIMITED,
+                owed: 0,
+                grant_at: u64::MAX,
+            },
+        }
+    }
+
+    pub(crate) fn in_use(&self) -> bool {
+        self.grant_at != u64::MAX
+    }
+
+    pub(crate) fn available(&self) -> Option<u64> {
+        self.in_use().then_some(self.available)
+    }
+
+    /// The last credit is kept for a grant; otherwise both sides could end at zero for good.
+    #[inline]
+    pub(crate) fn can_send(&self) -> bool {
+        self.available > 1
+    }
+
+    #[inline]
+    pub(crate) fn spend(&mut self) {
+        self.available -= 1;
+    }
+
+    /// A packet used one of our receives. Says whether a grant is due.
+    #[inline]
+    pub(crate) fn receive_used(&mut self) -> bool {
+        self.owed += 1;
+        self.owed >= self.grant_at
+    }
+
+    pub(crate) fn add(&mut self, granted: u64) {
+        self.available = self.available.saturating_add(granted);
+    }
+
+    /// The grant to send, if one is due and can be paid for.
+    #[inline]
+    pub(crate) fn grant_due(&self) -> Option<u64> {
+        (self.owed >= self.grant_at && self.available > 0).then_some(self.owed)
+    }
+
+    pub(crate) fn grant_sent(&mut self) {
+        self.spend();
+        self.owed = 0;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    /// One side, with the packets on their way to it. A grant is `Some`.
+    struct Side {
+        credits: Credits,
+        depth: u32,
+        inbound: VecDeque<Option<u64>>,
+    }
+
+    impl Side {
+        fn new(depth: u32) -> Self {
+            Self {
+                credits: Credits::new(Some(depth)),
+                depth,
+                inbound: VecDeque::new(),
+            }
+        }
+
+        fn send_to(&mut self, other: &mut Self) {
+            if self.credits.can_send() {
+                self.credits.spend();
+                other.inbound.push_back(None);
+            }
+        }
+
+        fn grant_to(&mut self, other: &mut Self) {
+            if let Some(count) = self.credits.grant_due() {
+                self.credits.grant_sent();
+                other.inbound.push_back(Some(count));
+            }
+        }
+
+        fn receive(&mut self) {
+            if let Some(grant) = self.inbound.pop_front() {
+                self.credits.receive_used();
+                self.credits.add(grant.unwrap_or(0));
+            }
+        }
+
+        fn accounted_for(&self, other: &Self) -> u64 {
+            let granted: u64 = other.inbound.iter().flatten().sum();
+            other.credits.available + self.inbound.len() as u64 + self.credits.owed + granted
+        }
+    }
+
+    #[test]
+    fn the_first_packet_is_a_grant_of_all_but_one() {
+        let credits = Credits::new(Some(128));
+        assert!(!credits.can_send());
+        assert_eq!(credits.grant_due(), Some(127));
+        assert_eq!(Credits::new(None).grant_due(), None);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn no_receive_is_overrun_or_lost_and_nobody_stalls(
+            depths in (4..40u32, 4..40u32),
+            steps in proptest::collection::vec((any::<bool>(), 0..4u8), 0..600),
+        ) {
+            let (mut a, mut b) = (Side::new(depths.0), Side::new(depths.1));
+            for (first, step) in steps {
+                let (us, them) = if first { (&mut a, &mut b) } else { (&mut b, &mut a) };
+                match step {
+                    0 => us.grant_to(them),
+                    1 => us.receive(),
+                    _ => us.send_to(them),
+                }
+                prop_assert!(them.inbound.len() <= them.depth as usize);
+                prop_assert_eq!(us.accounted_for(them), u64::from(us.depth));
+            }
+            for _ in 0..200 {
+                a.receive();
+                a.grant_to(&mut b);
+                b.receive();
+                b.grant_to(&mut a);
+            }
+            prop_assert!(a.inbound.is_empty() && b.inbound.is_empty());
+            prop_assert!(a.credits.can_send() && b.credits.can_send());
+        }
+    }
+}

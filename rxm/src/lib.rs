@@ -1,0 +1,85 @@
+//! Reliable, connectionless, tagged messaging over RDMA verbs, shared memory and TCP.
+//!
+//! An [`Endpoint`] is an IP address and a port. Name a peer and post to it; the connection opens
+//! by itself. Posting moves a buffer into the endpoint, and the operation's one [`Completion`]
+//! hands it back, with success or with an error that names the cause.
+//!
+//! ```
+//! use rxm::{Endpoint, Tag};
+//! use std::time::Duration;
+//!
+//! let mut endpoint = Endpoint::bind("127.0.0.1:0")?;
+//! let myself = endpoint.peer(endpoint.local_addr())?;
+//!
+//! endpoint.recv(myself, Tag(1), endpoint.buffer(4096)?, 0)?;
+//! endpoint.send_copy(myself, Tag(1), b"hello")?;
+//!
+//! let message = endpoint.wait(Duration::from_secs(60))?.into_buffer()?;
+//! assert_eq!(&message[..], b"hello");
+//! # Ok::<(), rxm::Error>(())
+//! ```
+//!
+//! An endpoint has one owner and works only inside calls to it.
+//!
+//! A posted buffer cannot be touched:
+//!
+//! ```compile_fail,E0382
+//! # let mut endpoint = rxm::Endpoint::bind("127.0.0.1:0")?;
+//! let mut buffer = endpoint.buffer(8)?;
+//! endpoint.recv(None, rxm::Tag(1), buffer, 0)?;
+//! buffer[0] = 1;
+//! # Ok::<(), rxm::Error>(())
+//! ```
+//!
+//! Nor can a granted one:
+//!
+//! ```compile_fail,E0382
+//! # let endpoint = rxm::Endpoint::bind("127.0.0.1:0")?;
+//! let buffer = endpoint.buffer(8)?;
+//! let grant = endpoint.grant(buffer, .., rxm::Access::Write)?;
+//! let first = buffer[0];
+//! # Ok::<(), rxm::Error>(())
+//! ```
+#![forbid(unsafe_code)]
+
+mod arrival;
+mod atomic;
+mod budget;
+mod builder;
+mod claim;
+mod close;
+mod connection;
+mod credits;
+mod endpoint;
+mod events;
+mod handshake;
+mod ledger;
+mod loss;
+mod operation;
+mod progress;
+mod receive;
+mod remote;
+mod rendezvous;
+mod segments;
+mod send;
+mod sender;
+mod session;
+mod statistics;
+mod unexpected;
+mod wait;
+
+pub use atomic::{Atomic, Element};
+pub use builder::{AcceptPolicy, Builder, Rendezvous};
+pub use claim::{Claim, MessageInfo};
+pub use close::Closed;
+pub use endpoint::Endpoint;
+pub use events::PeerEvent;
+pub use rxm_buffers::{Buffer, DeviceBuffer, Memory, SharedBuffer};
+pub use rxm_cmap::Peer;
+pub use rxm_queues::{
+    Completion, Counter, Error, ErrorKind, Failure, Label, Operation, Options, Select, Tag,
+    Untagged,
+};
+pub use rxm_transport::{Access, Domain, Grant, ReceiveQueues, RemoteKey, TransportKind};
+pub use rxm_wire::atomic::{Datatype, Form as AtomicForm, Operation as AtomicOp};
+pub use statistics::Statistics;

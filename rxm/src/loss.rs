@@ -1,0 +1,120 @@
+//! Losing a connection: everything that depended on it gets its answer.
+
+use rxm_cmap::Loss;
+
+use crate::connection::{Connection, Injector};
+use crate::endpoint::Core;
+use crate::operation::Stage;
+use crate::session::Session;
+use crate::{Error, ErrorKind, Operation, PeerEvent};
+
+impl Core {
+    /// Ends a connection from our side. It takes effect when the map's actions are obeyed.
+    #[cold]
+    pub(crate) fn break_connection(&mut self, slot: u32, error: Error) {
+        self.map.disconnect(slot, error);
+        self.map_changed = true;
+    }
+
+    pub(crate) fn on_lost(&mut self, slot: u32, cause: Loss<Error>) {
+        let address = self.connections[slot].address;
+        let error = explain(cause).about(address);
+        tracing::debug!(%address, %error, "lost");
+
+        self.fail_leaving(slot, &error);
+        self.fail_operations(slot, &error);
+        self.unexpected
+            .orphan_unfinished(slot, &error, &mut self.ledger.pool);
+        if self.watches(slot) {
+            self.fail_receives_from(slot, &error);
+        }
+        self.connections[slot].reset(&error);
+        if let Some(peer) = self.map.addresses().peer_at(slot) {
+            self.events.push(PeerEvent::Lost {
+                peer,
+                address,
+                error,
+            });
+        }
+    }
+
+    /// Whether receives directed at `slot` depend on its connection. Those for a peer that was
+    /// not inserted must, since its slot goes when the connection does.
+    #[inline]
+    pub(crate) fn watches(&self, slot: u32) -> bool {
+        self.settings.watch_sources || !self.map.addresses().is_inserted(slot)
+    }
+
+    pub(crate) fn fail_receives_from(&mut self, slot: u32, error: &Error) {
+        for receive in self.posted.drain_source(slot) {
+            self.ledger.fail_receive(receive, error.clone());
+        }
+    }
+
+    fn fail_leaving(&mut self, slot: u32, error: &Error) {
+        for mut report in std::mem::take(&mut self.connections[slot].leaving) {
+            // A receive has its message, and only waited for the sender to be told.
+            if report.completion.operation != Operation::Receive {
+                report.fail(error.clone());
+            }
+            self.ledger.deliver(report);
+        }
+    }
+
+    fn fail_operations(&mut self, slot: u32, error: &Error) {
+        let connection = &mut self.connections[slot];
+        let live = connection
+            .ops
+            .iter()
+            .filter(|(_, op)| !matches!(op.stage, Stage::Abandoned));
+        let mut in_order: Vec<_> = live.map(|(index, op)| (op.serial, index as u32)).collect();
+        in_order.sort_unstable();
+        for (_, index) in in_order {
+            let op = connection.op(index);
+            if !op.stage.has_succeeded() {
+                op.report.fail(error.clone());
+            }
+            if op.lent {
+                op.stage = Stage::Abandoned;
+                self.map.addresses_mut().hold(slot);
+            } else {
+                connection.finish(index, &mut self.ledger);
+            }
+        }
+    }
+}
+
+impl Connection {
+    /// Forgets the connection, and frees the memory that it grew.
+    fn reset(&mut self, error: &Error) {
+        (self.link, self.inbound) = (None, None);
+        self.session = Session::default();
+        self.waiting = Default::default();
+        self.replies = Default::default();
+        self.assemblies = Default::default();
+        self.targeted = Default::default();
+        self.ops.shrink_to_fit();
+        self.answer_bytes = 0;
+        self.life = self.life.wrapping_add(1);
+        if matches!(self.injector, Injector::Waiting) {
+            self.injector = Injector::Failed(error.clone());
+        }
+    }
+}
+
+fn explain(cause: Loss<Error>) -> Error {
+    match cause {
+        Loss::Closed(error) | Loss::Refused(error) => error,
+        Loss::Unreachable(Some(error)) => error.about("no connection by the connect timeout"),
+        Loss::Unreachable(None) => Error::new(
+            ErrorKind::Unreachable,
+            "nothing answered by the connect timeout",
+        ),
+        Loss::Unanswered => Error::new(
+            ErrorKind::Unreachable,
+            "the peer listens, but did not poll its endpoint by the busy timeout",
+        ),
+        Loss::Restarted => Error::new(ErrorKind::Disconnected, "the peer restarted"),
+        Loss::Shutdown => Error::new(ErrorKind::Closed, "this endpoint was closed first"),
+    }
+}

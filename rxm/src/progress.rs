@@ -1,0 +1,167 @@
+//! One step of work: take the transport's events, and send what they and the user have queued.
+
+use rxm_transport::{Event, Handler, Link, Transport};
+
+use crate::endpoint::Core;
+use crate::operation::{Stage, untoken};
+use crate::sender::Sender;
+use crate::{Completion, Endpoint, Error, ErrorKind, Memory};
+
+/// A program that always has a completion waiting must still hear from the network.
+const POLLS_BETWEEN_PROGRESS: u64 = 128;
+
+impl<T: Transport> Endpoint<T> {
+    /// Takes the oldest completion, and makes progress if there is none. It never blocks.
+    #[inline]
+    pub fn poll(&mut self) -> Option<Completion> {
+        self.core.epoch += 1;
+        if self.core.connections.any_marked() {
+            self.serve_marked();
+        }
+        if self.core.ledger.completions.is_empty()
+            || self.core.epoch.is_multiple_of(POLLS_BETWEEN_PROGRESS)
+        {
+            self.take_events();
+        }
+        self.core.ledger.completions.pop()
+    }
+
+    /// Makes progress, and leaves the completions in their queue. It never blocks.
+    #[inline]
+    pub fn progress(&mut self) {
+        self.core.epoch += 1;
+        if self.core.connections.any_marked() {
+            self.serve_marked();
+        }
+        self.take_events();
+    }
+
+    /// Takes the oldest completion, without making progress.
+    #[inline]
+    pub fn next_completion(&mut self) -> Option<Completion> {
+        self.core.ledger.completions.pop()
+    }
+
+    fn take_events(&mut self) {
+        let now = self.transport.now();
+        let housekeeping = self.core.housekept.replace(now) != Some(now);
+        self.core.now = now;
+        self.transport.poll(now, housekeeping, &mut self.core);
+        if housekeeping || self.core.map_changed {
+            self.keep_house();
+        }
+        if self.core.connections.any_marked() {
+            self.serve_marked();
+        }
+    }
+
+    #[inline(never)]
+    fn keep_house(&mut self) {
+        self.obey_map();
+        self.answer_requests();
+        self.core.map.timeout(self.core.now);
+        self.obey_map();
+        if self.core.closing.is_some() {
+            self.serve_marked();
+            self.close_finished_connections();
+        }
+    }
+
+    pub(crate) fn serve_marked(&mut self) {
+        while let Some(slot) = self.core.connections.take_marked() {
+            self.serve(slot, true);
+        }
+    }
+
+    /// Starts what waits on a connection, as far as there is room.
+    pub(crate) fn serve(&mut self, slot: u32, flush: bool) {
+        let Some(mut sender) = self.sender(slot) else {
+            return;
+        };
+        match sender.start_all() {
+            Ok(()) if flush => sender.flush(),
+            Ok(()) => self.core.connections.mark(slot),
+            Err(error) => {
+                self.core.break_connection(slot, error);
+                self.obey_map();
+            }
+        }
+    }
+
+    #[inline]
+    pub(crate) fn sender(&mut self, slot: u32) -> Option<Sender<'_, T>> {
+        let connection = &mut self.core.connections[slot];
+        Some(Sender {
+            link: connection.link?,
+            connection,
+            slot,
+            transport: &mut self.transport,
+            ledger: &mut self.core.ledger,
+            settings: &self.core.settings,
+        })
+    }
+}
+
+impl Handler for Core {
+    #[inline]
+    fn packet(&mut self, link: Link, packet: &[u8]) {
+        if let Some(slot) = self.links.get(link) {
+            self.receive_used(slot);
+            if let Err(error) = self.on_packet(slot, link, packet) {
+                self.reject_input(slot, link, error);
+            }
+        }
+    }
+
+    fn done(&mut self, token: u64, result: Result<(), Error>, memory: Memory) {
+        let (slot, index) = untoken(token);
+        let connection = &mut self.connections[slot];
+        let op = connection.op(index);
+        op.take_back(memory);
+        match (op.stage, result) {
+            (Stage::Transferring, Ok(())) => connection.finish(index, &mut self.ledger),
+            (Stage::Transferring, Err(error)) => connection.fail(index, &error, &mut self.ledger),
+            (Stage::Abandoned, result) => {
+                match result {
+                    // This operation is why the connection broke, and only it should say so.
+                    Err(error) if error.kind() == ErrorKind::RemoteAccess => {
+                        connection.fail(index, &error, &mut self.ledger);
+                    }
+                    _ => connection.finish(index, &mut self.ledger),
+                }
+                self.map.addresses_mut().release(slot);
+            }
+            (_, result) => self.on_rendezvous_step(slot, index, result),
+        }
+    }
+
+    fn event(&mut self, link: Link, event: Event<'_>) {
+        match (event, self.links.get(link)) {
+            (Event::Ready, Some(slot)) => self.connections.mark(slot),
+            (Event::Written { data, len }, Some(slot)) => {
+                self.receive_used(slot);
+                if let Err(error) = self.on_written(slot, data, len) {
+                    self.reject_input(slot, link, error);
+                }
+            }
+            (Event::Ready | Event::Written { .. }, None) => {}
+            (event, _) => self.on_link_event(link, event),
+        }
+    }
+}
+
+impl Core {
+    #[inline]
+    fn receive_used(&mut self, slot: u32) {
+        if self.connections[slot].session.credits.receive_used() {
+            self.connections.mark(slot);
+        }
+    }
+
+    /// Ends the connection that sent something bad, and hears no more from it.
+    #[cold]
+    fn reject_input(&mut self, slot: u32, link: Link, error: Error) {
+        self.links.remove(link);
+        self.break_connection(slot, error);
+    }
+}

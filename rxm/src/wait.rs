@@ -1,0 +1,192 @@
+//! Sleeping until there is something to do.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, epoll};
+use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
+use rxm_transport::{Idle, Transport};
+
+use crate::{Completion, Counter, Endpoint, Error, ErrorKind};
+
+/// The transport's clock moves in steps, so a shorter sleep for one of its deadlines would spin.
+/// It is also how often a closing endpoint asks whether its packets have arrived.
+const SHORTEST_NAP: Duration = Duration::from_millis(1);
+/// Keeps a time-out within what the kernel takes; the sleeper then goes round again.
+const LONGEST_NAP: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// The transport contract's limit.
+const MAX_DESCRIPTORS: usize = 16;
+
+/// One descriptor for everything that can give an endpoint work.
+#[derive(Debug)]
+pub(crate) struct Waiter {
+    epoll: OwnedFd,
+    timer: OwnedFd,
+    timer_running: bool,
+}
+
+impl Waiter {
+    fn new<'a>(descriptors: impl Iterator<Item = BorrowedFd<'a>>) -> rustix::io::Result<Self> {
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        let timer = rustix::time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
+        let watch = |fd: BorrowedFd<'_>| {
+            epoll::add(
+                &epoll,
+                fd,
+                epoll::EventData::new_u64(0),
+                epoll::EventFlags::IN,
+            )
+        };
+        descriptors.into_iter().try_for_each(watch)?;
+        watch(timer.as_fd())?;
+        Ok(Self {
+            epoll,
+            timer,
+            timer_running: false,
+        })
+    }
+
+    /// Setting the timer also forgets that it has expired.
+    fn set_timer(&mut self, nap: Option<Duration>) -> rustix::io::Result<()> {
+        if std::mem::replace(&mut self.timer_running, nap.is_some()) || nap.is_some() {
+            let setting = Itimerspec {
+                it_interval: timespec(Duration::ZERO),
+                it_value: timespec(nap.unwrap_or_default()),
+            };
+            rustix::time::timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &setting)?;
+        }
+        Ok(())
+    }
+}
+
+fn timespec(time: Duration) -> Timespec {
+    let time = time.min(LONGEST_NAP);
+    Timespec {
+        tv_sec: time.as_secs() as _,
+        tv_nsec: time.subsec_nanos() as _,
+    }
+}
+
+impl<T: Transport> Endpoint<T> {
+    /// Takes the oldest completion, waiting for one if need be. It polls for a moment and then
+    /// sleeps. The error is `TimedOut`; an operation's own error is inside its completion.
+    pub fn wait(&mut self, timeout: Duration) -> Result<Completion, Error> {
+        match self.poll() {
+            Some(completion) => Ok(completion),
+            None => self.wait_for(timeout, Self::next_completion),
+        }
+    }
+
+    /// Waits until `counter` has counted `threshold` successes, and returns `true`, or until it
+    /// counts another error, and returns `false`.
+    pub fn wait_counter(
+        &mut self,
+        counter: &Counter,
+        threshold: u64,
+        timeout: Duration,
+    ) -> Result<bool, Error> {
+        let errors = counter.errors();
+        self.wait_for(timeout, |_| {
+            let reached = counter.reached(threshold);
+            (reached || counter.errors() != errors).then_some(reached)
+        })
+    }
+
+    /// Makes progress until `ready` returns something, sleeping while nothing happens. `ready`
+    /// may take completions and events, and peek.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// let mut endpoint = rxm::Endpoint::builder().peer_events(true).bind("127.0.0.1:0")?;
+    /// let myself = endpoint.peer(endpoint.local_addr())?;
+    /// endpoint.connect(myself)?;
+    /// let event = endpoint.wait_for(Duration::from_secs(60), rxm::Endpoint::next_event)?;
+    /// assert!(matches!(event, rxm::PeerEvent::Connected { .. }));
+    /// # Ok::<(), rxm::Error>(())
+    /// ```
+    pub fn wait_for<R>(
+        &mut self,
+        timeout: Duration,
+        mut ready: impl FnMut(&mut Self) -> Option<R>,
+    ) -> Result<R, Error> {
+        let start = Instant::now();
+        loop {
+            self.progress();
+            if let Some(result) = ready(self) {
+                return Ok(result);
+            }
+            let waited = start.elapsed();
+            if waited >= timeout {
+                return Err(ErrorKind::TimedOut.into());
+            }
+            if waited >= self.core.settings.spin
+                && let Idle::Until(nap) = self.prepare_to_sleep()
+            {
+                self.sleep(nap.unwrap_or(Duration::MAX).min(timeout - waited));
+            }
+        }
+    }
+
+    fn sleep(&self, nap: Duration) {
+        let mut descriptors = self.transport.descriptors().peekable();
+        let Some(&first) = descriptors.peek() else {
+            return std::thread::sleep(nap.min(SHORTEST_NAP));
+        };
+        let mut watched: [_; MAX_DESCRIPTORS] =
+            std::array::from_fn(|_| PollFd::from_borrowed_fd(first, PollFlags::IN));
+        let mut count = 0;
+        for (place, fd) in watched.iter_mut().zip(descriptors) {
+            *place = PollFd::from_borrowed_fd(fd, PollFlags::IN);
+            count += 1;
+        }
+        // A signal or a failure only ends the sleep early, and the caller goes round again.
+        _ = rustix::event::poll(&mut watched[..count], Some(&timespec(nap)));
+    }
+
+    /// A descriptor for `epoll` or `poll`, which becomes readable when the endpoint has work. Call
+    /// [`arm`](Self::arm) before each sleep on it, and never read it.
+    pub fn descriptor(&mut self) -> Result<BorrowedFd<'_>, Error> {
+        let waiter = match self.waiter.take() {
+            Some(waiter) => waiter,
+            None => Waiter::new(self.transport.descriptors())
+                .map_err(|cause| Error::system("creating the endpoint's descriptor", cause))?,
+        };
+        Ok(self.waiter.insert(waiter).epoll.as_fd())
+    }
+
+    /// Says whether it is safe to sleep on the [`descriptor`](Self::descriptor). If not, there is
+    /// work, a completion or an event: poll, take them, and ask again. A post after this call
+    /// needs another call.
+    #[must_use]
+    pub fn arm(&mut self) -> bool {
+        let Idle::Until(nap) = self.prepare_to_sleep() else {
+            return false;
+        };
+        self.core.ledger.completions.is_empty()
+            && self.core.events.is_empty()
+            && self
+                .waiter
+                .as_mut()
+                .is_none_or(|waiter| waiter.set_timer(nap).is_ok())
+    }
+
+    /// Like [`Transport::arm`], with the time left in place of the deadline.
+    fn prepare_to_sleep(&mut self) -> Idle {
+        self.core.housekept = None;
+        if self.core.connections.any_marked() {
+            self.serve_marked();
+            return Idle::Busy;
+        }
+        let Idle::Until(transport) = self.transport.arm() else {
+            return Idle::Busy;
+        };
+        let now = self.transport.now();
+        let draining = self.core.closing.as_ref().map(|_| now);
+        let deadline = [transport, self.core.map.next_deadline(), draining]
+            .into_iter()
+            .flatten()
+            .min();
+        Idle::Until(deadline.map(|deadline| deadline.saturating_sub(now).max(SHORTEST_NAP)))
+    }
+}
