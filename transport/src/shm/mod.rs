@@ -7,6 +7,8 @@ mod loan;
 mod model;
 mod ring;
 mod segment;
+#[cfg(test)]
+mod tests;
 
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};

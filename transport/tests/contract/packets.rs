@@ -87,10 +87,9 @@ pub(crate) fn drained_packets_outlive_a_close(network: impl Network) {
     pair.a.send(ab, b"first");
     pair.until(|pair| pair.b.log.packets.len() == 1);
     pair.a.send(ab, b"last words");
-    super::side::eventually(|| {
+    pair.a.wait(|a| {
         pair.network.pass_time();
-        pair.a.poll();
-        pair.a.transport.drain(ab).then_some(())
+        a.transport.drain(ab).then_some(())
     });
     pair.b.send(ba, b"unread");
     pair.a.transport.close(ab);

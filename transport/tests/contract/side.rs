@@ -129,6 +129,16 @@ impl<T: Transport> Side<T> {
         self.transport.poll(now, housekeeping, &mut self.log);
     }
 
+    /// Polls until `check` gives something.
+    #[track_caller]
+    pub(crate) fn wait<R>(&mut self, mut check: impl FnMut(&mut Self) -> Option<R>) -> R {
+        eventually(|| {
+            self.poll();
+            std::thread::yield_now();
+            check(self)
+        })
+    }
+
     pub(crate) fn connect(&mut self, peer: SocketAddr, data: &[u8]) -> Result<Link, Error> {
         self.transport
             .connect(self.transport.kinds()[0], peer, data)

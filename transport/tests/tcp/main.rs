@@ -1,7 +1,11 @@
-//! The TCP transport: the contract, and what only a socket can do to it.
+//! The TCP transport: the contract, and a plain socket as its peer.
 
 #[macro_use]
+#[path = "../contract/mod.rs"]
 mod contract;
+mod foreign;
+mod liveness;
+mod mock;
 
 use rxm_transport::TransportKind;
 

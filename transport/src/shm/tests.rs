@@ -1,0 +1,142 @@
+//! A peer that damages what it shares, and loans that cannot be taken.
+
+use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering::Relaxed;
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::RngSeed;
+use rustix::fs::{MemfdFlags, ftruncate, memfd_create};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
+use rxm_buffers::{Buffer, Memory};
+
+use super::duplex::Duplex;
+use super::ring::{Control, LINE, Lane};
+use super::segment::{self, SharedLane};
+use crate::stream::Span;
+
+struct End {
+    duplex: Duplex,
+    socket: OwnedFd,
+}
+
+/// Two ends that take `process` for each other, and a third view of their lanes.
+fn ends(process: libc::pid_t) -> (End, End, [SharedLane; 2]) {
+    let file = segment::create().unwrap();
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let sockets = socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None).unwrap();
+    let map = || segment::map(&file).unwrap();
+    let ([a_out, a_in], [b_in, b_out]) = (map(), map());
+    let end = |outgoing, incoming, socket| End {
+        duplex: Duplex::new(outgoing, incoming, Some(process)),
+        socket,
+    };
+    (
+        end(a_out, a_in, sockets.0),
+        end(b_out, b_in, sockets.1),
+        map(),
+    )
+}
+
+impl End {
+    fn send(&mut self, memory: &Memory, offset: usize) -> usize {
+        let region = &memory.regions()[0];
+        let span = Span {
+            start: region.as_ptr().wrapping_add(offset),
+            len: region.len() - offset,
+            region: Some(region),
+        };
+        // SAFETY: the span lies in `memory`.
+        unsafe { self.duplex.send_span(span, &self.socket) }
+    }
+
+    fn receive(&mut self, to: &mut [u8]) -> Option<usize> {
+        // SAFETY: a slice is writable.
+        unsafe { self.duplex.receive(to.as_mut_ptr(), to.len(), &self.socket) }
+    }
+}
+
+#[test]
+fn only_a_sealed_segment_is_mapped() {
+    let len = segment::sealed_len(&segment::create().unwrap()).unwrap();
+    let unsealed = memfd_create("unsealed", MemfdFlags::CLOEXEC).unwrap();
+    ftruncate(&unsealed, len as u64).unwrap();
+    assert!(segment::map(&unsealed).is_err());
+
+    let short = Memory::from(Buffer::shareable(4096).unwrap());
+    let file = short.regions()[0].block().unwrap().memfd().unwrap();
+    assert!(segment::map(&file.try_clone_to_owned().unwrap()).is_err());
+}
+
+#[test]
+fn a_loan_that_cannot_be_read_comes_through_the_ring() {
+    let no_such_process = libc::pid_t::MAX;
+    let (mut a, mut b, _) = ends(no_such_process);
+    let bytes: Vec<u8> = (0..600_000_u32).map(|at| (at % 251) as u8).collect();
+    let (source, mut arrived) = (Memory::from(bytes.clone()), vec![0; bytes.len()]);
+    assert_eq!(a.send(&source, 0), 0, "it is lent first");
+    let (mut sent, mut received) = (0, 0);
+    for _ in 0..20 {
+        if received < bytes.len() {
+            received += b.receive(&mut arrived[received..]).unwrap();
+        }
+        if sent < bytes.len() {
+            sent += a.send(&source, sent);
+        }
+    }
+    assert!(arrived == bytes);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    /// Headers get the right stamp, so that what follows the stamp is believed as far as it can be.
+    #[test]
+    fn scribbling_stays_inside_the_segment(
+        slots in vec((awkward(), prop::array::uniform5(awkward()), awkward()), 1..40),
+    ) {
+        let (mut a, mut b, [lane, back]) = ends(libc::pid_t::MAX);
+        let block = Memory::from(Buffer::shareable(1 << 16).unwrap());
+        let mut to = vec![0; 1 << 16];
+        a.send(&block, 0);
+        prop_assert_eq!(b.receive(&mut to), Some(to.len()));
+
+        let (filler, mut position) = (Memory::from(vec![0; 15_000]), LINE);
+        for (len, loan, consumed) in slots {
+            let len = len & u64::from(u32::MAX);
+            // SAFETY: the words lie in one line.
+            unsafe { lane.write(position + 8, loan.as_ptr().cast(), size_of_val(&loan)) };
+            lane.header(position).store((position | 1) << 32 | len, Relaxed);
+            position += if len >> 31 == 0 { (8 + len).next_multiple_of(LINE) } else { LINE };
+            back.control(Control::Consumed).store(consumed, Relaxed);
+            prop_assert!(b.send(&filler, 0) <= filler.len());
+            match b.receive(&mut to) {
+                Some(received) => prop_assert!(received <= to.len()),
+                None => break,
+            }
+        }
+    }
+}
+
+fn awkward() -> impl Strategy<Value = u64> {
+    let edges = [
+        0,
+        1,
+        56,
+        64,
+        32_760,
+        32_761,
+        65_535,
+        65_536,
+        1 << 18,
+        1 << 31,
+        u64::MAX - 63,
+        u64::MAX,
+    ];
+    prop_oneof![4 => Just(1 << 31 | 40), 4 => 0..3_u64, 4 => select(edges.to_vec()), 1 => any::<u64>()]
+}
