@@ -14,6 +14,9 @@ pub enum ReceiveQueues {
     Shared,
     /// One queue for each peer, paced by libfabric's credits. It costs about 2 MiB a peer.
     PerPeer,
+    /// One queue for all peers, reached over extended reliable connections, so that all links to a
+    /// host share one sending queue pair. The device must have XRC and every peer must ask for it.
+    Xrc,
 }
 
 /// The settings of the real transports.

@@ -31,6 +31,7 @@
 
 pub mod cm;
 pub mod discovery;
+pub mod xrc;
 
 mod attributes;
 mod completion;

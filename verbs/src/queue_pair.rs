@@ -1,5 +1,6 @@
 //! Reliable queue pairs and shared receive queues.
 
+use std::fmt::Debug;
 use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::Arc;
@@ -39,6 +40,9 @@ unsafe fn post<Queue, Request>(
     }
 }
 
+/// Whatever must outlive an object.
+type Parents = Box<dyn Debug + Send + Sync>;
+
 /// Receive buffers that many queue pairs draw on. Clones share it.
 #[derive(Clone, Debug)]
 pub struct SharedReceiveQueue(Arc<SharedInner>);
@@ -47,7 +51,7 @@ pub struct SharedReceiveQueue(Arc<SharedInner>);
 struct SharedInner {
     raw: Owned<verbs::Srq>,
     post: verbs::Post<verbs::Srq, RecvRequest>,
-    _domain: ProtectionDomain,
+    _parents: Parents,
 }
 
 impl SharedReceiveQueue {
@@ -68,12 +72,20 @@ impl SharedReceiveQueue {
             Owned::new("ibv_create_srq", raw, context.api().ibv_destroy_srq)
                 .map_err(Error::pinning)?
         };
-        let post = context.ops().post_srq_recv;
-        Ok(Self(Arc::new(SharedInner {
+        Ok(Self::adopt(raw, domain, ()))
+    }
+
+    pub(crate) fn adopt(
+        raw: Owned<verbs::Srq>,
+        domain: &ProtectionDomain,
+        others: impl Debug + Send + Sync + 'static,
+    ) -> Self {
+        let post = domain.context().ops().post_srq_recv;
+        Self(Arc::new(SharedInner {
             raw,
             post,
-            _domain: domain.clone(),
-        })))
+            _parents: Box::new((others, domain.clone())),
+        }))
     }
 
     /// Posts a chain of receives.
@@ -100,14 +112,11 @@ pub struct QueuePair {
     post_send: verbs::Post<verbs::Qp, SendRequest>,
     number: u32,
     capacity: QpCapacity,
-    parents: Box<Parents>,
-}
-
-#[derive(Debug)]
-struct Parents {
-    _queues: [CompletionQueue; 2],
-    shared: Option<SharedReceiveQueue>,
-    domain: ProtectionDomain,
+    shared_receives: bool,
+    /// The attributes that its kind does not have.
+    absent: QpMask,
+    _parents: Parents,
+    context: Context,
 }
 
 impl QueuePair {
@@ -143,18 +152,39 @@ impl QueuePair {
             };
             Ok((raw?, init.cap))
         })?;
+        let parents = (
+            shared.cloned(),
+            send.clone(),
+            receive.clone(),
+            domain.clone(),
+        );
         Ok(Self {
+            shared_receives: shared.is_some(),
+            ..Self::adopt(raw, capacity, domain.context(), parents)
+        })
+    }
+
+    pub(crate) fn adopt(
+        raw: Owned<verbs::Qp>,
+        capacity: QpCapacity,
+        context: &Context,
+        parents: impl Debug + Send + Sync + 'static,
+    ) -> Self {
+        Self {
             // SAFETY: the queue pair is live and its number is fixed.
             number: unsafe { (*raw.as_ptr()).qp_num },
             raw,
-            post_send: domain.context().ops().post_send,
+            post_send: context.ops().post_send,
             capacity,
-            parents: Box::new(Parents {
-                _queues: [send.clone(), receive.clone()],
-                shared: shared.cloned(),
-                domain: domain.clone(),
-            }),
-        })
+            shared_receives: false,
+            absent: QpMask::empty(),
+            _parents: Box::new(parents),
+            context: context.clone(),
+        }
+    }
+
+    pub(crate) fn without(self, absent: QpMask) -> Self {
+        Self { absent, ..self }
     }
 
     /// The 24-bit number that the peer and completions know it by.
@@ -170,16 +200,17 @@ impl QueuePair {
 
     /// Whether it receives through a shared queue.
     pub fn has_shared_receives(&self) -> bool {
-        self.parents.shared.is_some()
+        self.shared_receives
     }
 
     /// The device.
     pub fn context(&self) -> &Context {
-        self.parents.domain.context()
+        &self.context
     }
 
     /// Applies the attributes that `mask` names.
     pub fn modify(&self, attributes: &QpAttributes, mask: QpMask) -> Result<(), Error> {
+        let mask = mask - self.absent;
         let (modify, mut attributes) = (self.context().api().ibv_modify_qp, *attributes);
         // SAFETY: the queue pair is live, and the kernel checks the values.
         check("ibv_modify_qp", unsafe {
@@ -214,7 +245,7 @@ impl QueuePair {
     /// The chain and its lists are valid. Unless a request is inline, its memory stays registered,
     /// and is neither freed nor changed (nor, for a read, looked at) until it or a later request
     /// completes, or the queue pair is dropped. A bind gives the peer rights as
-    /// [`register`](ProtectionDomain::register) does.
+    /// [`register`](ProtectionDomain::register) does. This is not an XRC target.
     #[inline]
     pub unsafe fn post_send(&self, first: *mut SendRequest) -> Result<(), PostError> {
         // SAFETY: the queue pair is live, and the rest is the caller's promise.
@@ -225,7 +256,7 @@ impl QueuePair {
     ///
     /// # Safety
     /// The chain and its lists are valid. Each request's memory stays registered and untouched until
-    /// it completes or the queue pair is dropped.
+    /// it completes or the queue pair is dropped. This is no XRC queue pair.
     #[inline]
     pub unsafe fn post_recv(&self, first: *mut RecvRequest) -> Result<(), PostError> {
         // SAFETY: the queue pair is live, and the rest is the caller's promise.
@@ -233,7 +264,7 @@ impl QueuePair {
     }
 }
 
-fn with_largest_inline<T>(
+pub(crate) fn with_largest_inline<T>(
     mut capacity: QpCapacity,
     mut create: impl FnMut(QpCapacity) -> Result<T, Error>,
 ) -> Result<T, Error> {

@@ -1,10 +1,11 @@
 //! The table of links.
 
+use std::net::IpAddr;
+
 use hashbrown::HashMap;
 use rxm_verbs::cm::Parameters;
-use rxm_wire::cm::PrivateData;
 
-use super::lane::Packet;
+use super::lane::{Packet, Route};
 use super::receive::Receives;
 use crate::{Error, Link, TransportKind};
 
@@ -47,6 +48,7 @@ pub(super) struct Connection {
     pub(super) waiting: bool,
     /// Every open link has one.
     pub(super) lane: usize,
+    pub(super) route: Route,
     /// The packet being written, which is in no queue yet.
     pub(super) open: Option<Packet>,
     /// Its own receive buffers, when there is no shared queue.
@@ -58,11 +60,12 @@ pub(super) struct Connection {
 }
 
 /// What must be remembered between the steps of a handshake.
-pub(super) enum Handshake {
-    /// The data for our request.
-    Ours(PrivateData),
+pub(super) struct Handshake {
+    pub(super) remote: IpAddr,
+    /// The request's private data as it travels, whichever side sent it.
+    pub(super) data: Vec<u8>,
     /// What the peer's request stated.
-    Theirs(Parameters),
+    pub(super) peer: Parameters,
 }
 
 /// The value of [`Connection::lane`] before there is one.
@@ -75,6 +78,7 @@ impl Connection {
             state,
             waiting: false,
             lane: NO_LANE,
+            route: Route::default(),
             open: None,
             receives: None,
             exposures: Vec::new(),

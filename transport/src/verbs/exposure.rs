@@ -153,9 +153,10 @@ impl VerbsTransport {
         part: &Range<usize>,
         access: Access,
     ) -> Option<Opening> {
+        // A window serves only the queue pair that binds it, and an XRC target can bind none.
         let block = region
             .block()
-            .filter(|block| self.device.can_bind_windows(block))?;
+            .filter(|block| self.xrc.is_none() && self.device.can_bind_windows(block))?;
         let registration = self.device.registration(block).ok()?;
         let mut window = self
             .windows

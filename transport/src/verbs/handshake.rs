@@ -11,8 +11,9 @@ use super::connection::{Handshake, State};
 use super::lane::Lane;
 use super::manager::Notice;
 use super::receive::Receives;
+use super::xrc::Xrc;
 use super::{VerbsTransport, explain};
-use crate::{Error, ErrorKind, Event, Handler, Link};
+use crate::{Error, ErrorKind, Event, Handler, Link, Transport};
 
 /// Notices handled in one poll. Each can cost a queue pair's creation.
 const NOTICES_PER_POLL: usize = 64;
@@ -37,11 +38,14 @@ impl VerbsTransport {
         if let Some(error) = &self.dead {
             return Err(error.clone());
         }
-        let link = self
-            .connections
-            .insert(State::Resolving, Handshake::Ours(frame(data)?));
         let mut peer = peer;
         peer.set_ip(peer.ip().to_canonical());
+        let ours = Handshake {
+            remote: peer.ip(),
+            data: frame(data)?.with_length_byte().into(),
+            peer: Parameters::default(),
+        };
+        let link = self.connections.insert(State::Resolving, ours);
         self.attention = true;
         if let Err(error) = self.manager.resolve(link, peer) {
             self.end(link, Some(error));
@@ -50,23 +54,27 @@ impl VerbsTransport {
     }
 
     pub(super) fn answer_yes(&mut self, link: Link, data: &[u8]) {
-        let requested = self.connections.in_state(link, State::Requested);
-        if let Some(Handshake::Theirs(peer)) = requested
-            .and_then(|connection| connection.handshake.take())
-            .as_deref()
-        {
+        if let Some(theirs) = self.take_handshake(link, State::Requested) {
             self.connections.set_state(link, State::Accepted);
             self.attention = true;
-            if let Err(error) = self.send_response(link, peer, data) {
+            if let Err(error) = self.send_response(link, &theirs, data) {
                 self.end(link, Some(error));
             }
         }
     }
 
-    fn send_response(&mut self, link: Link, peer: &Parameters, data: &[u8]) -> Result<(), Error> {
+    fn take_handshake(&mut self, link: Link, state: State) -> Option<Box<Handshake>> {
+        self.connections.in_state(link, state)?.handshake.take()
+    }
+
+    fn send_response(&mut self, link: Link, theirs: &Handshake, data: &[u8]) -> Result<(), Error> {
         let data = frame(data)?;
+        if self.xrc.is_some() {
+            let (agreed, data) = self.xrc_response(link, theirs, data.with_length_byte())?;
+            return self.manager.accept(link, &agreed, &data);
+        }
         let lane = self.equip(link)?;
-        let agreed = self.activate(link, lane, peer)?;
+        let agreed = self.activate(link, &self.lanes[lane].queue_pair, &theirs.peer)?;
         self.manager.accept(link, &agreed, data.with_length_byte())
     }
 
@@ -108,32 +116,19 @@ impl VerbsTransport {
                     data,
                 },
             ) => {
-                self.connections
-                    .insert(State::Requested, Handshake::Theirs(peer));
-                match unframe(&data) {
-                    Ok(data) => handler.event(
-                        link,
-                        Event::Request {
-                            remote,
-                            local,
-                            data,
-                        },
-                    ),
-                    Err(_) => self.end(link, None),
-                }
+                let theirs = Handshake {
+                    remote: remote.ip(),
+                    data,
+                    peer,
+                };
+                self.on_request(remote, local, theirs, handler);
             }
             (State::Resolving, Notice::Resolved) => self.send_request(link, now)?,
             (State::Dialling, Notice::Reached) => handler.event(link, Event::Reached),
             (State::Dialling, Notice::Response { peer, data }) => {
-                let data = unframe(&data)?;
-                let lane = self
-                    .connections
-                    .get(link)
-                    .ok_or(ErrorKind::Disconnected)?
-                    .lane;
-                self.activate(link, lane, &peer)?;
-                self.manager.establish(link)?;
-                self.opened(link, data, handler);
+                let theirs = unframe(&data)?;
+                self.complete_handshake(link, &peer, &data)?;
+                self.opened(link, theirs, handler);
             }
             (State::Dialling, Notice::Established { data }) => {
                 self.opened(link, unframe(&data)?, handler)
@@ -156,24 +151,84 @@ impl VerbsTransport {
         Ok(())
     }
 
+    fn on_request(
+        &mut self,
+        remote: SocketAddr,
+        local: SocketAddr,
+        theirs: Handshake,
+        handler: &mut impl Handler,
+    ) {
+        let padded = theirs.data.clone();
+        let link = self.connections.insert(State::Requested, theirs);
+        match unframe(&padded) {
+            Ok(data) if self.xrc.is_none() || Xrc::is_offered(&padded) => handler.event(
+                link,
+                Event::Request {
+                    remote,
+                    local,
+                    data,
+                },
+            ),
+            _ => {
+                tracing::warn!(%remote, "refused a request that is malformed, or lacks XRC");
+                self.end(link, None);
+            }
+        }
+    }
+
     fn send_request(&mut self, link: Link, now: Duration) -> Result<(), Error> {
-        let handshake = self
-            .connections
-            .get(link)
-            .and_then(|connection| connection.handshake.take());
-        let Some(Handshake::Ours(data)) = handshake.as_deref() else {
-            return Err(ErrorKind::Disconnected.into());
+        let Some(ours) = self.take_handshake(link, State::Resolving) else {
+            return Ok(());
+        };
+        let (parameters, data) = if self.xrc.is_none() {
+            let lane = self.equip(link)?;
+            (
+                Parameters::for_queue_pair(&self.lanes[lane].queue_pair),
+                ours.data,
+            )
+        } else if let Some(request) = self.xrc_request(link, &ours)? {
+            request
+        } else {
+            self.connections
+                .get(link)
+                .ok_or(ErrorKind::Disconnected)?
+                .handshake = Some(ours);
+            return Ok(());
         };
         self.connections.set_state(link, State::Dialling);
-        let lane = self.equip(link)?;
-        let ours = Parameters::for_queue_pair(&self.lanes[lane].queue_pair);
-        self.manager
-            .connect(link, &ours, data.with_length_byte(), now)
+        self.manager.connect(link, &parameters, &data, now)
+    }
+
+    /// Sends the request of a link that has waited for its turn, unless it has ended meanwhile.
+    pub(super) fn request_if_resolving(&mut self, link: Link, now: Duration) {
+        if let Err(error) = self.send_request(link, now) {
+            self.end(link, Some(error));
+        }
+    }
+
+    fn complete_handshake(
+        &mut self,
+        link: Link,
+        peer: &Parameters,
+        data: &[u8],
+    ) -> Result<(), Error> {
+        if self.xrc.is_some() {
+            self.xrc_activate(link, peer, data)?;
+        } else {
+            let lane = self
+                .connections
+                .get(link)
+                .ok_or(ErrorKind::Disconnected)?
+                .lane;
+            self.activate(link, &self.lanes[lane].queue_pair, peer)?;
+        }
+        self.manager.establish(link)
     }
 
     pub(super) fn opened(&mut self, link: Link, data: &[u8], handler: &mut impl Handler) {
         self.connections.set_state(link, State::Open);
         handler.event(link, Event::Established { data });
+        self.xrc_opened(link, self.now());
     }
 
     /// Gives the link a queue pair that has its receives posted, and returns its lane.
@@ -192,8 +247,7 @@ impl VerbsTransport {
         Ok(index)
     }
 
-    fn add_lane(&mut self, link: Link) -> Result<usize, Error> {
-        let connection = self.connections.get(link).ok_or(ErrorKind::Disconnected)?;
+    pub(super) fn add_lane(&mut self, link: Link) -> Result<usize, Error> {
         let (queue, sizes) = (&self.completions, &self.sizes);
         let depth = self
             .budget
@@ -209,27 +263,42 @@ impl VerbsTransport {
             Error::new(ErrorKind::OutOfResources, text)
         })?;
         let shared = self.shared.as_ref().and_then(Receives::queue);
-        let queue_pair = QueuePair::new(
-            self.device.protection_domain(),
-            queue,
-            queue,
-            shared,
-            sizes.queue_pair(depth),
-        )
-        .inspect_err(|_| self.budget.give(depth + sizes.own_receives))
-        .map_err(explain)?;
-        let mut lane = Lane::new(self.lanes.vacant_key(), queue_pair, depth);
-        lane.links.push(link);
-        connection.lane = self.lanes.insert(lane);
-        Ok(connection.lane)
+        let (domain, capacity) = (self.device.protection_domain(), sizes.queue_pair(depth));
+        let created = match &self.xrc {
+            Some(xrc) => xrc.domain.initiator(domain, queue, capacity),
+            None => QueuePair::new(domain, queue, queue, shared, capacity),
+        };
+        let queue_pair = created
+            .inspect_err(|_| self.budget.give(depth + sizes.own_receives))
+            .map_err(explain)?;
+        let lane = self
+            .lanes
+            .insert(Lane::new(self.lanes.vacant_key(), queue_pair, depth));
+        self.board(link, lane);
+        Ok(lane)
     }
 
-    /// Makes the lane ready to send, and returns what both sides can do.
-    fn activate(&self, link: Link, lane: usize, peer: &Parameters) -> Result<Parameters, Error> {
-        let queue_pair = &self.lanes[lane].queue_pair;
+    pub(super) fn board(&mut self, link: Link, lane: usize) {
+        if let Some(connection) = self.connections.get(link) {
+            connection.lane = lane;
+            self.lanes[lane].links.push(link);
+        }
+    }
+
+    /// Connects a queue pair to the peer's, and returns what both sides can do.
+    pub(super) fn activate(
+        &self,
+        link: Link,
+        queue_pair: &QueuePair,
+        peer: &Parameters,
+    ) -> Result<Parameters, Error> {
         let agreed = Parameters::for_queue_pair(queue_pair).limited_by(peer);
         for state in Parameters::ACTIVATION {
-            let (attributes, mask) = self.manager.attributes(link, state)?;
+            let (mut attributes, mask) = self.manager.attributes(link, state)?;
+            if self.xrc.is_some() {
+                // The manager knows only the number that the peer reserved.
+                attributes.dest_qp_num = peer.qp_num;
+            }
             queue_pair
                 .modify(&agreed.applied_to(attributes), mask)
                 .map_err(explain)?;

@@ -23,9 +23,25 @@ pub(super) struct Packet {
     pub(super) joinable: bool,
 }
 
+/// Which of the links that share an XRC lane a request is for. Other queue pairs ignore it.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Route {
+    pub(super) receive_queue: u32,
+    /// The peer's number for the link.
+    pub(super) link: u32,
+}
+
+impl Route {
+    #[inline]
+    pub(super) fn address(self, request: &mut SendRequest) {
+        request.remote_srqn = self.receive_queue;
+        request.set_immediate(self.link);
+    }
+}
+
 /// Something that has not been posted. Numbers index the tables of transfers and exposures.
 pub(super) enum Work {
-    Packet(Packet),
+    Packet(Packet, Route),
     Transfer(usize),
     Bind {
         exposure: usize,
@@ -36,7 +52,7 @@ pub(super) enum Work {
         part: usize,
     },
     /// A write of nothing, which the peer's device acknowledges by itself.
-    Probe,
+    Probe(Route),
 }
 
 /// What a completion releases.
@@ -186,9 +202,10 @@ pub(super) struct Chain {
 }
 
 impl Chain {
-    pub(super) fn new() -> Box<Self> {
+    /// `send` is the opcode of packets.
+    pub(super) fn new(send: Opcode) -> Box<Self> {
         let mut lone = SendRequest::default();
-        (lone.opcode, lone.num_sge) = (Opcode::SEND, 1);
+        (lone.opcode, lone.num_sge) = (send, 1);
         Box::new(Self {
             requests: [SendRequest::default(); CHAIN],
             pieces: Default::default(),

@@ -17,13 +17,14 @@ mod send;
 mod sizes;
 mod teardown;
 mod transfer;
+mod xrc;
 
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use rxm_buffers::Memory;
-use rxm_verbs::{Completion, CompletionChannel, CompletionQueue, SharedReceiveQueue};
+use rxm_verbs::{Completion, CompletionChannel, CompletionQueue, Opcode, SharedReceiveQueue};
 use slab::Slab;
 
 use self::connection::Connections;
@@ -37,8 +38,9 @@ use self::receive::Receives;
 use self::send::SendPool;
 use self::sizes::{CompletionBudget, Sizes};
 use self::transfer::Transfers;
+use self::xrc::Xrc;
 use crate::{Access, Config, Domain, Error, ErrorKind, Exposure, Failure, Handler, Idle, Link};
-use crate::{Transfer, Transport, TransportKind};
+use crate::{ReceiveQueues, Transfer, Transport, TransportKind};
 
 /// Completions taken from the device in one call.
 const POLL_BATCH: usize = 32;
@@ -48,6 +50,7 @@ pub struct VerbsTransport {
     // Fields drop in this order: whatever lets a device or peer reach memory goes before the memory.
     manager: Box<dyn Manager>,
     lanes: Slab<Lane>,
+    xrc: Option<Xrc>,
     /// `None` when each link has receives of its own.
     shared: Option<Receives>,
     connections: Connections,
@@ -96,19 +99,29 @@ impl VerbsTransport {
         let budget = CompletionBudget::new(context.limits().max_cqe, sizes.shared_receives);
         let completions =
             CompletionQueue::new(context, budget.capacity(), Some(&channel)).map_err(explain)?;
-        let shared = match sizes.shared_receives {
-            0 => None,
-            depth => {
-                let queue =
-                    SharedReceiveQueue::new(device.protection_domain(), depth).map_err(explain)?;
-                Some(Receives::shared(queue, &device, &sizes)?)
-            }
+        let (xrc, queue) = match (config.receive_queues, sizes.shared_receives) {
+            (ReceiveQueues::Xrc, depth) => Xrc::open(&device, &completions, depth)
+                .map(|(xrc, queue)| (Some(xrc), Some(queue)))?,
+            (_, 0) => (None, None),
+            (_, depth) => (
+                None,
+                Some(SharedReceiveQueue::new(device.protection_domain(), depth).map_err(explain)?),
+            ),
         };
+        let shared = queue
+            .map(|queue| Receives::shared(queue, &device, &sizes))
+            .transpose()?;
         let mailbox = device.subscribe()?;
         Ok(Self {
             wakeups: Wakeups::new(channel, manager.descriptor(), context, &mailbox)?,
             manager,
             lanes: Slab::new(),
+            chain: Chain::new(if xrc.is_some() {
+                Opcode::SEND_WITH_IMM
+            } else {
+                Opcode::SEND
+            }),
+            xrc,
             shared,
             connections: Connections::default(),
             pool: SendPool::new(&device, &sizes)?,
@@ -119,7 +132,7 @@ impl VerbsTransport {
             budget,
             polled: Box::new([Completion::default(); POLL_BATCH]),
             prefetched: 0,
-            chain: Chain::new(),
+
             attention: false,
             ending: Vec::new(),
             finished: Vec::new(),

@@ -162,6 +162,7 @@ impl VerbsTransport {
         if self.dead.is_none() && (housekeeping || self.connections.has_half_open()) {
             self.keep_house(now, handler);
         }
+        self.xrc_take_turns(now);
         self.release_ended(handler);
         for (token, result, memory) in self.finished.drain(..) {
             handler.done(token, result, memory);
@@ -215,7 +216,15 @@ impl VerbsTransport {
                 self.die(broke("shared receive"))
             }
             AsyncEvent::QueuePairFailed(number) => {
-                if let Some(link) = self.connections.by_queue_pair(number) {
+                let sharing = self
+                    .xrc
+                    .iter()
+                    .flat_map(|xrc| xrc.receivers(number))
+                    .copied();
+                let links: Vec<_> = sharing
+                    .chain(self.connections.by_queue_pair(number))
+                    .collect();
+                for link in links {
                     let text = "the device broke the connection, as it does when a peer asks for what it may not";
                     self.end(link, Some(Error::new(ErrorKind::Disconnected, text)));
                 }
@@ -232,11 +241,9 @@ impl VerbsTransport {
         self.sweep.next_lane += PROBES_PER_POLL;
         for index in first..self.sweep.next_lane {
             let links = self.lanes.get(index).map_or(&[][..], |lane| &lane.links);
-            if links
-                .iter()
-                .any(|&link| self.connections.state(link) == State::Open)
-            {
-                self.probe(index);
+            let mut links = links.iter().copied();
+            if let Some(link) = links.find(|&link| self.connections.state(link) == State::Open) {
+                self.probe(link);
             }
         }
         if self.sweep.next_lane >= self.lanes.capacity() {
@@ -251,7 +258,9 @@ impl VerbsTransport {
                 Err(error) => self.die(explain(error)),
             }
         }
+        let has_turns = self.xrc.as_ref().is_some_and(|xrc| !xrc.turns.is_empty());
         if self.prefetched > 0
+            || has_turns
             || self.freed_room
             || !self.ending.is_empty()
             || !self.finished.is_empty()

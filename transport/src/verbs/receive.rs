@@ -184,7 +184,7 @@ impl VerbsTransport {
         }
     }
 
-    /// A failure, a link that is not open, or a link with buffers of its own.
+    /// A failure, a link that is not open, a link with buffers of its own, or XRC.
     #[inline(never)]
     fn received_otherwise(
         &mut self,
@@ -192,7 +192,11 @@ impl VerbsTransport {
         completion: &Completion,
         handler: &mut impl Handler,
     ) {
-        if let Some(link) = open.or_else(|| self.connections.by_queue_pair(completion.qp_num)) {
+        let link = match &self.xrc {
+            Some(xrc) => xrc.receiver(completion),
+            None => open.or_else(|| self.connections.by_queue_pair(completion.qp_num)),
+        };
+        if let Some(link) = link {
             if completion.status != Status::SUCCESS {
                 self.receive_failed(link, completion.status);
             } else if open.is_some() || self.may_deliver(link, handler) {

@@ -1,7 +1,7 @@
 //! The way out: from a reserved packet to a posted request, and back at its completion.
 
 use rxm_buffers::{SlabPool, Slot};
-use rxm_verbs::{Completion, Opcode, PostError, Status};
+use rxm_verbs::{Completion, PostError, Status};
 
 use super::connection::State;
 use super::lane::{CHAIN, Held, Lane, Packet, Work};
@@ -143,7 +143,8 @@ impl VerbsTransport {
         let connection = self.connections.in_state(link, State::Open)?;
         if let Some(packet) = connection.open.take() {
             let lane = &mut self.lanes[connection.lane];
-            lane.backlog.push_back(Work::Packet(packet));
+            lane.backlog
+                .push_back(Work::Packet(packet, connection.route));
             lane.queued_packets += 1;
         }
         Some(connection.lane)
@@ -165,6 +166,7 @@ impl VerbsTransport {
         let (request, piece) = &mut self.chain.lone;
         let inline = lane.describe(&packet, request, piece);
         lane.number(request, !inline);
+        connection.route.address(request);
         request.sg_list = piece;
         // SAFETY: the slot is registered, and is copied by the post or held until its completion.
         let posted = unsafe { lane.queue_pair.post_send(request) };
@@ -198,17 +200,21 @@ impl VerbsTransport {
         };
         let drained = self.lanes[lane].is_drained();
         if !drained {
-            self.probe(lane);
+            self.probe(link);
         }
         drained
     }
 
     /// Has the peer's device acknowledge something, unless it has been asked to already.
-    pub(super) fn probe(&mut self, index: usize) {
-        let lane = &mut self.lanes[index];
-        if !lane.awaits_completion() {
-            lane.backlog.push_back(Work::Probe);
-            self.pump(index);
+    pub(super) fn probe(&mut self, link: Link) {
+        if let Some(connection) = self.connections.in_state(link, State::Open)
+            && !self.lanes[connection.lane].awaits_completion()
+        {
+            let lane = connection.lane;
+            self.lanes[lane]
+                .backlog
+                .push_back(Work::Probe(connection.route));
+            self.pump(lane);
         }
     }
 
@@ -245,9 +251,11 @@ impl VerbsTransport {
     fn append(&mut self, index: usize, work: Work) -> bool {
         let lane = &mut self.lanes[index];
         match work {
-            Work::Packet(packet) => {
+            Work::Packet(packet, route) => {
+                let send = self.chain.lone.0.opcode;
                 let (request, pieces) = self.chain.push();
-                (request.opcode, request.num_sge) = (Opcode::SEND, 1);
+                (request.opcode, request.num_sge) = (send, 1);
+                route.address(request);
                 let inline = lane.describe(&packet, request, &mut pieces[0]);
                 lane.number(request, false);
                 lane.queued_packets -= 1;
@@ -269,7 +277,11 @@ impl VerbsTransport {
                 lane.number(request, true);
                 lane.hold(Held::Window { exposure, part });
             }
-            Work::Probe => lane.number(self.chain.push().0, true),
+            Work::Probe(route) => {
+                let request = self.chain.push().0;
+                route.address(request);
+                lane.number(request, true);
+            }
         }
         false
     }

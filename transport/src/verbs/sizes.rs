@@ -55,7 +55,7 @@ impl Sizes {
 
     fn fit(config: &Config, limits: &Limits, max_message: u32) -> Self {
         // iWARP cannot ask a sender to try again, so it needs credits.
-        let share = config.receive_queues == ReceiveQueues::Shared
+        let share = config.receive_queues != ReceiveQueues::PerPeer
             && limits.max_srq_wr >= MIN_SLOTS
             && !limits.iwarp;
         let slots = |fraction| slots_within(locked_memory_limit(), fraction, config.max_packet);

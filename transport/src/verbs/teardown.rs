@@ -55,8 +55,24 @@ impl VerbsTransport {
         if before.is_live() {
             self.ending.push(link);
             self.attention = true;
-            self.stop_lane(lane);
+            self.leave_lane(link, lane);
             self.manager.close(link);
+        }
+    }
+
+    fn leave_lane(&mut self, link: Link, index: usize) {
+        if !self.xrc.as_mut().is_some_and(|xrc| xrc.leave(link)) {
+            return self.stop_lane(index);
+        }
+        // Only the end of the queue pair takes a transfer's memory back from the device.
+        let is_ours = |id: usize| self.transfers.running[id].link == link;
+        if self
+            .lanes
+            .get(index)
+            .is_some_and(|lane| !lane.broken && transfers_of(lane).any(is_ours))
+        {
+            let text = "another link on the same XRC initiator ended in the middle of a transfer";
+            self.break_lane(index, &Error::new(ErrorKind::Disconnected, text));
         }
     }
 
@@ -141,8 +157,15 @@ impl VerbsTransport {
         for &exposure in &connection.exposures {
             self.exposures[exposure].shut();
         }
-        if let Some(lane) = self.lanes.try_remove(connection.lane) {
-            self.dismantle(lane, &error);
+        if let Some(xrc) = &mut self.xrc {
+            xrc.release(link);
+        }
+        if let Some(lane) = self.lanes.get_mut(connection.lane) {
+            lane.links.retain(|&other| other != link);
+            if lane.links.is_empty() {
+                let lane = self.lanes.remove(connection.lane);
+                self.dismantle(lane, &error);
+            }
         }
         for &exposure in &connection.exposures {
             self.abandon_exposure(exposure, &error);
@@ -169,7 +192,7 @@ impl VerbsTransport {
             }
         }
         for work in lane.backlog {
-            if let Work::Packet(packet) = work {
+            if let Work::Packet(packet, _) = work {
                 self.pool.give(packet.slot);
             }
         }

@@ -4,7 +4,7 @@ use rxm_buffers::{Memory, Region, Slot};
 use rxm_verbs::{MemoryRegion, Opcode, SendFlags, SendRequest, Sge};
 use slab::Slab;
 
-use super::lane::{Held, Work};
+use super::lane::{Held, Route, Work};
 use super::{LocalKey, VerbsDevice, VerbsTransport};
 use crate::{Access, Error, ErrorKind, Handler, Link, Ranges, Transfer};
 
@@ -74,6 +74,8 @@ pub(super) struct Running {
     // Declared first, so that the registrations end before the memory is freed.
     temporary: Vec<MemoryRegion>,
     transfer: Transfer,
+    pub(super) link: Link,
+    route: Route,
     direction: Direction,
     /// Made when the transfer reaches the head of its lane, so that a long queue pins nothing.
     cursor: Option<Cursor>,
@@ -195,6 +197,12 @@ impl VerbsTransport {
         let running = Running {
             temporary: Vec::new(),
             transfer,
+            link,
+            route: self
+                .connections
+                .get(link)
+                .map(|connection| connection.route)
+                .unwrap_or_default(),
             direction,
             cursor: None,
             bounce: None,
@@ -239,6 +247,7 @@ impl VerbsTransport {
         }
         let (lane, running) = (&mut self.lanes[lane], &mut self.transfers.running[id]);
         let (request, list) = self.chain.push();
+        running.route.address(request);
         let width = match running.direction {
             Direction::Read => self.sizes.read_pieces,
             Direction::Write(_) => self.sizes.write_pieces,

@@ -1,6 +1,6 @@
 //! Everything that this crate believes about the C headers, in a form that a C compiler can check.
 
-use super::{Layout, rdmacm, verbs};
+use super::{Layout, rdmacm, verbs, xrc};
 use crate::cm::{PathRecord, PortSpace};
 use crate::event::code;
 use crate::{Access, Opcode, QpMask, QpState, SendFlags, Status};
@@ -23,6 +23,11 @@ const LAYOUTS: &[Layout] = &[
     verbs::SrqInitAttr::LAYOUT,
     verbs::Qp::LAYOUT,
     verbs::QpInitAttr::LAYOUT,
+    xrc::Xrcd::LAYOUT,
+    xrc::XrcdInitAttr::LAYOUT,
+    xrc::SrqInitAttrEx::LAYOUT,
+    xrc::QpInitAttrEx::LAYOUT,
+    xrc::QpOpenAttr::LAYOUT,
     rdmacm::EventChannel::LAYOUT,
     rdmacm::Id::LAYOUT,
     rdmacm::ConnParam::LAYOUT,
@@ -57,6 +62,9 @@ pub fn abi_facts() -> Vec<(String, u64)> {
     constants!(facts, "IBV_", verbs: DEVICE_MEM_WINDOW_TYPE_2A DEVICE_MEM_WINDOW_TYPE_2B DEVICE_XRC
         ODP_SUPPORT TRANSPORT_IWARP PORT_ACTIVE LINK_LAYER_ETHERNET MW_TYPE_2 QPT_RC
         WC_RECV WC_RECV_RDMA_WITH_IMM WC_WITH_IMM);
+    constants!(facts, "IBV_", xrc: QPT_XRC_SEND QPT_XRC_RECV SRQT_XRC XRCD_INIT_ATTR_FD
+        XRCD_INIT_ATTR_OFLAGS SRQ_INIT_ATTR_TYPE SRQ_INIT_ATTR_PD SRQ_INIT_ATTR_XRCD SRQ_INIT_ATTR_CQ
+        QP_INIT_ATTR_PD QP_INIT_ATTR_XRCD QP_OPEN_ATTR_NUM QP_OPEN_ATTR_XRCD QP_OPEN_ATTR_TYPE);
     constants!(facts, "IBV_EVENT_", code: CQ_ERR QP_FATAL QP_REQ_ERR QP_ACCESS_ERR COMM_EST PATH_MIG
         DEVICE_FATAL PORT_ACTIVE PORT_ERR SRQ_ERR QP_LAST_WQE_REACHED);
     constants!(facts, "IBV_QPS_", QpState.0: RESET INIT RTR RTS ERR);

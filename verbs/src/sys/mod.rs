@@ -37,6 +37,7 @@ mod facts;
 pub(crate) mod library;
 pub(crate) mod rdmacm;
 pub(crate) mod verbs;
+pub(crate) mod xrc;
 
 use std::os::fd::{BorrowedFd, RawFd};
 use std::ptr::NonNull;

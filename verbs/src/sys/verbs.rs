@@ -3,6 +3,7 @@
 use std::ffi::{c_char, c_void};
 
 use super::library::c_functions;
+use super::xrc;
 use crate::{Completion, Gid, QpAttributes, QpCapacity, RecvRequest, SendRequest};
 
 pub(crate) const DEVICE_MEM_WINDOW_TYPE_2A: u32 = 1 << 23;
@@ -65,7 +66,13 @@ c_struct! {
     /// `sz` bytes exist.
     pub(crate) struct ExtendedContext = suffix "verbs_context" {
         pub(crate) query_device_ex: Option<QueryDeviceEx>,
-        _a: [usize; 10],
+        _a: [usize; 4],
+        pub(crate) open_qp: Option<xrc::Create<xrc::QpOpenAttr, Qp>>,
+        pub(crate) create_qp_ex: Option<xrc::Create<xrc::QpInitAttrEx, Qp>>,
+        pub(crate) get_srq_num: Option<xrc::GetSrqNum>,
+        pub(crate) create_srq_ex: Option<xrc::Create<xrc::SrqInitAttrEx, Srq>>,
+        pub(crate) open_xrcd: Option<xrc::Create<xrc::XrcdInitAttr, xrc::Xrcd>>,
+        pub(crate) close_xrcd: Option<xrc::CloseXrcd>,
         _b: u64,
         pub(crate) sz: usize,
         pub(crate) context: Context,

@@ -1,0 +1,14 @@
+//! Extended reliable connections, with which one queue pair reaches every process of a host.
+//!
+//! An *initiator* only sends, and is connected to a *target* that only receives. Each request
+//! names the [shared receive queue](XrcDomain::receive_queue) that it is for, in
+//! [`remote_srqn`](crate::SendRequest::remote_srqn), and that may be any queue of the target's
+//! [`XrcDomain`], whichever process made it. [`Initiators`] decides who shares which initiator.
+//!
+//! These calls are checked against the C headers and a model of a device, but have not met hardware.
+
+mod domain;
+mod sharing;
+
+pub use domain::XrcDomain;
+pub use sharing::{Departure, Initiators, Turn};
