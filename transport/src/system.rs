@@ -10,8 +10,8 @@ use rxm_buffers::Memory;
 use crate::shm::{self, Shm};
 use crate::tcp::{self, Tcp};
 use crate::{
-    Access, Config, Domain, Error, ErrorKind, Exposure, Failure, Handler, Idle, Link, Transfer,
-    Transport, TransportKind,
+    Access, Config, Domain, Error, ErrorKind, Exposure, Failure, Handler, Idle, Link,
+    ReceiveQueues, Transfer, Transport, TransportKind, VerbsTransport,
 };
 
 /// How many ports to try for one that is free on every transport.
@@ -31,6 +31,7 @@ const PORT_ATTEMPTS: usize = 16;
 /// ```
 pub struct System {
     shm: Option<Shm>,
+    verbs: Option<VerbsTransport>,
     tcp: Option<Tcp>,
     address: SocketAddr,
     domain: Domain,
@@ -52,6 +53,13 @@ macro_rules! on_kind {
                 },
             ) => $call,
             (
+                TransportKind::Verbs,
+                System {
+                    verbs: Some($transport),
+                    ..
+                },
+            ) => $call,
+            (
                 TransportKind::Tcp,
                 System {
                     tcp: Some($transport),
@@ -68,6 +76,13 @@ macro_rules! on_each {
     ($system:expr, |$transport:ident| $call:expr) => {
         if let System {
             shm: Some($transport),
+            ..
+        } = $system
+        {
+            $call;
+        }
+        if let System {
+            verbs: Some($transport),
             ..
         } = $system
         {
@@ -112,7 +127,15 @@ impl System {
             kinds: Vec::new(),
             skipped: Vec::new(),
         };
-        let domain = config.domain.clone().unwrap_or_default();
+        // First, because the others must join the domain that it opens.
+        let verbs = choice.start(TransportKind::Verbs, || VerbsTransport::bind(&config))?;
+        if let (ReceiveQueues::Xrc, Some((_, cause))) =
+            (config.receive_queues, choice.skipped.last())
+        {
+            return Err(cause.about("XRC was asked for"));
+        }
+        let opened = verbs.as_ref().map(|verbs| verbs.domain().clone());
+        let domain = opened.or_else(|| config.domain.clone()).unwrap_or_default();
         let tcp = choice.start(TransportKind::Tcp, || {
             let socket = port.take().expect("only TCP takes the socket");
             Tcp::listen(socket, &config, domain.clone())
@@ -133,6 +156,7 @@ impl System {
         kinds.sort_by_key(|&kind| kind as u8);
         Ok(Self {
             shm,
+            verbs,
             tcp,
             address,
             domain,
@@ -196,6 +220,13 @@ impl Transport for System {
 
     fn domain(&self) -> &Domain {
         &self.domain
+    }
+
+    fn receive_depth(&self, kind: TransportKind) -> Option<u32> {
+        self.verbs
+            .as_ref()
+            .filter(|_| kind == TransportKind::Verbs)?
+            .receive_depth(kind)
     }
 
     fn connect(
