@@ -25,16 +25,19 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod answers;
 mod arena;
 mod completion;
 mod counter;
 mod error;
 mod index;
+pub mod ledger;
 mod pattern;
 mod posted;
 mod request;
 mod unexpected;
 
+pub use answers::{Closed, MessageInfo};
 pub use completion::{Completion, CompletionQueue, Operation};
 pub use counter::Counter;
 pub use error::{Error, ErrorKind, Failure};

@@ -150,19 +150,7 @@ impl Core {
         size: u64,
     ) -> Result<Option<Receive>, Error> {
         self.check_unread(slot)?;
-        while let Some(mut found) = self.posted.find(envelope) {
-            let Some(multi) = found.get_mut().multi else {
-                return Ok(Some(found.remove()));
-            };
-            let carved = self.ledger.carve(multi, size);
-            if carved.ended {
-                found.remove();
-            }
-            if carved.piece.is_some() {
-                return Ok(carved.piece);
-            }
-        }
-        Ok(None)
+        Ok(self.ledger.match_receive(&mut self.posted, envelope, size))
     }
 
     /// Bounds the completions that a peer can cause without a post of ours for each.

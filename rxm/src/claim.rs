@@ -3,23 +3,10 @@
 use rxm_queues::UnexpectedId;
 use rxm_transport::Transport;
 
-use crate::ledger::Receive;
-use crate::receive::check_destination;
-use crate::{Endpoint, Error, ErrorKind, Failure, Memory, Options, Peer, Select, Tag};
-
-/// A message that waits for a receive.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct MessageInfo {
-    /// Who sent it.
-    pub peer: Peer,
-    /// Its tag, if it has one.
-    pub tag: Option<Tag>,
-    /// Its remote data, if it has any.
-    pub data: Option<u64>,
-    /// Its length, as the peer states it. Check it before allocating that much.
-    pub len: u64,
-}
+use crate::ledger::{Receive, check_destination};
+use crate::{
+    Endpoint, Error, ErrorKind, Failure, Label, Memory, MessageInfo, Options, Peer, Select,
+};
 
 /// The sole right to one message. The message stays until it is
 /// [received](Endpoint::recv_claimed) or [discarded](Endpoint::discard), or the endpoint closes.
@@ -105,12 +92,7 @@ impl<T: Transport> Endpoint<T> {
             let peer = self.core.map.addresses().peer_at(envelope.source)?;
             Some((
                 id,
-                MessageInfo {
-                    peer,
-                    tag: envelope.tag,
-                    data: stored.data,
-                    len: stored.size,
-                },
+                MessageInfo::new(peer, Label::new(envelope.tag, stored.data), stored.size),
             ))
         }))
     }

@@ -10,41 +10,7 @@ use rxm_wire::cm::Features;
 
 use crate::connection::Connection;
 use crate::ledger::Audience;
-use crate::{Completion, Endpoint, Error, ErrorKind, Operation};
-
-/// What was left when an endpoint had closed.
-#[derive(Debug)]
-#[non_exhaustive]
-#[must_use = "it says whether everything was delivered"]
-pub struct Closed {
-    /// Every completion that had not been read, with its memory. Receives that never matched
-    /// have the error `Closed`.
-    pub completions: Vec<Completion>,
-    /// The peers that still had something on its way at the deadline.
-    pub unconfirmed: Vec<SocketAddr>,
-}
-
-impl Closed {
-    /// The first reason to think that a peer did not get something.
-    pub fn result(&self) -> Result<(), Error> {
-        let outbound = |completion: &&Completion| {
-            !matches!(
-                completion.operation,
-                Operation::Receive | Operation::Released
-            )
-        };
-        let failed = self
-            .completions
-            .iter()
-            .filter(outbound)
-            .find_map(|each| each.error.clone());
-        let late = self.unconfirmed.first().map(|address| {
-            let text = format_args!("{address} had not taken everything by the deadline");
-            Error::new(ErrorKind::TimedOut, text)
-        });
-        failed.or(late).map_or(Ok(()), Err)
-    }
-}
+use crate::{Closed, Endpoint, ErrorKind};
 
 #[derive(Debug)]
 pub(crate) struct Closing {
@@ -75,10 +41,7 @@ impl<T: Transport> Endpoint<T> {
         _ = self.wait_for(timeout, |endpoint| endpoint.is_closed().then_some(()));
         let unconfirmed = self.abort();
         let completions = std::iter::from_fn(|| self.next_completion()).collect();
-        Closed {
-            completions,
-            unconfirmed,
-        }
+        Closed::new(completions, unconfirmed)
     }
 
     /// Starts what [`close`](Self::close) does, for a caller that must not block. Posts are

@@ -53,7 +53,6 @@ mod credits;
 mod endpoint;
 mod events;
 mod handshake;
-mod ledger;
 mod loss;
 mod operation;
 mod progress;
@@ -68,17 +67,18 @@ mod statistics;
 mod unexpected;
 mod wait;
 
+use rxm_queues::ledger;
+
 pub use atomic::{Atomic, Element};
 pub use builder::{AcceptPolicy, Builder, Rendezvous};
-pub use claim::{Claim, MessageInfo};
-pub use close::Closed;
+pub use claim::Claim;
 pub use endpoint::Endpoint;
 pub use events::PeerEvent;
 pub use rxm_buffers::{Buffer, DeviceBuffer, Memory, SharedBuffer};
 pub use rxm_cmap::Peer;
 pub use rxm_queues::{
-    Completion, Counter, Error, ErrorKind, Failure, Label, Operation, Options, Select, Tag,
-    Untagged,
+    Closed, Completion, Counter, Error, ErrorKind, Failure, Label, MessageInfo, Operation, Options,
+    Select, Tag, Untagged,
 };
 pub use rxm_transport::{Access, Domain, Grant, ReceiveQueues, RemoteKey, TransportKind};
 pub use rxm_wire::atomic::{Datatype, Form as AtomicForm, Operation as AtomicOp};

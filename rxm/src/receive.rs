@@ -4,7 +4,7 @@ use rxm_queues::{Pattern, UnexpectedId};
 use rxm_transport::Transport;
 
 use crate::endpoint::Core;
-use crate::ledger::Receive;
+use crate::ledger::{Receive, check_destination};
 use crate::{Buffer, Endpoint, Error, ErrorKind, Failure, Memory, Options, Peer, Select};
 
 impl<T: Transport> Endpoint<T> {
@@ -146,25 +146,4 @@ impl Core {
         self.check_room(self.posted.len())?;
         Ok(self.pattern(source, select)?)
     }
-}
-
-/// Checks memory that the CPU may have to fill.
-#[inline]
-pub(crate) fn check_destination(memory: &Memory) -> Result<(), Error> {
-    if memory.is_device() {
-        let text = "this would fill device memory with the CPU; read into it, or grant it";
-        return Err(Error::new(ErrorKind::Unsupported, text));
-    }
-    check_writable(memory)
-}
-
-#[inline]
-pub(crate) fn check_writable(memory: &Memory) -> Result<(), Error> {
-    if memory.is_writable() {
-        return Ok(());
-    }
-    Err(Error::new(
-        ErrorKind::InvalidInput,
-        "read-only memory cannot be filled",
-    ))
 }

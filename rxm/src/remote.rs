@@ -1,15 +1,12 @@
 //! Reading and writing a peer's granted memory.
 
-use rxm_transport::{MAX_RANGES, Ranges, Transfer, Transport};
+use rxm_transport::{Ranges, Transfer, Transport};
 
 use crate::endpoint::Core;
-use crate::ledger::Report;
+use crate::ledger::{Report, check_writable};
 use crate::operation::{Stage, token};
-use crate::receive::check_writable;
 use crate::sender::{Sender, Step};
-use crate::{
-    Completion, Endpoint, Error, ErrorKind, Failure, Memory, Operation, Options, Peer, RemoteKey,
-};
+use crate::{Completion, Endpoint, Error, Failure, Memory, Operation, Options, Peer, RemoteKey};
 
 impl<T: Transport> Endpoint<T> {
     /// Fills the whole length of `memory` from the start of `remote`, which is one key or up to
@@ -26,7 +23,8 @@ impl<T: Transport> Endpoint<T> {
         options: impl Into<Options>,
     ) -> Result<(), Failure> {
         let memory = memory.into();
-        let stage = check_writable(&memory).and_then(|()| ranges(remote.as_ref(), memory.len()));
+        let stage = check_writable(&memory)
+            .and_then(|()| Ranges::of_operation(remote.as_ref(), memory.len()));
         self.post_transfer(
             Operation::Read,
             peer,
@@ -59,8 +57,8 @@ impl<T: Transport> Endpoint<T> {
         options: impl Into<Options>,
     ) -> Result<(), Failure> {
         let memory = memory.into();
-        let stage =
-            ranges(remote.as_ref(), memory.len()).map(|remote| Stage::Write(remote, data.into()));
+        let stage = Ranges::of_operation(remote.as_ref(), memory.len())
+            .map(|remote| Stage::Write(remote, data.into()));
         self.post_transfer(Operation::Write, peer, stage, memory, options.into())
     }
 
@@ -74,7 +72,10 @@ impl<T: Transport> Endpoint<T> {
         options: impl Into<Options>,
     ) -> Result<(), Error> {
         let (slot, options) = (self.core.admit(peer)?, options.into());
-        let stage = Stage::Write(ranges(remote.as_ref(), bytes.len())?, data.into());
+        let stage = Stage::Write(
+            Ranges::of_operation(remote.as_ref(), bytes.len())?,
+            data.into(),
+        );
         let copy = self.copy_for(slot, &[bytes])?;
         let report = Report::outbound(Operation::Write, peer, bytes.len(), Memory::None, options);
         self.enqueue(slot, stage, report, Some(copy), options);
@@ -98,21 +99,6 @@ impl<T: Transport> Endpoint<T> {
             Err(error) => Err(Failure::new(error, memory)),
         }
     }
-}
-
-/// The first `len` bytes of `keys`.
-pub(crate) fn ranges(keys: &[RemoteKey], len: usize) -> Result<Ranges, Error> {
-    if !(1..=MAX_RANGES).contains(&keys.len()) {
-        let text = format_args!(
-            "an operation takes 1 to {MAX_RANGES} keys, not {}",
-            keys.len()
-        );
-        return Err(Error::new(ErrorKind::InvalidInput, text));
-    }
-    Ranges::covering(keys.iter().copied(), len as u64).ok_or_else(|| {
-        let text = format_args!("the remote range does not hold {len} bytes");
-        Error::new(ErrorKind::RemoteAccess, text)
-    })
 }
 
 impl<T: Transport> Sender<'_, T> {

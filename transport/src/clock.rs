@@ -7,7 +7,7 @@ use rustix::time::{ClockId, clock_gettime};
 /// Monotonic time in steps of one scheduler tick (1 to 10 ms). Reading it costs a few
 /// nanoseconds and no system call, so every poll can afford to.
 #[inline]
-pub(crate) fn coarse_now() -> Duration {
+pub fn coarse_now() -> Duration {
     let now = clock_gettime(ClockId::MonotonicCoarse);
     Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
 }

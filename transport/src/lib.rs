@@ -18,6 +18,7 @@ mod system;
 mod tcp;
 mod verbs;
 
+pub use clock::coarse_now;
 pub use config::{Config, ReceiveQueues};
 pub use contract::{Event, Exposure, Handler, Idle, Transfer, Transport};
 pub use domain::{Domain, Grant};
@@ -25,4 +26,4 @@ pub use link::{Link, TransportKind};
 pub use remote::{Access, MAX_RANGES, Ranges, RemoteKey};
 pub use rxm_queues::{Error, ErrorKind, Failure};
 pub use system::System;
-pub use verbs::{LocalKey, VerbsDevice, VerbsTransport};
+pub use verbs::{LocalKey, VerbsDevice, VerbsTransport, explain};

@@ -2,6 +2,8 @@
 
 use std::ops::{Bound, Deref, RangeBounds};
 
+use crate::{Error, ErrorKind};
+
 /// What a peer may do with some memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Access {
@@ -129,6 +131,21 @@ impl Ranges {
             list.count += 1;
         }
         Some(list)
+    }
+
+    /// The first `len` bytes of the `keys` that a user gave to an operation.
+    pub fn of_operation(keys: &[RemoteKey], len: usize) -> Result<Self, Error> {
+        if !(1..=MAX_RANGES).contains(&keys.len()) {
+            let text = format_args!(
+                "an operation takes 1 to {MAX_RANGES} keys, not {}",
+                keys.len()
+            );
+            return Err(Error::new(ErrorKind::InvalidInput, text));
+        }
+        Self::covering(keys.iter().copied(), len as u64).ok_or_else(|| {
+            let text = format_args!("the remote range does not hold {len} bytes");
+            Error::new(ErrorKind::RemoteAccess, text)
+        })
     }
 
     /// The bytes in all ranges together.

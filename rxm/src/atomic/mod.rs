@@ -12,10 +12,8 @@ use rxm_wire::atomic::{Action, Request, Response};
 use crate::arrival::violation;
 use crate::connection::Reply;
 use crate::endpoint::Core;
-use crate::ledger::Report;
+use crate::ledger::{Report, check_destination};
 use crate::operation::Stage;
-use crate::receive::check_destination;
-use crate::remote::ranges;
 use crate::rendezvous::{buffer_list, remote_keys};
 use crate::sender::{Sender, Step};
 use crate::{
@@ -95,7 +93,7 @@ impl<T: Transport> Endpoint<T> {
                 "this atomic may cover at most {most} bytes, not {len}"
             ));
         }
-        let targets = ranges(keys, len)?;
+        let targets = Ranges::of_operation(keys, len)?;
         if targets
             .iter()
             .any(|range| range.len % datatype.size() as u64 != 0)

@@ -272,7 +272,7 @@ impl std::fmt::Debug for VerbsTransport {
 
 /// Keeps a verbs error's words, and gives it a kind.
 #[cold]
-fn explain(error: rxm_verbs::Error) -> Error {
+pub fn explain(error: rxm_verbs::Error) -> Error {
     use rxm_verbs::Error as Verbs;
     let kind = match error {
         Verbs::Call { errno, .. } => {

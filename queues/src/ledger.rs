@@ -1,26 +1,33 @@
 //! Where every operation ends: the completion queue, and the books that are kept beside it.
+//!
+//! This is for those who build an endpoint; its users see only the [`Completion`]s.
 
-use rxm_buffers::BytePool;
-use rxm_queues::CompletionQueue;
+use rxm_buffers::{Buffer, BytePool, Memory};
+use rxm_cmap::Peer;
 use slab::Slab;
 
-use crate::{Buffer, Completion, Error, Label, Memory, Operation, Options, Peer};
+use crate::{
+    Completion, CompletionQueue, Envelope, Error, ErrorKind, Label, Operation, Options, Posted,
+};
 
 /// The most memory that idle buffers for copies may hold.
 const POOL_LIMIT: usize = 16 << 20;
 
 /// Who hears of an operation's end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Audience {
+pub enum Audience {
+    /// The user, always.
     User,
+    /// The user, if it fails.
     UserOnError,
     /// The endpoint began it by itself, to discard a message.
     Nobody,
 }
 
 impl Audience {
+    /// The audience that `options` ask for.
     #[inline]
-    pub(crate) fn of(options: Options) -> Self {
+    pub fn of(options: Options) -> Self {
         if options.silent {
             Self::UserOnError
         } else {
@@ -31,9 +38,11 @@ impl Audience {
 
 /// A completion in the making.
 #[derive(Debug)]
-pub(crate) struct Report {
-    pub(crate) completion: Completion,
-    pub(crate) audience: Audience,
+pub struct Report {
+    /// What will be reported.
+    pub completion: Completion,
+    /// Who hears of it.
+    pub audience: Audience,
     /// The multi-receive buffer that the memory was cut from.
     multi: Option<u32>,
 }
@@ -41,7 +50,7 @@ pub(crate) struct Report {
 impl Report {
     /// For an operation that we start.
     #[inline]
-    pub(crate) fn outbound(
+    pub fn outbound(
         operation: Operation,
         peer: Peer,
         len: usize,
@@ -57,19 +66,21 @@ impl Report {
         }
     }
 
+    /// Notes the message's tag and remote data.
     #[inline]
-    pub(crate) fn labelled(mut self, label: Label) -> Self {
+    pub fn labelled(mut self, label: Label) -> Self {
         (self.completion.tag, self.completion.data) = (label.tag, label.data);
         self
     }
 
-    pub(crate) fn label(&self) -> Label {
+    /// The message's tag and remote data.
+    pub fn label(&self) -> Label {
         Label::new(self.completion.tag, self.completion.data)
     }
 
     /// Puts the bytes that lie at `offset` in a message into its receive, as far as they fit.
     #[inline(always)]
-    pub(crate) fn fill(&mut self, offset: usize, bytes: &[u8]) {
+    pub fn fill(&mut self, offset: usize, bytes: &[u8]) {
         let room = self.completion.len.saturating_sub(offset);
         let bytes = &bytes[..bytes.len().min(room)];
         match &mut self.completion.memory {
@@ -78,7 +89,8 @@ impl Report {
         }
     }
 
-    pub(crate) fn fail(&mut self, error: Error) {
+    /// Makes it a failure that moved nothing.
+    pub fn fail(&mut self, error: Error) {
         if self.completion.operation == Operation::Receive {
             self.completion.memory.resize(0);
         }
@@ -88,18 +100,23 @@ impl Report {
 
 /// A receive that waits for its message.
 #[derive(Debug)]
-pub(crate) struct Receive {
-    pub(crate) context: u64,
-    pub(crate) memory: Memory,
-    pub(crate) audience: Audience,
+pub struct Receive {
+    /// The number that it was posted with.
+    pub context: u64,
+    /// Where the message goes.
+    pub memory: Memory,
+    /// Who hears of it.
+    pub audience: Audience,
     /// In the posted queue: this stands for that multi-receive buffer. Else: it is a piece of it.
-    pub(crate) multi: Option<u32>,
-    pub(crate) source: Option<Peer>,
+    pub multi: Option<u32>,
+    /// The peer that it is directed at.
+    pub source: Option<Peer>,
 }
 
 impl Receive {
+    /// A receive of one message.
     #[inline]
-    pub(crate) fn new(source: Option<Peer>, memory: Memory, options: Options) -> Self {
+    pub fn new(source: Option<Peer>, memory: Memory, options: Options) -> Self {
         let (context, audience) = (options.context, Audience::of(options));
         Self {
             context,
@@ -111,7 +128,7 @@ impl Receive {
     }
 
     /// Takes a message and keeps none of it.
-    pub(crate) fn discarding() -> Self {
+    pub fn discarding() -> Self {
         Self {
             audience: Audience::Nobody,
             ..Self::new(None, Memory::None, Options::new(0))
@@ -120,7 +137,7 @@ impl Receive {
 
     /// Sizes the memory for a message of `size` bytes, which has yet to be put there.
     #[inline(always)]
-    pub(crate) fn matched(mut self, peer: Option<Peer>, label: Label, size: u64) -> Report {
+    pub fn matched(mut self, peer: Option<Peer>, label: Label, size: u64) -> Report {
         let len = self
             .memory
             .resize(usize::try_from(size).unwrap_or(usize::MAX));
@@ -151,22 +168,32 @@ struct Multi {
 }
 
 /// What a multi-receive buffer does with a message.
-pub(crate) struct Carved {
+pub struct Carved {
     /// Nothing if the message has to look further.
-    pub(crate) piece: Option<Receive>,
+    pub piece: Option<Receive>,
     /// The buffer takes no more messages.
-    pub(crate) ended: bool,
+    pub ended: bool,
 }
 
+/// One endpoint's completions, multi-receive buffers and buffers for copies.
 #[derive(Debug)]
-pub(crate) struct Ledger {
-    pub(crate) completions: CompletionQueue,
-    pub(crate) pool: BytePool,
+pub struct Ledger {
+    /// What the user has yet to read.
+    pub completions: CompletionQueue,
+    /// Buffers for copies.
+    pub pool: BytePool,
     multis: Slab<Multi>,
 }
 
+impl Default for Ledger {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl Ledger {
-    pub(crate) fn new() -> Self {
+    /// An empty ledger.
+    pub fn new() -> Self {
         Self {
             completions: CompletionQueue::new(),
             pool: BytePool::new(POOL_LIMIT),
@@ -174,8 +201,9 @@ impl Ledger {
         }
     }
 
+    /// Ends an operation.
     #[inline(always)]
-    pub(crate) fn deliver(&mut self, report: Report) {
+    pub fn deliver(&mut self, report: Report) {
         let Report {
             completion,
             audience,
@@ -191,7 +219,7 @@ impl Ledger {
     }
 
     /// Ends a receive that never matched.
-    pub(crate) fn fail_receive(&mut self, receive: Receive, error: Error) {
+    pub fn fail_receive(&mut self, receive: Receive, error: Error) {
         if let Some(multi) = receive.multi {
             self.multis[multi as usize].release.error = Some(error);
             return self.close_piece(multi);
@@ -203,7 +231,7 @@ impl Ledger {
     }
 
     /// Returns the buffer's key, and what stands for it in the posted queue.
-    pub(crate) fn open_multi(
+    pub fn open_multi(
         &mut self,
         source: Option<Peer>,
         buffer: Buffer,
@@ -234,7 +262,7 @@ impl Ledger {
     /// Cuts the place for a message of `size` bytes off a multi-receive buffer. A message that
     /// does not fit what is left ends the buffer and is not harmed; only one that is longer than
     /// the whole buffer is truncated.
-    pub(crate) fn carve(&mut self, key: u32, size: u64) -> Carved {
+    pub fn carve(&mut self, key: u32, size: u64) -> Carved {
         let multi = &mut self.multis[key as usize];
         let (context, audience) = (multi.release.context, multi.audience);
         let mut carved = Carved {
@@ -264,6 +292,30 @@ impl Ledger {
         carved
     }
 
+    /// Takes the receive for a message of `size` bytes out of `posted`, or cuts it off a
+    /// multi-receive buffer there.
+    #[inline(always)]
+    pub fn match_receive(
+        &mut self,
+        posted: &mut Posted<Receive>,
+        envelope: Envelope,
+        size: u64,
+    ) -> Option<Receive> {
+        loop {
+            let mut found = posted.find(envelope)?;
+            let Some(multi) = found.get_mut().multi else {
+                return Some(found.remove());
+            };
+            let carved = self.carve(multi, size);
+            if carved.ended {
+                found.remove();
+            }
+            if carved.piece.is_some() {
+                return carved.piece;
+            }
+        }
+    }
+
     fn close_piece(&mut self, key: u32) {
         let multi = &mut self.multis[key as usize];
         multi.open -= 1;
@@ -272,4 +324,26 @@ impl Ledger {
                 .push(self.multis.remove(key as usize).release, false);
         }
     }
+}
+
+/// Checks memory that the CPU may have to fill.
+#[inline]
+pub fn check_destination(memory: &Memory) -> Result<(), Error> {
+    if memory.is_device() {
+        let text = "this would fill device memory with the CPU; read into it, or grant it";
+        return Err(Error::new(ErrorKind::Unsupported, text));
+    }
+    check_writable(memory)
+}
+
+/// Checks memory that a device may have to fill.
+#[inline]
+pub fn check_writable(memory: &Memory) -> Result<(), Error> {
+    if memory.is_writable() {
+        return Ok(());
+    }
+    Err(Error::new(
+        ErrorKind::InvalidInput,
+        "read-only memory cannot be filled",
+    ))
 }

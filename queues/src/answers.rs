@@ -1,0 +1,75 @@
+//! What an endpoint answers to a peek, and to a close.
+
+use std::net::SocketAddr;
+
+use rxm_cmap::Peer;
+
+use crate::{Completion, Error, ErrorKind, Label, Operation, Tag};
+
+/// A message that waits for a receive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MessageInfo {
+    /// Who sent it.
+    pub peer: Peer,
+    /// Its tag, if it has one.
+    pub tag: Option<Tag>,
+    /// Its remote data, if it has any.
+    pub data: Option<u64>,
+    /// Its length, as the peer states it. Check it before allocating that much.
+    pub len: u64,
+}
+
+impl MessageInfo {
+    /// Describes a message of `len` bytes.
+    pub fn new(peer: Peer, label: Label, len: u64) -> Self {
+        Self {
+            peer,
+            tag: label.tag,
+            data: label.data,
+            len,
+        }
+    }
+}
+
+/// What was left when an endpoint had closed.
+#[derive(Debug)]
+#[non_exhaustive]
+#[must_use = "it says whether everything was delivered"]
+pub struct Closed {
+    /// Every completion that had not been read, with its memory. Receives that never matched
+    /// have the error `Closed`.
+    pub completions: Vec<Completion>,
+    /// The peers that still had something on its way at the deadline.
+    pub unconfirmed: Vec<SocketAddr>,
+}
+
+impl Closed {
+    /// A report from its parts.
+    pub fn new(completions: Vec<Completion>, unconfirmed: Vec<SocketAddr>) -> Self {
+        Self {
+            completions,
+            unconfirmed,
+        }
+    }
+
+    /// The first reason to think that a peer did not get something.
+    pub fn result(&self) -> Result<(), Error> {
+        let outbound = |completion: &&Completion| {
+            !matches!(
+                completion.operation,
+                Operation::Receive | Operation::Released
+            )
+        };
+        let failed = self
+            .completions
+            .iter()
+            .filter(outbound)
+            .find_map(|each| each.error.clone());
+        let late = self.unconfirmed.first().map(|address| {
+            let text = format_args!("{address} had not taken everything by the deadline");
+            Error::new(ErrorKind::TimedOut, text)
+        });
+        failed.or(late).map_or(Ok(()), Err)
+    }
+}
