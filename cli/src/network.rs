@@ -1,0 +1,113 @@
+//! The options that choose a transport, and the endpoints that they make.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZero;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use rxm::{Endpoint, TransportKind};
+use rxm_verbs::discovery::{self, Host};
+
+use crate::address::{self, Address};
+use crate::fault::{Fault, Result, Status};
+use crate::quantity;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Transport {
+    /// Shared memory on this host, else verbs where there is a device, else TCP
+    Auto,
+    /// Shared memory
+    Shm,
+    /// An RDMA device
+    #[value(alias = "rdma")]
+    Verbs,
+    /// TCP
+    Tcp,
+}
+
+/// What both sides of a connection choose.
+#[derive(clap::Args)]
+pub(crate) struct Network {
+    /// What carries the messages; one that is named never falls back
+    #[arg(short, long, value_enum, default_value = "auto", ignore_case = true)]
+    transport: Transport,
+}
+
+/// What only the side that connects chooses.
+#[derive(clap::Args)]
+pub(crate) struct Dialing {
+    /// The local address or interface to use [default: the one that routes to the peer]
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) bind: Option<Address>,
+    /// How long to keep trying to connect
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = quantity::duration)]
+    pub(crate) timeout: Duration,
+}
+
+impl Network {
+    fn kind(&self) -> Option<TransportKind> {
+        match self.transport {
+            Transport::Auto => None,
+            Transport::Shm => Some(TransportKind::Shm),
+            Transport::Verbs => Some(TransportKind::Verbs),
+            Transport::Tcp => Some(TransportKind::Tcp),
+        }
+    }
+
+    /// The arguments that give another process the same options.
+    pub(crate) fn arguments(&self) -> Vec<String> {
+        let name = self.kind().map_or("auto", TransportKind::name);
+        vec![format!("--transport={name}")]
+    }
+
+    /// An endpoint's settings, for these options and this machine.
+    pub(crate) fn builder(&self) -> rxm::Builder {
+        let builder = Endpoint::builder().transport(self.kind());
+        match std::thread::available_parallelism().map_or(1, NonZero::get) {
+            // Polling would only keep a peer on this host from running.
+            1 => builder.spin(Duration::ZERO),
+            _ => builder,
+        }
+    }
+
+    /// Where two processes of this host meet: on loopback, unless they need an RDMA device.
+    pub(crate) fn meeting_place(&self) -> Result<SocketAddr> {
+        if self.transport != Transport::Verbs {
+            return Ok((Ipv4Addr::LOCALHOST, 0).into());
+        }
+        discovery::check_usable()?;
+        let host = Host::scan()?;
+        let on_device = host.addresses().iter().filter(|each| each.rdma.is_some());
+        let best = host.default_address().filter(|best| best.rdma.is_some());
+        let chosen = best.into_iter().chain(on_device).next().ok_or_else(|| {
+            let text = "no interface of an RDMA device has an IP address; see `rxm info`";
+            Fault::new(Status::Unavailable, text)
+        })?;
+        Ok(chosen.with_port(0))
+    }
+}
+
+impl Dialing {
+    /// The local addresses from which to reach `peer`.
+    pub(crate) fn source(&self, peer: SocketAddr) -> Result<Vec<SocketAddr>> {
+        match &self.bind {
+            Some(bind) => bind.local(0),
+            None => Ok(vec![address::source_for(peer)?]),
+        }
+    }
+}
+
+/// Tries each address of a name until one can be reached. The error is the first one's.
+pub(crate) fn first_reachable<T>(
+    addresses: &[SocketAddr],
+    mut attempt: impl FnMut(SocketAddr) -> Result<T>,
+) -> Result<T> {
+    let mut first = None;
+    for &address in addresses {
+        match attempt(address) {
+            Err(fault) if fault.status == Status::Unreachable => _ = first.get_or_insert(fault),
+            outcome => return outcome,
+        }
+    }
+    Err(first.unwrap_or_else(|| Fault::new(Status::Unreachable, "the name has no address")))
+}

@@ -1,0 +1,122 @@
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+
+use rustix::process::Signal;
+use tempfile::tempdir;
+
+use crate::support::*;
+use crate::{LOOPBACK, TRANSPORTS};
+
+#[test]
+fn files_of_every_kind_of_length_cross() {
+    for transport in TRANSPORTS {
+        for len in [0, 1, 100_000, 512 << 10, (9 << 20) + 1] {
+            check_file_crosses(LOOPBACK, transport, len);
+        }
+    }
+}
+
+#[test]
+fn names_and_ipv6_work() {
+    check_file_crosses("localhost", "auto", 10);
+    match std::net::TcpListener::bind("[::1]:0") {
+        Ok(_) => check_file_crosses("[::1]", "tcp", 10),
+        Err(_) => run("recv [::1]:0 -o -").failed(2, "::1"),
+    }
+}
+
+#[test]
+fn a_dash_is_a_standard_stream() {
+    let (root, bytes) = (Path::new("/"), noise(3 << 20));
+    let mut receiver = start(root, "recv 127.0.0.1:0 -o -");
+    let address = first_line(receiver.0.stderr.as_mut().unwrap());
+    let receiver = std::thread::spawn(|| receiver.end());
+    let mut sender = start(root, &format!("send {address} -"));
+    sender.feed(&bytes);
+    sender.0.stdin = None;
+    sender.end().succeeded();
+    let received = receiver.join().unwrap();
+    received.succeeded();
+    assert!(received.stdout == bytes);
+}
+
+#[test]
+fn either_side_may_die() {
+    for transport in TRANSPORTS {
+        check_either_side_may_die(LOOPBACK, transport);
+    }
+}
+
+#[test]
+fn an_interrupt_leaves_the_old_file_and_nothing_else() {
+    let folder = tempdir().unwrap();
+    fs::write(folder.path().join("out"), "old").unwrap();
+    let (receiver, sender, _) = midway(folder.path(), LOOPBACK, "auto");
+    receiver.signal(Signal::INT);
+    assert_eq!(receiver.end().status.signal(), Some(Signal::INT.as_raw()));
+    sender.end().failed(4, "lost the receiver");
+    assert_eq!(names_in(folder.path()), ["out"]);
+    assert_eq!(fs::read(folder.path().join("out")).unwrap(), b"old");
+}
+
+#[test]
+fn a_replaced_file_keeps_its_link_and_its_permissions() {
+    let folder = tempdir().unwrap();
+    let real = folder.path().join("real");
+    fs::write(&real, "old").unwrap();
+    fs::set_permissions(&real, Permissions::from_mode(0o600)).unwrap();
+    symlink("real", folder.path().join("out")).unwrap();
+
+    let (receiver, mut sender, address) = midway(folder.path(), LOOPBACK, "auto");
+    run(&format!("send {address} /dev/null")).failed(3, "busy with another file");
+    assert_eq!(fs::read(&real).unwrap(), b"old");
+    sender.0.stdin = None;
+    sender.end().succeeded();
+    receiver.end().succeeded();
+    assert!(fs::read(&real).unwrap() == noise(1 << 20));
+    assert_eq!(real.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert!(folder.path().join("out").is_symlink());
+}
+
+#[test]
+fn unusable_files_fail_before_any_connection() {
+    for file in ["/proc/out", "/no/such/folder/out", "/tmp", "/no-such/"] {
+        let ended = run(&format!("recv 127.0.0.1:0 -o {file}"));
+        ended.failed(5, file);
+        assert!(ended.stdout.is_empty());
+    }
+    run("send 127.0.0.1:1 /no/such/file").failed(5, "No such file");
+    run("send 127.0.0.1:1 /tmp").failed(5, "it is a folder");
+}
+
+#[test]
+fn the_sender_hears_of_a_full_disk() {
+    for transport in TRANSPORTS {
+        let (receiver, address) = listen(Path::new("/"), "recv 127.0.0.1:0 -o /dev/full");
+        run(&format!("send {address} /dev/zero -t {transport}")).failed(4, "No space left");
+        receiver.end().failed(5, "No space left");
+    }
+}
+
+#[test]
+fn the_receiver_hears_of_a_failed_read() {
+    let folder = tempdir().unwrap();
+    let (receiver, address) = listen(folder.path(), "recv 127.0.0.1:0 -o out");
+    // It opens, but nothing is mapped at its start.
+    run(&format!("send {address} /proc/self/mem")).failed(5, "Input/output error");
+    receiver.end().failed(4, "Input/output error");
+    assert_eq!(names_in(folder.path()), [""; 0]);
+}
+
+#[test]
+fn the_sender_fails_if_the_file_cannot_get_its_name() {
+    let folder = tempdir().unwrap();
+    let (receiver, mut sender, _) = midway(folder.path(), LOOPBACK, "auto");
+    fs::create_dir(folder.path().join("out")).unwrap();
+    sender.0.stdin = None;
+    sender.end().failed(4, "Is a directory");
+    receiver.end().failed(5, "Is a directory");
+    assert_eq!(names_in(folder.path()), ["out"]);
+}

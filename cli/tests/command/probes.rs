@@ -1,0 +1,53 @@
+use std::net::TcpListener;
+use std::path::Path;
+
+use rustix::net::{AddressFamily, SocketType};
+
+use crate::TRANSPORTS;
+use crate::support::*;
+
+#[test]
+fn ping_names_the_transport_and_does_not_disturb_the_peer() {
+    let (receiver, address) = listen(Path::new("/"), "recv 127.0.0.1:0 -o /dev/null");
+    for transport in TRANSPORTS {
+        let answer = run(&format!("ping {address} -t {transport} --timeout 2min")).succeeded();
+        assert!(answer.contains(&format!("reachable over {transport}")));
+    }
+    run(&format!("send {address} /dev/null")).succeeded();
+    receiver.end().succeeded();
+}
+
+#[test]
+fn a_closed_port_is_unreachable() {
+    // Bound but not listening, so that no other test can be given the port.
+    let socket = rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
+    let loopback: std::net::SocketAddr = "127.0.0.1:0".parse().unwrap();
+    rustix::net::bind(&socket, &loopback).unwrap();
+    let closed = TcpListener::from(socket);
+    let address = closed.local_addr().unwrap();
+    run(&format!("ping {address} --timeout 100ms")).failed(3, "at the connect step");
+    run(&format!("send {address} /dev/null --timeout 100ms")).failed(3, "is `rxm recv` running");
+}
+
+#[test]
+fn an_address_in_use_is_named() {
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = taken.local_addr().unwrap();
+    run(&format!("recv {address} -o -")).failed(6, &address.to_string());
+    run(&format!("ping {address} --bind {address}")).failed(6, "at the bind step");
+}
+
+#[test]
+fn info_agrees_with_what_the_benchmark_meets() {
+    let info = &run("info --json").json_lines()[0];
+    let mut addresses = info["addresses"].as_array().unwrap().iter();
+    let loopback = addresses.find(|it| it["address"] == "127.0.0.1").unwrap();
+    let text = run("info").succeeded();
+    assert!(text.contains(loopback["reason"].as_str().unwrap()));
+    assert!(text.contains("locked-memory limit"));
+    if let Some(problem) = info["verbs"]["problem"].as_str() {
+        assert_eq!(loopback["transport"], "tcp");
+        assert!(text.contains(problem));
+        run("bench --transport verbs").failed(6, problem);
+    }
+}

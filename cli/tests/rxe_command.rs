@@ -1,0 +1,41 @@
+//! The command on an RDMA device.
+
+mod support;
+
+use support::*;
+
+fn host() -> String {
+    std::env::var("RXM_TEST_ADDR").expect("run this through `cargo xtask rxe`")
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn every_benchmark_finds_the_device_by_itself() {
+    check_every_benchmark("verbs");
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn files_cross() {
+    check_file_crosses(&host(), "verbs", 0);
+    check_file_crosses(&host(), "verbs", (5 << 20) + 1);
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn either_side_may_die() {
+    check_either_side_may_die(&host(), "verbs");
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn info_names_the_device_and_its_gid() {
+    let info = &run("info --json").json_lines()[0];
+    let mut addresses = info["addresses"].as_array().unwrap().iter();
+    let ours = addresses.find(|each| each["address"] == host()).unwrap();
+    assert_eq!(ours["transport"], "verbs", "{info}");
+    assert_eq!(info["verbs"]["usable"], true);
+    let text = run("info").succeeded();
+    let gid = info["devices"][0]["gids"][0]["gid"].as_str().unwrap();
+    assert!(text.contains(ours["device"].as_str().unwrap()) && text.contains(gid));
+}
