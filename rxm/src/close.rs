@@ -39,6 +39,10 @@ impl<T: Transport> Endpoint<T> {
     pub fn close(mut self, timeout: Duration) -> Closed {
         self.begin_close();
         _ = self.wait_for(timeout, |endpoint| endpoint.is_closed().then_some(()));
+        self.end_close()
+    }
+
+    pub(crate) fn end_close(&mut self) -> Closed {
         let unconfirmed = self.abort();
         let completions = std::iter::from_fn(|| self.next_completion()).collect();
         Closed::new(completions, unconfirmed)
@@ -119,7 +123,7 @@ impl<T: Transport> Endpoint<T> {
     }
 
     /// Ends all connections and takes all memory back. Returns the peers that were not finished.
-    fn abort(&mut self) -> Vec<SocketAddr> {
+    pub(crate) fn abort(&mut self) -> Vec<SocketAddr> {
         let open = self
             .core
             .closing
@@ -132,12 +136,9 @@ impl<T: Transport> Endpoint<T> {
         self.progress();
         unconfirmed
     }
-}
 
-impl<T: Transport> Drop for Endpoint<T> {
-    /// Gives messages that nobody will hear of again up to the [linger](crate::Builder::linger)
-    /// time to reach their peers' hosts.
-    fn drop(&mut self) {
+    /// Gives messages that nobody will hear of again some time to reach their peers' hosts.
+    pub(crate) fn linger(&mut self) {
         // A forked child shares the connections, but must not speak on them.
         let ours = self.core.identity.process == std::process::id();
         if !ours || self.is_closed() || self.core.settings.linger.is_zero() {
@@ -150,5 +151,12 @@ impl<T: Transport> Drop for Endpoint<T> {
         _ = self.wait_for(self.core.settings.linger, |endpoint| {
             endpoint.is_closed().then_some(())
         });
+    }
+}
+
+impl<T: Transport> Drop for Endpoint<T> {
+    /// Waits at most the [linger](crate::Builder::linger) time.
+    fn drop(&mut self) {
+        self.linger();
     }
 }

@@ -19,7 +19,8 @@
 //! # Ok::<(), rxm::Error>(())
 //! ```
 //!
-//! An endpoint has one owner and works only inside calls to it.
+//! An endpoint has one owner and works only inside calls to it. A [`SharedEndpoint`] adds a lock
+//! and a progress thread, and the `tokio` feature adds `AsyncEndpoint`, whose operations are futures.
 //!
 //! A posted buffer cannot be touched:
 //!
@@ -43,6 +44,8 @@
 #![forbid(unsafe_code)]
 
 mod arrival;
+#[cfg(feature = "tokio")]
+mod asynchronous;
 mod atomic;
 mod budget;
 mod builder;
@@ -63,12 +66,15 @@ mod segments;
 mod send;
 mod sender;
 mod session;
+mod shared;
 mod statistics;
 mod unexpected;
 mod wait;
 
 use rxm_queues::ledger;
 
+#[cfg(feature = "tokio")]
+pub use asynchronous::{AsyncEndpoint, Pending};
 pub use atomic::{Atomic, Element};
 pub use builder::{AcceptPolicy, Builder, Rendezvous};
 pub use claim::Claim;
@@ -82,4 +88,5 @@ pub use rxm_queues::{
 };
 pub use rxm_transport::{Access, Domain, Grant, ReceiveQueues, RemoteKey, TransportKind};
 pub use rxm_wire::atomic::{Datatype, Form as AtomicForm, Operation as AtomicOp};
+pub use shared::{EndpointGuard, SharedEndpoint};
 pub use statistics::Statistics;

@@ -68,6 +68,15 @@ fn timespec(time: Duration) -> Timespec {
     }
 }
 
+/// Tells whether `counter` has reached `threshold`, once it has or has counted a new error.
+pub(crate) fn watch(counter: &Counter, threshold: u64) -> impl Fn() -> Option<bool> {
+    let errors = counter.errors();
+    move || {
+        let reached = counter.reached(threshold);
+        (reached || counter.errors() != errors).then_some(reached)
+    }
+}
+
 impl<T: Transport> Endpoint<T> {
     /// Takes the oldest completion, waiting for one if need be. It polls for a moment and then
     /// sleeps. The error is `TimedOut`; an operation's own error is inside its completion.
@@ -86,11 +95,8 @@ impl<T: Transport> Endpoint<T> {
         threshold: u64,
         timeout: Duration,
     ) -> Result<bool, Error> {
-        let errors = counter.errors();
-        self.wait_for(timeout, |_| {
-            let reached = counter.reached(threshold);
-            (reached || counter.errors() != errors).then_some(reached)
-        })
+        let outcome = watch(counter, threshold);
+        self.wait_for(timeout, |_| outcome())
     }
 
     /// Makes progress until `ready` returns something, sleeping while nothing happens. `ready`
@@ -160,15 +166,25 @@ impl<T: Transport> Endpoint<T> {
     /// needs another call.
     #[must_use]
     pub fn arm(&mut self) -> bool {
+        self.core.ledger.completions.is_empty()
+            && self.core.events.is_empty()
+            && self.arm_for_work()
+    }
+
+    /// Like [`arm`](Self::arm), for a sleeper that leaves completions and events to others.
+    pub(crate) fn arm_for_work(&mut self) -> bool {
         let Idle::Until(nap) = self.prepare_to_sleep() else {
             return false;
         };
-        self.core.ledger.completions.is_empty()
-            && self.core.events.is_empty()
-            && self
-                .waiter
-                .as_mut()
-                .is_none_or(|waiter| waiter.set_timer(nap).is_ok())
+        self.waiter
+            .as_mut()
+            .is_none_or(|waiter| waiter.set_timer(nap).is_ok())
+    }
+
+    /// A descriptor that can be slept on while the endpoint is in other hands.
+    pub(crate) fn owned_descriptor(&mut self) -> Result<OwnedFd, Error> {
+        let copy = self.descriptor()?.try_clone_to_owned();
+        copy.map_err(|cause| Error::system("copying the endpoint's descriptor", cause))
     }
 
     /// Like [`Transport::arm`], with the time left in place of the deadline.

@@ -1,0 +1,247 @@
+//! The task that makes progress, and the state that it shares with the futures.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+use super::lock;
+use super::tasks::{Key, Origin, Tasks, Wanted};
+use crate::receive::check_destination;
+use crate::{Closed, Completion, Endpoint, Error, ErrorKind, Failure, Memory, Operation};
+
+/// The most `Written` completions that may wait before their sender is disconnected.
+const MAX_WRITTEN: usize = 1 << 20;
+
+#[derive(Debug)]
+pub(super) struct State {
+    pub(super) endpoint: Endpoint,
+    pub(super) tasks: Tasks,
+    written: VecDeque<Completion>,
+    /// Those who wait for an event, a `Written` or the end of closing.
+    listeners: Vec<Waker>,
+    driver: Option<Waker>,
+    stopped: bool,
+}
+
+impl State {
+    pub(super) fn new(endpoint: Endpoint) -> Self {
+        Self {
+            endpoint,
+            tasks: Tasks::default(),
+            written: VecDeque::new(),
+            listeners: Vec::new(),
+            driver: None,
+            stopped: false,
+        }
+    }
+
+    /// Does something that may complete operations, or give the driver work.
+    pub(super) fn change<R>(&mut self, change: impl FnOnce(&mut Endpoint) -> R) -> R {
+        let result = change(&mut self.endpoint);
+        self.dispatch();
+        self.wake_driver();
+        result
+    }
+
+    pub(super) fn post(
+        &mut self,
+        wanted: Option<Wanted>,
+        post: impl FnOnce(&mut Endpoint, u64) -> Result<(), Failure>,
+    ) -> Result<Key, Failure> {
+        let key = self.tasks.open(wanted);
+        let posted = self.change(|endpoint| post(endpoint, key.context()));
+        posted.map(|()| key).inspect_err(|_| self.tasks.forget(key))
+    }
+
+    /// The message of a dropped receive comes before any that the endpoint holds.
+    pub(super) fn receive(&mut self, wanted: Wanted, memory: Memory) -> Result<Key, Failure> {
+        match self.tasks.orphan_for(wanted) {
+            Some(orphan) if check_destination(&memory).is_ok() => {
+                let heir = self.tasks.open(Some(wanted));
+                self.tasks.bequeath(orphan, heir, memory);
+                Ok(heir)
+            }
+            _ => self.post(Some(wanted), |endpoint, context| {
+                endpoint.recv(wanted.source, wanted.select, memory, context)
+            }),
+        }
+    }
+
+    /// The future of `key` has been dropped.
+    pub(super) fn abandon(&mut self, key: Key) {
+        if self.tasks.is_posted_receive(key) {
+            self.cancel(key);
+        }
+        let in_flight = || self.endpoint.origin_of_receive(key.context());
+        let Some(origin) = self.tasks.abandon(key, in_flight) else {
+            return;
+        };
+        for heir in self.tasks.receives_accepting(origin) {
+            if self.cancel(heir) {
+                let memory = self.tasks.take_cancelled(heir);
+                return self.tasks.bequeath(key, heir, memory);
+            }
+        }
+    }
+
+    fn cancel(&mut self, key: Key) -> bool {
+        self.change(|endpoint| endpoint.cancel(key.context()))
+    }
+
+    pub(super) fn next_written(&mut self) -> Option<Completion> {
+        self.written.pop_front()
+    }
+
+    /// Ready when `take` finds something, or with `None` when the endpoint has closed.
+    pub(super) fn poll_news<R>(
+        &mut self,
+        context: &Context<'_>,
+        take: impl FnOnce(&mut Self) -> Option<R>,
+    ) -> Poll<Option<R>> {
+        let news = take(self);
+        if news.is_some() || self.endpoint.is_closed() {
+            return Poll::Ready(news);
+        }
+        if !self
+            .listeners
+            .iter()
+            .any(|waker| waker.will_wake(context.waker()))
+        {
+            self.listeners.push(context.waker().clone());
+        }
+        Poll::Pending
+    }
+
+    pub(super) fn end_close(&mut self) -> Closed {
+        let unconfirmed = self.change(Endpoint::abort);
+        Closed {
+            completions: self.tasks.take_unheard_failures(),
+            unconfirmed,
+        }
+    }
+
+    pub(super) fn stop(&mut self) {
+        self.stopped = true;
+        self.wake_driver();
+    }
+
+    fn wake_driver(&mut self) {
+        if let Some(driver) = self.driver.take() {
+            driver.wake();
+        }
+    }
+
+    fn dispatch(&mut self) {
+        while let Some(completion) = self.endpoint.next_completion() {
+            match completion.operation {
+                Operation::Written => self.keep_written(completion),
+                _ => self.tasks.complete(completion),
+            }
+        }
+        let quiet = self.written.is_empty() && self.endpoint.core.events.is_empty();
+        if !quiet || self.endpoint.is_closed() {
+            self.listeners.drain(..).for_each(Waker::wake);
+        }
+    }
+
+    fn keep_written(&mut self, completion: Completion) {
+        if let Some(peer) = completion
+            .peer
+            .filter(|_| self.written.len() >= MAX_WRITTEN)
+        {
+            let text = "the peer kept writing with remote data, which nobody here reads";
+            let error = Error::new(ErrorKind::LimitExceeded, text);
+            self.endpoint.core.break_connection(peer.slot(), error);
+            return self.endpoint.obey_map();
+        }
+        self.written.push_back(completion);
+    }
+}
+
+impl Endpoint {
+    /// The message that the receive with this context has matched and not yet completed.
+    fn origin_of_receive(&self, context: u64) -> Option<Origin> {
+        let reports = self.core.connections.iter().flat_map(|connection| {
+            connection
+                .ops
+                .iter()
+                .map(|(_, op)| &op.report)
+                .chain(&connection.leaving)
+        });
+        reports
+            .map(|report| &report.completion)
+            .find(|each| each.context == context)
+            .and_then(Origin::of)
+    }
+}
+
+pub(super) struct Driver {
+    descriptor: AsyncFd<OwnedFd>,
+    closer: Closer,
+}
+
+impl Driver {
+    pub(super) fn new(state: Arc<Mutex<State>>, descriptor: OwnedFd) -> Result<Self, Error> {
+        let descriptor = AsyncFd::with_interest(descriptor, Interest::READABLE)
+            .map_err(|cause| Error::system("registering the endpoint with Tokio", cause))?;
+        Ok(Self {
+            descriptor,
+            closer: Closer(state),
+        })
+    }
+
+    pub(super) async fn run(self) {
+        poll_fn(|context| self.step(context)).await;
+        let closer = self.closer;
+        tokio::task::spawn_blocking(move || drop(closer));
+    }
+
+    fn step(&self, context: &mut Context<'_>) -> Poll<()> {
+        let mut state = lock(&self.closer.0);
+        if state.stopped {
+            return Poll::Ready(());
+        }
+        state.endpoint.progress();
+        let idle = state.endpoint.arm_for_work();
+        state.dispatch();
+        state.driver = Some(context.waker().clone());
+        drop(state);
+
+        while let Poll::Ready(readiness) = self.descriptor.poll_read_ready(context) {
+            // An error means that the runtime is shutting down.
+            let Ok(mut readiness) = readiness else {
+                return Poll::Ready(());
+            };
+            readiness.clear_ready();
+        }
+        // Tokio reports only changes, and the descriptor may have been readable all along.
+        if !idle || self.is_readable() {
+            context.waker().wake_by_ref();
+        }
+        Poll::Pending
+    }
+
+    fn is_readable(&self) -> bool {
+        let mut watched = [PollFd::new(&self.descriptor, PollFlags::IN)];
+        rustix::event::poll(&mut watched, Some(&Timespec::default())) != Ok(0)
+    }
+}
+
+/// Closes the endpoint when the task ends in any way, so that no future waits for ever.
+struct Closer(Arc<Mutex<State>>);
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        lock(&self.0).change(|endpoint| {
+            endpoint.linger();
+            endpoint.begin_close();
+            endpoint.abort();
+        });
+    }
+}

@@ -1,0 +1,18 @@
+//! The conformance suite on the transports that need no device.
+
+mod suite;
+
+use rxm::{Builder, Rendezvous, TransportKind};
+use suite::Bed;
+
+fn on_loopback(kind: TransportKind, adjust: fn(Builder) -> Builder) -> Bed {
+    Bed::new(kind, "127.0.0.1", adjust)
+}
+
+suite::tests!(tcp, on_loopback(TransportKind::Tcp, |builder| builder));
+suite::tests!(
+    tcp_as_libfabric,
+    on_loopback(TransportKind::Tcp, |builder| builder
+        .extensions(false)
+        .rendezvous(Rendezvous::Write))
+);

@@ -1,0 +1,24 @@
+//! The conformance suite on an RDMA device.
+
+mod suite;
+
+use rxm::{Builder, ReceiveQueues, Rendezvous, TransportKind};
+use suite::Bed;
+
+fn on_device(adjust: fn(Builder) -> Builder) -> Bed {
+    let host = std::env::var("RXM_TEST_ADDR").expect("RXM_TEST_ADDR names the device's address");
+    Bed::new(TransportKind::Verbs, &host, adjust)
+}
+
+suite::tests!(
+    #[ignore = "needs an RDMA device"]
+    verbs,
+    on_device(|builder| builder)
+);
+suite::tests!(
+    #[ignore = "needs an RDMA device"]
+    verbs_with_credits,
+    on_device(|builder| builder
+        .receive_queues(ReceiveQueues::PerPeer)
+        .rendezvous(Rendezvous::Write))
+);

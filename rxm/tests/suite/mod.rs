@@ -1,0 +1,91 @@
+//! Every feature of the endpoint, as cases that run on any transport.
+
+mod bed;
+pub(crate) mod completions;
+pub(crate) mod futures;
+pub(crate) mod messages;
+pub(crate) mod modes;
+pub(crate) mod peers;
+pub(crate) mod remote;
+pub(crate) mod waiting;
+
+pub(crate) use bed::Bed;
+
+/// Makes a module of tests that run every case on `$bed`. A case that is not listed here is
+/// unused, which the compiler reports.
+macro_rules! tests {
+    ($(#[$attribute:meta])? $name:ident, $bed:expr) => {
+        mod $name {
+            use super::*;
+
+            suite::tests! { @cases [$(#[$attribute])?] $bed;
+                completions::silent_operations_are_counted_and_report_only_failure
+                completions::errors_keep_their_place_among_successes
+                completions::delivered_means_that_the_peer_has_the_message
+                completions::a_completed_send_needs_no_further_poll
+                futures::operations_are_futures
+                futures::dropping_a_future_at_any_point_loses_no_message
+                futures::a_dropped_receive_leaves_its_message_to_one_that_waits
+                futures::a_future_that_outlives_its_runtime_gets_an_answer
+                messages::every_size_arrives_whether_or_not_it_is_expected
+                messages::messages_of_all_sizes_are_matched_in_order
+                messages::a_flood_in_both_directions_keeps_its_order
+                messages::tags_masks_and_sources_select
+                messages::an_endpoint_sends_every_way_to_itself
+                messages::lists_gather_and_scatter
+                messages::truncation_fails_one_receive_only
+                messages::inject_leaves_at_once_or_not_at_all
+                messages::the_users_own_memory_travels_and_comes_back
+                messages::mapped_files_are_sent_and_filled
+                messages::one_buffer_goes_to_many_peers_and_lands_in_parts
+                messages::bad_posts_are_refused_with_their_memory
+                modes::a_multi_receive_buffer_takes_messages_until_it_is_low
+                modes::a_message_too_long_for_the_rest_goes_to_the_next_buffer
+                modes::a_claimed_message_is_hidden_until_it_is_received
+                modes::a_discarded_message_lets_its_sender_finish
+                modes::cancel_races_with_arrival_and_completes_once
+                peers::a_stranger_can_be_answered_and_named_later
+                peers::a_removed_peer_keeps_its_connection_and_its_messages
+                peers::a_lost_peer_fails_all_that_waits_for_it_and_nothing_else
+                peers::what_arrived_before_a_disconnect_is_delivered
+                peers::a_restarted_peer_is_reachable_at_its_old_address
+                peers::nobody_listening_is_an_error_at_the_deadline
+                peers::another_eager_limit_is_refused_by_name
+                peers::the_accept_policy_decides_who_connects
+                peers::events_tell_of_peers_that_come_and_go
+                peers::unexpected_messages_are_bounded
+                peers::past_the_budget_an_awaited_message_still_gets_through
+                remote::granted_memory_is_read_and_written
+                remote::lists_on_both_sides_are_one_run_of_bytes
+                remote::the_target_hears_of_a_write_by_data_or_by_a_later_message
+                remote::a_wrong_key_range_or_right_fails_and_changes_nothing
+                remote::revoking_stops_a_write_that_is_under_way
+                remote::a_key_works_through_every_endpoint_of_its_domain
+                remote::atomics_work_in_all_three_forms
+                remote::atomics_from_two_peers_never_see_the_same_value
+                remote::a_bad_atomic_fails_and_changes_nothing
+                remote::device_memory_that_cannot_be_used_is_a_clear_error
+                waiting::the_descriptor_loses_no_wake_up
+                waiting::a_deadline_wakes_the_descriptor
+                waiting::an_idle_endpoint_sleeps
+                waiting::a_progress_thread_serves_while_the_program_is_away
+                waiting::messages_sent_just_before_close_arrive
+                waiting::messages_sent_just_before_a_drop_arrive
+                waiting::close_reports_what_was_not_delivered
+                waiting::drop_does_not_wait_for_a_peer_that_never_answers
+            }
+        }
+    };
+    (@cases $attributes:tt $bed:expr; $($module:ident::$case:ident)*) => {
+        $(suite::tests! { @case $attributes $bed; $module::$case })*
+    };
+    (@case [$($attribute:tt)*] $bed:expr; $module:ident::$case:ident) => {
+        #[test]
+        $($attribute)*
+        fn $case() {
+            suite::$module::$case(&$bed);
+        }
+    };
+}
+
+pub(crate) use tests;
