@@ -7,8 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
+use tokio::net::unix::pipe;
 
 use super::lock;
 use super::tasks::{Key, Origin, Tasks, Wanted};
@@ -182,13 +181,14 @@ impl Endpoint {
 }
 
 pub(super) struct Driver {
-    descriptor: AsyncFd<OwnedFd>,
+    /// No pipe, and never read: this is Tokio's safe way to watch an owned descriptor.
+    descriptor: pipe::Receiver,
     closer: Closer,
 }
 
 impl Driver {
     pub(super) fn new(state: Arc<Mutex<State>>, descriptor: OwnedFd) -> Result<Self, Error> {
-        let descriptor = AsyncFd::with_interest(descriptor, Interest::READABLE)
+        let descriptor = pipe::Receiver::from_owned_fd_unchecked(descriptor)
             .map_err(|cause| Error::system("registering the endpoint with Tokio", cause))?;
         Ok(Self {
             descriptor,
@@ -215,10 +215,13 @@ impl Driver {
 
         while let Poll::Ready(readiness) = self.descriptor.poll_read_ready(context) {
             // An error means that the runtime is shutting down.
-            let Ok(mut readiness) = readiness else {
+            if readiness.is_err() {
                 return Poll::Ready(());
-            };
-            readiness.clear_ready();
+            }
+            // This is how Tokio is told to forget the readiness.
+            _ = self
+                .descriptor
+                .try_io(|| Err::<(), _>(std::io::ErrorKind::WouldBlock.into()));
         }
         // Tokio reports only changes, and the descriptor may have been readable all along.
         if !idle || self.is_readable() {

@@ -164,7 +164,7 @@ pub(crate) fn close_reports_what_was_not_delivered(bed: &Bed) {
     pair.a.recv(None, Tag(1), room(8), 2).unwrap();
     pair.settle();
     let closed = pair.a.close(Duration::from_millis(50));
-    assert_eq!(closed.unconfirmed, [pair.b.peer_addr(pair.to_a).unwrap()]);
+    assert_eq!(closed.unconfirmed, [pair.b.local_addr()]);
     assert_eq!(closed.result().unwrap_err().kind(), ErrorKind::Closed);
     let seen: Vec<_> = closed
         .completions
