@@ -16,3 +16,9 @@ suite::tests!(
         .extensions(false)
         .rendezvous(Rendezvous::Write))
 );
+suite::tests!(shm, on_loopback(TransportKind::Shm, |builder| builder));
+suite::tests!(
+    shm_written,
+    on_loopback(TransportKind::Shm, |builder| builder
+        .rendezvous(Rendezvous::Write))
+);

@@ -11,7 +11,7 @@ use tokio::net::unix::pipe;
 
 use super::lock;
 use super::tasks::{Key, Origin, Tasks, Wanted};
-use crate::receive::check_destination;
+use crate::ledger::check_destination;
 use crate::{Closed, Completion, Endpoint, Error, ErrorKind, Failure, Memory, Operation};
 
 /// The most `Written` completions that may wait before their sender is disconnected.
@@ -119,10 +119,7 @@ impl State {
 
     pub(super) fn end_close(&mut self) -> Closed {
         let unconfirmed = self.change(Endpoint::abort);
-        Closed {
-            completions: self.tasks.take_unheard_failures(),
-            unconfirmed,
-        }
+        Closed::new(self.tasks.take_unheard_failures(), unconfirmed)
     }
 
     pub(super) fn stop(&mut self) {
