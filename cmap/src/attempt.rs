@@ -3,69 +3,74 @@
 use crate::Config;
 use std::time::Duration;
 
+/// Dialling moves only while our own program polls, so a program that computes in between must
+/// not blame the peer. An attempt therefore asks to be woken this many times within the connect
+/// timeout, and however late a call comes, it is charged as if it had come on time.
+const GLANCES: u32 = 16;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Attempt<C> {
-    /// When to give up on a peer that shows no sign of life. Never after `limit`.
-    deadline: Duration,
+    /// What remains of the connect timeout, and of the current dial or pause.
+    left: Duration,
+    step_left: Duration,
+    /// When the current wait began, and the most that it can cost.
+    since: Duration,
+    most: Duration,
     /// When to give up whatever happens.
     limit: Duration,
-    /// When the current dial or accept began.
-    step_began: Duration,
     backoff: Duration,
-    absence_excused: bool,
     pub(crate) last_error: Option<C>,
 }
 
 impl<C> Attempt<C> {
     pub(crate) fn new(config: &Config, now: Duration) -> Self {
         Self {
-            deadline: now.saturating_add(config.connect_timeout),
+            left: config.connect_timeout,
+            step_left: Duration::ZERO,
+            since: now,
+            most: Duration::ZERO,
             limit: now.saturating_add(config.long_limit()),
-            step_began: now,
             backoff: config.first_backoff,
-            absence_excused: false,
             last_error: None,
         }
     }
 
-    pub(crate) fn limit(&self) -> Duration {
+    pub(crate) fn is_over(&self, now: Duration) -> bool {
+        self.left.is_zero() || now >= self.limit
+    }
+
+    /// Ends the current wait, and takes it off the budget.
+    pub(crate) fn charge(&mut self, now: Duration) {
+        let cost = now
+            .saturating_sub(self.since)
+            .min(std::mem::take(&mut self.most));
+        self.left = self.left.saturating_sub(cost);
+        self.step_left = self.step_left.saturating_sub(cost);
+    }
+
+    /// Stops charging while a live peer is waited for, and returns how long that may take.
+    pub(crate) fn wait_for_peer(&mut self) -> Duration {
+        self.most = Duration::ZERO;
         self.limit
     }
 
-    pub(crate) fn is_over(&self, now: Duration) -> bool {
-        now >= self.deadline
+    /// A silent route must leave time for those after it.
+    pub(crate) fn begin_dial(&mut self, config: &Config, route: u8) {
+        self.step_left = if config.is_last(route) {
+            self.left
+        } else {
+            config.connect_timeout / u32::from(config.routes)
+        };
     }
 
-    pub(crate) fn begin_step(&mut self, now: Duration) {
-        self.step_began = now;
+    pub(crate) fn dial_is_over(&self, now: Duration) -> bool {
+        self.step_left.is_zero() || self.is_over(now)
     }
 
-    /// When a dial on `route` is abandoned. A silent route must leave time for those after it.
-    pub(crate) fn dial_expiry(&self, config: &Config, route: u8, now: Duration) -> Duration {
-        if config.is_last(route) {
-            return self.deadline;
-        }
-        let share = config.connect_timeout / u32::from(config.routes);
-        now.saturating_add(share).min(self.deadline)
-    }
-
-    /// Gives back the time that the current step spent waiting for a live peer.
-    pub(crate) fn refund_step(&mut self, now: Duration) {
-        let waited = now.saturating_sub(self.step_began);
-        self.deadline = self.deadline.saturating_add(waited).min(self.limit);
-    }
-
-    /// Starts the connect timeout afresh if our own program, which had to act at `due`, was busy
-    /// until long after: dialling makes no progress meanwhile, and the peer is not to blame. It
-    /// works once, so that a program that always polls late still gets its error.
-    pub(crate) fn excuse_absence(&mut self, config: &Config, due: Duration, now: Duration) -> bool {
-        let late = now.saturating_sub(due) > config.connect_timeout / 8;
-        if !late || self.absence_excused {
-            return false;
-        }
-        self.absence_excused = true;
-        self.deadline = now.saturating_add(config.connect_timeout).min(self.limit);
-        !self.is_over(now)
+    /// When to look at the current dial again.
+    pub(crate) fn next_glance(&mut self, config: &Config, now: Duration) -> Duration {
+        let interval = (config.connect_timeout / GLANCES).max(Duration::from_nanos(1));
+        self.wait(interval.min(self.step_left), now)
     }
 
     /// When the pause that starts now ends.
@@ -77,7 +82,12 @@ impl<C> Attempt<C> {
     ) -> Duration {
         let pause = self.backoff - (self.backoff / 512) * u32::from(jitter.next_byte());
         self.backoff = self.backoff.saturating_mul(2).min(config.max_backoff);
-        now.saturating_add(pause).min(self.deadline)
+        self.wait(pause, now)
+    }
+
+    fn wait(&mut self, time: Duration, now: Duration) -> Duration {
+        (self.since, self.most) = (now, time.min(self.left));
+        now.saturating_add(self.most).min(self.limit)
     }
 }
 

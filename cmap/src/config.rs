@@ -39,6 +39,9 @@ impl Config {
     }
 
     /// How long to keep trying a peer that is unreachable or not listening. The default is 5 s.
+    ///
+    /// Time by which [`timeout`](crate::ConnectionMap::timeout) is called late does not count, so
+    /// a program that seldom polls still gets at least 16 polls to connect in.
     pub fn connect_timeout(mut self, timeout: Duration) -> Self {
         self.connect_timeout = timeout;
         self

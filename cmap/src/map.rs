@@ -166,7 +166,7 @@ impl<L: Copy + Eq + Hash, C> ConnectionMap<L, C> {
                 State::Accepting { .. } | State::Dialling { reached: true, .. } => {
                     self.lose(slot, Loss::Unanswered);
                 }
-                _ => self.dial_timer_expired(slot, due, now),
+                _ => self.dial_timer_expired(slot, now),
             }
         }
     }

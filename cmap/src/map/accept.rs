@@ -83,10 +83,6 @@ impl<L: Copy + Eq + Hash, C> ConnectionMap<L, C> {
 
     fn accept(&mut self, slot: u32, link: L, life: Life, now: Duration) {
         let was_connected = self.link(slot).is_some();
-        let was_waiting = matches!(
-            self.state(slot),
-            State::Dialling { reached: true, .. } | State::Accepting { .. }
-        );
         let mut wanted = self.end(slot);
         if was_connected {
             self.emit(Action::Lost {
@@ -95,14 +91,10 @@ impl<L: Copy + Eq + Hash, C> ConnectionMap<L, C> {
             });
         }
         // The connector has to poll to finish the handshake, and may be busy.
-        let mut expiry = now.saturating_add(self.config.long_limit());
-        if let Some(attempt) = &mut wanted {
-            if was_waiting {
-                attempt.refund_step(now);
-            }
-            attempt.begin_step(now);
-            expiry = attempt.limit();
-        }
+        let expiry = match &mut wanted {
+            Some(attempt) => attempt.wait_for_peer(),
+            None => now.saturating_add(self.config.long_limit()),
+        };
         self.enter(slot, State::Accepting { link, life, wanted }, Some(expiry));
     }
 

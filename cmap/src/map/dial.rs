@@ -60,7 +60,7 @@ impl<L: Copy + Eq + Hash, C> ConnectionMap<L, C> {
         } = &mut self.connection(slot).state
         {
             *reached = true;
-            let limit = attempt.limit();
+            let limit = attempt.wait_for_peer();
             self.set_timer(slot, Some(limit));
         }
     }
@@ -80,8 +80,7 @@ impl<L: Copy + Eq + Hash, C> ConnectionMap<L, C> {
 
     /// A handshake with a live peer came to nothing: dial again if we want the connection.
     pub(super) fn handshake_failed(&mut self, slot: u32, cause: C, now: Duration) {
-        self.retry(slot, |map, mut attempt| {
-            attempt.refund_step(now);
+        self.retry(slot, now, |map, mut attempt| {
             attempt.last_error = Some(cause);
             map.back_off(slot, attempt, now);
         });
@@ -99,38 +98,34 @@ impl<L: Copy + Eq + Hash, C> ConnectionMap<L, C> {
     }
 
     /// Closes the links of `slot`, and hands its attempt, if it has one, to `next`.
-    fn retry(&mut self, slot: u32, next: impl FnOnce(&mut Self, Box<Attempt<C>>)) {
+    fn retry(&mut self, slot: u32, now: Duration, next: impl FnOnce(&mut Self, Box<Attempt<C>>)) {
         self.restart(slot, |map, attempt| {
-            if let Some(attempt) = attempt {
+            if let Some(mut attempt) = attempt {
+                attempt.charge(now);
                 next(map, attempt);
             }
         });
     }
 
-    pub(super) fn dial_timer_expired(&mut self, slot: u32, due: Duration, now: Duration) {
-        if let State::Dialling { attempt, route, .. } = &mut self.connections[slot as usize].state {
-            if !attempt.excuse_absence(&self.config, due, now) {
-                return self.route_failed(slot, None, now);
-            }
-            let expiry = attempt.dial_expiry(&self.config, *route, now);
-            return self.set_timer(slot, Some(expiry));
+    pub(super) fn dial_timer_expired(&mut self, slot: u32, now: Duration) {
+        let State::Dialling { attempt, .. } = &mut self.connections[slot as usize].state else {
+            return self.retry(slot, now, |map, attempt| {
+                map.dial_or_give_up(slot, attempt, 0, now)
+            });
+        };
+        attempt.charge(now);
+        if attempt.dial_is_over(now) {
+            return self.route_failed(slot, None, now);
         }
-        self.retry(slot, |map, mut attempt| {
-            attempt.excuse_absence(&map.config, due, now);
-            map.dial_or_give_up(slot, attempt, 0, now);
-        });
+        let glance = attempt.next_glance(&self.config, now);
+        self.set_timer(slot, Some(glance));
     }
 
     pub(super) fn route_failed(&mut self, slot: u32, cause: Option<C>, now: Duration) {
-        let State::Dialling { route, reached, .. } = *self.state(slot) else {
+        let State::Dialling { route, .. } = *self.state(slot) else {
             return;
         };
-        let due = self.connection(slot).timer.unwrap_or(now);
-        self.retry(slot, |map, mut attempt| {
-            if reached {
-                attempt.refund_step(now);
-            }
-            attempt.excuse_absence(&map.config, due, now);
+        self.retry(slot, now, |map, mut attempt| {
             if !map.config.is_last(route) {
                 // That a preferred route is missing is ordinary, and no cause worth reporting.
                 return map.dial_or_give_up(slot, attempt, route + 1, now);
@@ -159,8 +154,8 @@ impl<L: Copy + Eq + Hash, C> ConnectionMap<L, C> {
         let Some(address) = self.addresses.address_at(slot) else {
             return;
         };
-        attempt.begin_step(now);
-        let expiry = attempt.dial_expiry(&self.config, route, now);
+        attempt.begin_dial(&self.config, route);
+        let expiry = attempt.next_glance(&self.config, now);
         let state = State::Dialling {
             attempt,
             route,

@@ -125,14 +125,12 @@ fn a_peer_that_always_says_already_connecting_ends_in_an_error() {
 }
 
 #[test]
-fn our_own_absence_is_excused_once() {
+fn a_program_that_seldom_polls_gets_sixteen_polls_and_then_its_error() {
     let mut map = dialled(connecting(1, 0));
-    map.timeout(seconds(60));
-    assert_eq!(
-        (map.status(0), map.next_deadline()),
-        (Status::Dialling, Some(seconds(66)))
-    );
-    map.timeout(seconds(120));
+    for poll in 1..=16 {
+        assert_eq!(map.status(0), Status::Dialling);
+        map.timeout(seconds(10 * poll));
+    }
     assert_eq!(map.status(0), Status::Idle);
 }
 
@@ -141,7 +139,8 @@ fn the_other_routes_get_their_turn_after_our_absence() {
     let mut map = dialled(connecting(2, 0));
     map.closed(1, "no segment", seconds(60));
     let (dials, end, _) = run(map, seconds(60), |_, _, _, _| {});
-    assert_eq!((dials, end), (vec![(seconds(60), 1)], seconds(66)));
+    assert_eq!(dials, [(seconds(60), 1)]);
+    assert_eq!(end, seconds(66) - seconds(6) / 16);
 }
 
 #[test]
@@ -150,5 +149,6 @@ fn endless_timeouts_do_not_overflow() {
     map.addresses_mut().insert(host(2)).unwrap();
     map.connect(0, seconds(1));
     map.dial_failed(0, "no segment", seconds(2));
-    assert_eq!(map.next_deadline(), Some(Duration::MAX));
+    assert_eq!(map.status(0), Status::Dialling);
+    assert!(map.next_deadline() > Some(seconds(1 << 50)));
 }

@@ -75,7 +75,7 @@ const INPUTS: &[(&str, Step)] = &[
         event(|| map.closed(LOOPBACK, "reset", NOW))
     }),
     ("disconnect", |map| event(|| map.disconnect(0, "ours"))),
-    ("deadline", |map| {
+    ("next deadline", |map| {
         event(|| map.timeout(map.next_deadline().unwrap_or(NOW)))
     }),
     ("shutdown", SHUTDOWN),
