@@ -4,7 +4,7 @@ use rxm_transport::{Exposure, Ranges};
 use rxm_wire::atomic::Action;
 
 use crate::ledger::Report;
-use crate::{Buffer, Memory};
+use crate::{Buffer, Memory, Operation};
 
 /// What an operation does next, or waits for.
 #[derive(Clone, Copy, Debug)]
@@ -142,6 +142,11 @@ impl Op {
     pub(crate) fn take_back(&mut self, memory: Memory) {
         self.lent = false;
         *self.memory() = memory;
+        // A receive may have failed while its memory was away, and must show no bytes then.
+        let completion = &mut self.report.completion;
+        if completion.operation == Operation::Receive {
+            completion.memory.resize(completion.len);
+        }
     }
 }
 
