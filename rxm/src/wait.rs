@@ -187,6 +187,16 @@ impl<T: Transport> Endpoint<T> {
         copy.map_err(|cause| Error::system("copying the endpoint's descriptor", cause))
     }
 
+    /// How long the endpoint can go without a poll if nothing arrives; `None` means for ever. The
+    /// [`descriptor`](Self::descriptor) includes this, so only a caller that has a clock of its
+    /// own needs it.
+    pub fn next_timeout(&mut self) -> Option<Duration> {
+        match self.prepare_to_sleep() {
+            Idle::Busy => Some(Duration::ZERO),
+            Idle::Until(nap) => nap,
+        }
+    }
+
     /// Like [`Transport::arm`], with the time left in place of the deadline.
     fn prepare_to_sleep(&mut self) -> Idle {
         self.core.housekept = None;

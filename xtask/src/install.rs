@@ -116,7 +116,7 @@ fn is_root(sh: &Shell) -> Result<bool> {
     Ok(cmd!(sh, "id -u").read()? == "0")
 }
 
-fn has_program(name: &str) -> bool {
+pub(crate) fn has_program(name: &str) -> bool {
     std::env::split_paths(&crate::path_with_sbin()).any(|folder| folder.join(name).is_file())
 }
 

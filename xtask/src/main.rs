@@ -2,9 +2,11 @@
 #![forbid(unsafe_code)]
 
 mod cache;
+mod fuzz;
 mod guest;
 mod install;
 mod rxe;
+mod sim;
 mod suites;
 mod test;
 
@@ -26,6 +28,10 @@ enum Job {
     Test(test::Options),
     /// Run a command where an RDMA device exists: on this host, or in a Soft-RoCE guest
     Rxe(rxe::Options),
+    /// Run real endpoints on a seeded simulated network, and check what they promise
+    Sim(sim::Options),
+    /// Feed the parsers and whole endpoints with input from libFuzzer
+    Fuzz(fuzz::Options),
     /// The part of xtask that runs inside a guest
     #[command(hide = true)]
     Agent,
@@ -35,6 +41,8 @@ fn main() -> ExitCode {
     let status = match Job::parse() {
         Job::Test(options) => test::run(&options).map(|()| 0),
         Job::Rxe(options) => rxe::run(&options),
+        Job::Sim(options) => sim::run(&options).map(|()| 0),
+        Job::Fuzz(options) => fuzz::run(&options).map(|()| 0),
         Job::Agent => guest::agent::serve().map(|()| 0),
     };
     ExitCode::from(status.unwrap_or_else(|error| {

@@ -1,0 +1,222 @@
+//! Packets that are well formed, so that they get past the parser, and may say anything.
+
+use rxm::RemoteKey;
+use rxm_wire::atomic::{Action, Form, Request, Response};
+use rxm_wire::cm::{Accept, ConnId, Connect, Features, FlowControl, Offer, PrivateData};
+use rxm_wire::{BufferList, Envelope, Message, Packet, Record, RemoteBuffer, Segment, SegmentKind};
+
+use crate::input::Input;
+use crate::script::{EAGER_LIMIT, PEER_PORT};
+
+const FILLER: &[u8] = &[0x5a; EAGER_LIMIT];
+
+/// What the peer has learnt, and no fuzzer would guess.
+pub(crate) struct Forger {
+    ids: Vec<u64>,
+    keys: Vec<RemoteBuffer>,
+}
+
+impl Forger {
+    pub(crate) fn new(granted: RemoteKey) -> Self {
+        let mut forger = Self {
+            ids: vec![0, 1],
+            keys: Vec::new(),
+        };
+        forger.learn_key(granted);
+        forger
+    }
+
+    pub(crate) fn learn_key(
+        &mut self,
+        RemoteKey {
+            address: addr,
+            len,
+            key,
+        }: RemoteKey,
+    ) {
+        self.keys.push(RemoteBuffer { addr, len, key });
+    }
+
+    /// Notes the ids and keys in a packet from the endpoint, which must itself be well formed.
+    pub(crate) fn overhear(&mut self, bytes: &[u8]) {
+        if Record::starts(bytes) {
+            return;
+        }
+        match Packet::parse(bytes).expect("the endpoint sent a malformed packet") {
+            Packet::Rendezvous {
+                msg_id, buffers, ..
+            }
+            | Packet::WriteTargets {
+                msg_id, buffers, ..
+            } => {
+                self.ids.push(msg_id);
+                self.keys.extend(buffers.iter());
+            }
+            Packet::Probe { id, .. } | Packet::AtomicRequest(Request { msg_id: id, .. }, _) => {
+                self.ids.push(id)
+            }
+            _ => {}
+        }
+    }
+
+    pub(crate) fn buffers(&self, input: &mut Input<'_>) -> BufferList {
+        let buffers = Vec::from_iter((0..input.pick(&[1, 1, 2, 4, 0])).map(|_| {
+            let known = input.pick(&self.keys);
+            let offset = if input.flag() { input.number() } else { 0 };
+            RemoteBuffer {
+                addr: known.addr.wrapping_add(offset),
+                len: input.number(),
+                ..known
+            }
+        }));
+        BufferList::new(&buffers).unwrap_or_default()
+    }
+
+    pub(crate) fn packet(&self, input: &mut Input<'_>) -> Vec<u8> {
+        let (kind, conn_id, msg_id) = (input.byte() % 14, 0, input.pick(&self.ids));
+        let payload = &FILLER[..input.length().min(EAGER_LIMIT - 8)];
+        let packet = match kind {
+            0 => Packet::Eager(message(input, payload.len() as u64), payload),
+            1 => {
+                let (size, len) = (input.number(), payload.len() as u16);
+                let kind =
+                    input.pick(&[SegmentKind::First, SegmentKind::Middle, SegmentKind::Last]);
+                Packet::Segment(
+                    Segment {
+                        message: message(input, size),
+                        msg_id,
+                        kind,
+                        number: 0,
+                        len,
+                    },
+                    payload,
+                )
+            }
+            2 => {
+                let size = input.number();
+                Packet::Rendezvous {
+                    message: message(input, size),
+                    msg_id,
+                    buffers: self.buffers(input),
+                }
+            }
+            3 => Packet::ReadDone { conn_id, msg_id },
+            4 => Packet::WriteTargets {
+                conn_id,
+                msg_id,
+                buffers: self.buffers(input),
+            },
+            5 => Packet::WriteDone { conn_id, msg_id },
+            6 => {
+                let request = Request {
+                    conn_id,
+                    msg_id,
+                    action: action(input),
+                    targets: self.buffers(input),
+                };
+                Packet::AtomicRequest(request, &FILLER[..request.payload_len().min(160) as usize])
+            }
+            7 => {
+                let (status, result_len) = (
+                    input.pick(&[0, 0, Response::DENIED, 1]),
+                    payload.len() as u32,
+                );
+                Packet::AtomicResponse(
+                    Response {
+                        conn_id,
+                        msg_id,
+                        action: action(input),
+                        status,
+                        result_len,
+                    },
+                    payload,
+                )
+            }
+            8 => Packet::Credit {
+                conn_id,
+                count: input.number(),
+            },
+            9 => Packet::Probe {
+                conn_id,
+                id: msg_id,
+            },
+            10 => Packet::ProbeAck {
+                conn_id,
+                id: msg_id,
+            },
+            11 => Packet::Budget {
+                conn_id,
+                bytes: input.number(),
+            },
+            12 => Packet::Goodbye { conn_id },
+            _ => {
+                let record = Record {
+                    envelope: message(input, 0).envelope,
+                    payload,
+                };
+                return written(record.len(), |out| record.emit(out));
+            }
+        };
+        written(packet.len(), |out| packet.emit(out))
+    }
+}
+
+pub(crate) fn written(len: usize, emit: impl FnOnce(&mut [u8]) -> usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    assert_eq!(emit(&mut bytes), len);
+    bytes
+}
+
+fn message(input: &mut Input<'_>, size: u64) -> Message {
+    let (tag, data) = input.pick(&[(Some(0), None), (Some(1), Some(7)), (None, None)]);
+    Message {
+        conn_id: 0,
+        envelope: Envelope { tag, data },
+        size,
+    }
+}
+
+fn action(input: &mut Input<'_>) -> Action {
+    Action {
+        form: input.pick(&[Form::Plain, Form::Fetch, Form::Compare]),
+        datatype: (input.byte() % 16)
+            .try_into()
+            .expect("libfabric has sixteen types"),
+        operation: (input.byte() % 19)
+            .try_into()
+            .expect("and nineteen operations"),
+    }
+}
+
+/// The private data of a request, or of an accept.
+pub(crate) fn greeting(input: &mut Input<'_>, accepts: bool) -> PrivateData {
+    let features = Features::from_bits_truncate((!input.byte()).into());
+    let offer = input.flag().then(|| Offer {
+        features,
+        budget: input.number().wrapping_sub(1),
+    });
+    let flow_control = input.pick(&[FlowControl::Off, FlowControl::On, FlowControl::Legacy]);
+    let conn_id = ConnId {
+        incarnation: input.number() as u32,
+        index: input.number() as u32,
+    };
+    let rx_size = input.number() as u32;
+    if accepts {
+        return Accept {
+            conn_id,
+            rx_size,
+            flow_control,
+            offer,
+        }
+        .to_bytes();
+    }
+    Connect {
+        port: PEER_PORT,
+        flow_control,
+        eager_limit: EAGER_LIMIT as u32,
+        rx_size,
+        conn_id,
+        offer,
+    }
+    .to_bytes()
+}

@@ -1,0 +1,98 @@
+//! Every parser of bytes from outside. What parses must come back the same when it is written.
+
+use ibcm::mad::{self, Datagram};
+use rxm_wire::cm::{Accept, Connect, Reject, strip_length_byte};
+use rxm_wire::tcp::{Frame, FrameKind, Handshake};
+use rxm_wire::{Packet, Record, rdm};
+use zerocopy::FromBytes;
+
+pub(crate) fn run(bytes: &[u8]) {
+    let out = &mut vec![0xa5; bytes.len() + 256];
+    packets(bytes, out);
+    private_data(bytes);
+    stream(bytes, out);
+    ring_protocol(bytes, out);
+    connection_manager(bytes);
+}
+
+/// For formats of one length, which a fuzzer would seldom hit.
+fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
+    std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0))
+}
+
+fn packets(bytes: &[u8], out: &mut [u8]) {
+    if let Ok(packet) = Packet::parse(bytes) {
+        assert_eq!(packet.emit(out), packet.len());
+        assert_eq!(Packet::parse(&out[..packet.len()]), Ok(packet));
+    }
+    if let Ok((record, rest)) = Record::parse(bytes) {
+        let len = record.emit(out);
+        assert_eq!([&out[..len], rest].concat(), bytes);
+    }
+    if let Some(key) = rxm::RemoteKey::from_bytes(bytes) {
+        assert_eq!(key.to_bytes(), bytes);
+    }
+}
+
+fn private_data(bytes: &[u8]) {
+    if let Ok(data) = strip_length_byte(bytes) {
+        assert_eq!(data.len(), usize::from(bytes[0]));
+    }
+    if let Ok(connect) = Connect::parse(bytes) {
+        assert_eq!(Connect::parse(&connect.to_bytes()), Ok(connect));
+    }
+    if let Ok(accept) = Accept::parse(bytes) {
+        assert_eq!(Accept::parse(&accept.to_bytes()), Ok(accept));
+    }
+    let reject = Reject::parse(bytes);
+    assert_eq!(Reject::parse(&reject.to_bytes()), reject);
+}
+
+fn stream(bytes: &[u8], out: &mut [u8]) {
+    if let Ok(Some(handshake)) = Handshake::parse(bytes) {
+        let len = handshake.emit(out);
+        assert_eq!(Handshake::parse(&out[..len]), Ok(Some(handshake)));
+    }
+    let parsed = Frame::parse(bytes);
+    if let Ok(Some((frame, _))) = parsed {
+        let len = frame.emit(0, out);
+        assert_eq!(Frame::parse(&out[..len]), Ok(Some((frame, len))));
+    }
+    if let Some(payload) = Frame::plain_packet(bytes) {
+        let frame = Frame::new(FrameKind::Packet, payload.len() as u64);
+        assert_eq!(
+            parsed,
+            Ok(Some((frame, Frame::MIN_HEADER_LEN))),
+            "the short cut disagrees"
+        );
+    }
+}
+
+fn ring_protocol(bytes: &[u8], out: &mut [u8]) {
+    if let Ok(hello) = rdm::Hello::parse(bytes) {
+        assert_eq!(rdm::Hello::parse(&hello.to_bytes()), Ok(hello));
+    }
+    if let Some(refusal) = rdm::Refusal::parse(bytes) {
+        assert_eq!(rdm::Refusal::parse(&refusal.to_bytes()), Some(refusal));
+    }
+    let header = rdm::SlotHeader::from_bytes(padded(bytes));
+    assert_eq!(rdm::SlotHeader::from_bytes(header.to_bytes()), header);
+    if let Ok(packet) = rdm::Packet::parse(&padded(bytes), bytes.len()) {
+        packet.emit(out);
+        assert_eq!(
+            rdm::Packet::parse(&padded(out), packet.wire_len()),
+            Ok(packet)
+        );
+    }
+}
+
+fn connection_manager(bytes: &[u8]) {
+    for bytes in [bytes, &padded::<{ mad::LEN }>(bytes)] {
+        if let Ok(datagram) = Datagram::parse(bytes) {
+            assert_eq!(Datagram::parse(&datagram.emit()), Ok(datagram));
+        }
+    }
+    if let Ok((event, _)) = ibcm::ucm::Event::read_from_prefix(&padded::<512>(bytes)) {
+        _ = event.decode();
+    }
+}

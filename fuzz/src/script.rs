@@ -1,0 +1,198 @@
+//! An endpoint whose program behaves, and whose peer does whatever the input says.
+//!
+//! It must not panic or hoard memory, and it must answer each operation exactly once.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use rxm::{
+    Access, Atomic, AtomicOp, Buffer, Builder, Completion, Endpoint, Memory, Operation, Options,
+    Peer, RemoteKey, Rendezvous, Select, Tag, Untagged,
+};
+use rxm_transport::Transport;
+
+use crate::forge::Forger;
+use crate::input::Input;
+
+pub(crate) const EAGER_LIMIT: usize = 256;
+/// Where the peer says that it listens.
+pub(crate) const PEER_PORT: u16 = 1;
+const UNEXPECTED_LIMIT: usize = 16 << 10;
+
+/// The peer's side of the conversation.
+pub(crate) trait Remote {
+    /// Where it listens, if the endpoint may dial it there.
+    fn listener(&self) -> Option<SocketAddr>;
+
+    /// Opens a connection, in place of any earlier one.
+    fn connect(&mut self, private_data: &[u8]);
+
+    fn send_packet(&mut self, packet: &[u8]);
+
+    /// Does something that only its kind of transport can.
+    fn meddle(&mut self, input: &mut Input<'_>, forger: &mut Forger);
+
+    /// Lets traffic flow, and reads what the endpoint has sent.
+    fn listen(&mut self, forger: &mut Forger);
+}
+
+pub(crate) fn settings(input: &mut Input<'_>) -> Builder {
+    Builder::default()
+        .seed(1)
+        .eager_limit(EAGER_LIMIT)
+        .segment_limit(4 * EAGER_LIMIT)
+        .rendezvous(input.pick(&[Rendezvous::Read, Rendezvous::Write]))
+        .unexpected_budget(UNEXPECTED_LIMIT / 4)
+        .unexpected_limit(UNEXPECTED_LIMIT)
+        .linger(Duration::ZERO)
+}
+
+struct Program<T: Transport> {
+    endpoint: Endpoint<T>,
+    /// By context: what completion each operation still waits for.
+    pending: Vec<Option<Operation>>,
+}
+
+pub(crate) fn run<T: Transport>(
+    endpoint: Endpoint<T>,
+    remote: &mut impl Remote,
+    mut input: Input<'_>,
+) {
+    let grant = endpoint
+        .grant(vec![0; 512], .., Access::ReadWrite)
+        .expect("host memory can be granted");
+    let mut forger = Forger::new(grant.key());
+    let mut program = Program {
+        endpoint,
+        pending: Vec::new(),
+    };
+    let mut step = 0;
+    loop {
+        match step % 16 {
+            0 => {
+                remote.connect(&crate::forge::greeting(&mut input, false));
+                (0..3).for_each(|_| program.exchange(remote, &mut forger));
+            }
+            1 => remote.connect(input.bytes()),
+            2 => remote.send_packet(input.bytes()),
+            3..=7 => remote.send_packet(&forger.packet(&mut input)),
+            8 | 9 => remote.meddle(&mut input, &mut forger),
+            _ => program.act(&mut input, remote.listener()),
+        }
+        if step < 192 {
+            program.exchange(remote, &mut forger);
+        }
+        if input.is_empty() {
+            break;
+        }
+        step = input.byte();
+    }
+    program.finish();
+}
+
+impl<T: Transport> Program<T> {
+    fn exchange(&mut self, remote: &mut impl Remote, forger: &mut Forger) {
+        remote.listen(forger);
+        // Arming makes the next poll look at the listener, whatever the clock says.
+        _ = self.endpoint.arm();
+        while let Some(completion) = self.endpoint.poll() {
+            answered(&mut self.pending, &completion);
+        }
+        // Each connection may add the one message that shows it to be over the limit.
+        let held = self.endpoint.statistics();
+        let bound = 2 * UNEXPECTED_LIMIT + held.connections as usize * 4096;
+        assert!(held.unexpected_bytes <= bound, "{held:?}");
+    }
+
+    /// A peer that may not be dialled can be named only while it is connected.
+    fn peer(&mut self, listener: Option<SocketAddr>) -> Option<Peer> {
+        if let Some(address) = listener {
+            return self.endpoint.peer(address).ok();
+        }
+        let peer = self
+            .endpoint
+            .lookup((self.endpoint.local_addr().ip(), PEER_PORT).into())?;
+        self.endpoint.transport_to(peer).map(|_| peer)
+    }
+
+    fn act(&mut self, input: &mut Input<'_>, listener: Option<SocketAddr>) {
+        let (peer, choice) = (self.peer(listener), input.byte() % 12);
+        let select = input.pick(&[Select::ANY_TAG, Tag(0).into(), Untagged.into()]);
+        let mut options = Options::new(self.pending.len() as u64);
+        let mut buffer = Buffer::from(vec![0; input.length()]);
+        let key = RemoteKey {
+            address: 0,
+            len: u64::MAX,
+            key: 1,
+        };
+        let endpoint = &mut self.endpoint;
+        let (operation, posted) = match (choice, peer) {
+            (0..=2, Some(peer)) => {
+                options.delivered = input.flag();
+                (
+                    Operation::Send,
+                    endpoint.send(peer, Tag(0), buffer, options),
+                )
+            }
+            (3, Some(peer)) => (Operation::Read, endpoint.read(peer, key, buffer, options)),
+            (4, Some(peer)) => (
+                Operation::Write,
+                endpoint.write_with_data(peer, key, buffer, 1, options),
+            ),
+            (5, Some(peer)) => {
+                let add = Atomic::fetch(AtomicOp::Sum, &[1u8]);
+                (
+                    Operation::FetchAtomic,
+                    endpoint.atomic(peer, key, add, buffer, options),
+                )
+            }
+            (6, _) => (
+                Operation::Released,
+                endpoint.recv_multi(None, select, buffer, 16, options),
+            ),
+            (7, _) => match endpoint.claim(None, select) {
+                Ok(Some(claim)) if input.flag() => {
+                    return endpoint.discard(&claim).expect("it is ours");
+                }
+                Ok(Some(claim)) => (
+                    Operation::Receive,
+                    endpoint.recv_claimed(&claim, buffer, options),
+                ),
+                _ => return,
+            },
+            (8, _) => {
+                let parts = Vec::from_iter((0..6).map(|_| buffer.split_to(buffer.len() / 2)));
+                (
+                    Operation::Receive,
+                    endpoint.recv(None, select, Memory::List(parts), options),
+                )
+            }
+            _ => (
+                Operation::Receive,
+                endpoint.recv(peer.filter(|_| choice == 9), select, buffer, options),
+            ),
+        };
+        self.pending.push(posted.ok().map(|()| operation));
+    }
+
+    fn finish(mut self) {
+        for completion in self.endpoint.close(Duration::ZERO).completions {
+            answered(&mut self.pending, &completion);
+        }
+        assert!(
+            self.pending.iter().all(Option::is_none),
+            "unanswered: {:?}",
+            self.pending
+        );
+    }
+}
+
+fn answered(pending: &mut [Option<Operation>], completion: &Completion) {
+    match (
+        completion.operation,
+        pending.get_mut(completion.context as usize),
+    ) {
+        (Operation::Written, _) | (Operation::Receive, Some(Some(Operation::Released))) => {}
+        (operation, awaited) => assert_eq!(awaited.and_then(Option::take), Some(operation)),
+    }
+}

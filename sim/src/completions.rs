@@ -1,0 +1,268 @@
+//! Checks each completion against what was posted.
+
+use rxm::{Completion, Element, Error, ErrorKind, Memory, Operation, Peer};
+
+use crate::book::Work;
+use crate::memory::{holds, identity, pattern};
+use crate::node::address;
+use crate::remote::Target;
+use crate::world::World;
+
+impl World {
+    pub(crate) fn check_completion(&mut self, node: usize, completion: Completion) {
+        self.note(format_args!("{node}: {completion:?}"));
+        if completion.operation == Operation::Written {
+            return self.check_written(node, &completion);
+        }
+        let index = self.posted_as(node, &completion);
+        let op = &self.book.ops[index];
+        assert!(op.node == node && !op.done, "{completion:?} repeats {op:?}");
+        assert_eq!(
+            completion.operation,
+            expected_operation(op.work, &completion)
+        );
+        assert!(
+            !op.silent || completion.error.is_some(),
+            "a silent success was reported"
+        );
+        if let Work::Multi { .. } = op.work {
+            return self.check_multi(index, &completion);
+        }
+        assert_eq!(
+            identity(&completion.memory),
+            op.memory,
+            "{op:?} got other memory back"
+        );
+
+        let matched = completion.tag.is_some() || completion.data.is_some();
+        match (op.work, &completion.error) {
+            (
+                Work::Receive {
+                    taker, capacity, ..
+                },
+                _,
+            ) if matched => {
+                let message = self.book.identify(completion.tag, completion.data);
+                self.book.take(message, node, taker);
+                self.check_received(node, message, capacity, &completion);
+            }
+            (Work::Claimed { message, capacity }, _) => {
+                assert_eq!(self.book.identify(completion.tag, completion.data), message);
+                self.check_received(node, message, capacity, &completion);
+            }
+            (_, Some(error)) => self.check_failure(index, error),
+            (_, None) => self.check_success(index, &completion.memory),
+        }
+        let op = &mut self.book.ops[index];
+        (op.done, op.failed) = (true, completion.error.is_some());
+    }
+
+    /// A copy that was sent without options fails with no context, and is known by its label.
+    fn posted_as(&mut self, node: usize, completion: &Completion) -> usize {
+        if completion.context > 0 {
+            return completion.context as usize - 1;
+        }
+        let number = self.book.identify(completion.tag, completion.data);
+        let mut ops = self.book.open_ops(node);
+        let found =
+            ops.find(|(_, op)| matches!(op.work, Work::Send { message, .. } if message == number));
+        found.expect("a send completed twice").0 as usize - 1
+    }
+
+    /// The handle may have gone stale since, but it must not name anyone else.
+    pub(crate) fn check_peer(&self, node: usize, handle: Option<Peer>, expected: usize) {
+        let handle = handle.expect("a message has a source");
+        let process = self.nodes[node].process.as_ref();
+        let named = process.and_then(|process| process.endpoint.peer_addr(handle));
+        assert!(
+            named.is_none_or(|named| named == address(expected)),
+            "{handle:?} is not node {expected}"
+        );
+    }
+
+    fn check_received(
+        &mut self,
+        node: usize,
+        number: usize,
+        capacity: usize,
+        completion: &Completion,
+    ) {
+        let (from, len) = (
+            self.book.messages[number].from,
+            self.book.messages[number].len,
+        );
+        self.check_peer(node, completion.peer, from);
+        match &completion.error {
+            Some(error) if error.kind() != ErrorKind::Truncated => {
+                assert!(
+                    completion.len == 0 && completion.memory.is_empty(),
+                    "part of a message showed"
+                );
+                return self.blame_a_fault(node, from, error);
+            }
+            error => {
+                let whole_len = error.as_ref().and_then(Error::message_len);
+                assert_eq!(
+                    whole_len,
+                    (len > capacity).then_some(len as u64),
+                    "truncation"
+                );
+            }
+        }
+        assert_eq!(completion.len, len.min(capacity));
+        assert!(
+            holds(&completion.memory, pattern(number, completion.len)),
+            "message {number} is corrupt"
+        );
+        self.totals.messages += 1;
+    }
+
+    fn check_multi(&mut self, index: usize, completion: &Completion) {
+        let op = &mut self.book.ops[index];
+        let (
+            Work::Multi {
+                taker,
+                unreturned,
+                end,
+            },
+            Memory::Buffer(piece),
+        ) = (&mut op.work, &completion.memory)
+        else {
+            panic!("{completion:?} is no piece of a buffer");
+        };
+        let (node, taker, start) = (op.node, *taker, piece.as_ptr().addr());
+        assert!(
+            op.memory <= start && start + piece.capacity() <= *end,
+            "a piece is outside its buffer"
+        );
+        *unreturned = unreturned
+            .checked_sub(piece.capacity())
+            .expect("pieces overlap");
+        if completion.operation == Operation::Released {
+            assert_eq!(
+                *unreturned, 0,
+                "a buffer was released before all its pieces"
+            );
+            op.done = true;
+            return completion
+                .error
+                .iter()
+                .for_each(|error| self.check_failure(index, error));
+        }
+        // Only a message that is longer than the whole buffer may be truncated.
+        let whole = *end - op.memory;
+        let message = self.book.identify(completion.tag, completion.data);
+        self.book.take(message, node, taker);
+        self.check_received(node, message, whole, completion);
+    }
+
+    fn check_failure(&mut self, index: usize, error: &Error) {
+        let op = &self.book.ops[index];
+        let (node, peer) = (op.node, op.peer.map(|(peer, _)| peer));
+        let mut expected = match error.kind() {
+            ErrorKind::Cancelled => op.cancelled,
+            ErrorKind::Closed => {
+                self.nodes[node].is_leaving() && !matches!(op.work, Work::Send { .. })
+            }
+            _ => false,
+        };
+        if let Work::Send { message, delivered } = op.work {
+            let message = &mut self.book.messages[message];
+            message.failed = true;
+            // Without extensions, nothing can confirm an empty message.
+            expected |= error.kind() == ErrorKind::Unsupported && delivered && message.len == 0;
+        }
+        match peer {
+            _ if expected => {}
+            Some(peer) => self.blame_a_fault(node, peer, error),
+            None => panic!("a receive from anyone failed: {error:?}"),
+        }
+    }
+
+    fn blame_a_fault(&mut self, node: usize, peer: usize, error: &Error) {
+        assert!(
+            self.is_disturbed(node, peer),
+            "{node} and {peer} met no fault, yet: {error:?}"
+        );
+        assert_ne!(
+            error.kind(),
+            ErrorKind::Protocol,
+            "two rxm endpoints disagree: {error}"
+        );
+        self.totals.failures += 1;
+    }
+
+    /// The memory that an operation was aimed at, unless its process has ended.
+    fn target_of(&mut self, index: usize) -> Option<&mut Target> {
+        let (peer, life) = self.book.ops[index].peer?;
+        let node = Some(&mut self.nodes[peer]).filter(|node| node.life == life)?;
+        Some(&mut node.process.as_mut()?.target)
+    }
+
+    pub(crate) fn check_success(&mut self, index: usize, memory: &Memory) {
+        match (self.book.ops[index].work, self.target_of(index)) {
+            (Work::Send { message, delivered }, _) => {
+                self.book.messages[message].confirmed = delivered
+            }
+            (Work::Read { offset, len }, _) => {
+                assert!(holds(memory, pattern(offset, len)), "a read is corrupt")
+            }
+            (Work::Write { offset, len, .. }, Some(target)) => {
+                assert!(
+                    target.has_write(offset, len),
+                    "a write completed before it landed"
+                );
+            }
+            (Work::Add { .. }, Some(target)) => {
+                target.additions += 1;
+                target.check_counter();
+                let mut bytes = vec![0; memory.len()];
+                memory.copy_out(0, &mut bytes);
+                for previous in u64::decode(&bytes) {
+                    assert!(
+                        !target.fetched.contains(&previous),
+                        "{previous} was fetched twice"
+                    );
+                    target.fetched.push(previous);
+                }
+            }
+            (Work::Write { .. } | Work::Add { .. }, None) => {}
+            (work, _) => panic!("{work:?} succeeded without a message"),
+        }
+    }
+
+    fn check_written(&mut self, node: usize, completion: &Completion) {
+        let index = completion.data.expect("only a write with data is reported") as usize - 1;
+        let op = &mut self.book.ops[index];
+        let (from, to) = (op.node, op.peer.map(|(peer, _)| peer));
+        let Work::Write {
+            offset,
+            len,
+            news: news @ 1,
+        } = &mut op.work
+        else {
+            panic!("{completion:?} repeats or invents a write");
+        };
+        *news = 0;
+        let (offset, len) = (*offset, *len);
+        assert_eq!((to, completion.len), (Some(node), len));
+        assert!(
+            self.target_of(index)
+                .is_none_or(|target| target.has_write(offset, len)),
+            "news came first"
+        );
+        self.check_peer(node, completion.peer, from);
+    }
+}
+
+fn expected_operation(work: Work, completion: &Completion) -> Operation {
+    match work {
+        Work::Send { .. } => Operation::Send,
+        Work::Multi { .. } if completion.operation == Operation::Released => Operation::Released,
+        Work::Receive { .. } | Work::Multi { .. } | Work::Claimed { .. } => Operation::Receive,
+        Work::Read { .. } => Operation::Read,
+        Work::Write { .. } => Operation::Write,
+        Work::Add { fetches: true } => Operation::FetchAtomic,
+        Work::Add { fetches: false } => Operation::Atomic,
+    }
+}

@@ -1,0 +1,73 @@
+//! Real endpoints on a simulated network, driven at random and checked against their promise.
+//!
+//! A seed decides everything: two to four endpoints, their settings, and three rounds of steps.
+//!
+//! 1. A *storm* mixes operations with broken links, partitions, kills, restarts and failed
+//!    allocations. Operations may fail, but only between endpoints that a fault has touched.
+//! 2. A *calm* follows on the same endpoints. Nothing may fail.
+//! 3. In the *farewell* each endpoint sends and closes at once. Everything must arrive.
+//!
+//! Each completion is checked as it is taken. After each round the endpoints run until all is
+//! quiet, polled only when they ask to be, and then nothing may be pending, missing or held.
+//!
+//! ```
+//! rxm_sim::run(1, rxm_sim::Trace::Off);
+//! ```
+#![forbid(unsafe_code)]
+
+mod audit;
+mod book;
+mod completions;
+mod faults;
+mod memory;
+mod messages;
+mod node;
+mod remote;
+mod rounds;
+mod world;
+
+/// Whether a run prints what it does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trace {
+    /// It is silent.
+    Off,
+    /// It prints each setting, step and completion to standard error.
+    On,
+}
+
+/// What some runs have exercised.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    /// Operations that were accepted.
+    pub operations: u64,
+    /// Messages that were received and compared.
+    pub messages: u64,
+    /// Operations that failed because of a fault.
+    pub failures: u64,
+    /// Faults that were injected, apart from failed allocations.
+    pub faults: u64,
+    /// Pairs of endpoints that dialled each other at the same moment.
+    pub crossings: u64,
+}
+
+impl std::ops::AddAssign for Totals {
+    fn add_assign(&mut self, other: Self) {
+        self.operations += other.operations;
+        self.messages += other.messages;
+        self.failures += other.failures;
+        self.faults += other.faults;
+        self.crossings += other.crossings;
+    }
+}
+
+/// Runs one seed.
+///
+/// # Panics
+/// If an endpoint breaks its promise or the transport contract. It does so on every run.
+pub fn run(seed: u64, trace: Trace) -> Totals {
+    let mut world = world::World::new(seed, trace);
+    world.storm();
+    world.calm();
+    world.farewell();
+    world.totals
+}

@@ -1,0 +1,195 @@
+//! The three rounds of a run, and their random steps.
+
+use std::time::Duration;
+
+use crate::node::address;
+use crate::world::World;
+
+const MAX_STEPS: usize = 120;
+
+/// How likely each kind of step is. Every round draws its own, since faults hide in lopsided
+/// mixes: all sends and no polls, say.
+struct Mix {
+    send: u8,
+    receive: u8,
+    reach: u8,
+    poll: u8,
+    wait: u8,
+    rare: u8,
+    fault: u8,
+}
+
+impl World {
+    pub(crate) fn storm(&mut self) {
+        self.cross();
+        let mut conditions = self.conditions;
+        if self.one_in(4) {
+            conditions.failure_rate = self.rng.u8(1..64);
+            self.nodes.iter_mut().for_each(|node| node.disturbed = true);
+        }
+        self.note(format_args!("storm: {conditions:?}"));
+        self.network.set_conditions(conditions);
+        let faults = [0, 1, 2, 6][self.rng.usize(..4)];
+        self.take_steps(MAX_STEPS, faults);
+        self.audit();
+        self.heal();
+    }
+
+    fn heal(&mut self) {
+        self.network.set_conditions(self.conditions);
+        for node in 0..self.nodes.len() {
+            self.set_isolated(node, false);
+            if self.nodes[node]
+                .process
+                .as_ref()
+                .is_some_and(|process| process.awkward)
+            {
+                self.kill(node);
+            }
+        }
+        self.start_missing();
+        self.settle();
+        self.nodes
+            .iter_mut()
+            .for_each(|node| node.disturbed = false);
+    }
+
+    pub(crate) fn calm(&mut self) {
+        self.note(format_args!("calm"));
+        self.take_steps(MAX_STEPS / 3, 0);
+        self.audit();
+    }
+
+    pub(crate) fn farewell(&mut self) {
+        self.note(format_args!("farewell"));
+        let count = self.nodes.len();
+        let first = self.any_node();
+        for turn in 0..count {
+            let node = (first + turn) % count;
+            for _ in 0..self.rng.usize(..3).min(3 * (count - 1 - turn)) {
+                let to = (first + self.rng.usize(turn + 1..count)) % count;
+                self.send(node, to);
+            }
+            self.begin_close(node, Duration::from_secs(10));
+            self.poll_dry(node);
+            self.audit();
+        }
+    }
+
+    /// Now and then two nodes dial each other at the same moment. libfabric keeps the request
+    /// from the higher address, so the opposite rule would work between rxm peers and be wrong.
+    fn cross(&mut self) {
+        if !self.one_in(4) {
+            return;
+        }
+        let high = self.rng.usize(1..self.nodes.len());
+        let low = self.rng.usize(..high);
+        for (node, peer) in [(low, high), (high, low)] {
+            let handle = self.handle(node, peer).expect("the table has room");
+            self.endpoint(node)
+                .connect(handle)
+                .expect("the endpoint is open");
+        }
+        self.settle();
+        let dialled = [low, high].map(|node| self.network.dialled_links(address(node)));
+        assert_eq!(
+            dialled,
+            [0, 1],
+            "links dialled by the lower and the higher address"
+        );
+        self.totals.crossings += 1;
+    }
+
+    fn take_steps(&mut self, most: usize, fault: u8) {
+        let mut weight = |most: u8| self.rng.u8(most / 8..=most);
+        let (send, receive, reach) = (weight(32), weight(24), weight(7));
+        let (poll, wait, rare) = (weight(64), weight(40), weight(7));
+        let mix = Mix {
+            send,
+            receive,
+            reach,
+            poll,
+            wait,
+            rare,
+            fault,
+        };
+        for _ in 0..self.rng.usize(..=most) {
+            self.step(&mix);
+        }
+    }
+
+    fn step(&mut self, mix: &Mix) {
+        let node = self.any_node();
+        let peer = self.any_peer_of(node);
+        let weights = [
+            mix.wait,
+            mix.fault,
+            mix.send,
+            mix.receive,
+            mix.reach,
+            mix.poll,
+            mix.rare,
+        ];
+        let mut draw = self.rng.u8(..weights.iter().sum::<u8>());
+        match weights
+            .iter()
+            .position(|&weight| draw.checked_sub(weight).map(|rest| draw = rest).is_none())
+        {
+            Some(0) => self.pass_time(),
+            Some(1) => self.inject_fault(),
+            _ if !self.is_running(node) => {}
+            Some(2) => self.send(node, peer),
+            Some(3) => self.receive(node),
+            Some(4) => self.reach(node, peer, false),
+            Some(5) => self.make_progress(node),
+            _ => self.rare_step(node, peer),
+        }
+        self.check_budget(node, peer);
+    }
+
+    fn pass_time(&mut self) {
+        // A long pause stands for programs that compute, and is no fault.
+        let longest = if self.one_in(32) {
+            Duration::from_secs(2)
+        } else {
+            2 * self.conditions.max_delay
+        };
+        let pause = Duration::from_nanos(self.rng.u64(..=longest.as_nanos() as u64));
+        self.network
+            .advance_to(self.network.now() + pause + Duration::from_nanos(1));
+    }
+
+    fn make_progress(&mut self, node: usize) {
+        self.note(format_args!("{node}: polls"));
+        match self.rng.u8(..4) {
+            0 => {
+                self.endpoint(node).progress();
+                self.read_events(node);
+            }
+            1 => _ = self.poll(node),
+            2 => self.poll_dry(node),
+            _ => self.exchange(),
+        }
+    }
+
+    /// Everyone polls, and what they send arrives.
+    fn exchange(&mut self) {
+        for node in 0..self.nodes.len() {
+            if self.is_running(node) {
+                self.poll_dry(node);
+            }
+        }
+        self.network
+            .advance_to(self.network.now() + self.conditions.max_delay + Duration::from_nanos(1));
+    }
+
+    fn rare_step(&mut self, node: usize, peer: usize) {
+        match self.rng.u8(..6) {
+            0 => self.cancel_any(node),
+            1 | 2 => self.claim_any(node),
+            3 => _ = self.redeem_claim(node),
+            4 => self.remove_peer(node, peer),
+            _ => self.use_stale_handle(node),
+        }
+    }
+}
