@@ -115,8 +115,7 @@ fn create() -> Result<OwnedFd, Errno> {
     )
 }
 
-/// A socket that holds the name for `address`.
-pub(crate) fn bind(address: SocketAddr) -> Result<OwnedFd, Error> {
+pub(super) fn bind(address: SocketAddr) -> Result<OwnedFd, Error> {
     create()
         .and_then(|socket| net::bind(&socket, &name(address)).map(|()| socket))
         .map_err(|cause| Error::system(format_args!("binding {address} for shared memory"), cause))

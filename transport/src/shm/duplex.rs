@@ -14,6 +14,8 @@ use crate::stream::Span;
 
 /// The most notes read at a time: enough for every block that can be shared.
 const NOTES: usize = 1024;
+/// Fences on this much of the ring cost the writer far more than one slow fence costs everyone.
+const HEAVY_TRAFFIC: u64 = 64 << 10;
 const PAGE: u64 = 4096;
 
 /// Why no more will arrive than is in the ring.
@@ -27,8 +29,7 @@ pub(super) struct Duplex {
     reader: Reader<SharedLane>,
     writer: Writer<SharedLane>,
     pub(super) ending: Option<Ending>,
-    /// Whether the peer has written anything.
-    pub(super) answered: bool,
+
     lender: Lender,
     /// Our loan, until the reader returns it. Nothing is written after it meanwhile.
     lent: Option<Loan>,
@@ -37,6 +38,9 @@ pub(super) struct Duplex {
     borrowed: Option<(Loan, u64)>,
     /// The writer's position when its pages were last released.
     released_at: u64,
+    /// The reader's position when it last dwelt.
+    dwelt_at: u64,
+    max_packet: usize,
 }
 
 impl Duplex {
@@ -44,17 +48,20 @@ impl Duplex {
         outgoing: SharedLane,
         incoming: SharedLane,
         process: Option<libc::pid_t>,
+        max_packet: usize,
     ) -> Self {
         Self {
             reader: Reader::new(incoming),
             writer: Writer::new(outgoing),
             ending: None,
-            answered: false,
+
             lender: Lender::new(process.is_some()),
             lent: None,
             borrower: Borrower::new(process),
             borrowed: None,
             released_at: 0,
+            dwelt_at: 0,
+            max_packet,
         }
     }
 
@@ -71,6 +78,10 @@ impl Duplex {
                 }
             }
         }
+    }
+
+    pub(super) fn has_heard(&self) -> bool {
+        self.reader.position() > 0
     }
 
     #[inline]
@@ -91,6 +102,28 @@ impl Duplex {
             wake(socket);
         }
         written
+    }
+
+    #[inline(always)]
+    pub(super) fn send_packet(&mut self, packet: &[u8], socket: &OwnedFd) -> bool {
+        let sent = self.ending.is_none() && self.writer.write_packet(packet);
+        if sent && self.writer.must_wake() {
+            wake(socket);
+        }
+        sent
+    }
+
+    #[inline(always)]
+    pub(super) fn receive_packet<'a>(
+        &mut self,
+        space: &'a mut [u8],
+        socket: &OwnedFd,
+    ) -> Option<&'a [u8]> {
+        let packet = self.reader.read_packet(space)?;
+        if self.reader.must_wake() {
+            wake(socket);
+        }
+        Some(packet)
     }
 
     /// Lends the span or writes it, and returns how much of it the peer no longer needs.
@@ -150,15 +183,16 @@ impl Duplex {
                 }
                 // The caller learns from the bytes before a loan where the loan belongs.
                 _ if received > 0 => break Some(received),
+                Next::Packet(len) if len <= self.max_packet => break Some(0),
                 Next::Nothing => break self.ending.is_none().then_some(0),
                 // SAFETY: these are the caller's bytes.
                 Next::Loan => break unsafe { self.borrow(to, len, socket) },
-                Next::Damage => {
+                Next::Packet(_) | Next::Damage => {
                     self.ending = Some(Ending::Damaged);
                     break None;
                 }
             }
-            self.answered = true;
+
             if received == len {
                 break Some(received);
             }
@@ -216,14 +250,15 @@ impl Duplex {
     }
 
     pub(super) fn unwatch(&mut self) {
-        self.reader
-            .lane
-            .control(Control::WantsData)
-            .store(0, Relaxed);
-        self.writer
-            .lane
-            .control(Control::WantsRoom)
-            .store(0, Relaxed);
+        self.reader.unwish();
+        self.writer.unwish();
+    }
+
+    pub(super) fn dwell(&mut self) {
+        let before = std::mem::replace(&mut self.dwelt_at, self.reader.position());
+        if self.dwelt_at - before >= HEAVY_TRAFFIC {
+            self.reader.relax();
+        }
     }
 
     fn give_back(&mut self, socket: &OwnedFd) {

@@ -3,6 +3,7 @@
 mod channel;
 mod duplex;
 mod loan;
+mod machine;
 #[cfg(test)]
 mod model;
 mod ring;
@@ -17,12 +18,17 @@ use rustix::io::Errno;
 use rustix::net::Shutdown;
 
 use self::channel::Note;
-pub(crate) use self::channel::bind;
 use self::duplex::{Duplex, Ending};
 use crate::stream::{Pipe, Route, Span, Stream};
 use crate::{Config, Error, ErrorKind, TransportKind, tcp};
 
 pub(crate) type Shm = Stream<ShmPipe>;
+
+/// A socket that holds the name for `address`.
+pub(crate) fn bind(address: SocketAddr) -> Result<OwnedFd, Error> {
+    machine::accept_fences();
+    channel::bind(address)
+}
 
 pub(crate) struct ShmPipe {
     /// `None` until the connector's segment arrives.
@@ -32,6 +38,7 @@ pub(crate) struct ShmPipe {
     route: Option<Route>,
     /// The peer, if its memory may be read directly.
     process: Option<libc::pid_t>,
+    max_packet: usize,
 }
 
 impl AsFd for ShmPipe {
@@ -47,6 +54,8 @@ impl Pipe for ShmPipe {
     const ALWAYS_POLLED: usize = 8;
     const PATIENCE: u32 = 512;
     const BATCH: usize = 20 << 10;
+    // Four lines, so that the reader works on the first packets while the writer makes the next.
+    const BURST: usize = 248;
 
     fn connect(config: &Config, peer: SocketAddr) -> Result<Self, Error> {
         let (socket, route) = channel::connect(config.address, tcp::canonical(peer))?;
@@ -59,7 +68,12 @@ impl Pipe for ShmPipe {
             })
             .map_err(|cause| Error::system(format_args!("sharing memory with {peer}"), cause))?;
         Ok(Self {
-            duplex: Some(Duplex::new(outgoing, incoming, pipe.process)),
+            duplex: Some(Duplex::new(
+                outgoing,
+                incoming,
+                pipe.process,
+                pipe.max_packet,
+            )),
             ..pipe
         })
     }
@@ -72,6 +86,7 @@ impl Pipe for ShmPipe {
             socket,
             route: None,
             process,
+            max_packet: config.max_packet,
         })
     }
 
@@ -89,7 +104,12 @@ impl Pipe for ShmPipe {
             };
             let [incoming, outgoing] = segment::map(&file)
                 .map_err(|cause| Error::system("mapping the connector's segment", cause))?;
-            self.duplex = Some(Duplex::new(outgoing, incoming, self.process));
+            self.duplex = Some(Duplex::new(
+                outgoing,
+                incoming,
+                self.process,
+                self.max_packet,
+            ));
             self.route = Some(route);
         }
         Ok(true)
@@ -108,6 +128,19 @@ impl Pipe for ShmPipe {
     #[inline]
     fn is_quiet(&self) -> bool {
         self.duplex.as_ref().is_none_or(Duplex::is_quiet)
+    }
+
+    #[inline(always)]
+    fn send_packet(&mut self, packet: &[u8]) -> bool {
+        match &mut self.duplex {
+            Some(duplex) => duplex.send_packet(packet, &self.socket),
+            None => false,
+        }
+    }
+
+    #[inline(always)]
+    fn receive_packet<'a>(&mut self, space: &'a mut [u8]) -> Option<&'a [u8]> {
+        self.duplex.as_mut()?.receive_packet(space, &self.socket)
     }
 
     #[inline]
@@ -140,7 +173,7 @@ impl Pipe for ShmPipe {
             Some(duplex) if duplex.ending == Some(Ending::Damaged) => {
                 Error::new(ErrorKind::Protocol, "the peer damaged the shared ring")
             }
-            Some(duplex) if duplex.answered => Error::new(
+            Some(duplex) if duplex.has_heard() => Error::new(
                 ErrorKind::Disconnected,
                 "the peer closed the connection, or its process ended",
             ),
@@ -156,6 +189,12 @@ impl Pipe for ShmPipe {
         self.duplex
             .as_mut()
             .is_none_or(|duplex| duplex.watch(wants_room, &self.socket))
+    }
+
+    fn dwell(&mut self) {
+        if let Some(duplex) = &mut self.duplex {
+            duplex.dwell();
+        }
     }
 
     fn unwatch(&mut self) {

@@ -8,21 +8,32 @@
 //! Each side keeps its own position in private. Whatever it reads from shared memory is checked,
 //! so a peer that scribbles there can garble the stream but cannot make us leave the ring.
 
-use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::compiler_fence;
 
 /// The unit of the ring: a cache line.
 pub(super) const LINE: u64 = 64;
 pub(super) const HEADER: u64 = 8;
 /// Marks a slot that holds a loan, and not bytes of the stream.
 const LOAN: u64 = 1 << 31;
+/// Marks a slot that holds one whole packet.
+const PACKET: u64 = 1 << 30;
+/// How far ahead of its position a side fetches lines, so that a run of slots waits only once.
+const AHEAD: u64 = 4 * LINE;
+
+/// Values of the words in which a side says whether it must be woken.
+mod wish {
+    pub(super) const NONE: u64 = 0;
+    pub(super) const WAKE: u64 = 1;
+    /// Not now, and the wish will come with a fence that covers both sides.
+    pub(super) const RELAX: u64 = 2;
+}
 
 /// A shared 64-bit word.
 pub(super) trait Word {
     fn load(&self, order: Ordering) -> u64;
     fn store(&self, value: u64, order: Ordering);
     fn swap(&self, value: u64, order: Ordering) -> u64;
-    /// A sequentially consistent fence.
-    fn fence();
 }
 
 /// The words of a lane outside its ring.
@@ -53,6 +64,18 @@ pub(super) trait Lane {
 
     fn control(&self, which: Control) -> &Self::Word;
 
+    /// A sequentially consistent fence.
+    fn fence();
+
+    /// Whether this process can issue `fence_both`, and is covered by the peer's.
+    fn can_fence_both() -> bool;
+
+    /// A slow `fence` that also acts as one in the peer, wherever that is in its code.
+    fn fence_both();
+
+    /// Hints that the line at `position` will soon be written.
+    fn prepare(&self, _position: u64) {}
+
     /// # Safety
     /// `from` is readable for `len` bytes, which do not pass the end of the ring.
     unsafe fn write(&self, position: u64, from: *const u8, len: usize);
@@ -79,14 +102,9 @@ fn is_stamped(header: u64, position: u64) -> bool {
 /// wish. So at least one of them sees the other's store.
 #[inline]
 fn take_wish<L: Lane>(lane: &L, wish: Control) -> bool {
-    L::Word::fence();
-    let wish = lane.control(wish);
-    wish.load(Relaxed) != 0 && wish.swap(0, Relaxed) != 0
-}
-
-fn make_wish<L: Lane>(lane: &L, wish: Control) {
-    lane.control(wish).store(1, Relaxed);
-    L::Word::fence();
+    L::fence();
+    let word = lane.control(wish);
+    word.load(Relaxed) == wish::WAKE && word.swap(wish::NONE, Relaxed) == wish::WAKE
 }
 
 pub(super) struct Writer<L> {
@@ -139,14 +157,30 @@ impl<L: Lane> Writer<L> {
     pub(super) unsafe fn write(&mut self, from: *const u8, len: usize) -> usize {
         let mut written = 0;
         while written < len && self.has_room() {
-            // Slots end where strides do, so none wraps, and room comes back in whole slots.
-            let room = (L::STRIDE - self.position % L::STRIDE).min(self.limit - self.position);
-            let part = (len - written).min((room - HEADER) as usize);
+            let part = (len - written).min((self.room() - HEADER) as usize);
             // SAFETY: these are the caller's bytes, and there is room for them.
             unsafe { self.put(from.add(written), part, 0) };
             written += part;
         }
         written
+    }
+
+    /// Writes a packet as one slot, and says whether there was room.
+    #[inline(always)]
+    pub(super) fn write_packet(&mut self, packet: &[u8]) -> bool {
+        let fits = self.has_room() && HEADER + packet.len() as u64 <= self.room();
+        if fits {
+            // SAFETY: a slice is readable, and there is room for it.
+            unsafe { self.put(packet.as_ptr(), packet.len(), PACKET) };
+            self.lane.prepare(self.position + AHEAD);
+        }
+        fits
+    }
+
+    /// The longest slot that fits. Slots end where strides do, so that none wraps.
+    #[inline]
+    fn room(&self) -> u64 {
+        (L::STRIDE - self.position % L::STRIDE).min(self.limit - self.position)
     }
 
     /// Writes a slot that describes a loan, and says whether there was room.
@@ -162,7 +196,7 @@ impl<L: Lane> Writer<L> {
 
     /// # Safety
     /// `from` is readable for `len` bytes, and the slot ends within the limit and the stride.
-    #[inline]
+    #[inline(always)]
     unsafe fn put(&mut self, from: *const u8, len: usize, kind: u64) {
         let start = self.position;
         self.position = (start + HEADER + len as u64).next_multiple_of(LINE);
@@ -181,12 +215,23 @@ impl<L: Lane> Writer<L> {
     /// Whether the reader must be woken for what was written.
     #[inline]
     pub(super) fn must_wake(&self) -> bool {
-        take_wish(&self.lane, Control::WantsData)
+        compiler_fence(SeqCst);
+        let relaxed = self.lane.control(Control::WantsData).load(Relaxed) == wish::RELAX;
+        !(relaxed && L::can_fence_both()) && take_wish(&self.lane, Control::WantsData)
     }
 
     /// Asks to be woken when room is given back. The caller then looks for room once more.
     pub(super) fn wish(&self) {
-        make_wish(&self.lane, Control::WantsRoom);
+        self.lane
+            .control(Control::WantsRoom)
+            .store(wish::WAKE, Relaxed);
+        L::fence();
+    }
+
+    pub(super) fn unwish(&self) {
+        self.lane
+            .control(Control::WantsRoom)
+            .store(wish::NONE, Relaxed);
     }
 }
 
@@ -195,6 +240,8 @@ impl<L: Lane> Writer<L> {
 pub(super) enum Next {
     Nothing,
     Bytes,
+    /// A packet of this length.
+    Packet(usize),
     Loan,
     /// A header that no writer of ours makes.
     Damage,
@@ -210,9 +257,15 @@ pub(super) struct Reader<L> {
     taken: usize,
     /// Whether the writer asked to be woken for room that has been given back.
     owes_wake: bool,
+    /// Whether the writer has been told that it need not fence.
+    relaxed: bool,
 }
 
 impl<L: Lane> Reader<L> {
+    pub(super) fn position(&self) -> u64 {
+        self.position
+    }
+
     pub(super) fn new(lane: L) -> Self {
         Self {
             lane,
@@ -220,6 +273,7 @@ impl<L: Lane> Reader<L> {
             len: 0,
             taken: 0,
             owes_wake: false,
+            relaxed: false,
         }
     }
 
@@ -238,13 +292,47 @@ impl<L: Lane> Reader<L> {
             return Next::Nothing;
         }
         let len = u64::from(header as u32);
-        if len > 0 && self.position % L::STRIDE + HEADER + len <= L::STRIDE {
+        if self.fits(len) {
             self.len = len as usize;
             Next::Bytes
+        } else if self.fits(len ^ PACKET) {
+            Next::Packet((len ^ PACKET) as usize)
         } else if len & LOAN != 0 && len - LOAN <= LINE - HEADER {
             Next::Loan
         } else {
             Next::Damage
+        }
+    }
+
+    #[inline]
+    fn fits(&self, len: u64) -> bool {
+        len > 0 && self.position % L::STRIDE + HEADER + len <= L::STRIDE
+    }
+
+    /// Takes the next slot if it is a packet that fits `space`.
+    #[inline(always)]
+    pub(super) fn read_packet<'a>(&mut self, space: &'a mut [u8]) -> Option<&'a [u8]> {
+        let header = self.lane.header(self.position).load(Acquire);
+        let len = u64::from(header as u32) ^ PACKET;
+        if !is_stamped(header, self.position) || !self.fits(len) || self.len > 0 {
+            return None;
+        }
+        let packet = space.get_mut(..len as usize)?;
+        // SAFETY: a slice is writable, and the slot ends within its stride.
+        unsafe {
+            self.lane
+                .read(self.position + HEADER, packet.as_mut_ptr(), packet.len())
+        };
+        self.pass(len);
+        Some(packet)
+    }
+
+    /// Moves past a slot of `len` bytes.
+    #[inline]
+    fn pass(&mut self, len: u64) {
+        self.position = (self.position + HEADER + len).next_multiple_of(LINE);
+        if self.position.is_multiple_of(L::STRIDE) {
+            self.give_back();
         }
     }
 
@@ -262,11 +350,8 @@ impl<L: Lane> Reader<L> {
         };
         self.taken += part;
         if self.taken == self.len {
-            self.position = (self.position + HEADER + self.len as u64).next_multiple_of(LINE);
+            self.pass(self.len as u64);
             (self.len, self.taken) = (0, 0);
-            if self.position.is_multiple_of(L::STRIDE) {
-                self.give_back();
-            }
         }
         part
     }
@@ -296,6 +381,7 @@ impl<L: Lane> Reader<L> {
     }
 
     /// Tells the writer how far we have come.
+    #[inline(never)]
     pub(super) fn give_back(&mut self) {
         self.lane
             .control(Control::Consumed)
@@ -306,11 +392,33 @@ impl<L: Lane> Reader<L> {
     /// Whether the writer must be woken for room that has been given back.
     #[inline]
     pub(super) fn must_wake(&mut self) -> bool {
-        std::mem::take(&mut self.owes_wake)
+        self.owes_wake && std::mem::take(&mut self.owes_wake)
     }
 
     /// Asks to be woken when a slot is written. The caller then looks for one once more.
-    pub(super) fn wish(&self) {
-        make_wish(&self.lane, Control::WantsData);
+    pub(super) fn wish(&mut self) {
+        self.lane
+            .control(Control::WantsData)
+            .store(wish::WAKE, Relaxed);
+        match std::mem::take(&mut self.relaxed) {
+            true => L::fence_both(),
+            false => L::fence(),
+        }
+    }
+
+    pub(super) fn unwish(&self) {
+        self.lane
+            .control(Control::WantsData)
+            .store(wish::NONE, Relaxed);
+    }
+
+    /// Spares the writer its fence after each slot, at the price of a slow one with our next wish.
+    pub(super) fn relax(&mut self) {
+        if !self.relaxed && L::can_fence_both() {
+            self.relaxed = true;
+            self.lane
+                .control(Control::WantsData)
+                .store(wish::RELAX, Relaxed);
+        }
     }
 }

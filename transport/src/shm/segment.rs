@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering, fence};
 use memmap2::{MmapOptions, MmapRaw, UncheckedAdvice};
 use rustix::fs::{self, MemfdFlags, SealFlags};
 
+use super::machine;
 use super::ring::{Control, LINE, Lane, Word};
 
 /// The largest page size in use, so that the rings start on pages everywhere.
@@ -103,15 +104,34 @@ impl Lane for SharedLane {
     }
 
     #[inline]
-    unsafe fn write(&self, position: u64, from: *const u8, len: usize) {
-        // SAFETY: the caller vouches for both ranges, and no other memory of ours is in the ring.
-        unsafe { std::ptr::copy_nonoverlapping(from, self.at(position), len) }
+    fn fence() {
+        fence(Ordering::SeqCst);
     }
 
     #[inline]
+    fn can_fence_both() -> bool {
+        machine::can_fence_others()
+    }
+
+    fn fence_both() {
+        machine::fence_others();
+    }
+
+    #[inline]
+    fn prepare(&self, position: u64) {
+        machine::prefetch_for_writing(self.at(position));
+    }
+
+    #[inline(always)]
+    unsafe fn write(&self, position: u64, from: *const u8, len: usize) {
+        // SAFETY: the caller vouches for both ranges, and no other memory of ours is in the ring.
+        unsafe { machine::copy(from, self.at(position), len) }
+    }
+
+    #[inline(always)]
     unsafe fn read(&self, position: u64, to: *mut u8, len: usize) {
         // SAFETY: as in `write`. A peer that writes meanwhile changes only which bytes we get.
-        unsafe { std::ptr::copy_nonoverlapping(self.at(position), to, len) }
+        unsafe { machine::copy(self.at(position), to, len) }
     }
 }
 
@@ -129,10 +149,5 @@ impl Word for AtomicU64 {
     #[inline]
     fn swap(&self, value: u64, order: Ordering) -> u64 {
         self.swap(value, order)
-    }
-
-    #[inline]
-    fn fence() {
-        fence(Ordering::SeqCst);
     }
 }

@@ -29,7 +29,7 @@ fn ends(process: libc::pid_t) -> (End, End, [SharedLane; 2]) {
     let map = || segment::map(&file).unwrap();
     let ([a_out, a_in], [b_in, b_out]) = (map(), map());
     let end = |outgoing, incoming, socket| End {
-        duplex: Duplex::new(outgoing, incoming, Some(process)),
+        duplex: Duplex::new(outgoing, incoming, Some(process), 16_448),
         socket,
     };
     (

@@ -166,6 +166,8 @@ impl Network {
     /// How many of those it has dialled itself.
     pub fn dialled_links(&self, address: SocketAddr) -> usize {
         let state = self.0.borrow();
-        state.node_at(address).map_or(0, |node| state.nodes[node].dialled_links())
+        state
+            .node_at(address)
+            .map_or(0, |node| state.nodes[node].dialled_links())
     }
 }

@@ -56,6 +56,8 @@ pub(super) struct Attention {
     pub(super) polled: bool,
     /// Whether it is due for upkeep.
     pub(super) tended: bool,
+    /// Whether the last poll found nothing.
+    pub(super) waiting: bool,
     pub(super) used_since_sweep: bool,
     pub(super) used_since_upkeep: bool,
     /// What its socket is registered for, if anything.
@@ -101,13 +103,17 @@ impl<P: Pipe> Connection<P> {
         self.outbox.push_handshake(Handshake { kind, data });
     }
 
-    /// Whether a packet may start a frame without further ado.
+    /// Whether a packet of `len` bytes may start a frame without further ado.
     #[inline]
-    pub(super) fn has_room(&self) -> bool {
-        !self.stalled
-            && self.backlog.is_empty()
-            && !self.outbox.is_full()
-            && self.state == State::Established
+    pub(super) fn has_room(&self, len: usize) -> bool {
+        let queued = self.outbox.packet_bytes();
+        !self.stalled && self.backlog.is_empty() && (queued == 0 || queued + len <= P::BURST)
+    }
+
+    /// Whether a packet would be the only thing to send.
+    #[inline]
+    pub(super) fn is_clear(&self) -> bool {
+        self.outbox.is_empty() && self.backlog.is_empty() && self.state == State::Established
     }
 
     /// Ends a stall whose cause is gone, and says whether it did.

@@ -13,6 +13,8 @@ use crate::{Error, ErrorKind, Event, Handler};
 
 /// The most receives on one link in one poll.
 const ROUNDS: usize = 8;
+/// The most packets taken by the short cut at a time.
+pub(super) const PACKETS: usize = 32;
 /// How much to receive while a large answer is due, which is better received in place.
 const BEFORE_PAYLOAD: usize = 2048;
 
@@ -62,6 +64,29 @@ impl End {
 }
 
 impl<P: Pipe> Connection<P> {
+    /// Delivers up to `limit` packets that came by the pipe's short cut, and returns how many.
+    #[inline(always)]
+    pub(super) fn receive_packets(
+        &mut self,
+        limit: usize,
+        scratch: &mut Scratch,
+        handler: &mut impl Handler,
+    ) -> usize {
+        let mut count = 0;
+        while count < limit
+            && let Some(packet) = self
+                .pipe
+                .receive_packet(&mut scratch.bytes[..scratch.max_packet])
+        {
+            // Only a broken peer sends one earlier.
+            if self.state == State::Established {
+                handler.packet(self.link, packet);
+            }
+            count += 1;
+        }
+        count
+    }
+
     /// Handles a bounded amount of what has arrived, and says whether anything had.
     #[inline]
     pub(super) fn receive(
@@ -69,7 +94,9 @@ impl<P: Pipe> Connection<P> {
         scratch: &mut Scratch,
         handler: &mut impl Handler,
     ) -> Result<bool, End> {
-        for round in 0..ROUNDS {
+        let mut any = false;
+        for _ in 0..ROUNDS {
+            any |= self.receive_packets(PACKETS, scratch, handler) > 0;
             let (received, more) = match self
                 .inbox
                 .sink
@@ -80,11 +107,12 @@ impl<P: Pipe> Connection<P> {
                 Some(Err(end)) => return Err(end),
                 _ => self.receive_frames(scratch, handler)?,
             };
+            any |= received > 0;
             if received == 0 || !more {
-                return Ok(round > 0 || received > 0);
+                break;
             }
         }
-        Ok(true)
+        Ok(any)
     }
 
     /// Returns how many bytes came, and whether more are likely to be waiting.

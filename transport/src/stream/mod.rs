@@ -98,20 +98,29 @@ impl<P: Pipe> Stream<P> {
         true
     }
 
-    /// Sends what is queued in order to make room, and stalls the link if that fails.
-    #[cold]
-    fn find_room(&mut self, link: Link) -> bool {
-        if self
-            .established(link)
-            .is_none_or(|connection| connection.stalled)
-        {
-            return false;
+    /// How far a frame may grow once it has been started.
+    #[inline]
+    fn frame_limit(&self, joinable: bool) -> usize {
+        if joinable {
+            self.config.max_packet.min(P::BURST)
+        } else {
+            0
         }
-        self.flush(link);
-        self.links.get(link).is_some_and(|connection| {
-            connection.stalled = !connection.has_room();
-            !connection.stalled
-        })
+    }
+
+    /// Reserves behind what is queued, sending that first if need be. Stalls the link if it cannot.
+    #[inline(never)]
+    fn reserve_slowly(&mut self, link: Link, len: usize, joinable: bool) -> Option<&mut [u8]> {
+        let limit = self.frame_limit(joinable);
+        let connection = self
+            .established(link)
+            .filter(|connection| !connection.stalled)?;
+        if !connection.has_room(len) {
+            self.flush(link);
+        }
+        let connection = self.links.get(link)?;
+        connection.stalled = !connection.has_room(len);
+        (!connection.stalled).then(|| connection.outbox.start_packet(len, limit))
     }
 
     /// The connection on which `len` bytes of `memory` may be used, and overwritten if `writes`.
@@ -151,10 +160,13 @@ impl<P: Pipe> Stream<P> {
         }
     }
 
-    /// What is left to do after a flush that was not the plain kind.
     #[inline(never)]
-    fn conclude_flush(&mut self, link: Link, outcome: Result<(), Error>) -> bool {
-        if let Err(error) = outcome {
+    fn flush_slowly(&mut self, link: Link) -> bool {
+        let open = self
+            .links
+            .get(link)
+            .filter(|connection| connection.state.has_pipe());
+        if let Some(Err(error)) = open.map(Connection::transmit) {
             self.sever(link, error);
         }
         self.settle(link);
@@ -231,35 +243,29 @@ impl<P: Pipe> Transport for Stream<P> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn reserve(&mut self, link: Link, len: usize, joinable: bool) -> Option<&mut [u8]> {
+        let limit = self.frame_limit(joinable);
         let connection = self.links.get(link)?;
         let joins = joinable && connection.outbox.can_join(len);
-        if !joins && !connection.has_room() && !self.find_room(link) {
-            return None;
+        if !(joins || connection.is_clear() && connection.outbox.fits(len)) {
+            return self.reserve_slowly(link, len, joinable);
         }
         let outbox = &mut self.links.get(link)?.outbox;
-        Some(match joins {
-            true => outbox.join_packet(len),
-            false => outbox.start_packet(len, if joinable { self.config.max_packet } else { 0 }),
-        })
+        if !joins {
+            outbox.open_frame(limit);
+        }
+        Some(outbox.join_packet(len))
     }
 
-    #[inline]
+    #[inline(always)]
     fn flush(&mut self, link: Link) -> bool {
-        let Some(connection) = self
-            .links
-            .get(link)
-            .filter(|connection| connection.state.has_pipe())
-        else {
-            return false;
-        };
-        let outcome = connection.transmit();
-        let plain = outcome.is_ok()
-            && connection.mark_used()
-            && !connection.stalled
-            && !connection.outbox.holds_packets();
-        plain || self.conclude_flush(link, outcome)
+        let done = self.links.get(link).is_some_and(|connection| {
+            let outbox = &mut connection.outbox;
+            (outbox.transmit_lone_packet(&mut connection.pipe) || outbox.is_empty())
+                && connection.mark_used()
+        });
+        done || self.flush_slowly(link)
     }
 
     fn drain(&mut self, link: Link) -> bool {
@@ -325,11 +331,7 @@ impl<P: Pipe> Transport for Stream<P> {
         let mut next = 0;
         while let Some(&link) = self.schedule.polled.get(next) {
             next += 1;
-            if self.links.get(link).is_some_and(|connection| {
-                !connection.pipe.is_quiet() || !connection.outbox.is_empty()
-            }) {
-                self.service(link, handler);
-            }
+            self.visit(link, handler);
         }
         match self.schedule.countdown.checked_sub(1) {
             Some(left) if !housekeeping => self.schedule.countdown = left,

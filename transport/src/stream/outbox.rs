@@ -8,7 +8,7 @@ use super::memory::{LinkMemory, Place};
 use super::pipe::{Pipe, Span};
 use crate::{Access, Error, ErrorKind};
 
-/// This much is worth a system call of its own, so no more packets are queued behind it.
+/// With this much queued, payloads are no longer copied.
 const FULL: usize = 64 << 10;
 /// Up to here, a copy into the queue is cheaper than a send from where the bytes lie.
 const COPY_LIMIT: u64 = 2048;
@@ -41,7 +41,8 @@ pub(super) struct Outbox {
 impl Outbox {
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.sent == self.end && self.payloads.is_empty()
+        // The positions go back to zero whenever everything has left.
+        self.end == 0
     }
 
     #[inline]
@@ -50,8 +51,8 @@ impl Outbox {
     }
 
     #[inline]
-    pub(super) fn is_full(&self) -> bool {
-        self.sent + FULL <= self.packets_end
+    pub(super) fn packet_bytes(&self) -> usize {
+        self.packets_end.saturating_sub(self.sent)
     }
 
     /// Whether the peer goes on asking and does not read the answers.
@@ -71,14 +72,39 @@ impl Outbox {
     }
 
     /// Lends the place of a packet that starts a frame, which may then grow to `max_len`.
-    #[inline]
     pub(super) fn start_packet(&mut self, len: usize, max_len: usize) -> &mut [u8] {
         self.seal();
         self.make_room(Frame::MIN_HEADER_LEN + len);
+        self.open_frame(max_len);
+        self.join_packet(len)
+    }
+
+    /// Whether a frame with a packet of `len` bytes fits without growing the queue.
+    #[inline]
+    pub(super) fn fits(&self, len: usize) -> bool {
+        self.end + Frame::MIN_HEADER_LEN + len <= self.bytes.len()
+    }
+
+    /// Leaves a place for a header after the last frame, which is sealed.
+    #[inline]
+    pub(super) fn open_frame(&mut self, max_len: usize) {
         self.unsealed = Some(self.end);
         self.end += Frame::MIN_HEADER_LEN;
         self.join_limit = self.bytes.len().min(self.end + max_len);
-        self.join_packet(len)
+    }
+
+    /// Empties the queue by the pipe's short cut, if it holds one packet and nothing else.
+    #[inline]
+    pub(super) fn transmit_lone_packet(&mut self, pipe: &mut impl Pipe) -> bool {
+        let sent = self.unsealed == Some(0)
+            && self
+                .bytes
+                .get(Frame::MIN_HEADER_LEN..self.end)
+                .is_some_and(|packet| pipe.send_packet(packet));
+        if sent {
+            (self.end, self.packets_end, self.join_limit, self.unsealed) = (0, 0, 0, None);
+        }
+        sent
     }
 
     /// Lends the place of a packet at the end of the last frame.

@@ -39,6 +39,8 @@ pub(crate) trait Pipe: AsFd + Sized {
     const PATIENCE: u32;
     /// How many bytes to receive at a time.
     const BATCH: usize;
+    /// How many bytes of packets to gather before sending them without waiting for a flush.
+    const BURST: usize;
 
     /// Starts to connect from `config.address`.
     fn connect(config: &Config, peer: SocketAddr) -> Result<Self, Error>;
@@ -59,6 +61,19 @@ pub(crate) trait Pipe: AsFd + Sized {
     #[inline]
     fn is_quiet(&self) -> bool {
         false
+    }
+
+    /// A short cut for a lone packet, between two frames: sends it whole and without a frame, or
+    /// returns `false` and sends nothing.
+    #[inline]
+    fn send_packet(&mut self, _packet: &[u8]) -> bool {
+        false
+    }
+
+    /// Takes what `send_packet` sent, if that comes next. `receive` stops short of it.
+    #[inline]
+    fn receive_packet<'a>(&mut self, _space: &'a mut [u8]) -> Option<&'a [u8]> {
+        None
     }
 
     /// Sends the start of `bytes`, and returns how many were taken.
@@ -88,6 +103,10 @@ pub(crate) trait Pipe: AsFd + Sized {
     fn watch(&mut self, _wants_room: bool) -> bool {
         true
     }
+
+    /// The pipe is in steady use and has been asked directly all along, so it may make `watch`
+    /// dearer in order to be faster until then.
+    fn dwell(&mut self) {}
 
     /// Undoes `watch`.
     fn unwatch(&mut self) {}

@@ -1,7 +1,7 @@
 //! What a poll does for one link, and how a link ends.
 
 use super::connection::{Connection, State};
-use super::inbox::End;
+use super::inbox::{End, PACKETS, Scratch};
 use super::pipe::Pipe;
 use super::{Report, Stream};
 use crate::{Error, ErrorKind, Event, Handler, Link};
@@ -10,6 +10,40 @@ use crate::{Error, ErrorKind, Event, Handler, Link};
 const LAST_RECEIVES: usize = 1024;
 
 impl<P: Pipe> Stream<P> {
+    /// Asks a polled link's pipe for news.
+    #[inline(always)]
+    pub(super) fn visit(&mut self, link: Link, handler: &mut impl Handler) {
+        let Some(connection) = self.links.get(link) else {
+            return;
+        };
+        if connection.pipe.is_quiet() && connection.outbox.is_empty() {
+            connection.attention.waiting = true;
+        } else {
+            self.hasten(link, handler);
+        }
+    }
+
+    /// Serves a link by the short cut for lone packets if it can, and in full otherwise.
+    #[inline(never)]
+    fn hasten(&mut self, link: Link, handler: &mut impl Handler) {
+        let Some(connection) = self.links.get(link) else {
+            return;
+        };
+        // A packet that was waited for goes up alone: looking for a second would delay it.
+        let limit = if std::mem::take(&mut connection.attention.waiting) {
+            1
+        } else {
+            PACKETS
+        };
+        if connection.outbox.is_empty()
+            && connection.receive_packets(limit, &mut self.scratch, handler) > 0
+        {
+            connection.mark_used();
+        } else {
+            self.service(link, handler);
+        }
+    }
+
     /// Receives and sends what a link is ready for.
     #[inline(never)]
     pub(super) fn service(&mut self, link: Link, handler: &mut impl Handler) {
@@ -121,7 +155,7 @@ impl<P: Pipe> Connection<P> {
     #[inline]
     fn exchange(
         &mut self,
-        scratch: &mut super::inbox::Scratch,
+        scratch: &mut Scratch,
         handler: &mut impl Handler,
     ) -> Result<Result<(), Error>, End> {
         if self.receive(scratch, handler)? {

@@ -76,6 +76,7 @@ impl Pipe for TcpPipe {
     const ALWAYS_POLLED: usize = 0;
     const PATIENCE: u32 = 32;
     const BATCH: usize = 64 << 10;
+    const BURST: usize = 64 << 10;
 
     fn connect(config: &Config, peer: SocketAddr) -> Result<Self, Error> {
         let (socket, error) = socket::connect(config, peer)?;

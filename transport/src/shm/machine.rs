@@ -1,0 +1,68 @@
+//! What the ring asks of the processor and the kernel.
+
+use std::ptr::copy_nonoverlapping;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use rustix::thread::{MembarrierCommand, membarrier};
+
+static ACCEPTS_FENCES: AtomicBool = AtomicBool::new(false);
+
+/// Lets other processes run a fence in ours, if the kernel allows. The first call in a process
+/// with several threads takes some milliseconds.
+pub(super) fn accept_fences() {
+    let registered = membarrier(MembarrierCommand::RegisterGlobalExpedited).is_ok();
+    ACCEPTS_FENCES.store(registered, Ordering::Relaxed);
+}
+
+#[inline]
+pub(super) fn can_fence_others() -> bool {
+    ACCEPTS_FENCES.load(Ordering::Relaxed)
+}
+
+/// Runs a full fence here, and in every running thread of the processes that accept fences.
+pub(super) fn fence_others() {
+    if membarrier(MembarrierCommand::GlobalExpedited).is_err() {
+        // A filter was installed since. This once, outwait whatever store is under way.
+        ACCEPTS_FENCES.store(false, Ordering::Relaxed);
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+/// Starts to take a cache line away from other cores.
+#[inline(always)]
+pub(super) fn prefetch_for_writing(address: *mut u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and changes nothing that a program can see.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
+/// `copy_nonoverlapping`, without a call for the lengths of small packets.
+///
+/// # Safety
+/// As for that function.
+#[inline(always)]
+pub(super) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    /// Copies the first and the last `N` bytes, which cover a length from `N` to `2 * N`.
+    #[inline(always)]
+    unsafe fn ends<const N: usize>(from: *const u8, to: *mut u8, len: usize) {
+        // SAFETY: both parts lie within `len`.
+        unsafe {
+            copy_nonoverlapping(from, to, N);
+            copy_nonoverlapping(from.add(len - N), to.add(len - N), N);
+        }
+    }
+
+    // SAFETY: the caller vouches for `len` bytes, and each arm keeps to them.
+    unsafe {
+        match len {
+            16..=32 => ends::<16>(from, to, len),
+            33..=64 => ends::<32>(from, to, len),
+            _ => copy_nonoverlapping(from, to, len),
+        }
+    }
+}
