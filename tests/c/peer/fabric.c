@@ -1,0 +1,82 @@
+/* Opening the endpoint, and naming peers. */
+#include <netdb.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <rdma/fi_cm.h>
+
+#include "peer.h"
+
+struct fabric fabric;
+
+void must(ssize_t status, const char *call)
+{
+	if (status)
+		die("%s: %s", call, fi_strerror(-status));
+}
+
+static void choose_provider(const char *provider, const char *host)
+{
+	struct fi_info *hints = fi_allocinfo();
+
+	hints->caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_DIRECTED_RECV | FI_SOURCE |
+		      FI_MULTI_RECV;
+	hints->addr_format = strchr(host, ':') ? FI_SOCKADDR_IN6 : FI_SOCKADDR_IN;
+	hints->ep_attr->type = FI_EP_RDM;
+	hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
+	hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+	hints->domain_attr->cq_data_size = 4;
+	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
+	hints->fabric_attr->prov_name = strdup(provider);
+	MUST(fi_getinfo(FI_VERSION(1, 17), host, "0", FI_SOURCE, hints, &fabric.info));
+	fi_freeinfo(hints);
+}
+
+static void announce(void)
+{
+	struct sockaddr_storage address;
+	size_t len = sizeof(address);
+	char host[NI_MAXHOST], port[NI_MAXSERV];
+
+	MUST(fi_getname(&fabric.ep->fid, &address, &len));
+	if (getnameinfo((struct sockaddr *)&address, len, host, sizeof(host), port, sizeof(port),
+			NI_NUMERICHOST | NI_NUMERICSERV))
+		die("the endpoint has no IP address");
+	printf("ready host=%s port=%s provider=%s version=%u.%u\n", host, port,
+	       fabric.info->fabric_attr->prov_name, FI_MAJOR(fi_version()), FI_MINOR(fi_version()));
+}
+
+void open_fabric(const char *provider, const char *host)
+{
+	struct fi_av_attr av = { .type = FI_AV_TABLE };
+	struct fi_cq_attr cq = { .format = FI_CQ_FORMAT_TAGGED, .size = 4096 };
+	size_t multi_minimum = 64;
+
+	choose_provider(provider, host);
+	MUST(fi_fabric(fabric.info->fabric_attr, &fabric.fabric, NULL));
+	MUST(fi_domain(fabric.fabric, fabric.info, &fabric.domain, NULL));
+	MUST(fi_av_open(fabric.domain, &av, &fabric.av, NULL));
+	MUST(fi_cq_open(fabric.domain, &cq, &fabric.cq, NULL));
+	MUST(fi_endpoint(fabric.domain, fabric.info, &fabric.ep, NULL));
+	MUST(fi_ep_bind(fabric.ep, &fabric.av->fid, 0));
+	MUST(fi_ep_bind(fabric.ep, &fabric.cq->fid, FI_TRANSMIT | FI_RECV));
+	MUST(fi_setopt(&fabric.ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &multi_minimum,
+		       sizeof(multi_minimum)));
+	MUST(fi_enable(fabric.ep));
+	announce();
+}
+
+/* A table numbers its entries from 0, as the commands do. */
+void insert_peer(const char *command)
+{
+	struct addrinfo hints = { .ai_flags = AI_NUMERICHOST | AI_NUMERICSERV }, *found;
+	char host[64], port[8];
+
+	sscanf(text(command, "host"), "%63s", host);
+	sscanf(text(command, "port"), "%7s", port);
+	if (getaddrinfo(host, port, &hints, &found) ||
+	    fi_av_insert(fabric.av, found->ai_addr, 1, NULL, 0, NULL) != 1)
+		die("cannot insert: %s", command);
+	freeaddrinfo(found);
+}

@@ -1,0 +1,74 @@
+/* Usage: peer PROVIDER HOST. Takes commands on standard input until that ends. */
+#define _GNU_SOURCE
+#include <inttypes.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "peer.h"
+
+/* Empty polls in a row before a nap. Tests run more processes than there are cores. */
+#define SPINS 16
+static const struct timespec NAP = { .tv_nsec = 200000 };
+
+static bool paused;
+
+static void obey(const char *command)
+{
+	if (is_verb(command, "peer"))
+		insert_peer(command);
+	else if (is_verb(command, "grant"))
+		grant(command);
+	else if (is_verb(command, "inspect"))
+		inspect(command);
+	else if (is_verb(command, "pause") || is_verb(command, "resume"))
+		paused = is_verb(command, "pause");
+	else if (is_verb(command, "sync"))
+		printf("done id=%" PRIu64 "\n", number(command, "id"));
+	else
+		submit(strdup(command));
+}
+
+/* Obeys the whole lines that have come, or come within the time-out. */
+static void take_commands(const struct timespec *timeout)
+{
+	static char input[1 << 20];
+	static size_t filled;
+	struct pollfd readable = { .fd = STDIN_FILENO, .events = POLLIN };
+	char *line = input, *end;
+	ssize_t len;
+
+	if (ppoll(&readable, 1, timeout, NULL) < 1)
+		return;
+	len = read(STDIN_FILENO, input + filled, sizeof(input) - filled);
+	if (len <= 0)
+		_exit(0); /* Without closing: libfabric can crash there after large transfers. */
+	filled += len;
+	for (; (end = memchr(line, '\n', input + filled - line)); line = end + 1) {
+		*end = 0;
+		obey(line);
+	}
+	filled -= line - input;
+	memmove(input, line, filled);
+}
+
+int main(int argc, char **argv)
+{
+	static const struct timespec no_wait;
+	unsigned idle = 0;
+
+	if (argc != 3)
+		die("usage: peer PROVIDER HOST");
+	open_fabric(argv[1], argv[2]);
+	for (;;) {
+		bool busy;
+
+		fflush(stdout);
+		take_commands(paused ? NULL : idle < SPINS ? &no_wait : &NAP);
+		busy = post_waiting();
+		busy |= !paused && report_completions();
+		idle = busy ? 0 : idle + 1;
+	}
+}

@@ -1,0 +1,19 @@
+//! Tests that cross crates, processes or hosts.
+//!
+//! A test starts [`Peer`] processes, on rxm or on libfabric, and tells them what to do. Both kinds
+//! obey the same commands and only report what they saw, so each of the [`scenarios`] is written
+//! once and holds every assertion. The [`suites`] choose who plays them, and the files in
+//! `tests/` choose the transports.
+
+mod c;
+mod line;
+pub mod pattern;
+mod peer;
+pub mod scenarios;
+mod setup;
+pub mod suites;
+
+pub use c::{Libfabric, compile};
+pub use line::{Line, hex};
+pub use peer::{Operation, Peer};
+pub use setup::Setup;

@@ -1,0 +1,213 @@
+//! A peer process under a test's control.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io::{BufRead, BufReader, Write};
+use std::net::SocketAddr;
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
+
+use crate::Line;
+
+/// A hang guard for one answer, with room for an emulated guest on a busy machine.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// The `id` of answers that belong to no command.
+const UNASKED: u64 = 0;
+
+/// A process with one endpoint, which it keeps making progress on.
+///
+/// It reads a command a line, and answers each with `done id=N ...` or `failed id=N kind=K text`.
+/// `len` may list up to four parts. Data is the [pattern](crate::pattern) of `seed`, and is
+/// reported by its `digest`. Without `tag` a message is untagged, and without `peer` a receive
+/// takes any source.
+///
+/// | Command | Fields | Fields of `done` |
+/// |---|---|---|
+/// | `send`, `inject` | `peer len seed [tag] [data]` | |
+/// | `recv` | `len [peer] [tag] [ignore]` | `len digest [tag] [data] [peer]` |
+/// | `claim` | `tag len`; peeks until it finds the message | as for `recv` |
+/// | `discard` | `tag len`; likewise | |
+/// | `multi` | `len`; a `part`, like `recv`'s answer, per message until under 64 bytes are free | |
+/// | `grant` | `len seed` or `bytes`; `[read_only]` | `address key` |
+/// | `inspect` | `grant [show]` | `digest [bytes]` |
+/// | `read` | `peer address key len` | `digest` |
+/// | `write` | `peer address key len seed [data]`; the target says `written data` | |
+/// | `atomic` | `peer address key len count datatype operation operand [fetch] [compare]` | `[bytes]` |
+/// | `transport` | `peer`; rxm only | `name` |
+/// | `sync` | | |
+///
+/// Three commands have no answer: `peer host port` names the next peer, counting from 0, and
+/// `pause` and `resume` stop and restart progress. The process ends when its input does.
+pub struct Peer {
+    /// Where others reach it.
+    pub address: SocketAddr,
+    /// Its first line, which says what it runs on.
+    pub greeting: Line,
+    process: Child,
+    lines: Receiver<Line>,
+    known: Vec<SocketAddr>,
+    /// The commands whose last answer the test has yet to take.
+    open: BTreeMap<u64, Line>,
+    unread: VecDeque<Line>,
+    last_id: u64,
+}
+
+/// A command that awaits its answer.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Operation(pub(crate) u64);
+
+impl Peer {
+    /// Starts the process. The error is its first line, if that does not say `ready`.
+    pub fn start(command: &mut Command) -> Result<Self, Line> {
+        let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+        let mut process = spawned.unwrap_or_else(|error| panic!("{command:?}: {error}"));
+        let output = BufReader::new(process.stdout.take().expect("a pipe"));
+        let (sender, lines) = mpsc::channel();
+        std::thread::spawn(move || {
+            let mut lines = output.lines().map_while(Result::ok);
+            lines.try_for_each(|line| sender.send(Line(line)))
+        });
+        let greeting = lines.recv_timeout(PATIENCE);
+        let greeting = greeting.unwrap_or_else(|error| Line(format!("{command:?}: {error}")));
+        if greeting.verb() != "ready" {
+            end(&mut process);
+            return Err(greeting);
+        }
+        Ok(Self {
+            address: greeting.address(),
+            greeting,
+            process,
+            lines,
+            known: Vec::new(),
+            open: BTreeMap::new(),
+            unread: VecDeque::new(),
+            last_id: UNASKED,
+        })
+    }
+
+    /// Whether this is the C peer.
+    pub fn is_libfabric(&self) -> bool {
+        self.greeting.has("provider")
+    }
+
+    /// Whether this is libfabric 1.17 on TCP, which has a path of its own for eager messages and
+    /// sends no segments.
+    pub fn is_old_tcp(&self) -> bool {
+        self.greeting
+            .0
+            .ends_with("provider=tcp;ofi_rxm version=1.17")
+    }
+
+    /// Gives a command that has no answer.
+    pub fn tell(&mut self, command: &str) {
+        let input = self.process.stdin.as_mut().expect("a pipe");
+        if input.write_all(format!("{command}\n").as_bytes()).is_err() {
+            panic!("{:?} has ended: {:?}", self.greeting, self.process.wait());
+        }
+    }
+
+    /// The number that commands use for the peer at `address`.
+    pub fn number_of(&mut self, address: SocketAddr) -> usize {
+        let known = self.known.iter().position(|&other| other == address);
+        known.unwrap_or_else(|| {
+            let (host, port) = (address.ip(), address.port());
+            self.tell(&format!("peer host={host} port={port}"));
+            self.known.push(address);
+            self.known.len() - 1
+        })
+    }
+
+    /// Gives a command without waiting for its answer.
+    pub fn post(&mut self, command: &str) -> Operation {
+        self.last_id += 1;
+        let command = format!("{command} id={}", self.last_id);
+        self.tell(&command);
+        self.open.insert(self.last_id, Line(command));
+        Operation(self.last_id)
+    }
+
+    /// Like [`post`](Self::post), for a command that names a peer.
+    pub fn post_for(&mut self, address: SocketAddr, command: &str) -> Operation {
+        let peer = self.number_of(address);
+        self.post(&format!("{command} peer={peer}"))
+    }
+
+    /// Waits for the operation's next answer, which must start with `verb`.
+    #[track_caller]
+    pub fn expect(&mut self, operation: Operation, verb: &str) -> Line {
+        let answer = self.next_answer(operation.0);
+        let command = match verb {
+            "part" => self.open.get(&operation.0).cloned(),
+            _ => self.open.remove(&operation.0),
+        };
+        let peer = &self.greeting;
+        assert!(
+            answer.verb() == verb,
+            "{peer:?} answered {command:?} with {answer:?}"
+        );
+        answer
+    }
+
+    /// Waits for the operation to succeed.
+    #[track_caller]
+    pub fn done(&mut self, operation: Operation) -> Line {
+        self.expect(operation, "done")
+    }
+
+    /// Gives a command and waits for it to succeed.
+    #[track_caller]
+    pub fn call(&mut self, command: &str) -> Line {
+        let operation = self.post(command);
+        self.done(operation)
+    }
+
+    /// Waits for the next remote write with data, and returns the data.
+    #[track_caller]
+    pub fn written(&mut self) -> u64 {
+        self.expect(Operation(UNASKED), "written").get("data")
+    }
+
+    /// Checks that the process lives, and has answered every command exactly once.
+    #[track_caller]
+    pub fn assert_settled(&mut self) {
+        self.call("sync");
+        assert!(self.open.is_empty(), "not awaited: {:?}", self.open);
+        assert!(self.unread.is_empty(), "surplus: {:?}", self.unread);
+    }
+
+    #[track_caller]
+    fn next_answer(&mut self, id: u64) -> Line {
+        let is_wanted = |line: &Line| line.optional("id") == Some(id);
+        if let Some(index) = self.unread.iter().position(is_wanted) {
+            return self.unread.remove(index).expect("it was just found");
+        }
+        loop {
+            match self.lines.recv_timeout(PATIENCE) {
+                Ok(line) if is_wanted(&line) => return line,
+                Ok(line) => self.unread.push_back(line),
+                Err(error) => panic!(
+                    "{:?} did not answer {:?}: {error}; exit: {:?}; other answers: {:?}",
+                    self.greeting,
+                    self.open.get(&id),
+                    self.process.try_wait(),
+                    self.unread.iter().take(8).collect::<Vec<_>>(),
+                ),
+            }
+        }
+    }
+}
+
+/// Kills the process, which its peers see as a crash.
+impl Drop for Peer {
+    fn drop(&mut self) {
+        end(&mut self.process);
+    }
+}
+
+fn end(process: &mut Child) {
+    // It may have ended already.
+    process.kill().ok();
+    process.wait().ok();
+}

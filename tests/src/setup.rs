@@ -1,0 +1,147 @@
+//! How a peer's endpoint is configured, said once for rxm and for libfabric.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+use std::process::Command;
+
+use crate::{Libfabric, Line, Peer};
+
+/// The settings of a peer that is yet to be started.
+#[derive(Clone, Copy, Debug)]
+pub struct Setup {
+    /// `tcp`, `verbs`, `shm` or `auto`.
+    pub transport: &'static str,
+    /// The address to bind.
+    pub host: IpAddr,
+    /// Whether the sender of a large message writes it, and not the receiver reads it.
+    pub rendezvous_write: bool,
+    /// On verbs, whether each connection has its own receive queue and offers credits.
+    pub credits: bool,
+    /// The largest message that travels in one packet.
+    pub eager_limit: usize,
+    /// Whether rxm offers its protocol extensions.
+    pub extensions: bool,
+    /// For how many seconds rxm keeps trying to connect.
+    pub connect_timeout: u64,
+}
+
+impl Setup {
+    /// The default settings on 127.0.0.1.
+    pub fn loopback(transport: &'static str) -> Self {
+        Self {
+            transport,
+            host: Ipv4Addr::LOCALHOST.into(),
+            rendezvous_write: false,
+            credits: false,
+            eager_limit: 16384,
+            extensions: true,
+            connect_timeout: 60,
+        }
+    }
+
+    /// The default settings on the RDMA device that `cargo xtask rxe` provides.
+    pub fn verbs() -> Self {
+        Self::loopback("verbs").at(device_address("RXM_TEST_ADDR"))
+    }
+
+    /// The same, at the IPv6 address of the same interface.
+    pub fn on_ipv6(self) -> Self {
+        if self.host.is_loopback() {
+            self.at(Ipv6Addr::LOCALHOST.into())
+        } else {
+            self.at(device_address("RXM_TEST_ADDR6"))
+        }
+    }
+
+    /// The same, at another address.
+    pub fn at(self, host: IpAddr) -> Self {
+        Self { host, ..self }
+    }
+
+    /// The same, in each rendezvous mode.
+    pub fn in_both_modes(self) -> [Self; 2] {
+        [false, true].map(|rendezvous_write| Self {
+            rendezvous_write,
+            ..self
+        })
+    }
+
+    /// Starts a peer on rxm.
+    pub fn rxm(&self) -> Peer {
+        self.rxm_on_port(0).unwrap()
+    }
+
+    /// Starts a peer on rxm that is bound to the wildcard address, and reached at this one.
+    pub fn rxm_on_wildcard(&self) -> Peer {
+        let wildcard = match self.host {
+            IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+            IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+        };
+        let mut peer = self.at(wildcard).rxm();
+        peer.address.set_ip(self.host);
+        peer
+    }
+
+    /// Starts a peer on rxm whose address wins or loses the tie-break against `other`.
+    pub fn rxm_beside(&self, other: SocketAddr, higher: bool) -> Peer {
+        let step = if higher { 1 } else { -1 };
+        for distance in 1.. {
+            let port = other.port().checked_add_signed(step * distance);
+            match self.rxm_on_port(port.expect("a free port")) {
+                Err(refusal) if refusal.0.contains("kind=AddressInUse") => {}
+                started => return started.unwrap(),
+            }
+        }
+        unreachable!("the ports run out first")
+    }
+
+    /// Starts a peer on rxm at `port`, or says why it cannot bind.
+    pub fn rxm_on_port(&self, port: u16) -> Result<Peer, Line> {
+        let settings = format!(
+            "bind host={} port={port} transport={} write={} credits={} eager_limit={} \
+             extensions={} connect_timeout={}",
+            self.host,
+            self.transport,
+            self.rendezvous_write,
+            self.credits,
+            self.eager_limit,
+            self.extensions,
+            self.connect_timeout
+        );
+        Peer::start(Command::new(build_folder().join("rxm-peer")).arg(settings))
+    }
+
+    /// Starts a peer on libfabric, with its defaults wherever these settings allow.
+    pub fn libfabric(&self, libfabric: &Libfabric) -> Peer {
+        let provider = format!("{};ofi_rxm", self.transport);
+        let mut command = Command::new(libfabric.compile("peer"));
+        command.arg(&provider).arg(self.host.to_string());
+        command.env("FI_OFI_RXM_BUFFER_SIZE", self.eager_limit.to_string());
+        // A library that Debian's build loads would leave a file behind after a crash.
+        command.env("IPATH_NO_BACKTRACE", "1");
+        if self.rendezvous_write {
+            command.env("FI_OFI_RXM_USE_RNDV_WRITE", "1");
+        }
+        if self.transport == "verbs" {
+            // The default asks for a longer completion queue than Soft-RoCE has.
+            command.env("FI_UNIVERSE_SIZE", "16");
+            command.env("FI_OFI_RXM_USE_SRX", if self.credits { "0" } else { "1" });
+        }
+        let peer = Peer::start(&mut command).unwrap();
+        assert_eq!(peer.greeting.get::<String>("provider"), provider);
+        eprintln!("{:?} with {self:?}", peer.greeting);
+        peer
+    }
+}
+
+fn device_address(variable: &str) -> IpAddr {
+    let address = std::env::var(variable)
+        .unwrap_or_else(|_| panic!("{variable} is not set: run this under `cargo xtask rxe`"));
+    address.parse().expect(variable)
+}
+
+/// Where Cargo puts programs: above the `deps` folder that holds the running test.
+pub(crate) fn build_folder() -> PathBuf {
+    let test = std::env::current_exe().expect("the test's own path");
+    test.ancestors().nth(2).expect("a build folder").into()
+}

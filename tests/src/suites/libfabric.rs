@@ -1,0 +1,123 @@
+//! rxm against the C peer, on each installed libfabric.
+
+use super::processes::transport;
+use crate::scenarios::exchange::{self, MIB, sizes};
+use crate::scenarios::{self, atomics, faults, memory};
+use crate::{Libfabric, Peer, Setup};
+
+/// Who opens the connection.
+#[derive(Clone, Copy, Debug)]
+enum Opener {
+    Rxm,
+    Libfabric,
+    /// Both at once. The request from the higher address survives.
+    Both {
+        rxm_is_higher: bool,
+    },
+}
+
+const OPENERS: [Opener; 4] = [
+    Opener::Rxm,
+    Opener::Libfabric,
+    Opener::Both {
+        rxm_is_higher: false,
+    },
+    Opener::Both {
+        rxm_is_higher: true,
+    },
+];
+
+/// Starts an rxm peer that exchanges `sizes` with `c` over a new connection.
+fn meet(setup: Setup, c: &mut Peer, opener: Opener, sizes: &[usize]) -> Peer {
+    eprintln!("opened by {opener:?}");
+    let mut rxm = match opener {
+        Opener::Both { rxm_is_higher } => setup.rxm_beside(c.address, rxm_is_higher),
+        _ => setup.rxm(),
+    };
+    match opener {
+        Opener::Rxm => exchange::connect_and_exchange(&mut rxm, c, sizes),
+        Opener::Libfabric => exchange::connect_and_exchange(c, &mut rxm, sizes),
+        Opener::Both { .. } => exchange::all_to_all(&mut [&mut rxm, c], sizes),
+    }
+    rxm
+}
+
+/// In each rendezvous mode: every size both ways at once, whoever connects, and then every feature.
+///
+/// The messages of 64 MiB cross once a mode, because an emulated device needs seconds for them.
+pub fn messages_and_features(ours: Setup, theirs: Setup) {
+    for libfabric in Libfabric::all() {
+        for (ours, theirs) in ours.in_both_modes().into_iter().zip(theirs.in_both_modes()) {
+            let mut c = theirs.libfabric(&libfabric);
+            let [.., mut rxm] = OPENERS.map(|opener| meet(ours, &mut c, opener, &sizes(MIB + 1)));
+            exchange::all_to_all(&mut [&mut rxm, &mut c], &[64 * MIB, 8, 4 * MIB + 1]);
+            scenarios::features(&mut rxm, &mut c);
+            atomics::agree_on_everything(&mut rxm, &mut c);
+        }
+    }
+}
+
+/// Every size up to the start of rendezvous and beyond, whoever connects.
+pub fn messages(ours: Setup, theirs: Setup) {
+    for libfabric in Libfabric::all() {
+        let mut c = theirs.libfabric(&libfabric);
+        let _peers = OPENERS.map(|opener| meet(ours, &mut c, opener, &sizes(MIB / 4)));
+    }
+}
+
+/// Two rxm and two C processes, of both versions if there are two, start at the same moment.
+pub fn four(setup: Setup, largest: usize) {
+    let all = Libfabric::all();
+    let [old, new] = [&all[0], &all[all.len() - 1]];
+    // Over TCP, the two versions cannot read each other's eager messages.
+    let casts = if setup.transport == "tcp" {
+        vec![[old, old], [new, new]]
+    } else {
+        vec![[old, new]]
+    };
+    for [first, second] in casts {
+        let mut peers = [
+            setup.rxm(),
+            setup.libfabric(first),
+            setup.rxm(),
+            setup.libfabric(second),
+        ];
+        exchange::all_to_all(&mut peers.each_mut(), &sizes(largest));
+    }
+}
+
+/// An rxm endpoint on the wildcard address that may use any transport finds libfabric's.
+pub fn automatic_choice(theirs: Setup) {
+    let ours = Setup {
+        transport: "auto",
+        ..theirs
+    };
+    for libfabric in Libfabric::all() {
+        let mut c = theirs.libfabric(&libfabric);
+        let mut peers = [
+            ours.rxm_on_wildcard(),
+            ours.rxm_on_wildcard(),
+            ours.rxm_on_wildcard(),
+        ];
+        let [connector, acceptor, both] = &mut peers;
+        exchange::connect_and_exchange(connector, &mut c, &[8, MIB]);
+        exchange::connect_and_exchange(&mut c, acceptor, &[8, MIB]);
+        exchange::all_to_all(&mut [both, &mut c], &[8, MIB]);
+        for peer in &mut peers {
+            assert_eq!(transport(peer, &c), theirs.transport);
+        }
+    }
+}
+
+/// A C peer that has another eager limit, oversteps its rights, or dies.
+pub fn faults(setup: Setup) {
+    for libfabric in Libfabric::all() {
+        let mut c = setup.libfabric(&libfabric);
+        faults::another_eager_limit(&setup, &mut c);
+        memory::write_without_the_right(&mut c, &mut setup.rxm());
+        faults::death(&setup, setup.libfabric(&libfabric));
+        for setup in setup.in_both_modes() {
+            faults::death_during_rendezvous(&setup, setup.libfabric(&libfabric));
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! Casts of peers for the scenarios, for any transport.
+
+pub mod libfabric;
+pub mod processes;

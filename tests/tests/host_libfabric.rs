@@ -1,0 +1,49 @@
+//! rxm against libfabric's `tcp;ofi_rxm`, on loopback.
+
+use rxm_tests::Setup;
+use rxm_tests::scenarios::exchange::MIB;
+use rxm_tests::suites::libfabric;
+
+fn tcp() -> Setup {
+    Setup::loopback("tcp")
+}
+
+#[test]
+#[ignore = "needs libfabric"]
+fn messages_and_features() {
+    libfabric::messages_and_features(tcp(), tcp());
+}
+
+#[test]
+#[ignore = "needs libfabric"]
+fn four_start_at_once() {
+    libfabric::four(tcp(), 64 * MIB);
+}
+
+#[test]
+#[ignore = "needs libfabric and IPv6 on loopback"]
+fn ipv6() {
+    libfabric::messages(tcp().on_ipv6(), tcp().on_ipv6());
+}
+
+#[test]
+#[ignore = "needs libfabric"]
+fn a_smaller_eager_limit_on_both_sides() {
+    let setup = Setup {
+        eager_limit: 4096,
+        ..tcp()
+    };
+    libfabric::messages(setup, setup);
+}
+
+#[test]
+#[ignore = "needs libfabric"]
+fn tcp_is_chosen_automatically() {
+    libfabric::automatic_choice(tcp());
+}
+
+#[test]
+#[ignore = "needs libfabric"]
+fn faults_are_reported() {
+    libfabric::faults(tcp());
+}

@@ -1,0 +1,55 @@
+//! rxm against libfabric's `verbs;ofi_rxm`. Credits apply only if both sides offer them.
+
+use rxm_tests::Setup;
+use rxm_tests::scenarios::exchange::MIB;
+use rxm_tests::suites::libfabric;
+
+/// libfabric's default. rxm's is a shared receive queue.
+fn with_credits() -> Setup {
+    Setup {
+        credits: true,
+        ..Setup::verbs()
+    }
+}
+
+#[test]
+#[ignore = "needs an RDMA device and libfabric"]
+fn messages_and_features_with_credits() {
+    libfabric::messages_and_features(with_credits(), with_credits());
+}
+
+#[test]
+#[ignore = "needs an RDMA device and libfabric"]
+fn messages_and_features_without_credits() {
+    libfabric::messages_and_features(Setup::verbs(), with_credits());
+}
+
+#[test]
+#[ignore = "needs an RDMA device and libfabric"]
+fn libfabric_has_the_shared_receive_queue() {
+    libfabric::messages(with_credits(), Setup::verbs());
+}
+
+#[test]
+#[ignore = "needs an RDMA device and libfabric"]
+fn four_start_at_once() {
+    libfabric::four(with_credits(), MIB + 1);
+}
+
+#[test]
+#[ignore = "needs an RDMA device and libfabric"]
+fn ipv6() {
+    libfabric::messages(Setup::verbs().on_ipv6(), with_credits().on_ipv6());
+}
+
+#[test]
+#[ignore = "needs an RDMA device and libfabric"]
+fn verbs_are_chosen_automatically() {
+    libfabric::automatic_choice(with_credits());
+}
+
+#[test]
+#[ignore = "needs an RDMA device and libfabric"]
+fn faults_are_reported() {
+    libfabric::faults(with_credits());
+}
