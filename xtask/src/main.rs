@@ -35,6 +35,12 @@ enum Job {
     /// The part of xtask that runs inside a guest
     #[command(hide = true)]
     Agent,
+    /// In the first guest of a pair: runs a command in the second
+    #[command(hide = true)]
+    Remote { command: Vec<std::ffi::OsString> },
+    /// In the second guest of a pair: runs the commands of the first
+    #[command(hide = true)]
+    ServeRemote,
 }
 
 fn main() -> ExitCode {
@@ -43,6 +49,8 @@ fn main() -> ExitCode {
         Job::Rxe(options) => rxe::run(&options),
         Job::Sim(options) => sim::run(&options).map(|()| 0),
         Job::Fuzz(options) => fuzz::run(&options).map(|()| 0),
+        Job::Remote { command } => guest::remote::call(&command),
+        Job::ServeRemote => guest::remote::serve().map(|()| 0),
         Job::Agent => guest::agent::serve().map(|()| 0),
     };
     ExitCode::from(status.unwrap_or_else(|error| {

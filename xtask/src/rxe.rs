@@ -9,13 +9,18 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use crate::guest::{Guest, agent};
+use crate::guest::{Guest, Pair, agent};
 use crate::install;
 
 const DETAILS: &str = "\
 The device's addresses are in RXM_TEST_ADDR and RXM_TEST_ADDR6. A guest sees the host's files \
 read-only, except TMPDIR and each --writable folder, and has no standard input. It keeps the \
 working directory, PATH, and the RXM_*, FI_*, UCX_*, RUST_* and CARGO_* variables.
+
+With --pair the command runs in the first of two guests. `$RXM_TEST_OTHER PROGRAM...` runs a program \
+in the second, whose addresses are in RXM_TEST_OTHER_ADDR and RXM_TEST_OTHER_ADDR6. RDMA uses the \
+interface v0, which may be taken down. The first guest has no kernel connection manager until it \
+runs `modprobe rdma_ucm`.
 
 The status is the command's own, 124 at the time limit, or 125 if the guest failed.
 
@@ -34,6 +39,9 @@ pub(crate) struct Options {
     /// Use a guest even if this host has an RDMA device
     #[arg(long)]
     guest: bool,
+    /// Use two guests that are joined by a cable
+    #[arg(long)]
+    pair: bool,
     /// Let the guest write to this folder of the host
     #[arg(long, value_name = "FOLDER")]
     writable: Vec<PathBuf>,
@@ -43,7 +51,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result<u8> {
-    if !options.guest
+    if !(options.guest || options.pair)
         && let Some(addresses) = host_addresses(&crate::shell()?)
     {
         let mut command = Command::new("timeout");
@@ -54,7 +62,14 @@ pub(crate) fn run(options: &Options) -> Result<u8> {
     if options.command[0] == "cargo" {
         return status_of(&mut cargo_with_guest_runner(options)?);
     }
-    let mut guest = Guest::soft_roce(Duration::from_secs(options.timeout))?;
+    let limit = Duration::from_secs(options.timeout);
+    if options.pair {
+        let mut pair = Pair::new(limit)?;
+        pair.first.writable.clone_from(&options.writable);
+        pair.second.writable.clone_from(&options.writable);
+        return pair.run(&options.command);
+    }
+    let mut guest = Guest::soft_roce(limit)?;
     guest.writable.clone_from(&options.writable);
     guest.run(&options.command)
 }
@@ -72,6 +87,7 @@ fn cargo_with_guest_runner(options: &Options) -> Result<Command> {
     let text = |path: PathBuf| path.display().to_string();
     let mut runner = vec![text(std::env::current_exe()?), "rxe".into()];
     runner.extend(["--guest".into(), format!("--timeout={}", options.timeout)]);
+    runner.extend(options.pair.then(|| "--pair".into()));
     for folder in &options.writable {
         runner.push(format!("--writable={}", text(std::path::absolute(folder)?)));
     }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
-use crate::guest::Guest;
+use crate::guest::{Guest, Pair};
 use crate::install;
 
 /// A hang guard for one suite, far above what any needs.
@@ -21,10 +21,16 @@ const ARGUMENTS: [&str; 2] = ["--ignored", "--test-threads=1"];
 pub(crate) enum Place {
     Host,
     SoftRoce,
+    /// The first of two Soft-RoCE guests.
+    Pair,
 }
 
 /// The start of a file name in a crate's `tests` folder, and where that file's suite runs.
-const PLACES: &[(&str, Place)] = &[("host", Place::Host), ("rxe", Place::SoftRoce)];
+const PLACES: &[(&str, Place)] = &[
+    ("host", Place::Host),
+    ("rxe_pair", Place::Pair),
+    ("rxe", Place::SoftRoce),
+];
 
 /// A test program with ignored tests.
 pub(crate) struct Suite {
@@ -90,7 +96,16 @@ impl Suite {
     pub(crate) fn run(&self, sh: &Shell) -> Result<()> {
         match self.place {
             Place::Host => self.run_on_host(sh),
-            Place::SoftRoce => self.run_in(Guest::soft_roce(LIMIT)?),
+            Place::SoftRoce => {
+                let mut guest = Guest::soft_roce(LIMIT)?;
+                guest.directory.clone_from(&self.directory);
+                self.run_through(|command| guest.run(command))
+            }
+            Place::Pair => {
+                let mut pair = Pair::new(LIMIT)?;
+                pair.first.directory.clone_from(&self.directory);
+                self.run_through(|command| pair.run(command))
+            }
         }
     }
 
@@ -101,11 +116,10 @@ impl Suite {
         Ok(command.envs(install::conda_variable()).quiet().run()?)
     }
 
-    fn run_in(&self, mut guest: Guest) -> Result<()> {
-        guest.directory.clone_from(&self.directory);
+    fn run_through(&self, run: impl FnOnce(&[&OsStr]) -> Result<u8>) -> Result<()> {
         let mut command = vec![self.program.as_os_str()];
         command.extend(ARGUMENTS.map(OsStr::new));
-        let status = guest.run(&command)?;
+        let status = run(&command)?;
         ensure!(status == 0, "the suite ended with status {status}");
         Ok(())
     }
@@ -119,6 +133,7 @@ mod tests {
     fn the_file_name_decides_the_place() {
         let place = |file| place_of(Some(file), "a: test\n").unwrap();
         assert_eq!(place("host_libfabric"), Some(Place::Host));
+        assert_eq!(place("rxe_pair_cm"), Some(Place::Pair));
         assert_eq!(place("rxe"), Some(Place::SoftRoce));
         assert_eq!(place_of(Some("matching"), "").unwrap(), None);
     }

@@ -37,7 +37,7 @@ enum Step {
     Tests,
     /// The ignored tests of each tests/host*.rs, on this host
     Host,
-    /// The ignored tests of each tests/rxe*.rs, in a Soft-RoCE guest
+    /// The ignored tests of each tests/rxe*.rs, in a Soft-RoCE guest; of rxe_pair*.rs, in two
     Rxe,
 }
 
@@ -49,7 +49,7 @@ impl Options {
     fn wants_suite(&self, suite: &Suite) -> bool {
         let step = match suite.place {
             Place::Host => Step::Host,
-            Place::SoftRoce => Step::Rxe,
+            Place::SoftRoce | Place::Pair => Step::Rxe,
         };
         self.wants(step) && suite.name.contains(self.suite.as_deref().unwrap_or(""))
     }
@@ -103,7 +103,7 @@ fn test(sh: &Shell, options: &Options, report: &mut Report) {
     if options.wants(Step::Tests) {
         report.step("tests", || Ok(cargo_test().arg("--no-fail-fast").run()?));
     }
-    for place in [Place::Host, Place::SoftRoce] {
+    for place in [Place::Host, Place::SoftRoce, Place::Pair] {
         for suite in suites.iter().filter(|suite| suite.place == place) {
             report.step(&suite.name, || suite.run(sh));
         }

@@ -41,3 +41,21 @@ fn the_time_limit_ends_the_guest() {
     let status = rxe().args(["--timeout=1", "--", "sleep", "1000"]).status();
     assert_eq!(status.unwrap().code(), Some(124));
 }
+
+#[test]
+#[ignore = "needs QEMU"]
+fn a_program_in_the_second_guest_keeps_its_streams_and_status_and_ends_with_its_caller() {
+    let script = r#"set -e
+        echo in | RXM_TEXT='a b' "$RXM_TEST_OTHER" sh -c 'cat; echo $RXM_TEXT $RXM_TEST_ADDR'
+        "$RXM_TEST_OTHER" flock /run/lock sh -c 'echo locked; sleep 1000' >/run/said &
+        until [ -s /run/said ]; do sleep 0.1; done
+        kill -KILL $!
+        "$RXM_TEST_OTHER" flock /run/lock sh -c 'echo free >&2; exit 7'"#;
+    let output = rxe()
+        .args(["--pair", "--timeout=300", "--", "sh", "-c", script])
+        .output()
+        .unwrap();
+    assert_eq!(output.status.code(), Some(7), "{output:?}");
+    assert_eq!(output.stdout, b"in\na b 10.77.0.2\n");
+    assert!(output.stderr.ends_with(b"free\n"), "{output:?}");
+}

@@ -2,16 +2,17 @@
 
 use std::ffi::OsString;
 use std::fs;
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
+use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail, ensure};
 use xshell::{Shell, cmd};
 
-use super::channel::Frame;
+use super::channel::{Frame, forward};
 
 /// The name by which QEMU offers the writable folder number `index`.
 pub(super) fn mount_tag(index: usize) -> String {
@@ -90,23 +91,14 @@ fn run(mut command: Command) -> Result<u8> {
         .spawn()?;
     let stdout = child.stdout.take().context("no standard output")?;
     let stderr = child.stderr.take().context("no standard error")?;
+    let output = Mutex::new(io::stdout());
     std::thread::scope(|scope| {
-        scope.spawn(|| forward(stdout, Frame::Stdout));
-        scope.spawn(|| forward(stderr, Frame::Stderr));
+        scope.spawn(|| forward(stdout, Frame::Stdout, &output));
+        scope.spawn(|| forward(stderr, Frame::Stderr, &output));
         let status = child.wait()?;
         // What the command left running in this guest would hold the pipes open.
         let mut end_the_rest = Command::new("/bin/sh");
         end_the_rest.args(["-c", "kill -KILL -1"]).output()?;
         Ok(status_code(status))
     })
-}
-
-fn forward(mut pipe: impl Read, frame: fn(Vec<u8>) -> Frame) -> io::Result<()> {
-    let mut buffer = [0; 16 * 1024];
-    loop {
-        match pipe.read(&mut buffer)? {
-            0 => return Ok(()),
-            length => frame(buffer[..length].to_vec()).write(&mut io::stdout().lock())?,
-        }
-    }
 }

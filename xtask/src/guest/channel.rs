@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::io::{self, BufReader, ErrorKind, Read, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
+use std::sync::Mutex;
 
 use anyhow::{Result, bail};
 
@@ -17,6 +18,8 @@ pub(super) enum Frame {
     Argument(OsString),
     /// Ends the request, and carries the set-up script.
     Start(String),
+    /// Input for a remote program; an empty one ends it.
+    Stdin(Vec<u8>),
     Stdout(Vec<u8>),
     Stderr(Vec<u8>),
     Exit(u8),
@@ -30,6 +33,7 @@ impl Frame {
             Self::Directory(path) => (b'd', path.as_os_str().as_bytes(), &[]),
             Self::Argument(word) => (b'a', word.as_bytes(), &[]),
             Self::Start(setup) => (b's', setup.as_bytes(), &[]),
+            Self::Stdin(bytes) => (b'0', bytes, &[]),
             Self::Stdout(bytes) => (b'1', bytes, &[]),
             Self::Stderr(bytes) => (b'2', bytes, &[]),
             Self::Exit(status) => (b'x', std::slice::from_ref(status), &[]),
@@ -38,6 +42,11 @@ impl Frame {
         stream
             .write_all(&[&[kind][..], &length(first), first, &length(second), second].concat())?;
         stream.flush()
+    }
+
+    /// Writes to a stream that several threads share.
+    pub(super) fn write_whole(&self, stream: &Mutex<impl Write>) -> io::Result<()> {
+        self.write(&mut *stream.lock().expect("no writer panics"))
     }
 
     pub(super) fn read(stream: &mut impl Read) -> io::Result<Self> {
@@ -51,6 +60,7 @@ impl Frame {
             b'd' => Self::Directory(text(first).into()),
             b'a' => Self::Argument(text(first)),
             b's' => Self::Start(String::from_utf8_lossy(&first).into_owned()),
+            b'0' => Self::Stdin(first),
             b'1' => Self::Stdout(first),
             b'2' => Self::Stderr(first),
             b'x' if first.len() == 1 => Self::Exit(first[0]),
@@ -65,6 +75,21 @@ fn read_string(stream: &mut impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; u32::from_le_bytes(length) as usize];
     stream.read_exact(&mut bytes)?;
     Ok(bytes)
+}
+
+/// Sends what comes out of `pipe` as frames, until it ends.
+pub(super) fn forward(
+    mut pipe: impl Read,
+    frame: fn(Vec<u8>) -> Frame,
+    stream: &Mutex<impl Write>,
+) -> io::Result<()> {
+    let mut buffer = [0; 16 * 1024];
+    loop {
+        match pipe.read(&mut buffer)? {
+            0 => return Ok(()),
+            length => frame(buffer[..length].to_vec()).write_whole(stream)?,
+        }
+    }
 }
 
 /// The host's side. Returns the command's status, or nothing if the guest ended first.
@@ -88,6 +113,15 @@ pub(super) fn converse(
     {
         return Ok(None);
     }
+    hear(from_guest, stdout, stderr)
+}
+
+/// Copies a command's output. Returns its status, or nothing if the stream ended first.
+pub(super) fn hear(
+    mut from_guest: impl Read,
+    stdout: &mut impl Write,
+    stderr: &mut impl Write,
+) -> Result<Option<u8>> {
     loop {
         match Frame::read(&mut from_guest) {
             Ok(Frame::Stdout(bytes)) => stdout.write_all(&bytes).and_then(|()| stdout.flush())?,

@@ -7,6 +7,8 @@
 pub(crate) mod agent;
 mod channel;
 mod image;
+mod pair;
+pub(crate) mod remote;
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
@@ -22,6 +24,7 @@ use xshell::Shell;
 use crate::install;
 use channel::Frame;
 use image::Image;
+pub(crate) use pair::Pair;
 
 /// The status of a command that ran out of time, as `timeout` reports it.
 pub(crate) const TIMED_OUT: u8 = 124;
@@ -55,7 +58,33 @@ pub(crate) fn prepare(sh: &Shell) -> Result<()> {
     Image::get(sh).map(drop)
 }
 
-/// A guest to be booted. Guests that talk to each other [`run`](Self::run) on a thread each.
+fn inherited_variables() -> impl Iterator<Item = (OsString, OsString)> {
+    std::env::vars_os().filter(|(name, _)| {
+        let name = name.to_string_lossy();
+        INHERITED.iter().any(|prefix| name.starts_with(prefix))
+    })
+}
+
+/// Lets another thread switch a guest off.
+struct Plug {
+    pull: mpsc::Sender<()>,
+    pulled: mpsc::Receiver<()>,
+}
+
+impl Plug {
+    fn new() -> Self {
+        let (pull, pulled) = mpsc::channel();
+        Self { pull, pulled }
+    }
+
+    fn puller(&self) -> impl Fn() + use<> {
+        let pull = self.pull.clone();
+        // It fails only if the guest is off already.
+        move || _ = pull.send(())
+    }
+}
+
+/// A guest to be booted.
 pub(crate) struct Guest {
     /// A shell script that runs before the command. `modprobe` finds every module of the kernel.
     pub(crate) setup: String,
@@ -74,13 +103,9 @@ pub(crate) struct Guest {
 impl Guest {
     /// A guest with loopback only, in the caller's directory and with its [`INHERITED`] variables.
     pub(crate) fn bare(limit: Duration) -> Result<Self> {
-        let inherited = std::env::vars_os().filter(|(name, _)| {
-            let name = name.to_string_lossy();
-            INHERITED.iter().any(|prefix| name.starts_with(prefix))
-        });
         let mut guest = Self {
             setup: String::new(),
-            variables: inherited.collect(),
+            variables: inherited_variables().collect(),
             directory: std::env::current_dir()?,
             writable: Vec::new(),
             qemu_arguments: Vec::new(),
@@ -108,16 +133,12 @@ impl Guest {
 
     /// Runs `command` with this process's standard output and error, and returns its status.
     pub(crate) fn run(&self, command: &[impl AsRef<OsStr>]) -> Result<u8> {
-        self.run_into(command, &mut io::stdout(), &mut io::stderr())
+        self.run_until(command, Plug::new())
     }
 
-    /// Runs `command`, copies its output as it comes, and returns its status or [`TIMED_OUT`].
-    pub(crate) fn run_into(
-        &self,
-        command: &[impl AsRef<OsStr>],
-        stdout: &mut impl Write,
-        stderr: &mut impl Write,
-    ) -> Result<u8> {
+    /// Copies the output as it comes, and returns the status or [`TIMED_OUT`].
+    fn run_until(&self, command: &[impl AsRef<OsStr>], plug: Plug) -> Result<u8> {
+        let (stdout, stderr) = (&mut io::stdout(), &mut io::stderr());
         let image = Image::get(&crate::shell()?)?;
         let request = self.request(&image, command)?;
         let log = tempfile::NamedTempFile::new()?;
@@ -126,13 +147,13 @@ impl Guest {
         let from_guest = qemu.stdout.take().context("QEMU has no output")?;
 
         let limit = self.limit;
-        let (finished, watched) = mpsc::channel::<()>();
+        let finish = plug.puller();
         let watchdog = std::thread::spawn(move || {
-            let expired = watched.recv_timeout(limit) == Err(RecvTimeoutError::Timeout);
+            let expired = plug.pulled.recv_timeout(limit) == Err(RecvTimeoutError::Timeout);
             qemu.kill().and_then(|()| qemu.wait()).map(|_| expired)
         });
         let status = channel::converse(&request, to_guest, from_guest, stdout, stderr);
-        drop(finished);
+        finish();
         let expired = watchdog.join().expect("the watchdog does not panic")?;
 
         let log = String::from_utf8_lossy(&fs::read(log.path())?).into_owned();
