@@ -34,7 +34,7 @@ const SUITE_PACKAGES: &[&str] = &[
 ];
 
 /// Newer peers than the distribution has, from conda-forge.
-const CONDA_PACKAGES: &[&str] = &["libfabric=2.6"];
+const CONDA_PACKAGES: &[&str] = &["libfabric=2.6", "ucx=1.22"];
 
 /// Tells tests and benchmarks the prefix under which [`CONDA_PACKAGES`] are installed.
 const CONDA_VARIABLE: &str = "RXM_CONDA_PREFIX";

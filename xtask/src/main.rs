@@ -1,6 +1,7 @@
 //! The project's automation, a module per job. CI calls the same commands as a developer does.
 #![forbid(unsafe_code)]
 
+mod bench;
 mod cache;
 mod fuzz;
 mod guest;
@@ -28,6 +29,8 @@ enum Job {
     Test(test::Options),
     /// Run a command where an RDMA device exists: on this host, or in a Soft-RoCE guest
     Rxe(rxe::Options),
+    /// Measure rxm beside libfabric, UCX and the machine's floor
+    Bench(bench::Options),
     /// Run real endpoints on a seeded simulated network, and check what they promise
     Sim(sim::Options),
     /// Feed the parsers and whole endpoints with input from libFuzzer
@@ -47,6 +50,7 @@ fn main() -> ExitCode {
     let status = match Job::parse() {
         Job::Test(options) => test::run(&options).map(|()| 0),
         Job::Rxe(options) => rxe::run(&options),
+        Job::Bench(options) => bench::run(&options).map(|()| 0),
         Job::Sim(options) => sim::run(&options).map(|()| 0),
         Job::Fuzz(options) => fuzz::run(&options).map(|()| 0),
         Job::Remote { command } => guest::remote::call(&command),

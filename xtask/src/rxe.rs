@@ -101,6 +101,11 @@ fn cargo_with_guest_runner(options: &Options) -> Result<Command> {
     Ok(cargo)
 }
 
+/// The IPv4 address of this host's RDMA device, if it has one.
+pub(crate) fn host_address(sh: &Shell) -> Option<String> {
+    Some(host_addresses(sh)?.swap_remove(0).1)
+}
+
 /// The address variables for the first of this host's RDMA interfaces that is up and has IPv4.
 fn host_addresses(sh: &Shell) -> Option<Vec<(&'static str, String)>> {
     let interfaces = rdma_interfaces(Path::new("/sys/class/infiniband"));

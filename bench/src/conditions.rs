@@ -1,0 +1,99 @@
+//! Orders that change what later tests run under.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::Result;
+use rustix::process::{Resource, getrlimit, setrlimit};
+use rxm::{Access, Atomic, AtomicOp, Counter, Endpoint, Operation, Tag};
+
+use crate::Order;
+use crate::tests::Player;
+
+const GREETING: Tag = Tag(3);
+const NEVER_SENT: u64 = 1 << 20;
+const PATIENCE: Duration = Duration::from_secs(60);
+
+impl Player {
+    /// Says whether the order named a condition.
+    pub(crate) fn set_condition(&mut self, order: &Order) -> Result<bool> {
+        match &order.test[..] {
+            "foreign" => self.foreign = true,
+            "posted" => self.post_idle_receives(order.count)?,
+            "peers" => self.gather_idle_peers(order.count)?,
+            "features" => self.use_features()?,
+            "instrument" => start_instrumentation(),
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    fn post_idle_receives(&mut self, count: u64) -> Result<()> {
+        for tag in NEVER_SENT..NEVER_SENT + count {
+            let buffer = self.endpoint.buffer(8)?;
+            self.endpoint.recv(None, Tag(tag), buffer, 0)?;
+        }
+        Ok(())
+    }
+
+    /// Each is an endpoint in this process that connects, sends one message and falls silent.
+    fn gather_idle_peers(&mut self, count: u64) -> Result<()> {
+        let mut descriptors = getrlimit(Resource::Nofile);
+        descriptors.current = descriptors.maximum;
+        setrlimit(Resource::Nofile, descriptors)?;
+        let address = self.endpoint.local_addr();
+        let builder = Endpoint::builder().transport(self.kind);
+        for _ in 0..count {
+            let mut idle = builder.clone().bind(SocketAddr::new(address.ip(), 0))?;
+            let us = idle.peer(address)?;
+            idle.send_copy(us, GREETING, b"hello")?;
+            let buffer = self.endpoint.buffer(8)?;
+            self.endpoint.recv(None, GREETING, buffer, 0)?;
+            // Only after arming does a poll look at once for new connections.
+            let greeting = loop {
+                _ = (idle.arm(), self.endpoint.arm());
+                idle.progress();
+                if let Some(greeting) = self.endpoint.poll() {
+                    break greeting;
+                }
+            };
+            greeting.ok()?;
+            self.kept.push(Box::new(idle));
+        }
+        Ok(())
+    }
+
+    /// Uses everything that the main job does not, on an endpoint whose peer is itself, and
+    /// leaves in place all that can stay.
+    fn use_features(&mut self) -> Result<()> {
+        let (endpoint, peer) = (&mut self.endpoint, self.peer);
+        for operation in [Operation::Read, Operation::Write, Operation::FetchAtomic] {
+            endpoint.count(operation, &Counter::new());
+        }
+        endpoint.descriptor()?;
+        let grant = endpoint.grant(endpoint.buffer(4096)?, .., Access::ReadWrite)?;
+        endpoint.write(peer, grant.key(), endpoint.buffer(8)?, 0)?;
+        endpoint.read(peer, grant.key(), endpoint.buffer(8)?, 0)?;
+        let add = Atomic::fetch(AtomicOp::Sum, &[1u64]);
+        endpoint.atomic(peer, grant.key(), add, endpoint.buffer(8)?, 0)?;
+        for _ in 0..3 {
+            endpoint.wait(PATIENCE)?.ok()?;
+        }
+        self.kept.push(Box::new(grant));
+        Ok(())
+    }
+}
+
+/// Tells callgrind to begin, by valgrind's marker for a request. Elsewhere it has begun already.
+fn start_instrumentation() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: the rotations add up to none and the exchange is with itself, so a processor
+    // changes only the flags. Valgrind reads the six words, and answers in `rdx`.
+    unsafe {
+        std::arch::asm!(
+            "rol rdi, 3; rol rdi, 13; rol rdi, 61; rol rdi, 51; xchg rbx, rbx",
+            in("rax") [0x4354_0004u64, 0, 0, 0, 0, 0].as_ptr(),
+            inout("rdx") 0u64 => _,
+        );
+    }
+}

@@ -1,0 +1,128 @@
+//! Building the contestants, and choosing those that run in a row.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+use super::rows::{Basis, Column, Condition, Measure, Row, Transport};
+
+/// One program, started in one way.
+pub(super) struct Contestant {
+    pub(super) column: Column,
+    pub(super) program: PathBuf,
+    /// Its first argument: a transport, or a libfabric provider.
+    pub(super) variant: &'static str,
+    pub(super) variables: Vec<(&'static str, OsString)>,
+    pub(super) condition: Option<Condition>,
+}
+
+/// Builds into `folder` what `columns` need. `peers` is the prefix of libfabric and UCX.
+pub(super) fn build(
+    sh: &Shell,
+    folder: &Path,
+    peers: Option<&Path>,
+    columns: &[Column],
+) -> Result<()> {
+    let wants = |column| columns.contains(&column);
+    let mut packages = Vec::new();
+    packages.extend(wants(Column::Rxm).then_some("--package=rxm-bench"));
+    packages.extend(wants(Column::Provider).then_some("--package=rxm-provider"));
+    if !packages.is_empty() {
+        cmd!(sh, "cargo build --release {packages...}").run()?;
+    }
+    let compile = |name: &str, libraries: &[&str]| {
+        let (source, program) = (format!("bench/c/{name}.c"), folder.join(name));
+        let search = peers.into_iter().flat_map(|prefix| {
+            let prefix = prefix.display();
+            [
+                format!("-I{prefix}/include"),
+                format!("-L{prefix}/lib"),
+                format!("-Wl,-rpath,{prefix}/lib"),
+            ]
+        });
+        cmd!(sh, "cc -O2 -Wall -o {program} {source}")
+            .args(search.filter(|_| !libraries.is_empty()))
+            .args(libraries)
+            .quiet()
+            .run()
+            .with_context(|| format!("cannot build {source}; try `cargo xtask test --install`"))
+    };
+    if wants(Column::Provider) || wants(Column::Libfabric) {
+        compile("fabric", &["-l:libfabric.so.1"])?;
+    }
+    if wants(Column::Ucx) {
+        compile("ucx", &["-lucp", "-lucs"])?;
+    }
+    if wants(Column::Floor) {
+        compile("floor_shm", &[])?;
+        compile("floor_tcp", &[])?;
+    }
+    Ok(())
+}
+
+/// Everyone who can run in `row`. The C programs are in `folder`, beside Cargo's `release`.
+pub(super) fn of(row: &Row, folder: &Path) -> Vec<Contestant> {
+    let release = folder.with_file_name("release");
+    let name = row.transport.name();
+    let plain = |column, program: PathBuf, variant| Contestant {
+        column,
+        program,
+        variant,
+        variables: Vec::new(),
+        condition: None,
+    };
+    let mut all = vec![Contestant {
+        condition: row.condition,
+        ..plain(Column::Rxm, release.join("rxm-contestant"), name)
+    }];
+    if row.basis == Basis::Only(Column::Plain) {
+        all.push(plain(Column::Plain, release.join("rxm-contestant"), name));
+        return all;
+    }
+
+    let mut provider = plain(Column::Provider, folder.join("fabric"), "rxmrs");
+    provider
+        .variables
+        .push(("FI_PROVIDER_PATH", release.into()));
+    // Left alone, it chooses shared memory between two processes of one host.
+    if row.transport != Transport::Shm {
+        provider.variables.push(("FI_RXMRS_TRANSPORT", name.into()));
+    }
+    all.push(provider);
+
+    let (providers, ucx): (&[_], _) = match row.transport {
+        Transport::Shm => (&["shm"], Some("sm")),
+        Transport::Tcp => (&["tcp", "tcp;ofi_rxm"], Some("tcp")),
+        Transport::Verbs => (&["verbs;ofi_rxm"], None),
+    };
+    all.extend(providers.iter().map(|provider| Contestant {
+        variables: libfabric_variables(row),
+        ..plain(Column::Libfabric, folder.join("fabric"), provider)
+    }));
+    all.extend(ucx.map(|transports| plain(Column::Ucx, folder.join("ucx"), transports)));
+    if row.transport != Transport::Verbs
+        && matches!(row.measure, Measure::Latency | Measure::Bandwidth)
+    {
+        all.push(plain(
+            Column::Floor,
+            folder.join(format!("floor_{name}")),
+            name,
+        ));
+    }
+    all
+}
+
+fn libfabric_variables(row: &Row) -> Vec<(&'static str, OsString)> {
+    let mut variables = Vec::new();
+    if row.transport == Transport::Verbs {
+        // Its default completion queue is larger than Soft-RoCE allows.
+        variables.push(("FI_UNIVERSE_SIZE", "16".into()));
+    }
+    if row.measure == Measure::Instructions {
+        // Under callgrind a step takes so long that work done every 10 ms would count in most.
+        variables.push(("FI_OFI_RXM_CM_PROGRESS_INTERVAL", "200000".into()));
+    }
+    variables
+}

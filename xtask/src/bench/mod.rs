@@ -1,0 +1,194 @@
+//! `cargo xtask bench`: rxm beside libfabric, UCX and the floor. `docs/performance.md` has the
+//! method, and `bench/` the programs.
+
+mod chart;
+mod contestants;
+mod counting;
+mod outcome;
+mod process;
+mod rows;
+mod table;
+mod timing;
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+
+use crate::guest::Guest;
+use crate::{install, rxe};
+use outcome::Outcome;
+use rows::{Column, Measure, Row, Series, Transport};
+use timing::Effort;
+
+/// The file of all rounds, a row to a line.
+const ROUNDS: &str = "rounds.jsonl";
+const GUEST_LIMIT: Duration = Duration::from_secs(1800);
+
+const DETAILS: &str = "\
+A row is named TRANSPORT-WHAT. TRANSPORT is shm, tcp or verbs. WHAT is instructions, latency, \
+rate, inject, bandwidth, foreign, posted, peers or features.
+
+The rounds, the chart and callgrind's profiles are left in target/bench. The command fails if rxm \
+allocates in steady state or exceeds its bound on instructions, and never because of a time.
+
+Examples:
+  cargo xtask bench
+  cargo xtask bench shm tcp-latency
+  cargo xtask bench verbs-instructions --only rxm,libfabric";
+
+#[derive(Default, clap::Args)]
+#[command(after_help = DETAILS)]
+pub(crate) struct Options {
+    /// Measure only the rows with one of these texts in their name
+    #[arg(value_name = "ROW")]
+    rows: Vec<String>,
+    /// Run only these contestants
+    #[arg(long, value_name = "WHO", value_delimiter = ',')]
+    only: Vec<Column>,
+    /// Take so few rounds that only the counts mean anything
+    #[arg(long)]
+    brief: bool,
+    /// Where libfabric and UCX are installed [default: conda-forge's, else the system's]
+    #[arg(long, value_name = "PREFIX")]
+    peers: Option<PathBuf>,
+    /// Use the programs of the last run as they are
+    #[arg(long)]
+    no_build: bool,
+    /// Measure with the programs in this folder, and only save the rounds: what a guest does
+    #[arg(long, hide = true)]
+    in_guest: Option<PathBuf>,
+}
+
+pub(crate) fn run(options: &Options) -> Result<()> {
+    let rows = options.rows()?;
+    if let Some(folder) = &options.in_guest {
+        let host = std::env::var("RXM_TEST_ADDR")?;
+        let outcomes = rows.iter().map(|row| options.measure(row, folder, &host));
+        return save(&outcomes.collect::<Result<Vec<_>>>()?, folder);
+    }
+    let sh = &crate::shell()?;
+    let target = std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into());
+    let folder = sh
+        .create_dir(Path::new(&target).join("bench"))?
+        .canonicalize()?;
+    if !options.no_build {
+        contestants::build(sh, &folder, options.prefix().as_deref(), &options.columns())?;
+    }
+
+    let device = rxe::host_address(sh);
+    let emulated = device.is_none();
+    let mut outcomes = Vec::new();
+    println!("{}", table::HEADING);
+    for rows in rows.chunk_by(|a, b| emulated && on_verbs(a) && on_verbs(b)) {
+        let measured = match (on_verbs(&rows[0]), &device) {
+            (false, _) => vec![options.measure(&rows[0], &folder, "127.0.0.1")?],
+            (true, Some(host)) => vec![options.measure(&rows[0], &folder, host)?],
+            (true, None) => options.measure_in_guest(rows, &folder)?,
+        };
+        for outcome in measured {
+            println!("{}", table::line(&outcome, emulated));
+            outcomes.push(outcome);
+        }
+    }
+    save(&outcomes, &folder)?;
+    sh.write_file(
+        folder.join("performance.svg"),
+        chart::draw(&outcomes, emulated),
+    )?;
+    outcomes.iter().try_for_each(Outcome::check_counts)
+}
+
+fn save(outcomes: &[Outcome], folder: &Path) -> Result<()> {
+    let lines = outcomes.iter().map(|it| format!("{}\n", it.to_json()));
+    Ok(fs::write(folder.join(ROUNDS), lines.collect::<String>())?)
+}
+
+fn on_verbs(row: &Row) -> bool {
+    row.transport == Transport::Verbs
+}
+
+impl Options {
+    fn rows(&self) -> Result<Vec<Row>> {
+        let mut rows = rows::all();
+        for text in &self.rows {
+            let known = rows.iter().any(|row| row.name().contains(text));
+            ensure!(known, "no row has {text:?} in its name; see --help");
+        }
+        let named = |row: &Row| self.rows.iter().any(|text| row.name().contains(text));
+        rows.retain(|row| self.rows.is_empty() || named(row));
+        Ok(rows)
+    }
+
+    fn prefix(&self) -> Option<PathBuf> {
+        let conda = || Some(install::conda_variable()?.1);
+        self.peers.clone().or_else(conda)
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        let mut columns = self.only.clone();
+        if columns.is_empty() {
+            let prefix = self.prefix().unwrap_or("/usr".into());
+            let has_ucx = prefix.join("include/ucp").exists();
+            let all = Column::value_variants().iter();
+            columns.extend(all.filter(|&&column| has_ucx || column != Column::Ucx));
+        }
+        if columns.contains(&Column::Rxm) {
+            columns.push(Column::Plain);
+        }
+        columns
+    }
+
+    fn effort(&self) -> Effort {
+        let (lives, rounds, milliseconds) = match (self.brief, self.in_guest.is_some()) {
+            (true, _) => (1, 3, 10),
+            (false, false) => (7, 9, 20),
+            (false, true) => (3, 7, 200),
+        };
+        Effort {
+            lives,
+            rounds,
+            turn: Duration::from_millis(milliseconds),
+        }
+    }
+
+    fn measure(&self, row: &Row, folder: &Path, host: &str) -> Result<Outcome> {
+        let (mut contestants, columns) = (contestants::of(row, folder), self.columns());
+        contestants.retain(|contestant| columns.contains(&contestant.column));
+        let empty = contestants.iter().map(|contestant| Series {
+            column: contestant.column,
+            variant: contestant.variant.to_owned(),
+            costs: Vec::new(),
+            allocations: Vec::new(),
+        });
+        let mut series: Vec<Series> = empty.collect();
+        let measured = match row.measure {
+            Measure::Instructions => (contestants.iter().zip(&mut series))
+                .try_for_each(|(it, series)| counting::measure(row, it, host, folder, series)),
+            _ => timing::measure(row, &contestants, host, self.effort(), &mut series),
+        };
+        measured.with_context(|| row.name())?;
+        Ok(Outcome { row: *row, series })
+    }
+
+    fn measure_in_guest(&self, rows: &[Row], folder: &Path) -> Result<Vec<Outcome>> {
+        let mut command: Vec<OsString> = vec![std::env::current_exe()?.into(), "bench".into()];
+        command.extend(["--in-guest".into(), folder.into()]);
+        command.extend(self.brief.then(|| "--brief".into()));
+        let only = |column: &Column| format!("--only={column:?}").to_lowercase().into();
+        command.extend(self.columns().iter().map(only));
+        command.extend(rows.iter().map(|row| row.name().into()));
+        let mut guest = Guest::soft_roce(GUEST_LIMIT)?;
+        // Reading libc's debugging information would take valgrind most of its time there.
+        guest.setup += "[ ! -d /usr/lib/debug ] || mount -t tmpfs none /usr/lib/debug\n";
+        guest.writable.push(folder.to_owned());
+        let status = guest.run(&command)?;
+        ensure!(status == 0, "the guest ended with status {status}");
+        let rounds = fs::read_to_string(folder.join(ROUNDS))?;
+        let outcomes: Option<_> = rounds.lines().map(Outcome::from_json).collect();
+        outcomes.with_context(|| format!("the guest left these rounds:\n{rounds}"))
+    }
+}

@@ -1,0 +1,263 @@
+//! What is measured, between whom, and what is asked of the result.
+
+use serde_json::Value;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Transport {
+    Shm,
+    Tcp,
+    Verbs,
+}
+
+impl Transport {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Shm => "shm",
+            Self::Tcp => "tcp",
+            Self::Verbs => "verbs",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Measure {
+    /// One receive, one send and the poll that completes both, on an endpoint's link to itself.
+    Instructions,
+    Latency,
+    Rate,
+    InjectRate,
+    Bandwidth,
+}
+
+impl Measure {
+    /// The test's name among the contestants, the message size and the window.
+    pub(super) fn workload(self) -> (&'static str, u64, u64) {
+        match self {
+            Self::Instructions => ("steps", 8, 1),
+            Self::Latency => ("latency", 8, 1),
+            Self::Rate => ("send", 8, 256),
+            Self::InjectRate => ("inject", 8, 256),
+            Self::Bandwidth => ("send", 1 << 20, 4),
+        }
+    }
+
+    pub(super) fn lower_is_better(self) -> bool {
+        matches!(self, Self::Instructions | Self::Latency)
+    }
+}
+
+/// What rxm runs under, beyond the plain test.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Condition {
+    ForeignMemory,
+    PostedReceives,
+    IdlePeers,
+    FeaturesInUse,
+}
+
+impl Condition {
+    pub(super) fn order(self) -> &'static str {
+        match self {
+            Self::ForeignMemory => "foreign 0 0 0",
+            Self::PostedReceives => "posted 0 0 10000",
+            Self::IdlePeers => "peers 0 0 1000",
+            Self::FeaturesInUse => "features 0 0 0",
+        }
+    }
+}
+
+/// A column of the table.
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub(super) enum Column {
+    /// rxm's Rust API
+    Rxm,
+    /// rxm without the row's condition
+    Plain,
+    /// The libfabric program on rxm's provider
+    Provider,
+    /// The libfabric program on libfabric's own providers
+    Libfabric,
+    /// UCX
+    Ucx,
+    /// A bounced cache line, memcpy or raw TCP
+    Floor,
+}
+
+/// What a figure is divided by.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Basis {
+    BestPeer,
+    /// The best peer, with the floor taken off both.
+    BestPeerAboveFloor,
+    Only(Column),
+}
+
+/// What a ratio must reach: at most this where lower is better, and otherwise at least.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Goal {
+    None,
+    Median(f64),
+    /// The better quartile is no worse than even.
+    WithinSpread,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Row {
+    pub(super) transport: Transport,
+    pub(super) measure: Measure,
+    pub(super) condition: Option<Condition>,
+    pub(super) basis: Basis,
+    pub(super) goal: Goal,
+    /// The provider's goal, against the best of libfabric's own.
+    pub(super) provider_goal: Goal,
+    /// The most instructions that CI allows rxm.
+    pub(super) bound: Option<f64>,
+}
+
+impl Row {
+    fn new(transport: Transport, measure: Measure, goal: Goal) -> Self {
+        Self {
+            transport,
+            measure,
+            condition: None,
+            basis: Basis::BestPeer,
+            goal,
+            provider_goal: Goal::Median(1.0),
+            bound: None,
+        }
+    }
+
+    fn against(self, basis: Basis) -> Self {
+        Self { basis, ..self }
+    }
+
+    fn provider(self, provider_goal: Goal) -> Self {
+        Self {
+            provider_goal,
+            ..self
+        }
+    }
+
+    fn bound(self, instructions: u32) -> Self {
+        let bound = Some(instructions.into());
+        Self { bound, ..self }
+    }
+
+    fn under(self, condition: Condition) -> Self {
+        let basis = match condition {
+            Condition::ForeignMemory => self.basis,
+            _ => Basis::Only(Column::Plain),
+        };
+        Self {
+            condition: Some(condition),
+            basis,
+            ..self
+        }
+    }
+
+    /// The name by which the command line picks it, such as `shm-latency`.
+    pub(super) fn name(&self) -> String {
+        let what = match (self.condition, self.measure) {
+            (Some(Condition::ForeignMemory), _) => "foreign",
+            (Some(Condition::PostedReceives), _) => "posted",
+            (Some(Condition::IdlePeers), _) => "peers",
+            (Some(Condition::FeaturesInUse), _) => "features",
+            (None, Measure::Instructions) => "instructions",
+            (None, Measure::Latency) => "latency",
+            (None, Measure::Rate) => "rate",
+            (None, Measure::InjectRate) => "inject",
+            (None, Measure::Bandwidth) => "bandwidth",
+        };
+        format!("{}-{what}", self.transport.name())
+    }
+
+    pub(super) fn title(&self) -> &'static str {
+        match (self.condition, self.measure) {
+            (Some(Condition::ForeignMemory), _) => "1 MiB bandwidth, foreign memory",
+            (Some(Condition::PostedReceives), _) => "8 B latency, 10,000 receives posted",
+            (Some(Condition::IdlePeers), _) => "8 B latency, 1,000 idle peers",
+            (Some(Condition::FeaturesInUse), _) => "instructions, other features in use",
+            (None, Measure::Instructions) => "instructions",
+            (None, Measure::Latency) => "8 B latency",
+            (None, Measure::Rate) => "8 B rate",
+            (None, Measure::InjectRate) => "8 B rate by inject",
+            (None, Measure::Bandwidth) => "1 MiB bandwidth",
+        }
+    }
+}
+
+pub(super) fn all() -> Vec<Row> {
+    use Condition::{FeaturesInUse, ForeignMemory, IdlePeers, PostedReceives};
+    use Goal::{Median, WithinSpread};
+    use Measure::{Bandwidth, InjectRate, Instructions, Latency, Rate};
+    use Transport::{Shm, Tcp, Verbs};
+
+    let row = Row::new;
+    vec![
+        row(Shm, Instructions, Goal::None)
+            .provider(Goal::None)
+            .bound(2200),
+        row(Shm, Latency, Median(0.7)).against(Basis::BestPeerAboveFloor),
+        row(Shm, Rate, Median(2.0)),
+        row(Shm, InjectRate, Median(1.0)),
+        row(Shm, Bandwidth, Median(1.5)),
+        row(Shm, Bandwidth, Median(1.0)).under(ForeignMemory),
+        row(Shm, Latency, Median(1.2)).under(PostedReceives),
+        row(Shm, Latency, Median(1.2)).under(IdlePeers),
+        row(Shm, Instructions, Median(1.05)).under(FeaturesInUse),
+        row(Tcp, Instructions, Goal::None)
+            .provider(Goal::None)
+            .bound(2200),
+        row(Tcp, Latency, Median(1.1)).against(Basis::Only(Column::Floor)),
+        row(Tcp, Rate, Median(10.0)),
+        row(Tcp, InjectRate, Median(1.0)),
+        row(Tcp, Bandwidth, Median(1.0)),
+        row(Tcp, Latency, Median(1.2)).under(PostedReceives),
+        row(Tcp, Latency, Median(1.2)).under(IdlePeers),
+        row(Verbs, Instructions, Median(0.3))
+            .provider(Median(0.4))
+            .bound(2200),
+        row(Verbs, Latency, WithinSpread).provider(WithinSpread),
+        row(Verbs, Rate, Median(5.0)),
+        row(Verbs, InjectRate, Median(1.0)),
+        row(Verbs, Bandwidth, WithinSpread).provider(WithinSpread),
+        row(Verbs, Latency, Median(1.2)).under(PostedReceives),
+        row(Verbs, Latency, Median(1.2)).under(IdlePeers),
+        row(Verbs, Instructions, Median(1.05)).under(FeaturesInUse),
+    ]
+}
+
+/// What one contestant did in one row.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Series {
+    pub(super) column: Column,
+    /// The transport or provider that it was started with.
+    pub(super) variant: String,
+    /// Seconds or instructions for one message, in each round. Equal indices ran side by side.
+    pub(super) costs: Vec<f64>,
+    /// Both sides' allocations in each round, if the contestant counts them.
+    pub(super) allocations: Vec<u64>,
+}
+
+impl Series {
+    pub(super) fn to_json(&self) -> Value {
+        serde_json::json!({
+            "column": format!("{:?}", self.column).to_lowercase(),
+            "variant": self.variant,
+            "costs": self.costs,
+            "allocations": self.allocations,
+        })
+    }
+
+    pub(super) fn from_json(value: &Value) -> Option<Self> {
+        let list = |name: &str| value[name].as_array().map(|list| list.iter());
+        Some(Self {
+            column: clap::ValueEnum::from_str(value["column"].as_str()?, false).ok()?,
+            variant: value["variant"].as_str()?.to_owned(),
+            costs: list("costs")?.map(Value::as_f64).collect::<Option<_>>()?,
+            allocations: list("allocations")?
+                .map(Value::as_u64)
+                .collect::<Option<_>>()?,
+        })
+    }
+}
