@@ -72,7 +72,7 @@ impl Network for Real {
 
 /// Declares every test of the contract for a [`Network`], each with the given attributes.
 macro_rules! contract_tests {
-    ($(#[$attribute:meta])* $network:expr) => {
+    ($network:expr $(, #[$attribute:meta])*) => {
         contract_tests!(@each [$(#[$attribute])*] $network;
             links::private_data_and_addresses_arrive,
             links::a_reject_carries_its_data,
