@@ -18,6 +18,8 @@ impl Status {
     pub const SUCCESS: Self = Self(0);
     /// The message did not fit the receive.
     pub const LOC_LEN_ERR: Self = Self(1);
+    /// The device could not carry it out. Soft-RoCE says this when it has no route.
+    pub const LOC_QP_OP_ERR: Self = Self(2);
     /// The local key does not cover the memory.
     pub const LOC_PROT_ERR: Self = Self(4);
     /// The queue pair broke before its turn.
@@ -40,6 +42,7 @@ impl Status {
         match self {
             Self::SUCCESS => "success",
             Self::LOC_LEN_ERR => "a message did not fit its receive buffer",
+            Self::LOC_QP_OP_ERR => "the device could not send; its link may be down",
             Self::LOC_PROT_ERR => "local memory is not registered for this use",
             Self::WR_FLUSH_ERR => "the queue pair broke",
             Self::MW_BIND_ERR => "a memory window could not be bound",

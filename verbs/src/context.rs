@@ -9,6 +9,8 @@ use crate::error::check;
 use crate::sys::{self, Owned, verbs};
 use crate::{Error, Gid};
 
+const SOFT_ROCE_VENDOR: u32 = 0xff_ffff;
+
 /// The names of the devices that libibverbs can open. An empty list is an error that says why.
 pub fn device_names() -> Result<Vec<String>, Error> {
     Ok(DeviceList::get()?.devices().map(|(name, _)| name).collect())
@@ -100,6 +102,8 @@ pub struct Limits {
     pub xrc: bool,
     /// Whether it speaks iWARP, which has no immediate data.
     pub iwarp: bool,
+    /// Whether it is Soft-RoCE, the kernel's software device.
+    pub soft_roce: bool,
 }
 
 /// What a port's cable speaks.
@@ -278,6 +282,7 @@ fn query_limits(api: &verbs::Api, context: &Owned<verbs::Context>) -> Result<Lim
         xrc: raw.device_cap_flags & verbs::DEVICE_XRC != 0,
         // SAFETY: an open context keeps its device live.
         iwarp: unsafe { (*(*context.as_ptr()).device).transport_type } == verbs::TRANSPORT_IWARP,
+        soft_roce: raw.vendor_id == SOFT_ROCE_VENDOR,
     })
 }
 

@@ -78,16 +78,22 @@ pub(super) struct Lane {
     pub(super) broken: bool,
     pub(super) depth: u32,
     pub(super) inline: u32,
+    /// Soft-RoCE runs a bind again, and fails it, whenever it repeats an earlier request. So there
+    /// a bind is posted only when all before it has been acknowledged.
+    fences_binds: bool,
     id: u64,
     posted: u32,
     signalled: u32,
     completed: u32,
+    last_bind: u32,
+    last_probe: u32,
 }
 
 impl Lane {
     pub(super) fn new(index: usize, queue_pair: QueuePair, depth: u32) -> Self {
         Self {
             inline: queue_pair.capacity().max_inline_data,
+            fences_binds: queue_pair.context().limits().soft_roce,
             queue_pair,
             backlog: VecDeque::new(),
             queued_packets: 0,
@@ -99,6 +105,8 @@ impl Lane {
             posted: 0,
             signalled: 0,
             completed: 0,
+            last_bind: 0,
+            last_probe: 0,
         }
     }
 
@@ -114,9 +122,35 @@ impl Lane {
         self.depth - self.posted.wrapping_sub(self.completed)
     }
 
-    /// Whether a completion is sure to come, or else an error.
-    pub(super) fn awaits_completion(&self) -> bool {
-        self.signalled != self.completed
+    /// Takes the work for the next request, if there is room and it need not wait.
+    pub(super) fn next_work(&mut self) -> Option<Work> {
+        if self.room() == 0 {
+            return None;
+        }
+        let must_fence = self.fences_binds
+            && ![self.completed, self.last_bind].contains(&self.posted)
+            && matches!(self.backlog.front(), Some(Work::Bind { .. }));
+        let work = match must_fence {
+            true if self.awaits_probe() => return None,
+            true => Work::Probe(Route::default()),
+            false => self.backlog.pop_front()?,
+        };
+        match work {
+            Work::Bind { .. } => self.last_bind = self.posted.wrapping_add(1),
+            Work::Probe(_) => self.last_probe = self.posted.wrapping_add(1),
+            _ => {}
+        }
+        Some(work)
+    }
+
+    fn awaits_probe(&self) -> bool {
+        self.last_probe == self.posted && self.completed != self.posted
+    }
+
+    /// Whether a probe would tell something new. It also goes behind a signalled request, because
+    /// Soft-RoCE times out a lone packet that only waits for a busy peer to post a receive.
+    pub(super) fn wants_probe(&self) -> bool {
+        self.signalled == self.completed || (self.backlog.is_empty() && !self.awaits_probe())
     }
 
     /// Whether the peer's device has acknowledged everything.

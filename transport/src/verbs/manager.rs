@@ -16,12 +16,13 @@ pub(super) fn listen(config: &Config, device: &Context) -> Result<Box<dyn Manage
 }
 
 /// The queue pairs' wait for an acknowledgement, as the power of two that multiplies 4.096 µs.
-/// Eight tries must fit the half of `liveness` that is left when a probe is sent.
+/// A probe is sent every four waits and gives up after seven, so eleven must fit `liveness`. The
+/// longest is 17 s, because a lost packet can take as long to be sent again.
 pub(super) fn ack_timeout(liveness: Duration) -> u8 {
-    (liveness.as_nanos() / 16 / 4096)
+    (liveness.as_nanos() / 12 / 4096)
         .max(1)
         .ilog2()
-        .clamp(12, 20) as u8
+        .clamp(12, 22) as u8
 }
 
 /// A connection manager. It exchanges addresses and private data, and never touches a queue pair.
@@ -104,11 +105,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn retries_end_within_half_the_liveness_limit() {
-        for seconds in [1, 5, 30, 60] {
+    fn a_probe_gives_up_within_the_liveness_limit() {
+        for seconds in [1, 5, 30, 60, 300] {
             let liveness = Duration::from_secs(seconds);
-            let tries = Duration::from_nanos(8 * (4096 << ack_timeout(liveness)));
-            assert!(liveness / 4 < tries && tries <= liveness / 2);
+            let tries = Duration::from_nanos(11 * (4096 << ack_timeout(liveness)));
+            assert!(liveness / 3 < tries && tries <= liveness);
         }
     }
 }

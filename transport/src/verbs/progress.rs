@@ -10,6 +10,7 @@ use rxm_verbs::{AsyncEvent, CompletionChannel, Context};
 use super::connection::State;
 use super::lane::Lane;
 use super::mailbox::Mailbox;
+use super::manager::ack_timeout;
 use super::teardown::device_gone;
 use super::{POLL_BATCH, VerbsTransport, explain};
 use crate::{Error, ErrorKind, Handler, Idle};
@@ -93,8 +94,8 @@ impl AsFd for Wakeups {
     }
 }
 
-/// A round of liveness probes over all lanes, twice in each liveness limit. It costs a packet
-/// nothing, unlike a note of when each peer was last heard.
+/// A round of liveness probes over all lanes. It costs a packet nothing, unlike a note of when
+/// each peer was last heard.
 pub(super) struct Sweep {
     interval: Duration,
     due: Duration,
@@ -103,7 +104,7 @@ pub(super) struct Sweep {
 
 impl Sweep {
     pub(super) fn new(liveness: Duration) -> Self {
-        let interval = (liveness / 2).max(Duration::from_millis(10));
+        let interval = 4 * Duration::from_nanos(4096 << ack_timeout(liveness));
         Self {
             interval,
             due: crate::clock::coarse_now().saturating_add(interval),

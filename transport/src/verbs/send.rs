@@ -208,7 +208,7 @@ impl VerbsTransport {
     /// Has the peer's device acknowledge something, unless it has been asked to already.
     pub(super) fn probe(&mut self, link: Link) {
         if let Some(connection) = self.connections.in_state(link, State::Open)
-            && !self.lanes[connection.lane].awaits_completion()
+            && self.lanes[connection.lane].wants_probe()
         {
             let lane = connection.lane;
             self.lanes[lane]
@@ -222,10 +222,9 @@ impl VerbsTransport {
     pub(super) fn pump(&mut self, index: usize) {
         while !self.lanes[index].broken {
             let mut holds_slots = false;
-            while !self.chain.is_full() && self.lanes[index].room() > 0 {
-                let Some(work) = self.lanes[index].backlog.pop_front() else {
-                    break;
-                };
+            while !self.chain.is_full()
+                && let Some(work) = self.lanes[index].next_work()
+            {
                 holds_slots |= self.append(index, work);
             }
             let lane = &mut self.lanes[index];

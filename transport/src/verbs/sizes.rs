@@ -10,7 +10,7 @@ use crate::{Config, Error, ErrorKind, ReceiveQueues};
 pub(super) const MAX_PIECES: usize = 4;
 /// libfabric's depth, for the send queue and for a link's own receives.
 const DEPTH: u32 = 128;
-const MIN_DEPTH: u32 = 8;
+const MIN_DEPTH: u32 = 4;
 /// The most slots in the shared receive queue, and the most that the send pool grows to freely.
 const MAX_SLOTS: u32 = 1024;
 /// The fewest slots to work with; well above the batch in which receives are posted again.
@@ -173,7 +173,7 @@ mod tests {
     fn the_completion_queue_holds_every_request_of_every_link() {
         let soft_roce = depths(32767, 0, true);
         assert!(
-            soft_roce.len() > 900 && soft_roce[0] == DEPTH,
+            soft_roce.len() > 1100 && soft_roce[0] == DEPTH,
             "{soft_roce:?}"
         );
         assert!(depths(32767, DEPTH, true).len() > 150);

@@ -53,7 +53,7 @@ impl Parameters {
             responder_resources: limits.responder_resources,
             initiator_depth: limits.initiator_depth,
             flow_control: true,
-            retry_count: 7,
+            retry_count: RETRIES,
             rnr_retry_count: 7,
         }
     }
@@ -66,12 +66,14 @@ impl Parameters {
         self
     }
 
-    /// A connection manager's `attributes`, with these read depths and a short wait for receives.
+    /// A connection manager's `attributes`, with these read depths, a short wait for receives and
+    /// a limit on retries, whatever the peer asked for.
     pub fn applied_to(&self, attributes: QpAttributes) -> QpAttributes {
         QpAttributes {
             max_dest_rd_atomic: self.responder_resources,
             max_rd_atomic: self.initiator_depth,
             min_rnr_timer: RNR_TIMER,
+            retry_cnt: RETRIES,
             ..attributes
         }
     }
@@ -401,6 +403,8 @@ impl Id {
 
 /// 0.64 ms. The kernel's choice stalls a sender for 655 ms each time that receives run out.
 const RNR_TIMER: u8 = 12;
+/// The most that ends everywhere: Soft-RoCE takes 7 as no limit, and would wait for ever.
+const RETRIES: u8 = 6;
 
 fn milliseconds(timeout: Duration) -> i32 {
     i32::try_from(timeout.as_millis())

@@ -10,6 +10,7 @@ use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 use std::path::Path;
 
 use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
 
 use crate::{Error, Gid, LinkLayer};
 
@@ -17,7 +18,16 @@ const SYSFS: &str = "/sys/class";
 
 /// The most bytes that this process may pin, or `None` for no limit.
 pub fn locked_memory_limit() -> Option<u64> {
-    getrlimit(Resource::Memlock).current
+    getrlimit(Resource::Memlock)
+        .current
+        .filter(|_| !may_pin_freely())
+}
+
+/// `CAP_IPC_LOCK` lifts the limit, but only in the user namespace that maps every user.
+fn may_pin_freely() -> bool {
+    capabilities(None).is_ok_and(|held| held.effective.contains(CapabilitySet::IPC_LOCK))
+        && std::fs::read_to_string("/proc/self/uid_map")
+            .is_ok_and(|map| map.split_whitespace().eq(["0", "0", "4294967295"]))
 }
 
 /// Checks that some device can be opened. The error says why verbs are unusable, and what to do.
