@@ -1,11 +1,11 @@
 //! Everything besides Rust that the checks need, and how it is installed on Debian and Ubuntu.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use xshell::{Shell, cmd};
+use xshell::{Cmd, Shell, cmd};
 
-use crate::{cache, guest};
+use crate::{cache, guest, portable};
 
 /// What a Soft-RoCE guest needs. It runs the host's programs and libraries.
 pub(crate) const GUEST_PACKAGES: &[&str] = &[
@@ -23,6 +23,7 @@ pub(crate) const GUEST_PACKAGES: &[&str] = &[
 /// What the suites and benchmarks need besides.
 const SUITE_PACKAGES: &[&str] = &[
     "gcc",
+    "git",
     "ibverbs-utils",
     "libc6-dev",
     "libfabric-bin",
@@ -45,12 +46,17 @@ pub(crate) fn everything(sh: &Shell) -> Result<()> {
     packages(sh, &[GUEST_PACKAGES, SUITE_PACKAGES].concat())?;
     if has_program("micromamba") {
         cache::entry(&conda_entry(), |prefix| {
-            let create = cmd!(sh, "micromamba create --yes --quiet --prefix {prefix}");
-            let channel = ["--override-channels", "--channel", "conda-forge"];
-            Ok(create.args(channel).args(CONDA_PACKAGES).run()?)
+            Ok(conda_create(sh, prefix).args(CONDA_PACKAGES).run()?)
         })?;
     }
+    portable::install(sh)?;
     guest::prepare(sh)
+}
+
+/// Installs the packages that the caller adds, from conda-forge alone.
+pub(crate) fn conda_create<'a>(sh: &'a Shell, prefix: &Path) -> Cmd<'a> {
+    let create = cmd!(sh, "micromamba create --yes --quiet --prefix {prefix}");
+    create.args(["--override-channels", "--channel", "conda-forge"])
 }
 
 fn rust_components(sh: &Shell) -> Result<()> {

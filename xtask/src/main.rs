@@ -3,15 +3,21 @@
 
 mod bench;
 mod cache;
+mod compat;
 mod fuzz;
 mod guest;
 mod install;
+mod manual;
+mod package;
+mod portable;
+mod report;
 mod rxe;
 mod sim;
 mod suites;
 mod test;
+mod workspace;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -35,6 +41,13 @@ enum Job {
     Sim(sim::Options),
     /// Feed the parsers and whole endpoints with input from libFuzzer
     Fuzz(fuzz::Options),
+    /// Build every .crate file, and use them and a git URL from outside the checkout
+    Package,
+    /// Check that what was written against REV still works, and that REV talks to this checkout
+    Compat(compat::Options),
+    /// The part of `compat` that runs inside a guest
+    #[command(hide = true)]
+    CompatCommands { old: PathBuf, new: PathBuf },
     /// The part of xtask that runs inside a guest
     #[command(hide = true)]
     Agent,
@@ -55,6 +68,9 @@ fn main() -> ExitCode {
         Job::Fuzz(options) => fuzz::run(&options).map(|()| 0),
         Job::Remote { command } => guest::remote::call(&command),
         Job::ServeRemote => guest::remote::serve().map(|()| 0),
+        Job::Package => shell().and_then(|sh| package::run(&sh)).map(|()| 0),
+        Job::Compat(options) => compat::run(&options).map(|()| 0),
+        Job::CompatCommands { old, new } => compat::compare_commands(old, new).map(|()| 0),
         Job::Agent => guest::agent::serve().map(|()| 0),
     };
     ExitCode::from(status.unwrap_or_else(|error| {
@@ -69,6 +85,12 @@ fn shell() -> Result<Shell> {
     sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
     sh.set_var("PATH", path_with_sbin());
     Ok(sh)
+}
+
+/// Where Cargo, run by `sh`, puts what it builds.
+fn target_dir(sh: &Shell) -> PathBuf {
+    let chosen = sh.var_os("CARGO_TARGET_DIR");
+    sh.current_dir().join(chosen.unwrap_or("target".into()))
 }
 
 /// An ordinary user's `PATH` often lacks the folders of `modprobe`, `ip` and `rdma`.

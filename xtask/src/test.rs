@@ -1,15 +1,15 @@
 //! `cargo xtask test`: every check that CI runs. Nothing is retried.
 
-use std::time::Instant;
-
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::install;
+use crate::report::Report;
 use crate::suites::{self, Place, Suite};
+use crate::{install, manual, package, portable};
 
 /// All tests share one build: optimised enough for an emulated guest, and quick to compile.
 const BUILD: [&str; 3] = ["--all-features", "--profile", "suite"];
+const LIST_PROGRAMS: [&str; 2] = ["--no-run", "--message-format=json-render-diagnostics"];
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -33,17 +33,27 @@ enum Step {
     Fmt,
     /// clippy on all targets and features, with warnings denied
     Clippy,
+    /// rustdoc, with warnings denied
+    Doc,
     /// The tests and doctests that plain `cargo test` runs
     Tests,
     /// The ignored tests of each tests/host*.rs, on this host
     Host,
     /// The ignored tests of each tests/rxe*.rs, in a Soft-RoCE guest; of rxe_pair*.rs, in two
     Rxe,
+    /// The code blocks and links of every Markdown file
+    Manual,
+    /// The oldest supported Rust, aarch64, and rxm-wire without std
+    Portable,
+    /// What `cargo xtask package` does
+    Package,
 }
 
 impl Options {
     fn wants(&self, step: Step) -> bool {
-        self.steps.is_empty() || self.steps.contains(&step)
+        let needs_all = matches!(step, Step::Manual | Step::Portable | Step::Package);
+        let narrowed = !self.packages.is_empty() || self.suite.is_some();
+        self.steps.contains(&step) || (self.steps.is_empty() && !(needs_all && narrowed))
     }
 
     fn wants_suite(&self, suite: &Suite) -> bool {
@@ -70,6 +80,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     if !options.install || report.step("install", || install::everything(sh)).is_some() {
         lint(sh, options, &mut report);
         test(sh, options, &mut report);
+        use_from_outside(sh, options, &mut report);
     }
     report.finish()
 }
@@ -82,6 +93,10 @@ fn lint(sh: &Shell, options: &Options, report: &mut Report) {
         let clippy = cmd!(sh, "cargo clippy --all-targets --all-features").args(options.scope());
         report.step("clippy", || Ok(clippy.args(["--", "-Dwarnings"]).run()?));
     }
+    if options.wants(Step::Doc) {
+        let doc = cmd!(sh, "cargo doc --no-deps --lib --all-features").args(options.scope());
+        report.step("doc", || Ok(doc.env("RUSTDOCFLAGS", "-Dwarnings").run()?));
+    }
 }
 
 fn test(sh: &Shell, options: &Options, report: &mut Report) {
@@ -91,7 +106,7 @@ fn test(sh: &Shell, options: &Options, report: &mut Report) {
     }
     let cargo_test = || cmd!(sh, "cargo test {BUILD...}").args(options.scope());
     let Some(suites) = report.step("build", || {
-        let build = cargo_test().args(["--no-run", "--message-format=json-render-diagnostics"]);
+        let build = cargo_test().args(LIST_PROGRAMS);
         let mut suites = suites::discover(sh, &build.read()?)?;
         suites.retain(|suite| options.wants_suite(suite));
         let asked = options.suite.is_some() || (wants_suites && !options.steps.is_empty());
@@ -113,39 +128,15 @@ fn test(sh: &Shell, options: &Options, report: &mut Report) {
     }
 }
 
-/// The outcome and time of each step. A failed step does not hide the ones after it.
-#[derive(Default)]
-struct Report {
-    lines: Vec<String>,
-    seconds: f64,
-    failed: Vec<String>,
-}
-
-impl Report {
-    fn step<T>(&mut self, name: &str, work: impl FnOnce() -> Result<T>) -> Option<T> {
-        eprintln!("\n==== {name}");
-        let start = Instant::now();
-        let result = work();
-        let seconds = start.elapsed().as_secs_f64();
-        if let Err(error) = &result {
-            eprintln!("xtask: {error:#}");
-            self.failed.push(name.to_owned());
-        }
-        let outcome = if result.is_ok() { "ok" } else { "FAILED" };
-        let line = format!("{seconds:7.1} s  {outcome:6}  {name}");
-        eprintln!("{line}");
-        self.lines.push(line);
-        self.seconds += seconds;
-        result.ok()
+fn use_from_outside(sh: &Shell, options: &Options, report: &mut Report) {
+    if options.wants(Step::Manual) {
+        let build = cmd!(sh, "cargo test {BUILD...} --workspace {LIST_PROGRAMS...}");
+        report.step("manual", || manual::check(sh, &build.read()?));
     }
-
-    fn finish(self) -> Result<()> {
-        eprintln!(
-            "\n{}\n{:7.1} s  in all",
-            self.lines.join("\n"),
-            self.seconds
-        );
-        ensure!(self.failed.is_empty(), "failed: {}", self.failed.join(", "));
-        Ok(())
+    if options.wants(Step::Portable) {
+        report.step("portable", || portable::check(sh));
+    }
+    if options.wants(Step::Package) {
+        report.step("package", || package::run(sh));
     }
 }

@@ -1,0 +1,96 @@
+//! `cargo xtask compat REV`: whatever worked with that revision still works with this checkout.
+
+mod api;
+mod conversation;
+mod surface;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use xshell::{Shell, cmd};
+
+use crate::guest::Guest;
+use crate::report::Report;
+
+/// A hang guard for the guest.
+const LIMIT: Duration = Duration::from_secs(1200);
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// The commit, tag or branch to stay compatible with
+    #[arg(value_name = "REV")]
+    revision: String,
+}
+
+/// The same thing from the earlier revision and from today's checkout.
+pub(crate) struct Both<T> {
+    old: T,
+    new: T,
+}
+
+impl<T> Both<T> {
+    fn map<U>(&self, mut change: impl FnMut(&T) -> Result<U>) -> Result<Both<U>> {
+        Ok(Both {
+            old: change(&self.old)?,
+            new: change(&self.new)?,
+        })
+    }
+}
+
+pub(crate) fn run(options: &Options) -> Result<()> {
+    let new = crate::shell()?;
+    let old = check_out(&new, &options.revision)?;
+    let trees = Both { old, new };
+    let mut report = Report::default();
+    report.step("Rust API", || api::compare(&trees));
+    if let Some(commands) = report.step("build", || trees.map(build_command)) {
+        report.step("flags", || surface::compare_flags(&trees.new, &commands));
+        report.step("JSON keys and conversations", || run_in_guest(&commands));
+    }
+    report.step("provider settings", || surface::compare_settings(&trees));
+    report.finish()
+}
+
+/// A shell in a copy of `revision`, which keeps its builds to itself.
+fn check_out(sh: &Shell, revision: &str) -> Result<Shell> {
+    let name = format!("{revision}^{{commit}}");
+    let commit = cmd!(sh, "git rev-parse --verify --quiet --end-of-options {name}").read();
+    let commit = commit
+        .ok()
+        .with_context(|| format!("{revision:?} is no commit"))?;
+    let folder = sh.create_dir(crate::target_dir(sh).join("compat").join(&commit))?;
+    let archive = cmd!(sh, "git archive {commit}").output()?.stdout;
+    let unpack = cmd!(sh, "tar --extract --directory {folder}");
+    unpack.stdin(archive).run()?;
+    let old = crate::shell()?;
+    old.set_var("CARGO_TARGET_DIR", folder.join("target"));
+    old.change_dir(folder);
+    Ok(old)
+}
+
+fn build_command(sh: &Shell) -> Result<PathBuf> {
+    cmd!(sh, "cargo build --release --package rxm-cli").run()?;
+    Ok(crate::target_dir(sh).join("release/rxm"))
+}
+
+/// Only where there is a device do all transports work, and all keys appear.
+fn run_in_guest(commands: &Both<PathBuf>) -> Result<()> {
+    let xtask = std::env::current_exe()?;
+    let command = [
+        &xtask,
+        Path::new("compat-commands"),
+        &commands.old,
+        &commands.new,
+    ];
+    let status = Guest::soft_roce(LIMIT)?.run(&command)?;
+    ensure!(status == 0, "the guest ended with status {status}");
+    Ok(())
+}
+
+/// The part that runs in the guest.
+pub(crate) fn compare_commands(old: PathBuf, new: PathBuf) -> Result<()> {
+    let (sh, commands) = (&Shell::new()?, &Both { old, new });
+    surface::compare_json_keys(sh, commands)?;
+    conversation::on_every_transport(sh, commands)
+}
