@@ -135,6 +135,13 @@ impl Builder {
         self
     }
 
+    /// Whether shared memory may try `process_vm_readv` for large messages, which is the default.
+    /// Being refused is harmless; turn it off under a system-call filter that kills the process.
+    pub fn cross_process_reads(mut self, allowed: bool) -> Self {
+        self.transport.cross_process_reads = allowed;
+        self
+    }
+
     /// The longest message that travels in one packet: 256 bytes to 1 MiB, and 16 KiB by default.
     /// Peers with different limits refuse each other.
     pub fn eager_limit(mut self, bytes: usize) -> Self {

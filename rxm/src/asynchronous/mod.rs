@@ -26,7 +26,7 @@ use crate::{
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> Result<(), rxm::Error> {
 /// let endpoint = rxm::Endpoint::bind("127.0.0.1:0")?.into_async()?;
-/// let myself = endpoint.peer(endpoint.inspect(|endpoint| endpoint.local_addr()))?;
+/// let myself = endpoint.peer(endpoint.local_addr())?;
 ///
 /// endpoint.send(myself, rxm::Tag(1), b"hello".to_vec()).await?;
 /// let message = endpoint.recv(None, rxm::Tag(1), vec![0; 64]).await?;
@@ -79,6 +79,11 @@ impl AsyncEndpoint {
     /// Lends the endpoint for the calls that post nothing: addresses, buffers, grants, statistics.
     pub fn inspect<R>(&self, look: impl FnOnce(&Endpoint) -> R) -> R {
         look(&self.lock().endpoint)
+    }
+
+    /// See [`Endpoint::local_addr`].
+    pub fn local_addr(&self) -> SocketAddr {
+        self.lock().endpoint.local_addr()
     }
 
     /// See [`Endpoint::peer`].
