@@ -69,9 +69,12 @@ impl Core {
             .filter(|(_, op)| !matches!(op.stage, Stage::Abandoned));
         let mut in_order: Vec<_> = live.map(|(index, op)| (op.serial, index as u32)).collect();
         in_order.sort_unstable();
+        let foreign = connection.session.features.is_empty();
         for (_, index) in in_order {
             let op = connection.op(index);
-            if !op.stage.has_succeeded() {
+            if foreign && matches!(op.stage, Stage::Fetching { .. }) {
+                op.report.fail(suspect_write_mode(error));
+            } else if !op.stage.has_succeeded() {
                 op.report.fail(error.clone());
             }
             if op.lent {
@@ -100,6 +103,15 @@ impl Connection {
             self.injector = Injector::Failed(error.clone());
         }
     }
+}
+
+/// The rendezvous mode is not negotiated, so a read that fails is the only sign of a mismatch.
+pub(crate) fn suspect_write_mode(error: &Error) -> Error {
+    let text = format_args!(
+        "{error}; if the peer is libfabric with FI_OFI_RXM_USE_RNDV_WRITE=1, build this endpoint \
+         with `Rendezvous::Write`"
+    );
+    Error::new(error.kind(), text)
 }
 
 fn explain(cause: Loss<Error>) -> Error {

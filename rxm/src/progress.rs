@@ -3,9 +3,10 @@
 use rxm_transport::{Event, Handler, Link, Transport};
 
 use crate::endpoint::Core;
+use crate::loss::suspect_write_mode;
 use crate::operation::{Stage, untoken};
 use crate::sender::Sender;
-use crate::{Completion, Endpoint, Error, ErrorKind, Memory};
+use crate::{Completion, Endpoint, Error, ErrorKind, Memory, Operation};
 
 /// A program that always has a completion waiting must still hear from the network.
 const POLLS_BETWEEN_PROGRESS: u64 = 128;
@@ -124,7 +125,10 @@ impl Handler for Core {
             (Stage::Abandoned, result) => {
                 match result {
                     // This operation is why the connection broke, and only it should say so.
-                    Err(error) if error.kind() == ErrorKind::RemoteAccess => {
+                    Err(mut error) if error.kind() == ErrorKind::RemoteAccess => {
+                        if op.report.completion.operation == Operation::Receive {
+                            error = suspect_write_mode(&error);
+                        }
                         connection.fail(index, &error, &mut self.ledger);
                     }
                     _ => connection.finish(index, &mut self.ledger),

@@ -9,6 +9,7 @@ mod c;
 mod line;
 pub mod pattern;
 mod peer;
+mod puppet;
 pub mod scenarios;
 mod setup;
 pub mod suites;

@@ -50,6 +50,17 @@ impl Line {
         (0..digits.len()).step_by(2).map(parse).collect()
     }
 
+    /// Checks that this reports a failure of `kind`, whose text holds `complaint`.
+    #[track_caller]
+    pub fn assert_failure(&self, kind: &str, complaint: &str) {
+        let fits = self.optional::<String>("kind").as_deref() == Some(kind);
+        assert!(
+            fits && self.0.contains(complaint),
+            "expected {kind} with {complaint:?}: {}",
+            self.0
+        );
+    }
+
     /// The fields `host` and `port`.
     pub fn address(&self) -> SocketAddr {
         SocketAddr::new(self.get("host"), self.get("port"))

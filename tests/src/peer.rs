@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io::{BufRead, BufReader, Write};
 use std::net::SocketAddr;
 use std::process::{Child, Command, Stdio};
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use crate::Line;
 
 /// A hang guard for one answer, with room for an emulated guest on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
 /// The `id` of answers that belong to no command.
 const UNASKED: u64 = 0;
@@ -18,6 +18,7 @@ const UNASKED: u64 = 0;
 /// A process with one endpoint, which it keeps making progress on.
 ///
 /// It reads a command a line, and answers each with `done id=N ...` or `failed id=N kind=K text`.
+/// On rxm a failure also has `room`, the capacity of the memory that came back with it.
 /// `len` may list up to four parts. Data is the [pattern](crate::pattern) of `seed`, and is
 /// reported by its `digest`. Without `tag` a message is untagged, and without `peer` a receive
 /// takes any source.
@@ -34,7 +35,7 @@ const UNASKED: u64 = 0;
 /// | `read` | `peer address key len` | `digest` |
 /// | `write` | `peer address key len seed [data]`; the target says `written data` | |
 /// | `atomic` | `peer address key len count datatype operation operand [fetch] [compare]` | `[bytes]` |
-/// | `transport` | `peer`; rxm only | `name` |
+/// | `transport` | `peer`; rxm only | `name connections [credits]` |
 /// | `sync` | | |
 ///
 /// Three commands have no answer: `peer host port` names the next peer, counting from 0, and
@@ -156,6 +157,15 @@ impl Peer {
         self.expect(operation, "done")
     }
 
+    /// Waits for an rxm peer's operation to [fail](Line::assert_failure), and hand its memory back.
+    #[track_caller]
+    pub fn fails(&mut self, operation: Operation, kind: &str, complaint: &str) {
+        let posted: usize = self.open[&operation.0].list("len").iter().sum();
+        let answer = self.expect(operation, "failed");
+        answer.assert_failure(kind, complaint);
+        assert!(answer.get::<usize>("room") >= posted, "{answer:?}");
+    }
+
     /// Gives a command and waits for it to succeed.
     #[track_caller]
     pub fn call(&mut self, command: &str) -> Line {
@@ -175,6 +185,17 @@ impl Peer {
         self.call("sync");
         assert!(self.open.is_empty(), "not awaited: {:?}", self.open);
         assert!(self.unread.is_empty(), "surplus: {:?}", self.unread);
+    }
+
+    /// Lets the process end by itself. On rxm, that drops the endpoint.
+    pub fn finish(mut self) {
+        drop(self.process.stdin.take());
+        let end = self.lines.recv_timeout(PATIENCE);
+        assert!(
+            matches!(end, Err(RecvTimeoutError::Disconnected)),
+            "{end:?}"
+        );
+        assert!(self.process.wait().unwrap().success());
     }
 
     #[track_caller]

@@ -23,6 +23,8 @@ pub struct Setup {
     pub extensions: bool,
     /// For how many seconds rxm keeps trying to connect.
     pub connect_timeout: u64,
+    /// The bytes that rxm's process may lock, even as root.
+    pub locked_memory: Option<u64>,
 }
 
 impl Setup {
@@ -36,6 +38,7 @@ impl Setup {
             eager_limit: 16384,
             extensions: true,
             connect_timeout: 60,
+            locked_memory: None,
         }
     }
 
@@ -56,6 +59,25 @@ impl Setup {
     /// The same, at another address.
     pub fn at(self, host: IpAddr) -> Self {
         Self { host, ..self }
+    }
+
+    /// The same, on another transport.
+    pub fn over(self, transport: &'static str) -> Self {
+        Self { transport, ..self }
+    }
+
+    /// The same, with a receive queue for each connection, and credits. It is libfabric's default.
+    pub fn with_credits(self) -> Self {
+        let credits = true;
+        Self { credits, ..self }
+    }
+
+    /// The same, with the sender of a large message writing it.
+    pub fn writing(self) -> Self {
+        Self {
+            rendezvous_write: true,
+            ..self
+        }
     }
 
     /// The same, in each rendezvous mode.
@@ -97,7 +119,11 @@ impl Setup {
 
     /// Starts a peer on rxm at `port`, or says why it cannot bind.
     pub fn rxm_on_port(&self, port: u16) -> Result<Peer, Line> {
-        let settings = format!(
+        Peer::start(&mut self.rxm_command(port))
+    }
+
+    pub(crate) fn rxm_command(&self, port: u16) -> Command {
+        let mut settings = format!(
             "bind host={} port={port} transport={} write={} credits={} eager_limit={} \
              extensions={} connect_timeout={}",
             self.host,
@@ -108,7 +134,13 @@ impl Setup {
             self.extensions,
             self.connect_timeout
         );
-        Peer::start(Command::new(build_folder().join("rxm-peer")).arg(settings))
+        settings.extend(
+            self.locked_memory
+                .map(|bytes| format!(" locked_memory={bytes}")),
+        );
+        let mut command = Command::new(build_folder().join("rxm-peer"));
+        command.arg(settings);
+        command
     }
 
     /// Starts a peer on libfabric, with its defaults wherever these settings allow.

@@ -21,6 +21,12 @@ fn four_start_at_once() {
 }
 
 #[test]
+#[ignore = "needs libfabric and 9 GiB of memory"]
+fn one_message_of_over_4_gib() {
+    libfabric::over_4_gib(tcp());
+}
+
+#[test]
 #[ignore = "needs libfabric and IPv6 on loopback"]
 fn ipv6() {
     libfabric::messages(tcp().on_ipv6(), tcp().on_ipv6());

@@ -22,7 +22,7 @@ fn every_size_up_to_64_mib() {
 #[ignore = "needs an optimised build and 9 GiB of memory"]
 fn one_message_of_over_4_gib() {
     for setup in transports() {
-        exchange::one_way(&mut setup.rxm(), &mut setup.rxm(), &[4096 * MIB + 4097, 8]);
+        exchange::over_4_gib(&mut setup.rxm(), &mut setup.rxm());
     }
 }
 

@@ -2,6 +2,7 @@
 
 use rxm_tests::Setup;
 use rxm_tests::scenarios::exchange::MIB;
+use rxm_tests::scenarios::{awkward, malformed};
 use rxm_tests::suites::processes;
 
 fn transports() -> [Setup; 2] {
@@ -53,4 +54,35 @@ fn the_best_common_transport_is_chosen() {
     let auto = Setup::loopback("auto");
     processes::choice(auto, auto, "shm");
     processes::choice(auto, Setup::loopback("tcp"), "tcp");
+}
+
+#[test]
+fn a_malformed_packet_ends_its_connection_only() {
+    malformed::packets(&Setup::loopback("tcp"));
+}
+
+#[test]
+fn a_malformed_request_is_refused() {
+    malformed::requests(&Setup::loopback("tcp"));
+}
+
+#[test]
+fn one_peers_ids_never_reach_anothers_messages() {
+    awkward::equal_message_ids(&Setup::loopback("tcp").writing());
+    awkward::another_connections_index(&Setup::loopback("tcp"));
+}
+
+#[test]
+fn a_rendezvous_takes_one_reply() {
+    awkward::a_second_reply(&Setup::loopback("tcp"));
+}
+
+#[test]
+fn a_peer_that_goes_between_segments_fails_the_receive() {
+    awkward::loss_between_segments(&Setup::loopback("tcp"));
+}
+
+#[test]
+fn unread_answers_are_bounded() {
+    awkward::unread_answers(&Setup::loopback("tcp"));
 }

@@ -6,10 +6,7 @@ use rxm_tests::suites::libfabric;
 
 /// libfabric's default. rxm's is a shared receive queue.
 fn with_credits() -> Setup {
-    Setup {
-        credits: true,
-        ..Setup::verbs()
-    }
+    Setup::verbs().with_credits()
 }
 
 #[test]

@@ -2,13 +2,11 @@
 
 use rxm_tests::Setup;
 use rxm_tests::scenarios::exchange::MIB;
+use rxm_tests::scenarios::startup;
 use rxm_tests::suites::processes;
 
 fn with_credits() -> Setup {
-    Setup {
-        credits: true,
-        ..Setup::verbs()
-    }
+    Setup::verbs().with_credits()
 }
 
 #[test]
@@ -26,26 +24,14 @@ fn two_exchange_every_size_in_both_modes_with_and_without_credits() {
 #[ignore = "needs an RDMA device"]
 fn four_start_at_once() {
     processes::four(Setup::verbs(), 64 * MIB);
-    processes::four(
-        Setup {
-            rendezvous_write: true,
-            ..with_credits()
-        },
-        MIB / 4,
-    );
+    processes::four(with_credits().writing(), MIB / 4);
 }
 
 #[test]
 #[ignore = "needs an RDMA device"]
 fn one_talks_to_itself() {
     processes::itself(Setup::verbs(), 64 * MIB);
-    processes::itself(
-        Setup {
-            rendezvous_write: true,
-            ..with_credits()
-        },
-        MIB + 1,
-    );
+    processes::itself(with_credits().writing(), MIB + 1);
 }
 
 #[test]
@@ -80,11 +66,22 @@ fn faults_are_reported() {
 #[test]
 #[ignore = "needs an RDMA device"]
 fn the_best_common_transport_is_chosen() {
-    let on = |transport| Setup {
-        transport,
-        ..Setup::verbs()
-    };
+    let on = |transport| Setup::verbs().over(transport);
     processes::choice(on("auto"), on("auto"), "shm");
     processes::choice(on("auto"), on("verbs"), "verbs");
     processes::choice(on("auto"), on("tcp"), "tcp");
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_missing_device_or_library_is_named() {
+    startup::no_device(&Setup::loopback("verbs"), "or the TCP transport");
+    startup::no_library(&Setup::verbs());
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_low_locked_memory_limit_is_named() {
+    startup::no_locked_memory(&Setup::verbs());
+    startup::little_locked_memory(&Setup::verbs());
 }

@@ -34,6 +34,23 @@ pub fn known_values(initiator: &mut Peer, target: &mut Peer) {
     assert_eq!(grant.contents(target), words([7, 2]));
 }
 
+/// A fetching sum of 128-bit integers and of complex doubles. They crash a libfabric target.
+pub fn wide_values(initiator: &mut Peer, target: &mut Peer) {
+    let integers = [u128::from(u64::MAX), 1, 1 << 64].map(|value| value.to_le_bytes().to_vec());
+    let complex = [[1.5, -2.0], [0.25, 5.0], [1.75, 3.0]];
+    let complex = complex.map(|parts| parts.map(f64::to_le_bytes).concat());
+    for (datatype, [before, operand, after]) in [(11, &complex), (14, &integers), (15, &integers)] {
+        let grant = Granted::new(target, &format!("bytes={}", hex(before)));
+        let (range, operand) = (grant.at(0), hex(operand));
+        let command = format!(
+            "atomic {range} len=16 count=1 datatype={datatype} operation={SUM} operand={operand} fetch=1"
+        );
+        let atomic = initiator.post_for(target.address, &command);
+        assert_eq!(&initiator.done(atomic).bytes("bytes"), before);
+        assert_eq!(&grant.contents(target), after);
+    }
+}
+
 /// Every operation, on each datatype that both know and in every form, leaves the same bytes in either peer.
 pub fn agree_on_everything(a: &mut Peer, b: &mut Peer) {
     let cases = cases();

@@ -45,6 +45,11 @@ pub fn one_way(from: &mut Peer, to: &mut Peer, sizes: &[usize]) {
     exchange(&mut [from, to], &[(0, 1)], sizes);
 }
 
+/// One peer sends the other a message whose length needs more than 32 bits, and one behind it.
+pub fn over_4_gib(from: &mut Peer, to: &mut Peer) {
+    one_way(from, to, &[4096 * MIB + 4097, 8]);
+}
+
 /// A peer sends `sizes` to itself.
 pub fn with_itself(peer: &mut Peer, sizes: &[usize]) {
     exchange(&mut [peer], &[(0, 0)], sizes);

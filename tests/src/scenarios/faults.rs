@@ -1,14 +1,8 @@
 //! Peers that die, refuse or disagree. The peer that is judged is always on rxm.
 
+use super::memory::Granted;
 use super::{ONE_OF_EACH, ping, send};
-use crate::{Line, Operation, Peer, Setup};
-
-#[track_caller]
-fn failure(peer: &mut Peer, operation: Operation, kind: &str) -> Line {
-    let answer = peer.expect(operation, "failed");
-    assert_eq!(answer.get::<String>("kind"), kind, "{answer:?}");
-    answer
-}
+use crate::{Peer, Setup};
 
 /// When `victim` dies, whatever waited on it fails, what it had sent is still delivered, and
 /// another peer carries on. A new process at its address is then reached as before.
@@ -24,10 +18,17 @@ pub fn death(setup: &Setup, mut victim: Peer) {
     let (spared, spared_send) = send(&mut survivor, &bystander, rendezvous, "tag=4");
     ping(&mut victim, &mut survivor);
     ping(&mut survivor, &mut victim);
+    let range = Granted::new(&mut victim, "len=8 seed=1").at(0);
+    victim.tell("pause");
+    victim.call("sync");
+    let fetch = format!("atomic {range} len=8 count=8 datatype=1 operation=10 fetch=1");
+    let unanswered_atomic = survivor.post_for(address, &fetch);
+    survivor.call("sync");
     drop(victim);
 
-    failure(&mut survivor, unmatched_send, "Disconnected");
-    failure(&mut survivor, directed_receive, "Disconnected");
+    for operation in [unmatched_send, directed_receive, unanswered_atomic] {
+        survivor.fails(operation, "Disconnected", &address.to_string());
+    }
     for payload in arrived {
         payload.assert_received(&survivor.call(&format!("recv tag=1 len={segmented}")));
     }
@@ -51,7 +52,7 @@ pub fn death_during_rendezvous(setup: &Setup, mut victim: Peer) {
     drop(victim);
     let receive = survivor.post(&format!("recv tag=1 len={len}"));
     survivor.tell("resume");
-    failure(&mut survivor, receive, "Disconnected");
+    survivor.fails(receive, "Disconnected", "");
     survivor.assert_settled();
 }
 
@@ -63,8 +64,7 @@ pub fn another_eager_limit(setup: &Setup, other: &mut Peer) {
     };
     let mut odd = odd_setup.rxm();
     let (_, refused) = send(&mut odd, other, 8, "tag=1");
-    let answer = failure(&mut odd, refused, "Refused");
-    assert!(answer.0.contains("eager limit"), "{answer:?}");
+    odd.fails(refused, "Refused", "eager limit");
 
     ping(&mut odd, &mut odd_setup.rxm());
     ping(&mut setup.rxm(), other);
@@ -80,6 +80,48 @@ pub fn nobody_listens(setup: &Setup) {
     .rxm();
     let gone = setup.rxm().address;
     let sent = sender.post_for(gone, "send len=8 seed=1");
-    failure(&mut sender, sent, "Refused");
+    sender.fails(sent, "Refused", &gone.to_string());
     sender.assert_settled();
+}
+
+/// `writer` is libfabric with write rendezvous, so what it announces cannot be read. The error of
+/// a peer that tries names the setting.
+pub fn another_rendezvous_mode(setup: &Setup, writer: &mut Peer) {
+    let [mut reader, mut agreeing] = setup.in_both_modes().map(|setup| setup.rxm());
+    let len = ONE_OF_EACH[2];
+    let (payload, sent) = send(writer, &agreeing, len, "tag=1");
+    payload.assert_received(&agreeing.call(&format!("recv tag=1 len={len}")));
+    writer.done(sent);
+
+    let _never_done = send(writer, &reader, len, "tag=1");
+    let receive = reader.post(&format!("recv tag=1 len={len}"));
+    // libfabric refuses a read over TCP by hanging up.
+    let over_tcp = setup.transport == "tcp";
+    let kind = if over_tcp {
+        "Disconnected"
+    } else {
+        "RemoteAccess"
+    };
+    reader.fails(receive, kind, "FI_OFI_RXM_USE_RNDV_WRITE");
+}
+
+/// A process ends as soon as its sends are complete, and they arrive. Its successor at the same
+/// address is taken for a new peer.
+pub fn farewell_and_return(setup: &Setup, other: &mut Peer) {
+    let mut port = 0;
+    for _life in 0..2 {
+        let mut visitor = setup.rxm_on_port(port).unwrap();
+        port = visitor.address.port();
+        let mut lens = ONE_OF_EACH;
+        lens.reverse();
+        let receives = lens.map(|len| other.post(&format!("recv tag=1 len={len}")));
+        let sends = lens.map(|len| send(&mut visitor, other, len, "tag=1"));
+        for (_, sent) in sends {
+            visitor.done(sent);
+        }
+        visitor.finish();
+        for ((payload, _), receive) in sends.into_iter().zip(receives) {
+            payload.assert_received(&other.done(receive));
+        }
+    }
 }

@@ -74,6 +74,17 @@ pub fn truncation(from: &mut Peer, to: &mut Peer) {
     }
 }
 
+/// A short buffer needs only the first of the parts that a rendezvous lists.
+pub fn truncated_list(from: &mut Peer, to: &mut Peer) {
+    // libfabric would wait for a read of every part.
+    if !to.is_libfabric() {
+        let short = to.post("recv tag=2 len=1000");
+        let sent = from.post_for(to.address, "send tag=2 seed=1 len=100000,100000,100000");
+        to.fails(short, "Truncated", "300000 bytes");
+        from.done(sent);
+    }
+}
+
 /// Several times more small messages than there are credits or receive buffers for a connection,
 /// sent and injected while the receiver makes no progress.
 pub fn burst(from: &mut Peer, to: &mut Peer) {

@@ -1,11 +1,14 @@
 //! What peers are put through. Each function panics at the first thing that is wrong.
 
 pub mod atomics;
+pub mod awkward;
 pub mod exchange;
 pub mod faults;
+pub mod malformed;
 pub mod memory;
 pub mod messages;
 pub mod receive_modes;
+pub mod startup;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -78,6 +81,7 @@ pub fn features(a: &mut Peer, b: &mut Peer) {
         messages::unexpected_out_of_order(from, to);
         messages::gather_and_scatter(from, to);
         messages::truncation(from, to);
+        messages::truncated_list(from, to);
         messages::burst(from, to);
         receive_modes::multi_receive(from, to);
         receive_modes::claim(from, to);

@@ -1,6 +1,6 @@
 //! rxm against the C peer, on each installed libfabric.
 
-use super::processes::transport;
+use super::processes::assert_connection;
 use crate::scenarios::exchange::{self, MIB, sizes};
 use crate::scenarios::{self, atomics, faults, memory};
 use crate::{Libfabric, Peer, Setup};
@@ -28,7 +28,7 @@ const OPENERS: [Opener; 4] = [
 ];
 
 /// Starts an rxm peer that exchanges `sizes` with `c` over a new connection.
-fn meet(setup: Setup, c: &mut Peer, opener: Opener, sizes: &[usize]) -> Peer {
+fn meet([setup, theirs]: [Setup; 2], c: &mut Peer, opener: Opener, sizes: &[usize]) -> Peer {
     eprintln!("opened by {opener:?}");
     let mut rxm = match opener {
         Opener::Both { rxm_is_higher } => setup.rxm_beside(c.address, rxm_is_higher),
@@ -39,6 +39,12 @@ fn meet(setup: Setup, c: &mut Peer, opener: Opener, sizes: &[usize]) -> Peer {
         Opener::Libfabric => exchange::connect_and_exchange(c, &mut rxm, sizes),
         Opener::Both { .. } => exchange::all_to_all(&mut [&mut rxm, c], sizes),
     }
+    assert_connection(
+        &mut rxm,
+        c,
+        setup.transport,
+        setup.credits && theirs.credits,
+    );
     rxm
 }
 
@@ -49,10 +55,16 @@ pub fn messages_and_features(ours: Setup, theirs: Setup) {
     for libfabric in Libfabric::all() {
         for (ours, theirs) in ours.in_both_modes().into_iter().zip(theirs.in_both_modes()) {
             let mut c = theirs.libfabric(&libfabric);
-            let [.., mut rxm] = OPENERS.map(|opener| meet(ours, &mut c, opener, &sizes(MIB + 1)));
+            let [.., mut rxm] =
+                OPENERS.map(|opener| meet([ours, theirs], &mut c, opener, &sizes(MIB + 1)));
             exchange::all_to_all(&mut [&mut rxm, &mut c], &[64 * MIB, 8, 4 * MIB + 1]);
             scenarios::features(&mut rxm, &mut c);
             atomics::agree_on_everything(&mut rxm, &mut c);
+            atomics::wide_values(&mut c, &mut rxm);
+            if theirs.rendezvous_write {
+                // Also the proof that libfabric took the setting.
+                faults::another_rendezvous_mode(&ours, &mut c);
+            }
         }
     }
 }
@@ -61,7 +73,7 @@ pub fn messages_and_features(ours: Setup, theirs: Setup) {
 pub fn messages(ours: Setup, theirs: Setup) {
     for libfabric in Libfabric::all() {
         let mut c = theirs.libfabric(&libfabric);
-        let _peers = OPENERS.map(|opener| meet(ours, &mut c, opener, &sizes(MIB / 4)));
+        let _peers = OPENERS.map(|opener| meet([ours, theirs], &mut c, opener, &sizes(MIB / 4)));
     }
 }
 
@@ -88,10 +100,7 @@ pub fn four(setup: Setup, largest: usize) {
 
 /// An rxm endpoint on the wildcard address that may use any transport finds libfabric's.
 pub fn automatic_choice(theirs: Setup) {
-    let ours = Setup {
-        transport: "auto",
-        ..theirs
-    };
+    let ours = theirs.over("auto");
     for libfabric in Libfabric::all() {
         let mut c = theirs.libfabric(&libfabric);
         let mut peers = [
@@ -104,16 +113,25 @@ pub fn automatic_choice(theirs: Setup) {
         exchange::connect_and_exchange(&mut c, acceptor, &[8, MIB]);
         exchange::all_to_all(&mut [both, &mut c], &[8, MIB]);
         for peer in &mut peers {
-            assert_eq!(transport(peer, &c), theirs.transport);
+            assert_connection(peer, &c, theirs.transport, theirs.credits);
         }
     }
 }
 
-/// A C peer that has another eager limit, oversteps its rights, or dies.
+/// A message whose length needs more than 32 bits, and one behind it, in each direction.
+pub fn over_4_gib(setup: Setup) {
+    for (libfabric, setup) in Libfabric::all().iter().zip(setup.in_both_modes()) {
+        let (mut rxm, mut c) = (setup.rxm(), setup.libfabric(libfabric));
+        scenarios::both_ways(&mut rxm, &mut c, exchange::over_4_gib);
+    }
+}
+
+/// A C peer that has another eager limit, outlives rxm, oversteps its rights, or dies.
 pub fn faults(setup: Setup) {
     for libfabric in Libfabric::all() {
         let mut c = setup.libfabric(&libfabric);
         faults::another_eager_limit(&setup, &mut c);
+        faults::farewell_and_return(&setup, &mut c);
         memory::write_without_the_right(&mut c, &mut setup.rxm());
         faults::death(&setup, setup.libfabric(&libfabric));
         for setup in setup.in_both_modes() {

@@ -1,14 +1,14 @@
 //! rxm processes among themselves. `largest` is the size of the largest message.
 
 use crate::scenarios::exchange::{self, MIB, sizes};
-use crate::scenarios::{self, faults, memory};
+use crate::scenarios::{self, faults, memory, startup};
 use crate::{Peer, Setup};
 
 /// Two processes exchange every size both ways at once, over the transport that was asked for.
 pub fn two(setup: Setup, largest: usize) {
     let (mut a, mut b) = (setup.rxm(), setup.rxm());
     exchange::all_to_all(&mut [&mut a, &mut b], &sizes(largest));
-    assert_eq!(transport(&mut a, &b), setup.transport);
+    assert_connection(&mut a, &b, setup.transport, setup.credits);
 }
 
 /// Four processes start at the same moment, and send every size to each other.
@@ -37,9 +37,11 @@ pub fn wildcards(setup: Setup) {
 
 /// Processes with different settings exchange every size and use every feature.
 pub fn features(a: Setup, b: Setup) {
+    let (transport, credits) = (a.transport, a.credits && b.credits);
     let (mut a, mut b) = (a.rxm(), b.rxm());
     exchange::connect_and_exchange(&mut a, &mut b, &sizes(MIB / 2));
     scenarios::features(&mut a, &mut b);
+    assert_connection(&mut a, &b, transport, credits);
     memory::write_without_the_right(&mut a, &mut b);
 }
 
@@ -51,17 +53,23 @@ pub fn faults(setup: Setup) {
     }
     faults::another_eager_limit(&setup, &mut setup.rxm());
     faults::nobody_listens(&setup);
+    faults::farewell_and_return(&setup, &mut setup.rxm());
+    startup::address_in_use(&setup);
 }
 
 /// Endpoints that may use any transport settle on `expected`.
 pub fn choice(a: Setup, b: Setup, expected: &str) {
     let (mut a, mut b) = (a.rxm(), b.rxm());
     exchange::all_to_all(&mut [&mut a, &mut b], &[8, MIB / 4]);
-    assert_eq!(transport(&mut a, &b), expected);
+    assert_connection(&mut a, &b, expected, false);
 }
 
-/// The name of the transport between an rxm peer and another.
-pub(super) fn transport(peer: &mut Peer, other: &Peer) -> String {
+/// Checks what carries an rxm peer's connection to another, and that it has needed no second one.
+#[track_caller]
+pub(super) fn assert_connection(peer: &mut Peer, other: &Peer, transport: &str, credits: bool) {
     let question = peer.post_for(other.address, "transport");
-    peer.done(question).get("name")
+    let answer = peer.done(question);
+    assert_eq!(answer.get::<String>("name"), transport);
+    assert_eq!(answer.has("credits"), credits, "{answer:?}");
+    assert_eq!(answer.get::<u64>("connections"), 1);
 }

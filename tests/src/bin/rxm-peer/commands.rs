@@ -53,7 +53,7 @@ impl State {
     pub(crate) fn obey(&mut self, command: &Line) {
         let id = command.optional("id").unwrap_or(0);
         if let Err(error) = self.start(command, id) {
-            report::failure(id, &error);
+            report::failure(id, &error, &Memory::None);
         }
     }
 
@@ -63,13 +63,7 @@ impl State {
             "pause" => self.paused = true,
             "resume" => self.paused = false,
             "sync" => println!("done id={id}"),
-            "transport" => {
-                let kind = self.endpoint.transport_to(self.peer(command));
-                println!(
-                    "done id={id} name={}",
-                    kind.map_or("none", |kind| kind.name())
-                );
-            }
+            "transport" => report::connection(id, &self.endpoint, self.peer(command)),
             "send" | "inject" => self.send(command, id)?,
             "recv" | "multi" => self.receive(command, id)?,
             "claim" | "discard" => self.peek(command, id)?,

@@ -8,7 +8,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rxm::{Endpoint, Error, ReceiveQueues, Rendezvous, TransportKind};
+use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
+use rxm::{Endpoint, Error, Memory, ReceiveQueues, Rendezvous, TransportKind};
 use rxm_tests::Line;
 
 use commands::State;
@@ -18,6 +20,9 @@ const SPINS: u32 = 16;
 
 fn main() -> ExitCode {
     let settings = Line(std::env::args().nth(1).expect("a line of settings"));
+    if let Some(bytes) = settings.optional("locked_memory") {
+        limit_locked_memory(bytes).expect("a lower limit");
+    }
     match bind(&settings) {
         Ok(endpoint) => {
             let address = endpoint.local_addr();
@@ -26,10 +31,18 @@ fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            report::failure(0, &error);
+            report::failure(0, &error, &Memory::None);
             ExitCode::FAILURE
         }
     }
+}
+
+fn limit_locked_memory(bytes: u64) -> io::Result<()> {
+    let (current, maximum) = (Some(bytes), Some(bytes));
+    setrlimit(Resource::Memlock, Rlimit { current, maximum })?;
+    let mut held = capabilities(None)?;
+    held.effective.remove(CapabilitySet::IPC_LOCK);
+    Ok(set_capabilities(None, held)?)
 }
 
 fn bind(settings: &Line) -> Result<Endpoint, Error> {

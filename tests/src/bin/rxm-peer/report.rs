@@ -1,17 +1,30 @@
 //! Turning completions into answers.
 
-use rxm::{Completion, Error, Memory, Operation, Peer};
+use rxm::{Completion, Endpoint, Error, Memory, Operation, Peer};
 use rxm_tests::{hex, pattern};
 
-pub(crate) fn failure(id: u64, error: &Error) {
-    println!("failed id={id} kind={:?} {error}", error.kind());
+pub(crate) fn failure(id: u64, error: &Error, memory: &Memory) {
+    let room = match memory {
+        Memory::Buffer(buffer) => buffer.capacity(),
+        other => other.len(),
+    };
+    println!("failed id={id} kind={:?} room={room} {error}", error.kind());
+}
+
+pub(crate) fn connection(id: u64, endpoint: &Endpoint, peer: Peer) {
+    let name = endpoint
+        .transport_to(peer)
+        .map_or("none", |kind| kind.name());
+    let statistics = endpoint.peer_statistics(peer).expect("a named peer");
+    let (connections, credits) = (statistics.connections, field("credits", statistics.credits));
+    println!("done id={id} name={name} connections={connections}{credits}");
 }
 
 /// `is_part` says that its context is a multi-receive's. `peers` are those that commands named.
 pub(crate) fn completion(completion: &Completion, is_part: bool, peers: &[Peer]) {
     let (id, memory) = (completion.context, &completion.memory);
     if let Some(error) = &completion.error {
-        return failure(id, error);
+        return failure(id, error, memory);
     }
     match completion.operation {
         Operation::Receive => {
