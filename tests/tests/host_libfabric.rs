@@ -11,7 +11,7 @@ fn tcp() -> Setup {
 #[test]
 #[ignore = "needs libfabric"]
 fn messages_and_features() {
-    libfabric::messages_and_features(tcp(), tcp());
+    libfabric::messages_and_features(tcp());
 }
 
 #[test]

@@ -46,7 +46,8 @@ fn features_work_between_different_settings() {
 
 #[test]
 fn faults_are_reported() {
-    transports().into_iter().for_each(processes::faults);
+    let setups = transports().into_iter().flat_map(Setup::in_both_modes);
+    setups.for_each(processes::faults);
 }
 
 #[test]

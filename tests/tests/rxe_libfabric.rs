@@ -11,20 +11,8 @@ fn with_credits() -> Setup {
 
 #[test]
 #[ignore = "needs an RDMA device and libfabric"]
-fn messages_and_features_with_credits() {
-    libfabric::messages_and_features(with_credits(), with_credits());
-}
-
-#[test]
-#[ignore = "needs an RDMA device and libfabric"]
-fn messages_and_features_without_credits() {
-    libfabric::messages_and_features(Setup::verbs(), with_credits());
-}
-
-#[test]
-#[ignore = "needs an RDMA device and libfabric"]
-fn libfabric_has_the_shared_receive_queue() {
-    libfabric::messages(with_credits(), Setup::verbs());
+fn messages_and_features_with_and_without_credits() {
+    libfabric::messages_and_features(with_credits());
 }
 
 #[test]
@@ -35,8 +23,8 @@ fn four_start_at_once() {
 
 #[test]
 #[ignore = "needs an RDMA device and libfabric"]
-fn ipv6() {
-    libfabric::messages(Setup::verbs().on_ipv6(), with_credits().on_ipv6());
+fn ipv6_with_a_shared_receive_queue_in_libfabric() {
+    libfabric::messages(with_credits().on_ipv6(), Setup::verbs().on_ipv6());
 }
 
 #[test]

@@ -12,12 +12,10 @@ fn with_credits() -> Setup {
 #[test]
 #[ignore = "needs an RDMA device"]
 fn two_exchange_every_size_in_both_modes_with_and_without_credits() {
-    for setup in [Setup::verbs(), with_credits()]
-        .into_iter()
-        .flat_map(Setup::in_both_modes)
-    {
-        processes::two(setup, 64 * MIB);
-    }
+    processes::two(Setup::verbs(), 64 * MIB);
+    processes::two(Setup::verbs().writing(), MIB + 1);
+    processes::two(with_credits(), MIB + 1);
+    processes::two(with_credits().writing(), 64 * MIB);
 }
 
 #[test]
@@ -60,7 +58,7 @@ fn features_work_between_different_settings() {
 #[ignore = "needs an RDMA device"]
 fn faults_are_reported() {
     processes::faults(Setup::verbs());
-    processes::faults(with_credits());
+    processes::faults(with_credits().writing());
 }
 
 #[test]

@@ -11,7 +11,9 @@
 
 /* Empty polls in a row before a nap. Tests run more processes than there are cores. */
 #define SPINS 16
-static const struct timespec NAP = { .tv_nsec = 200000 };
+/* Naps grow by this much, so that a peer with nothing to do costs an emulated guest little. */
+#define NAP_STEP_NS 100000
+#define MAX_NAP_STEPS 50
 
 static bool paused;
 
@@ -31,8 +33,8 @@ static void obey(const char *command)
 		submit(strdup(command));
 }
 
-/* Obeys the whole lines that have come, or come within the time-out. */
-static void take_commands(const struct timespec *timeout)
+/* Obeys the whole lines that have come, or come within the time-out. Says whether any did. */
+static bool take_commands(const struct timespec *timeout)
 {
 	static char input[1 << 20];
 	static size_t filled;
@@ -41,7 +43,7 @@ static void take_commands(const struct timespec *timeout)
 	ssize_t len;
 
 	if (ppoll(&readable, 1, timeout, NULL) < 1)
-		return;
+		return false;
 	len = read(STDIN_FILENO, input + filled, sizeof(input) - filled);
 	if (len <= 0)
 		_exit(0); /* Without closing: libfabric can crash there after large transfers. */
@@ -52,23 +54,24 @@ static void take_commands(const struct timespec *timeout)
 	}
 	filled -= line - input;
 	memmove(input, line, filled);
+	return true;
 }
 
 int main(int argc, char **argv)
 {
-	static const struct timespec no_wait;
 	unsigned idle = 0;
 
 	if (argc != 3)
 		die("usage: peer PROVIDER HOST");
 	open_fabric(argv[1], argv[2]);
 	for (;;) {
+		struct timespec nap = { .tv_nsec = idle > SPINS ? (idle - SPINS) * NAP_STEP_NS : 0 };
 		bool busy;
 
 		fflush(stdout);
-		take_commands(paused ? NULL : idle < SPINS ? &no_wait : &NAP);
-		busy = post_waiting();
+		busy = take_commands(paused ? NULL : &nap);
+		busy |= post_waiting();
 		busy |= !paused && report_completions();
-		idle = busy ? 0 : idle + 1;
+		idle = busy ? 0 : idle + (idle < SPINS + MAX_NAP_STEPS);
 	}
 }

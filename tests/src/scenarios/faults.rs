@@ -1,7 +1,7 @@
 //! Peers that die, refuse or disagree. The peer that is judged is always on rxm.
 
 use super::memory::Granted;
-use super::{ONE_OF_EACH, ping, send};
+use super::{ONE_OF_EACH, exchange, ping, send};
 use crate::{Peer, Setup};
 
 /// When `victim` dies, whatever waited on it fails, what it had sent is still delivered, and
@@ -65,9 +65,7 @@ pub fn another_eager_limit(setup: &Setup, other: &mut Peer) {
     let mut odd = odd_setup.rxm();
     let (_, refused) = send(&mut odd, other, 8, "tag=1");
     odd.fails(refused, "Refused", "eager limit");
-
-    ping(&mut odd, &mut odd_setup.rxm());
-    ping(&mut setup.rxm(), other);
+    exchange::with_itself(&mut odd, &[8]);
     odd.assert_settled();
 }
 
@@ -87,12 +85,8 @@ pub fn nobody_listens(setup: &Setup) {
 /// `writer` is libfabric with write rendezvous, so what it announces cannot be read. The error of
 /// a peer that tries names the setting.
 pub fn another_rendezvous_mode(setup: &Setup, writer: &mut Peer) {
-    let [mut reader, mut agreeing] = setup.in_both_modes().map(|setup| setup.rxm());
+    let mut reader = setup.rxm();
     let len = ONE_OF_EACH[2];
-    let (payload, sent) = send(writer, &agreeing, len, "tag=1");
-    payload.assert_received(&agreeing.call(&format!("recv tag=1 len={len}")));
-    writer.done(sent);
-
     let _never_done = send(writer, &reader, len, "tag=1");
     let receive = reader.post(&format!("recv tag=1 len={len}"));
     // libfabric refuses a read over TCP by hanging up.

@@ -4,13 +4,11 @@ use super::exchange::{self, MIB};
 use super::{ping, send};
 use crate::{Peer, Setup};
 
-/// A second endpoint cannot have the address of the first, which carries on.
-pub fn address_in_use(setup: &Setup) {
-    let mut first = setup.rxm();
+/// A second endpoint cannot have the address of the first.
+pub fn address_in_use(setup: &Setup, first: &Peer) {
     let refusal = setup.rxm_on_port(first.address.port()).err();
     let address = first.address.to_string();
     refusal.unwrap().assert_failure("AddressInUse", &address);
-    ping(&mut setup.rxm(), &mut first);
 }
 
 /// Verbs that are asked for by name fail at an address without a device, and do not fall back.

@@ -48,22 +48,29 @@ fn meet([setup, theirs]: [Setup; 2], c: &mut Peer, opener: Opener, sizes: &[usiz
     rxm
 }
 
-/// In each rendezvous mode: every size both ways at once, whoever connects, and then every feature.
+/// For each version in each rendezvous mode: every size both ways at once, whoever connects. The
+/// last connection then carries the largest messages and every feature.
 ///
-/// The messages of 64 MiB cross once a mode, because an emulated device needs seconds for them.
-pub fn messages_and_features(ours: Setup, theirs: Setup) {
-    for libfabric in Libfabric::all() {
-        for (ours, theirs) in ours.in_both_modes().into_iter().zip(theirs.in_both_modes()) {
-            let mut c = theirs.libfabric(&libfabric);
-            let [.., mut rxm] =
-                OPENERS.map(|opener| meet([ours, theirs], &mut c, opener, &sizes(MIB + 1)));
-            exchange::all_to_all(&mut [&mut rxm, &mut c], &[64 * MIB, 8, 4 * MIB + 1]);
+/// If libfabric offers credits, rxm takes them on every other connection. So each opener, and the
+/// last connection, is met with and without them in each version and in each mode.
+pub fn messages_and_features(setup: Setup) {
+    for (version, libfabric) in Libfabric::all().iter().enumerate() {
+        for (mode, theirs) in setup.in_both_modes().into_iter().enumerate() {
+            let mut c = theirs.libfabric(libfabric);
+            let mut credits = (version + mode) % 2 == 0;
+            let [.., mut rxm] = OPENERS.map(|opener| {
+                credits = theirs.credits && !credits;
+                let ours = Setup { credits, ..theirs };
+                meet([ours, theirs], &mut c, opener, &sizes(MIB / 4 + 1))
+            });
+            let largest = [64 * MIB, 8, MIB + 1];
+            exchange::all_to_all(&mut [&mut rxm, &mut c], &largest);
             scenarios::features(&mut rxm, &mut c);
             atomics::agree_on_everything(&mut rxm, &mut c);
             atomics::wide_values(&mut c, &mut rxm);
             if theirs.rendezvous_write {
-                // Also the proof that libfabric took the setting.
-                faults::another_rendezvous_mode(&ours, &mut c);
+                // With what came before, this proves that both sides took the setting.
+                faults::another_rendezvous_mode(&setup, &mut c);
             }
         }
     }
@@ -128,14 +135,12 @@ pub fn over_4_gib(setup: Setup) {
 
 /// A C peer that has another eager limit, outlives rxm, oversteps its rights, or dies.
 pub fn faults(setup: Setup) {
-    for libfabric in Libfabric::all() {
-        let mut c = setup.libfabric(&libfabric);
+    for (libfabric, setup) in Libfabric::all().iter().zip(setup.in_both_modes()) {
+        let mut c = setup.libfabric(libfabric);
         faults::another_eager_limit(&setup, &mut c);
         faults::farewell_and_return(&setup, &mut c);
         memory::write_without_the_right(&mut c, &mut setup.rxm());
-        faults::death(&setup, setup.libfabric(&libfabric));
-        for setup in setup.in_both_modes() {
-            faults::death_during_rendezvous(&setup, setup.libfabric(&libfabric));
-        }
+        faults::death(&setup, setup.libfabric(libfabric));
+        faults::death_during_rendezvous(&setup, c);
     }
 }

@@ -48,13 +48,12 @@ pub fn features(a: Setup, b: Setup) {
 /// Peers that die, refuse or are not there.
 pub fn faults(setup: Setup) {
     faults::death(&setup, setup.rxm());
-    for setup in setup.in_both_modes() {
-        faults::death_during_rendezvous(&setup, setup.rxm());
-    }
-    faults::another_eager_limit(&setup, &mut setup.rxm());
+    let mut other = setup.rxm();
+    faults::another_eager_limit(&setup, &mut other);
+    startup::address_in_use(&setup, &other);
+    faults::farewell_and_return(&setup, &mut other);
+    faults::death_during_rendezvous(&setup, other);
     faults::nobody_listens(&setup);
-    faults::farewell_and_return(&setup, &mut setup.rxm());
-    startup::address_in_use(&setup);
 }
 
 /// Endpoints that may use any transport settle on `expected`.
