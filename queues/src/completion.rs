@@ -44,6 +44,8 @@ pub struct Completion {
     pub peer: Option<Peer>,
     /// The message's tag, if it has one.
     pub tag: Option<Tag>,
+    /// Whether this is a receive for tagged messages that ended without one.
+    pub missed_tag: bool,
     /// The message's remote data, if it has any.
     pub data: Option<u64>,
     /// The bytes that were moved.
@@ -63,6 +65,7 @@ impl Completion {
             context,
             peer: None,
             tag: None,
+            missed_tag: false,
             data: None,
             len: 0,
             error: None,

@@ -111,6 +111,8 @@ pub struct Receive {
     pub multi: Option<u32>,
     /// The peer that it is directed at.
     pub source: Option<Peer>,
+    /// Whether it waits in the posted queue for a tagged message.
+    pub tagged: bool,
 }
 
 impl Receive {
@@ -124,6 +126,7 @@ impl Receive {
             audience,
             multi: None,
             source,
+            tagged: false,
         }
     }
 
@@ -221,11 +224,13 @@ impl Ledger {
     /// Ends a receive that never matched.
     pub fn fail_receive(&mut self, receive: Receive, error: Error) {
         if let Some(multi) = receive.multi {
-            self.multis[multi as usize].release.error = Some(error);
+            let release = &mut self.multis[multi as usize].release;
+            (release.error, release.missed_tag) = (Some(error), receive.tagged);
             return self.close_piece(multi);
         }
-        let source = receive.source;
+        let (source, tagged) = (receive.source, receive.tagged);
         let mut report = receive.matched(source, Label::default(), 0);
+        report.completion.missed_tag = tagged;
         report.fail(error);
         self.deliver(report);
     }
@@ -281,6 +286,7 @@ impl Ledger {
                 audience,
                 multi: Some(key),
                 source: None,
+                tagged: false,
             });
             carved.ended = rest.capacity() < multi.minimum;
             multi.used |= size > 0;

@@ -72,6 +72,12 @@ impl Pattern {
         self.source
     }
 
+    /// Whether it is for tagged messages.
+    #[inline]
+    pub fn is_tagged(&self) -> bool {
+        self.tag.is_some()
+    }
+
     /// Whether a message with this envelope is accepted.
     #[inline]
     pub fn matches(&self, envelope: Envelope) -> bool {

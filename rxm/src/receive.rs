@@ -112,7 +112,8 @@ impl<T: Transport> Endpoint<T> {
     }
 
     #[inline(always)]
-    fn post(&mut self, pattern: Pattern, receive: Receive) {
+    fn post(&mut self, pattern: Pattern, mut receive: Receive) {
+        receive.tagged = pattern.is_tagged();
         self.core.posted.push(pattern, receive);
         // Only a connection shows that the source has died.
         if let Some(slot) = pattern.source()

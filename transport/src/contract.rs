@@ -195,7 +195,7 @@ pub struct Transfer {
 pub struct Exposure {
     /// What to [withdraw](Transport::withdraw).
     pub id: u32,
-    /// What to tell the peer. Keys that no device issued have bit 63 set, which a grant's never has.
+    /// What to tell the peer. No grant has any of the keys.
     pub ranges: Ranges,
 }
 

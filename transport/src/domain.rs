@@ -63,6 +63,14 @@ struct Granted {
     host_address: usize,
 }
 
+/// The top byte of the keys that TCP and shared memory give to exposures. No grant has it.
+pub(crate) const EXPOSURE_KEYS: u64 = 0xfe << 56;
+
+#[inline]
+pub(crate) fn is_exposure_key(key: u64) -> bool {
+    key >> 56 == EXPOSURE_KEYS >> 56
+}
+
 impl Grants {
     fn unused_key(&mut self, rkey: Option<u32>) -> u64 {
         loop {
@@ -115,16 +123,43 @@ impl Domain {
         part: impl RangeBounds<usize>,
         access: Access,
     ) -> Result<Grant, Failure> {
+        self.grant_part(memory.into(), &part, access, None)
+    }
+
+    /// Grants a whole buffer under a key of the caller's, with its first byte at `address`, so
+    /// that peers need not be told either. An RDMA device chooses both itself, so a domain with
+    /// one fails with `Unsupported`. A key that is taken fails with `AddressInUse`, and one whose
+    /// top byte is `0xfe` with `InvalidInput`.
+    pub fn grant_as(
+        &self,
+        memory: impl Into<Memory>,
+        access: Access,
+        key: u64,
+        address: u64,
+    ) -> Result<Grant, Failure> {
         let memory = memory.into();
-        match self.open_part(&memory, &part, access) {
-            Ok((key, device_key)) => Ok(Grant {
-                entry: Entry {
-                    domain: self.clone(),
-                    key,
-                    _device_key: device_key,
-                },
-                memory,
-            }),
+        let error = if self.0.device.is_some() {
+            let text = "an RDMA device chooses its keys and addresses itself";
+            Error::new(ErrorKind::Unsupported, text)
+        } else if is_exposure_key(key) {
+            let text = format_args!("the key {key:#x} is reserved, like all that start with 0xfe");
+            Error::new(ErrorKind::InvalidInput, text)
+        } else {
+            let len = memory.len() as u64;
+            return self.grant_part(memory, &(..), access, Some(RemoteKey { address, len, key }));
+        };
+        Err(Failure::new(error, memory))
+    }
+
+    fn grant_part(
+        &self,
+        memory: Memory,
+        part: &impl RangeBounds<usize>,
+        access: Access,
+        chosen: Option<RemoteKey>,
+    ) -> Result<Grant, Failure> {
+        match self.open_part(&memory, part, access, chosen) {
+            Ok(entry) => Ok(Grant { entry, memory }),
             Err(error) => Err(Failure::new(error, memory)),
         }
     }
@@ -134,7 +169,8 @@ impl Domain {
         memory: &Memory,
         part: &impl RangeBounds<usize>,
         access: Access,
-    ) -> Result<(RemoteKey, Option<DeviceKey>), Error> {
+        chosen: Option<RemoteKey>,
+    ) -> Result<Entry, Error> {
         let invalid = |text| Error::new(ErrorKind::InvalidInput, text);
         let [region] = memory.regions() else {
             return Err(invalid("a grant covers one buffer, not a list"));
@@ -158,21 +194,26 @@ impl Domain {
             .grants
             .write()
             .unwrap_or_else(PoisonError::into_inner);
-        let key = grants.unused_key(device_key.as_ref().map(|key| key.rkey));
-        let range = RemoteKey {
+        let range = chosen.unwrap_or_else(|| RemoteKey {
             address: address as u64,
             len: len as u64,
-            key,
+            key: grants.unused_key(device_key.as_ref().map(|key| key.rkey)),
+        });
+        let granted = Granted {
+            range,
+            access,
+            host_address,
         };
-        grants.by_key.insert(
-            key,
-            Granted {
-                range,
-                access,
-                host_address,
-            },
-        );
-        Ok((range, device_key))
+        if grants.by_key.try_insert(range.key, granted).is_err() {
+            let text = format_args!("another grant has the key {:#x}", range.key);
+            return Err(Error::new(ErrorKind::AddressInUse, text));
+        }
+        Ok(Entry {
+            domain: self.clone(),
+            key: range,
+            host_address,
+            _device_key: device_key,
+        })
     }
 
     /// Calls `touch` with the first byte of `range`, if a grant of host memory covers the range
@@ -272,6 +313,7 @@ pub struct Grant {
 struct Entry {
     domain: Domain,
     key: RemoteKey,
+    host_address: usize,
     _device_key: Option<DeviceKey>,
 }
 
@@ -333,13 +375,13 @@ impl Grant {
                 "the CPU cannot reach device memory",
             ));
         }
-        let part = offset
-            .checked_add(len)
-            .and_then(|end| self.key().slice(offset as u64..end as u64));
-        let outside = || Error::new(ErrorKind::InvalidInput, "the range is not inside the grant");
-        Ok(std::ptr::with_exposed_provenance_mut(
-            part.ok_or_else(outside)?.address as usize,
-        ))
+        let end = offset.checked_add(len);
+        if end.is_none_or(|end| end as u64 > self.key().len) {
+            let text = "the range is not inside the grant";
+            return Err(Error::new(ErrorKind::InvalidInput, text));
+        }
+        let address = self.entry.host_address + offset;
+        Ok(std::ptr::with_exposed_provenance_mut(address))
     }
 }
 

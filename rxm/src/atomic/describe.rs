@@ -1,6 +1,7 @@
 //! How a program describes an atomic operation.
 
-use rxm_wire::atomic::Action;
+use rxm_wire::HEADER_LEN;
+use rxm_wire::atomic::{Action, Request};
 use zerocopy::IntoBytes;
 
 use crate::{AtomicForm, AtomicOp, Datatype, Error, ErrorKind};
@@ -124,6 +125,18 @@ impl<'a> Atomic<'a> {
         }
         .is_valid()
             && !matches!(datatype, Datatype::LongDouble | Datatype::ComplexLongDouble)
+    }
+
+    /// [`Endpoint::max_atomic_len`](crate::Endpoint::max_atomic_len) for any eager limit.
+    pub fn max_len(form: AtomicForm, eager_limit: usize) -> usize {
+        let room = HEADER_LEN
+            .saturating_add(eager_limit)
+            .saturating_sub(Request::HEADER_LEN);
+        if form == AtomicForm::Compare {
+            room / 2
+        } else {
+            room
+        }
     }
 
     pub(super) fn check(&self) -> Result<(), Error> {

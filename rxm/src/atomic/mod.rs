@@ -68,12 +68,7 @@ impl<T: Transport> Endpoint<T> {
 
     /// The most bytes that one atomic may cover: half as many for a comparing form.
     pub fn max_atomic_len(&self, form: AtomicForm) -> usize {
-        let room = HEADER_LEN + self.core.settings.eager_limit - Request::HEADER_LEN;
-        if form == AtomicForm::Compare {
-            room / 2
-        } else {
-            room
-        }
+        Atomic::max_len(form, self.core.settings.eager_limit)
     }
 
     fn prepare_atomic(

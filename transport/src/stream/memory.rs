@@ -6,10 +6,8 @@ use rxm_buffers::Memory;
 use slab::Slab;
 
 use super::pipe::Span;
+use crate::domain::{EXPOSURE_KEYS, is_exposure_key};
 use crate::{Access, Domain, Exposure, RemoteKey};
-
-/// Sets the keys of exposures apart from those of grants.
-const EXPOSED: u64 = 1 << 63;
 
 /// Names some bytes. They are looked up again for each step, since a grant may end at any time.
 #[derive(Clone, Copy)]
@@ -146,7 +144,7 @@ impl LinkMemory {
     ) -> Exposure {
         self.exposures_made = self.exposures_made.wrapping_add(1);
         let id = self.exposed.vacant_key() as u32;
-        let key = EXPOSED | u64::from(self.exposures_made) << 32 | u64::from(id);
+        let key = EXPOSURE_KEYS | u64::from(self.exposures_made & 0xff_ffff) << 32 | u64::from(id);
         let range = RemoteKey {
             address: 0,
             len: len as u64,
@@ -195,7 +193,7 @@ impl LinkMemory {
                 offset,
                 len,
             ),
-            Place::Named(range) if range.key & EXPOSED == 0 => {
+            Place::Named(range) if !is_exposure_key(range.key) => {
                 let span = |start| Span {
                     start,
                     len: range.len as usize,
