@@ -10,6 +10,7 @@ mod install;
 mod manual;
 mod package;
 mod portable;
+mod provider;
 mod report;
 mod rxe;
 mod sim;
@@ -37,6 +38,8 @@ enum Job {
     Rxe(rxe::Options),
     /// Measure rxm beside libfabric, UCX and the machine's floor
     Bench(bench::Options),
+    /// Build the libfabric provider, as target/provider/librxmrs-fi.so
+    Provider(provider::Options),
     /// Run real endpoints on a seeded simulated network, and check what they promise
     Sim(sim::Options),
     /// Feed the parsers and whole endpoints with input from libFuzzer
@@ -64,6 +67,7 @@ fn main() -> ExitCode {
         Job::Test(options) => test::run(&options).map(|()| 0),
         Job::Rxe(options) => rxe::run(&options),
         Job::Bench(options) => bench::run(&options).map(|()| 0),
+        Job::Provider(options) => provider::run(&options).map(|()| 0),
         Job::Sim(options) => sim::run(&options).map(|()| 0),
         Job::Fuzz(options) => fuzz::run(&options).map(|()| 0),
         Job::Remote { command } => guest::remote::call(&command),

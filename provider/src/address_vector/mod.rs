@@ -1,0 +1,329 @@
+//! Address vectors. Maps and tables are both tables, and each endpoint that is bound to one names
+//! all its addresses as peers.
+
+mod table;
+
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::{Arc, OnceLock};
+
+pub(crate) use self::table::Table;
+use crate::abi::*;
+use crate::address;
+use crate::arguments::{Out, array, copy_text, room, string};
+use crate::domain::{Domain, Member};
+use crate::event_queue::{EventQueue, Events};
+use crate::handle::{Handle, Object, Other};
+use crate::state::State;
+use crate::status::*;
+
+const NO_SUCH_ADDRESS: Errno = Errno(libc::EADDRNOTAVAIL);
+
+/// The most that one call can insert, since it returns the count as an `int`.
+const MAX_INSERTS: usize = c_int::MAX as usize;
+
+pub(crate) struct AddressVector {
+    pub(crate) member: Member,
+    /// Whether inserts report to the event queue.
+    asynchronous: bool,
+    events: OnceLock<Arc<Events>>,
+}
+
+impl Object for AddressVector {
+    type Head = FidWithOps;
+    const CLASS: usize = FI_CLASS_AV;
+
+    fn close(&self) -> Result<()> {
+        let Member { domain, key } = &self.member;
+        domain.enter(|state| {
+            require(
+                state.ports.iter().all(|(_, port)| port.table != Some(*key)),
+                BUSY,
+            )?;
+            state.tables.remove(*key);
+            Ok(())
+        })
+    }
+
+    fn bind(&self, other: Other<'_>, flags: u64) -> Result<()> {
+        check_flags(flags, 0)?;
+        let queue = other.get::<EventQueue>().ok_or(INVALID)?;
+        self.events.set(queue.events.clone()).map_err(|_| INVALID)
+    }
+}
+
+impl State {
+    fn insert_address(&mut self, table: usize, address: SocketAddr) -> Result<usize> {
+        require(
+            address.port() != 0 && !address.ip().is_unspecified(),
+            NO_SUCH_ADDRESS,
+        )?;
+        let number = self.tables[table].insert(address);
+        let mut bound = self
+            .ports
+            .iter_mut()
+            .filter(|(_, port)| port.table == Some(table));
+        let named = bound.try_for_each(|(_, port)| port.name_peer(number, address));
+        named.inspect_err(|_| _ = self.remove_address(table, number))?;
+        Ok(number)
+    }
+
+    fn remove_address(&mut self, table: usize, number: usize) -> Result<()> {
+        if self.tables[table].remove(number).ok_or(INVALID)? {
+            let bound = self
+                .ports
+                .iter_mut()
+                .filter(|(_, port)| port.table == Some(table));
+            bound.for_each(|(_, port)| port.forget_peer(number));
+        }
+        Ok(())
+    }
+}
+
+impl Handle<AddressVector> {
+    /// # Safety
+    /// `numbers` is null or has room for all the addresses. With `FI_SYNC_ERR`, so has `context`.
+    unsafe fn insert(
+        &self,
+        addresses: Vec<Option<SocketAddr>>,
+        numbers: *mut u64,
+        flags: u64,
+        context: *mut c_int,
+    ) -> Result<usize> {
+        check_flags(
+            flags,
+            if self.asynchronous {
+                FI_MORE
+            } else {
+                FI_MORE | FI_SYNC_ERR
+            },
+        )?;
+        let events = self
+            .asynchronous
+            .then(|| self.events.get().ok_or(Errno(FI_ENOEQ)))
+            .transpose()?;
+        let len_if = |wanted| if wanted { addresses.len() } else { 0 };
+        // SAFETY: the caller's promise.
+        let (numbers, errors) = unsafe {
+            (
+                room(numbers, len_if(!numbers.is_null()))?,
+                room(context, len_if(flags & FI_SYNC_ERR != 0))?,
+            )
+        };
+        let Member { domain, key } = &self.member;
+        let outcomes: Vec<_> = domain.enter(|state| {
+            let insert =
+                |address: Option<_>| state.insert_address(*key, address.ok_or(NO_SUCH_ADDRESS)?);
+            addresses.into_iter().map(insert).collect()
+        });
+        for (number, outcome) in numbers.iter_mut().zip(&outcomes) {
+            number.write(outcome.map_or(FI_ADDR_NOTAVAIL, |number| number as u64));
+        }
+        for (error, outcome) in errors.iter_mut().zip(&outcomes) {
+            error.write(outcome.err().map_or(0, |error| error.0));
+        }
+        let inserted = outcomes.iter().flatten().count();
+        let Some(events) = events else {
+            return Ok(inserted);
+        };
+        let (fid, context) = (
+            std::ptr::from_ref(self).expose_provenance(),
+            context.expose_provenance(),
+        );
+        let entry = |data| EqEntry {
+            fid,
+            context,
+            data: data as u64,
+        };
+        for (index, outcome) in outcomes.iter().enumerate() {
+            _ = outcome.inspect_err(|error| events.report_error(entry(index), *error));
+        }
+        events.report(FI_AV_COMPLETE, entry(inserted));
+        Ok(0)
+    }
+
+    fn resolve(&self, node: &CStr, service: Option<&CStr>) -> Option<SocketAddr> {
+        let ours = self.member.domain.address;
+        address::resolve(Some(node), service, 0)
+            .into_iter()
+            .find(|found| found.is_ipv4() == ours.is_ipv4())
+    }
+
+    /// The node `step` after `first`: the next address, or the name with a higher number at its end.
+    fn nth_node(&self, first: &CStr, step: usize, service: Option<&CStr>) -> Option<SocketAddr> {
+        let text = first.to_str().ok()?;
+        let name = match text.parse() {
+            _ if step == 0 => text.into(),
+            Ok(IpAddr::V4(ip)) => {
+                Ipv4Addr::from(ip.to_bits().checked_add(step as u32)?).to_string()
+            }
+            Ok(IpAddr::V6(ip)) => {
+                Ipv6Addr::from(ip.to_bits().checked_add(step as u128)?).to_string()
+            }
+            Err(_) => {
+                let stem = text.trim_end_matches(|c: char| c.is_ascii_digit());
+                let digits = &text[stem.len()..];
+                let number = digits.parse::<usize>().ok()?.checked_add(step)?;
+                format!("{stem}{number:0width$}", width = digits.len())
+            }
+        };
+        self.resolve(&CString::new(name).ok()?, service)
+    }
+}
+
+table!(OPS: AvOps { insert insertsvc insertsym remove lookup straddr; av_set });
+
+pub(crate) extern "C" fn open(
+    domain: &Handle<Domain>,
+    attributes: Option<&mut AvAttr>,
+    out: Out<'_, *mut Fid>,
+    context: Context,
+) -> c_int {
+    status(|| {
+        let (attributes, out) = attributes.zip(out).ok_or(INVALID)?;
+        check_flags(attributes.flags, FI_EVENT | FI_SYMMETRIC)?;
+        require(attributes.name.is_null(), NOT_OFFERED)?;
+        match attributes.r#type {
+            0 => attributes.r#type = FI_AV_TABLE,
+            FI_AV_MAP | FI_AV_TABLE => {}
+            _ => return Err(INVALID),
+        }
+        let vector = AddressVector {
+            member: domain.add(|state| state.tables.insert(Table::default())),
+            asynchronous: attributes.flags & FI_EVENT != 0,
+            events: OnceLock::new(),
+        };
+        Handle::publish(Handle::<AddressVector>::head(&OPS, context), vector, out);
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn insert(
+    vector: &Handle<AddressVector>,
+    addresses: *const u8,
+    len: usize,
+    numbers: *mut u64,
+    flags: u64,
+    context: *mut c_int,
+) -> c_int {
+    count(|| {
+        require(len <= MAX_INSERTS, INVALID)?;
+        let ours = vector.member.domain.address;
+        let size = address::len(ours);
+        let decode =
+            |bytes| address::decode(bytes).filter(|found| found.is_ipv4() == ours.is_ipv4());
+        // SAFETY: the caller's promise. Addresses have the format of the domain's.
+        unsafe {
+            let addresses = array(addresses, len * size)?.chunks(size).map(decode);
+            vector.insert(addresses.collect(), numbers, flags, context)
+        }
+    }) as c_int
+}
+
+unsafe extern "C" fn insertsvc(
+    vector: &Handle<AddressVector>,
+    node: *const c_char,
+    service: *const c_char,
+    number: *mut u64,
+    flags: u64,
+    context: *mut c_int,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe { insertsym(vector, node, 1, service, 1, number, flags, context) }
+}
+
+unsafe extern "C" fn insertsym(
+    vector: &Handle<AddressVector>,
+    node: *const c_char,
+    nodes: usize,
+    service: *const c_char,
+    ports: usize,
+    numbers: *mut u64,
+    flags: u64,
+    context: *mut c_int,
+) -> c_int {
+    count(|| {
+        // SAFETY: the caller's promise.
+        let (node, service) = unsafe { (string(node).ok_or(INVALID)?, string(service)) };
+        require(
+            ports <= u16::MAX.into() && nodes.saturating_mul(ports.max(1)) <= MAX_INSERTS,
+            INVALID,
+        )?;
+        let with_ports = |first: Option<SocketAddr>| {
+            (0..ports as u16).map(move |step| {
+                let mut address = first?;
+                address.set_port(address.port().checked_add(step)?);
+                Some(address)
+            })
+        };
+        let firsts = (0..nodes).map(|step| vector.nth_node(node, step, service));
+        // SAFETY: the caller's promise.
+        unsafe {
+            vector.insert(
+                firsts.flat_map(with_ports).collect(),
+                numbers,
+                flags,
+                context,
+            )
+        }
+    }) as c_int
+}
+
+unsafe extern "C" fn remove(
+    vector: &Handle<AddressVector>,
+    numbers: *const u64,
+    len: usize,
+    flags: u64,
+) -> c_int {
+    status(|| {
+        check_flags(flags, 0)?;
+        // SAFETY: the caller's promise.
+        let numbers = unsafe { array(numbers, len) }?;
+        let Member { domain, key } = &vector.member;
+        domain.enter(|state| {
+            let outcomes = numbers
+                .iter()
+                .map(|&number| state.remove_address(*key, number as usize));
+            outcomes.fold(Ok(()), Result::and)
+        })
+    })
+}
+
+unsafe extern "C" fn lookup(
+    vector: &Handle<AddressVector>,
+    number: u64,
+    to: *mut u8,
+    len: Option<&mut usize>,
+) -> c_int {
+    status(|| {
+        let Member { domain, key } = &vector.member;
+        let found = domain.enter(|state| state.tables[*key].get(number as usize));
+        let (found, len) = found.zip(len).ok_or(INVALID)?;
+        // SAFETY: the caller's promise.
+        unsafe { address::store(found, to, len) }.map(drop)
+    })
+}
+
+unsafe extern "C" fn straddr(
+    vector: &Handle<AddressVector>,
+    address: *const u8,
+    to: *mut u8,
+    len: Option<&mut usize>,
+) -> *const u8 {
+    contain(std::ptr::null(), || {
+        let spelled = len.ok_or(INVALID).and_then(|len| {
+            // SAFETY: the caller's promise. The address has the format of the domain's.
+            let (address, room) = unsafe {
+                (
+                    address::load(address, address::len(vector.member.domain.address))?,
+                    room(to, *len)?,
+                )
+            };
+            let text = address::spell(address);
+            copy_text(text.as_bytes(), room);
+            *len = text.len() + 1;
+            Ok(to.cast_const())
+        });
+        spelled.unwrap_or_default()
+    })
+}

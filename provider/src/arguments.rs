@@ -1,0 +1,75 @@
+//! Arrays, strings and results that C passes by pointer.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::mem::MaybeUninit;
+use std::time::Duration;
+
+use crate::status::{INVALID, Result, require};
+
+/// Where a result goes.
+pub(crate) type Out<'a, T> = Option<&'a mut MaybeUninit<T>>;
+
+/// # Safety
+/// Unless it is null, `first` points at `count` elements.
+#[inline]
+pub(crate) unsafe fn array<'a, T>(first: *const T, count: usize) -> Result<&'a [T]> {
+    if count == 0 {
+        return Ok(&[]);
+    }
+    let fits = count <= isize::MAX as usize / size_of::<T>();
+    require(!first.is_null() && fits, INVALID)?;
+    // SAFETY: the caller's promise.
+    Ok(unsafe { std::slice::from_raw_parts(first, count) })
+}
+
+/// # Safety
+/// Unless it is null, `first` points at room for `count` elements.
+pub(crate) unsafe fn room<'a, T>(first: *mut T, count: usize) -> Result<&'a mut [MaybeUninit<T>]> {
+    if count == 0 {
+        return Ok(&mut []);
+    }
+    let fits = count <= isize::MAX as usize / size_of::<T>();
+    require(!first.is_null() && fits, INVALID)?;
+    // SAFETY: the caller's promise.
+    Ok(unsafe { std::slice::from_raw_parts_mut(first.cast(), count) })
+}
+
+/// # Safety
+/// `text` is null or a C string.
+pub(crate) unsafe fn string<'a>(text: *const c_char) -> Option<&'a CStr> {
+    // SAFETY: the caller's promise.
+    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) })
+}
+
+/// Stores the result of a call that takes it as `void *`.
+///
+/// # Safety
+/// `to` is null or has room for a `T`.
+pub(crate) unsafe fn store<T>(to: *mut c_void, value: T) -> Result<()> {
+    require(!to.is_null(), INVALID)?;
+    // SAFETY: the caller's promise.
+    unsafe { to.cast::<T>().write_unaligned(value) };
+    Ok(())
+}
+
+/// Copies as much as fits, and returns how much that was.
+pub(crate) fn copy_bytes(bytes: &[u8], to: &mut [MaybeUninit<u8>]) -> usize {
+    let len = bytes.len().min(to.len());
+    to[..len].write_copy_of_slice(&bytes[..len]);
+    len
+}
+
+/// Copies as much as fits, ends it with a zero if there is any room, and returns the size used.
+pub(crate) fn copy_text(text: &[u8], to: &mut [MaybeUninit<u8>]) -> usize {
+    let Some(room) = to.len().checked_sub(1) else {
+        return 0;
+    };
+    let len = copy_bytes(text, &mut to[..room]);
+    to[len].write(0);
+    len + 1
+}
+
+/// A negative time-out means for ever.
+pub(crate) fn timeout(milliseconds: c_int) -> Duration {
+    u64::try_from(milliseconds).map_or(Duration::MAX, Duration::from_millis)
+}

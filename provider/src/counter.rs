@@ -1,0 +1,170 @@
+//! Counters.
+
+use std::ffi::{c_int, c_void};
+
+use crate::abi::*;
+use crate::arguments::{Out, timeout};
+use crate::domain::{Domain, Member};
+use crate::handle::{Handle, Object};
+use crate::sleep;
+use crate::state::{Feed, Outlet};
+use crate::status::*;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Counts {
+    successes: u64,
+    errors: u64,
+}
+
+/// A counter's part of the state.
+#[derive(Default)]
+pub(crate) struct Counting {
+    pub(crate) feed: Feed,
+    pub(crate) counter: rxm::Counter,
+    /// What the program knows, from its last read, wait or change.
+    seen: Counts,
+    /// What a poll set last reported, or the program last set.
+    polled: Counts,
+}
+
+impl Counting {
+    pub(crate) fn counts(&self) -> Counts {
+        Counts {
+            successes: self.counter.successes(),
+            errors: self.counter.errors(),
+        }
+    }
+
+    /// Whether it has changed since the program last looked, which it now has.
+    fn look(&mut self) -> bool {
+        let counts = self.counts();
+        std::mem::replace(&mut self.seen, counts) != counts
+    }
+
+    /// The same, for poll sets, which a read does not satisfy.
+    pub(crate) fn poll(&mut self) -> bool {
+        let counts = self.counts();
+        std::mem::replace(&mut self.polled, counts) != counts
+    }
+}
+
+pub(crate) struct Counter {
+    pub(crate) member: Member,
+    has_descriptor: bool,
+}
+
+impl Counter {
+    pub(crate) fn outlet(&self) -> Outlet {
+        Outlet::Counter(self.member.key)
+    }
+
+    pub(crate) fn try_wait(&self) -> Result<()> {
+        require(self.has_descriptor, INVALID)?;
+        let Member { domain, key } = &self.member;
+        domain.try_wait(self.outlet(), None, |state| state.counters[*key].look())
+    }
+
+    fn read(&self) -> Counts {
+        let Member { domain, key } = &self.member;
+        contain(Counts::default(), || {
+            let (changed, counts) = domain.enter(|state| {
+                state.advance(self.outlet());
+                let counting = &mut state.counters[*key];
+                (counting.look(), counting.seen)
+            });
+            domain.note_read(changed);
+            counts
+        })
+    }
+
+    fn change(&self, change: fn(&rxm::Counter, u64), value: u64) -> c_int {
+        status(|| {
+            self.member.domain.enter(|state| {
+                let counting = &mut state.counters[self.member.key];
+                change(&counting.counter, value);
+                counting.poll();
+                counting.look();
+            });
+            Ok(())
+        })
+    }
+}
+
+impl Object for Counter {
+    type Head = FidWithOps;
+    const CLASS: usize = FI_CLASS_CNTR;
+
+    fn close(&self) -> Result<()> {
+        self.member
+            .domain
+            .enter(|state| state.remove(self.outlet()))
+    }
+
+    unsafe fn control(&self, command: c_int, argument: *mut c_void) -> Result<()> {
+        let descriptor = || self.member.domain.descriptor(self.outlet(), None);
+        // SAFETY: the caller's promise.
+        unsafe { sleep::control(self.has_descriptor, command, argument, descriptor) }
+    }
+}
+
+table!(OPS: CntrOps { read readerr add set wait adderr seterr });
+
+pub(crate) extern "C" fn open(
+    domain: &Handle<Domain>,
+    attributes: Option<&CntrAttr>,
+    out: Out<'_, *mut Fid>,
+    context: Context,
+) -> c_int {
+    status(|| {
+        let (attributes, out) = attributes.zip(out).ok_or(INVALID)?;
+        check_flags(attributes.flags, 0)?;
+        require(attributes.events == FI_CNTR_EVENTS_COMP, NOT_OFFERED)?;
+        let counter = Counter {
+            has_descriptor: sleep::has_descriptor(attributes.wait_obj)?,
+            member: domain.add(|state| state.counters.insert(Counting::default())),
+        };
+        Handle::publish(Handle::<Counter>::head(&OPS, context), counter, out);
+        Ok(())
+    })
+}
+
+extern "C" fn read(counter: &Handle<Counter>) -> u64 {
+    counter.read().successes
+}
+
+extern "C" fn readerr(counter: &Handle<Counter>) -> u64 {
+    counter.read().errors
+}
+
+extern "C" fn add(counter: &Handle<Counter>, value: u64) -> c_int {
+    counter.change(rxm::Counter::add, value)
+}
+
+extern "C" fn set(counter: &Handle<Counter>, value: u64) -> c_int {
+    counter.change(rxm::Counter::set, value)
+}
+
+extern "C" fn adderr(counter: &Handle<Counter>, value: u64) -> c_int {
+    counter.change(rxm::Counter::add_errors, value)
+}
+
+extern "C" fn seterr(counter: &Handle<Counter>, value: u64) -> c_int {
+    counter.change(rxm::Counter::set_errors, value)
+}
+
+extern "C" fn wait(counter: &Handle<Counter>, threshold: u64, milliseconds: c_int) -> c_int {
+    status(|| {
+        let (Member { domain, key }, outlet) = (&counter.member, counter.outlet());
+        let mut errors = None;
+        let outcome = domain.block(outlet, timeout(milliseconds), None, |state| {
+            // An error that the program has yet to hear of ends the wait, however early it came.
+            let before = *errors.get_or_insert(state.counters[*key].seen.errors);
+            state.advance(outlet);
+            let counting = &mut state.counters[*key];
+            counting.look();
+            let reached = (counting.seen.successes >= threshold).then_some(Ok(()));
+            reached.or((counting.seen.errors != before).then_some(Err(ERROR_WAITS)))
+        });
+        outcome?.unwrap_or(Err(Errno(libc::ETIMEDOUT)))
+    })
+}

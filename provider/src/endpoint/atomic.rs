@@ -1,0 +1,214 @@
+//! Posting atomics, and saying which there are.
+
+use std::ffi::c_int;
+
+use rxm::{Atomic, AtomicForm, AtomicOp, Datatype, RemoteKey};
+
+use super::Endpoint;
+use super::local::Local;
+use super::post::{Call, Post, TRANSMIT_FLAGS};
+use super::rma::Remote;
+use crate::abi::*;
+use crate::arguments::{Out, array};
+use crate::domain::Domain;
+use crate::handle::Handle;
+use crate::info::MAX_PARTS;
+use crate::status::*;
+
+const UNSUPPORTED: Errno = Errno(libc::EOPNOTSUPP);
+
+/// libfabric's codes are also those on the wire.
+fn decode(form: AtomicForm, datatype: u32, operation: u32) -> Result<(Datatype, AtomicOp)> {
+    let datatype = u8::try_from(datatype)
+        .ok()
+        .and_then(|code| code.try_into().ok());
+    let operation = u8::try_from(operation)
+        .ok()
+        .and_then(|code| code.try_into().ok());
+    let known = datatype.zip(operation);
+    known
+        .filter(|&(datatype, operation)| Atomic::is_supported(form, datatype, operation))
+        .ok_or(UNSUPPORTED)
+}
+
+/// A list of runs of elements, as C gives it.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Elements(pub(super) *const Ioc, pub(super) usize);
+
+impl Elements {
+    /// The same list in bytes.
+    ///
+    /// # Safety
+    /// The list is null or as long as it says.
+    unsafe fn parts(self, size: usize) -> Result<([IoVec; MAX_PARTS], usize)> {
+        require(self.1 <= MAX_PARTS, INVALID)?;
+        let mut parts = [IoVec::default(); MAX_PARTS];
+        // SAFETY: the caller's promise.
+        for (part, run) in parts.iter_mut().zip(unsafe { array(self.0, self.1) }?) {
+            (part.iov_base, part.iov_len) =
+                (run.addr, run.count.checked_mul(size).ok_or(TOO_LONG)?);
+        }
+        Ok((parts, self.1))
+    }
+}
+
+/// What an atomic takes and gives besides its operands.
+#[derive(Clone, Copy)]
+pub(super) enum Form {
+    Plain,
+    Fetch {
+        results: Elements,
+    },
+    Compare {
+        compare: Elements,
+        results: Elements,
+    },
+}
+
+pub(super) struct Request {
+    pub(super) operands: Elements,
+    pub(super) datatype: u32,
+    pub(super) operation: u32,
+    pub(super) call: Call,
+}
+
+impl Post<'_> {
+    /// `remote` is told the size of an element.
+    ///
+    /// # Safety
+    /// The lists are valid, and so are the results until the operation completes.
+    pub(super) unsafe fn atomic(
+        &mut self,
+        request: Request,
+        form: Form,
+        remote: impl FnOnce(u64) -> Result<Remote>,
+    ) -> Result<()> {
+        let (form, compare, results) = match form {
+            Form::Plain => (AtomicForm::Plain, Elements::default(), Elements::default()),
+            Form::Fetch { results } => (AtomicForm::Fetch, Elements::default(), results),
+            Form::Compare { compare, results } => (AtomicForm::Compare, compare, results),
+        };
+        let terms = request.call.terms(&self.port.transmit, TRANSMIT_FLAGS)?;
+        let (datatype, operation) = decode(form, request.datatype, request.operation)?;
+        let size = datatype.size();
+        // A read has no operands, so its results say how long it is.
+        let reads = operation == AtomicOp::Read;
+        let operands = if reads {
+            Elements::default()
+        } else {
+            request.operands
+        };
+        // SAFETY: the caller's promise.
+        let lists = unsafe {
+            [
+                operands.parts(size)?,
+                compare.parts(size)?,
+                results.parts(size)?,
+            ]
+        };
+        // SAFETY: the caller's promise.
+        let [operands, compare, results] = lists
+            .each_ref()
+            .map(|(parts, count)| unsafe { Local::list(parts.as_ptr(), std::ptr::null(), *count) });
+        let (operands, compare, results) = (operands?, compare?, results?);
+        let len = if reads { results.len() } else { operands.len() };
+        require(
+            len.max(compare.len()) <= self.port.inner.max_atomic_len(form),
+            TOO_LONG,
+        )?;
+        let remote = remote(size as u64)?;
+        let peer = self.port.peer(remote.peer)?;
+        if terms.is_forgotten() {
+            self.port.inner.ready(peer)?;
+        }
+        let [first, second] = &mut self.port.scratch;
+        let (operands, compare) = (operands.bytes(first), compare.bytes(second));
+        let atomic = Atomic::untyped(form, datatype, operation, len / size, operands, compare);
+        let results = results.destination(self.regions);
+        Ok(self
+            .port
+            .inner
+            .atomic(peer, remote.ranges(), atomic, results, terms.options())?)
+    }
+
+    /// # Safety
+    /// As for [`atomic`](Self::atomic).
+    pub(super) unsafe fn atomic_message(
+        &mut self,
+        message: Option<&MsgAtomic>,
+        form: Form,
+        flags: u64,
+    ) -> Result<()> {
+        let message = message.ok_or(INVALID)?;
+        let request = Request {
+            operands: Elements(message.msg_iov, message.iov_count),
+            datatype: message.datatype,
+            operation: message.op,
+            call: Call::Flagged(message.context, flags),
+        };
+        // SAFETY: the caller's promise.
+        unsafe {
+            let targets = array(message.rma_iov, message.rma_iov_count)?;
+            self.atomic(request, form, |size| {
+                Remote::list(message.addr, targets, |target| RemoteKey {
+                    address: target.addr,
+                    len: (target.count as u64).saturating_mul(size),
+                    key: target.key,
+                })
+            })
+        }
+    }
+}
+
+/// The size of an element, and the most elements in one such atomic.
+fn limits(
+    eager_limit: usize,
+    form: AtomicForm,
+    datatype: u32,
+    operation: u32,
+) -> Result<AtomicAttr> {
+    let size = decode(form, datatype, operation)?.0.size();
+    let count = Atomic::max_len(form, eager_limit) / size;
+    Ok(AtomicAttr { count, size })
+}
+
+impl Endpoint {
+    pub(super) fn atomic_count(
+        &self,
+        form: AtomicForm,
+        datatype: u32,
+        operation: u32,
+        out: Out<'_, usize>,
+    ) -> c_int {
+        status(|| {
+            let eager_limit = self.member.domain.settings.eager_limit;
+            let count = limits(eager_limit, form, datatype, operation)?.count;
+            out.map(|out| _ = out.write(count)).ok_or(INVALID)
+        })
+    }
+}
+
+pub(crate) extern "C" fn query_atomic(
+    domain: &Handle<Domain>,
+    datatype: u32,
+    operation: u32,
+    out: Out<'_, AtomicAttr>,
+    flags: u64,
+) -> c_int {
+    status(|| {
+        let form = match flags {
+            0 => AtomicForm::Plain,
+            FI_FETCH_ATOMIC => AtomicForm::Fetch,
+            FI_COMPARE_ATOMIC => AtomicForm::Compare,
+            _ if flags & FI_TAGGED != 0 => return Err(UNSUPPORTED),
+            _ => return Err(BAD_FLAGS),
+        };
+        let limits = limits(
+            domain.shared.settings.eager_limit,
+            form,
+            datatype,
+            operation,
+        )?;
+        out.map(|out| _ = out.write(limits)).ok_or(INVALID)
+    })
+}

@@ -1,0 +1,162 @@
+//! rxm's completions, in libfabric's terms.
+
+use rxm::{Completion, Error, ErrorKind, Label, Memory, Operation};
+use slab::Slab;
+
+use super::Port;
+use crate::abi::*;
+use crate::backlog::{Backlog, Entry, Fault, Reader};
+
+impl Port {
+    /// Makes progress, and gives `reader` the completions for `queue` while it has room. Says
+    /// whether any went to a backlog instead.
+    #[inline(always)]
+    pub(crate) fn collect(
+        &mut self,
+        queue: usize,
+        reader: &mut Reader,
+        queues: &mut Slab<Backlog>,
+    ) -> bool {
+        let (mut next, mut deferred) = (self.inner.poll(), false);
+        while let Some(completion) = next {
+            let ours = self.queue_for(completion.operation) == Some(queue);
+            if ours && completion.error.is_none() && reader.has_room() {
+                reader.push(fields(&completion), || self.source_of(&completion));
+            } else {
+                self.defer(completion, queues);
+                deferred = true;
+                if ours {
+                    reader.stop();
+                }
+            }
+            if !reader.has_room() {
+                break;
+            }
+            next = self.inner.next_completion();
+        }
+        deferred
+    }
+
+    /// Makes progress, and moves every completion to its backlog.
+    pub(crate) fn advance(&mut self, queues: &mut Slab<Backlog>) {
+        self.inner.progress();
+        self.defer_all(queues);
+    }
+
+    pub(super) fn defer_all(&mut self, queues: &mut Slab<Backlog>) {
+        while let Some(completion) = self.inner.next_completion() {
+            self.defer(completion, queues);
+        }
+    }
+
+    #[inline(always)]
+    fn queue_for(&self, operation: Operation) -> Option<usize> {
+        if is_inbound(operation) {
+            self.receive.queue
+        } else {
+            self.transmit.queue
+        }
+    }
+
+    fn source_of(&self, completion: &Completion) -> u64 {
+        self.source(completion.peer.filter(|_| is_inbound(completion.operation)))
+    }
+
+    #[inline(never)]
+    fn defer(&self, completion: Completion, queues: &mut Slab<Backlog>) {
+        let (mut fields, source) = (fields(&completion), self.source_of(&completion));
+        let fault = completion.error.map(|error| fault(error, completion.len));
+        if fault.is_some() && completion.operation == Operation::Released {
+            fields.flags |= FI_RECV | FI_MSG;
+        }
+        if completion.missed_tag {
+            fields.flags = fields.flags & !FI_MSG | FI_TAGGED;
+        }
+        if let Some(queue) = self.queue_for(completion.operation) {
+            queues[queue].push(Entry {
+                fields,
+                source,
+                fault,
+            });
+        }
+    }
+}
+
+#[inline(always)]
+fn is_inbound(operation: Operation) -> bool {
+    matches!(
+        operation,
+        Operation::Receive | Operation::Released | Operation::Written
+    )
+}
+
+#[inline(always)]
+fn fields(completion: &Completion) -> CqEntry {
+    let label = Label::new(completion.tag, completion.data);
+    let plain = CqEntry {
+        op_context: completion.context as Context,
+        len: completion.len,
+        ..CqEntry::default()
+    };
+    let flags = match completion.operation {
+        Operation::Send if label.tag.is_some() => FI_SEND | FI_TAGGED,
+        Operation::Send => FI_SEND | FI_MSG,
+        Operation::Receive => {
+            let buf = match &completion.memory {
+                Memory::Buffer(buffer) => buffer.as_ptr().expose_provenance(),
+                _ => 0,
+            };
+            return received(label, CqEntry { buf, ..plain });
+        }
+        Operation::Written => {
+            let (flags, data) = (
+                FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA,
+                label.data.unwrap_or(0),
+            );
+            return CqEntry {
+                flags,
+                data,
+                ..plain
+            };
+        }
+        Operation::Released => FI_MULTI_RECV,
+        Operation::Read => FI_RMA | FI_READ,
+        Operation::Write => FI_RMA | FI_WRITE,
+        Operation::Atomic => FI_ATOMIC | FI_WRITE,
+        Operation::FetchAtomic => FI_ATOMIC | FI_READ,
+        _ => 0,
+    };
+    CqEntry { flags, ..plain }
+}
+
+/// Adds what a message said about itself.
+#[inline(always)]
+pub(super) fn received(label: Label, entry: CqEntry) -> CqEntry {
+    let kind = if label.tag.is_some() {
+        FI_TAGGED
+    } else {
+        FI_MSG
+    };
+    CqEntry {
+        flags: FI_RECV | kind | label.data.map_or(0, |_| FI_REMOTE_CQ_DATA),
+        data: label.data.unwrap_or(0),
+        tag: label.tag.unwrap_or_default().0,
+        ..entry
+    }
+}
+
+/// Errors that are part of ordinary work come without text, so that a program which meets only
+/// those need not have cleared its error entry.
+fn fault(error: Error, len: usize) -> Fault {
+    let ordinary = matches!(error.kind(), ErrorKind::Truncated | ErrorKind::Cancelled);
+    if !ordinary {
+        tracing::warn!("{error}");
+    }
+    Fault {
+        number: error.kind().into(),
+        overflow: error
+            .message_len()
+            .map_or(0, |whole| (whole as usize).saturating_sub(len)),
+        cause: (!ordinary).then_some(error),
+    }
+}

@@ -1,0 +1,126 @@
+//! The program's memory for one operation.
+
+use rxm::{Buffer, Memory, SharedBuffer};
+use slab::Slab;
+
+use crate::abi::IoVec;
+use crate::arguments::array;
+use crate::info::{MAX_PARTS, MAX_SIZE};
+use crate::region::{Registration, block_for};
+use crate::status::{INVALID, Result, require};
+
+/// Parts that stay valid until their operation completes, each with its descriptor if it has one.
+/// The operation decides whether they are read or filled.
+#[derive(Clone, Copy)]
+pub(super) enum Local<'a> {
+    One(IoVec, usize),
+    Many(&'a [IoVec], &'a [usize]),
+}
+
+#[inline(always)]
+fn is_possible(part: &IoVec) -> bool {
+    part.iov_len <= MAX_SIZE && (!part.iov_base.is_null() || part.iov_len == 0)
+}
+
+impl<'a> Local<'a> {
+    /// # Safety
+    /// The bytes are null, or valid for the operation until it completes.
+    #[inline(always)]
+    pub(super) unsafe fn one(iov_base: *mut u8, iov_len: usize, descriptor: usize) -> Result<Self> {
+        let part = IoVec { iov_base, iov_len };
+        require(is_possible(&part), INVALID)?;
+        Ok(Self::One(part, descriptor))
+    }
+
+    /// # Safety
+    /// Both arrays are null or hold `count` elements, and each part is as for [`one`](Self::one).
+    #[inline(always)]
+    pub(super) unsafe fn list(
+        parts: *const IoVec,
+        descriptors: *const usize,
+        count: usize,
+    ) -> Result<Self> {
+        require(count <= MAX_PARTS, INVALID)?;
+        // SAFETY: the caller's promise.
+        let (parts, descriptors) = unsafe {
+            (
+                array(parts, count)?,
+                array(descriptors, count).unwrap_or_default(),
+            )
+        };
+        require(parts.iter().all(is_possible), INVALID)?;
+        Ok(match *parts {
+            [] => Self::One(IoVec::default(), 0),
+            [part] => Self::One(part, descriptors.first().copied().unwrap_or(0)),
+            _ => Self::Many(parts, descriptors),
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn len(self) -> usize {
+        match self {
+            Self::One(part, _) => part.iov_len,
+            Self::Many(parts, _) => parts
+                .iter()
+                .fold(0, |sum, part| sum.saturating_add(part.iov_len)),
+        }
+    }
+
+    /// The bytes in one run, gathered into `scratch` if they have to be.
+    #[inline(always)]
+    pub(super) fn bytes<'s>(self, scratch: &'s mut Vec<u8>) -> &'s [u8]
+    where
+        'a: 's,
+    {
+        // SAFETY: the constructors' promise, and they checked what `array` would refuse.
+        let bytes =
+            |part: &IoVec| unsafe { array(part.iov_base, part.iov_len).unwrap_or_default() };
+        match self {
+            Self::One(part, _) => bytes(&part),
+            Self::Many(parts, _) => {
+                scratch.clear();
+                parts
+                    .iter()
+                    .for_each(|part| scratch.extend_from_slice(bytes(part)));
+                scratch
+            }
+        }
+    }
+
+    /// As memory that is only read, and so may be read-only.
+    #[inline(always)]
+    pub(super) fn source(self, regions: &Slab<Registration>) -> Memory {
+        self.memory(|part, descriptor| {
+            let block = block_for(regions, descriptor, part, false);
+            // SAFETY: the constructors' promise, and the block covers the part.
+            unsafe { SharedBuffer::from_raw(part.iov_base, part.iov_len, block) }
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn destination(self, regions: &Slab<Registration>) -> Memory {
+        self.memory(|part, descriptor| {
+            let block = block_for(regions, descriptor, part, true);
+            // SAFETY: the constructors' promise, and the block covers the part.
+            unsafe { Buffer::from_raw(part.iov_base, part.iov_len, block) }
+        })
+    }
+
+    #[inline(always)]
+    fn memory<B>(self, wrap: impl Fn(IoVec, usize) -> B) -> Memory
+    where
+        Memory: From<B> + From<Vec<B>>,
+    {
+        match self {
+            Self::One(part, descriptor) => wrap(part, descriptor).into(),
+            Self::Many(parts, descriptors) => {
+                let descriptors = descriptors.iter().copied().chain(std::iter::repeat(0));
+                let buffers = parts
+                    .iter()
+                    .zip(descriptors)
+                    .map(|(&part, descriptor)| wrap(part, descriptor));
+                buffers.collect::<Vec<B>>().into()
+            }
+        }
+    }
+}

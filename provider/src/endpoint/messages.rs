@@ -1,0 +1,193 @@
+//! Sending and receiving, with a tag or without.
+
+use rxm::{Claim, Label, Memory, MessageInfo, Peer, Select};
+
+use super::completion::received;
+use super::local::Local;
+use super::post::{Call, Post, TRANSMIT_FLAGS, Terms};
+use crate::abi::*;
+use crate::backlog::Entry;
+use crate::status::*;
+
+/// The flags that any receive may be given.
+const RECEIVE_FLAGS: u64 = FI_COMPLETION | FI_MORE;
+
+impl Post<'_> {
+    #[inline(always)]
+    pub(super) fn send(
+        &mut self,
+        local: Local<'_>,
+        to: u64,
+        label: Label,
+        call: Call,
+    ) -> Result<()> {
+        let terms = call.terms(&self.port.transmit, TRANSMIT_FLAGS | FI_REMOTE_CQ_DATA)?;
+        let peer = self.port.peer(to)?;
+        let is_short_list = matches!(local, Local::Many(..)) && local.len() <= self.eager_limit;
+        if terms.has(FI_INJECT) || is_short_list {
+            return self.send_copy(local, peer, label, terms);
+        }
+        Ok(self
+            .port
+            .inner
+            .send(peer, label, local.source(self.regions), terms.options())?)
+    }
+
+    #[inline(never)]
+    fn send_copy(
+        &mut self,
+        local: Local<'_>,
+        peer: Peer,
+        label: Label,
+        terms: Terms,
+    ) -> Result<()> {
+        require(local.len() <= self.eager_limit, TOO_LONG)?;
+        if terms.is_forgotten() {
+            self.port.inner.ready(peer)?;
+        }
+        let bytes = local.bytes(&mut self.port.scratch[0]);
+        Ok(self
+            .port
+            .inner
+            .send_copy_with(peer, label, bytes, terms.options())?)
+    }
+
+    #[inline(always)]
+    pub(super) fn inject(&mut self, local: Local<'_>, to: u64, label: Label) -> Result<()> {
+        let peer = self.port.peer(to)?;
+        require(local.len() <= self.eager_limit, TOO_LONG)?;
+        Ok(self
+            .port
+            .inner
+            .inject(peer, label, local.bytes(&mut self.port.scratch[0]))?)
+    }
+
+    #[inline(always)]
+    fn source(&self, from: u64) -> Result<Option<Peer>> {
+        if from == FI_ADDR_UNSPEC || self.port.caps & FI_DIRECTED_RECV == 0 {
+            return require(self.port.enabled, BAD_STATE).map(|()| None);
+        }
+        self.port.peer(from).map(Some)
+    }
+
+    #[inline(always)]
+    pub(super) fn receive_untagged(
+        &mut self,
+        local: Local<'_>,
+        from: u64,
+        call: Call,
+    ) -> Result<()> {
+        let terms = call.terms(&self.port.receive, RECEIVE_FLAGS | FI_MULTI_RECV)?;
+        let (source, memory) = (self.source(from)?, local.destination(self.regions));
+        if terms.has(FI_MULTI_RECV) {
+            return self.receive_many(source, memory, terms);
+        }
+        Ok(self
+            .port
+            .inner
+            .recv(source, rxm::Untagged, memory, terms.options())?)
+    }
+
+    #[inline(never)]
+    fn receive_many(&mut self, source: Option<Peer>, memory: Memory, terms: Terms) -> Result<()> {
+        let (buffer, minimum) = (
+            memory.try_into().map_err(|_| INVALID)?,
+            self.port.min_multi_receive,
+        );
+        Ok(self
+            .port
+            .inner
+            .recv_multi(source, rxm::Untagged, buffer, minimum, terms.options())?)
+    }
+
+    #[inline(always)]
+    pub(super) fn receive_tagged(
+        &mut self,
+        local: Local<'_>,
+        from: u64,
+        select: Select,
+        call: Call,
+    ) -> Result<()> {
+        let terms = call.terms(&self.port.receive, RECEIVE_FLAGS)?;
+        let (source, memory) = (self.source(from)?, local.destination(self.regions));
+        Ok(self
+            .port
+            .inner
+            .recv(source, select, memory, terms.options())?)
+    }
+
+    /// Looks for a message, and claims or discards it if the flags say so.
+    pub(super) fn peek(&mut self, from: u64, select: Select, call: Call) -> Result<()> {
+        let terms = call.terms(
+            &self.port.receive,
+            RECEIVE_FLAGS | FI_PEEK | FI_CLAIM | FI_DISCARD,
+        )?;
+        let source = self.source(from)?;
+        if terms.has(FI_CLAIM) {
+            require(!terms.has(FI_DISCARD), BAD_FLAGS)?;
+            require(
+                terms.context != 0 && !self.port.claims.contains_key(&terms.context),
+                INVALID,
+            )?;
+        }
+        let found = if terms.has(FI_CLAIM | FI_DISCARD) {
+            let claim = self.port.inner.claim(source, select)?;
+            claim
+                .map(|claim| self.keep_or_discard(claim, terms))
+                .transpose()?
+        } else {
+            self.port.inner.peek(source, select)?
+        };
+        self.report(found, terms)
+    }
+
+    fn keep_or_discard(&mut self, claim: Claim, terms: Terms) -> Result<MessageInfo> {
+        let info = claim.info();
+        if terms.has(FI_DISCARD) {
+            self.port.inner.discard(&claim)?;
+        } else {
+            self.port.claims.insert(terms.context, claim);
+        }
+        Ok(info)
+    }
+
+    /// Receives or discards the message that was claimed with the same context.
+    pub(super) fn receive_claimed(&mut self, local: Result<Local<'_>>, call: Call) -> Result<()> {
+        let terms = call.terms(&self.port.receive, RECEIVE_FLAGS | FI_CLAIM | FI_DISCARD)?;
+        let local = if terms.has(FI_DISCARD) {
+            None
+        } else {
+            Some(local?)
+        };
+        let claim = self.port.claims.remove(&terms.context).ok_or(INVALID)?;
+        let Some(local) = local else {
+            let info = self.keep_or_discard(claim, terms)?;
+            return self.report(Some(info), terms);
+        };
+        Ok(self.port.inner.recv_claimed(
+            &claim,
+            local.destination(self.regions),
+            terms.options(),
+        )?)
+    }
+
+    /// The answer to a peek or a discard is all its point, so it is never left out.
+    fn report(&mut self, found: Option<MessageInfo>, terms: Terms) -> Result<()> {
+        let queue = self.port.receive.queue.ok_or(Errno(FI_ENOCQ))?;
+        let mut fields = CqEntry {
+            op_context: terms.context,
+            flags: FI_RECV | FI_TAGGED,
+            ..CqEntry::default()
+        };
+        if let Some(info) = found {
+            fields.len = info.len as usize;
+            fields = received(Label::new(info.tag, info.data), fields);
+        }
+        self.queues[queue].push(Entry {
+            fields,
+            source: self.port.source(found.map(|info| info.peer)),
+            fault: found.is_none().then(|| Errno(libc::ENOMSG).into()),
+        });
+        Ok(())
+    }
+}

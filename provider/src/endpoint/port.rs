@@ -1,0 +1,156 @@
+//! An endpoint's part of the state: the rxm endpoint, and what it is bound to.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use rxm::{Claim, Counter, Operation, Peer};
+
+use crate::abi::*;
+use crate::domain::Shared;
+use crate::info::Hints;
+use crate::status::{BAD_STATE, INVALID, Result};
+
+/// The operations that a counter counts, for each flag that it can be bound with.
+const COUNTED: [(u64, &[Operation]); 4] = [
+    (FI_SEND, &[Operation::Send]),
+    (FI_RECV, &[Operation::Receive]),
+    (FI_READ, &[Operation::Read, Operation::FetchAtomic]),
+    (FI_WRITE, &[Operation::Write, Operation::Atomic]),
+];
+
+/// libfabric's `ofi_rxm` has the same default: its eager limit.
+const MIN_MULTI_RECEIVE: usize = 16 << 10;
+
+/// The transmit or the receive side.
+#[derive(Default)]
+pub(super) struct Side {
+    pub(super) queue: Option<usize>,
+    /// The flags of the calls that take none.
+    pub(super) defaults: u64,
+    /// `FI_COMPLETION`, if there is a queue and completions are not selective.
+    pub(super) forced: u64,
+}
+
+pub(crate) struct Port {
+    pub(super) inner: rxm::Endpoint,
+    pub(super) caps: u64,
+    pub(super) enabled: bool,
+    pub(super) transmit: Side,
+    pub(super) receive: Side,
+    /// Each with the flags that it was bound with. They count once the endpoint is enabled.
+    pub(super) counters: Vec<(u64, Counter)>,
+    pub(crate) table: Option<usize>,
+    /// By `fi_addr_t`. It is empty until the endpoint is enabled.
+    peers: Vec<Option<Peer>>,
+    /// The way back, by the peer's slot.
+    numbers: Vec<Option<(Peer, u64)>>,
+    pub(super) claims: HashMap<Context, Claim>,
+    pub(super) min_multi_receive: usize,
+    /// Where short lists are gathered.
+    pub(super) scratch: [Vec<u8>; 2],
+    descriptor: Option<Arc<OwnedFd>>,
+}
+
+pub(super) fn listen(domain: &Shared, address: Option<SocketAddr>) -> Result<rxm::Endpoint> {
+    // The name of an endpoint is its address, so that cannot be a wildcard.
+    let mut concrete = domain.address;
+    concrete.set_port(address.map_or(0, |address| address.port()));
+    let address = address.filter(|address| !address.ip().is_unspecified());
+    let builder = domain.settings.builder().domain(&domain.memory);
+    let endpoint = builder.bind(address.unwrap_or(concrete))?;
+    tracing::info!(
+        "listening at {} on {:?}",
+        endpoint.local_addr(),
+        endpoint.transports()
+    );
+    Ok(endpoint)
+}
+
+impl Port {
+    pub(super) fn new(domain: &Shared, info: &Hints) -> Result<Self> {
+        let side = |defaults| Side {
+            defaults,
+            ..Side::default()
+        };
+        Ok(Self {
+            inner: listen(domain, info.source)?,
+            caps: info.caps,
+            enabled: false,
+            transmit: side(info.tx.op_flags),
+            receive: side(info.rx.op_flags),
+            counters: Vec::new(),
+            table: None,
+            peers: Vec::new(),
+            numbers: Vec::new(),
+            claims: HashMap::new(),
+            min_multi_receive: MIN_MULTI_RECEIVE,
+            scratch: Default::default(),
+            descriptor: None,
+        })
+    }
+
+    pub(super) fn count(&mut self, flags: u64, counter: &Counter) {
+        let bound = COUNTED.iter().filter(|(flag, _)| flags & flag != 0);
+        for &operation in bound.flat_map(|(_, operations)| *operations) {
+            self.inner.count(operation, counter);
+        }
+    }
+
+    pub(crate) fn name_peer(&mut self, number: usize, address: SocketAddr) -> Result<()> {
+        if self.enabled {
+            let peer = self.inner.peer(address)?;
+            *grow_to(&mut self.peers, number) = Some(peer);
+            *grow_to(&mut self.numbers, peer.slot() as usize) = Some((peer, number as u64));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn forget_peer(&mut self, number: usize) {
+        if let Some(peer) = self.peers.get_mut(number).and_then(Option::take) {
+            self.numbers[peer.slot() as usize] = None;
+            // It fails only for a stale handle, and ours never are.
+            _ = self.inner.remove_peer(peer);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn peer(&self, number: u64) -> Result<Peer> {
+        let found = self.peers.get(number as usize).copied().flatten();
+        found.ok_or(if self.enabled { INVALID } else { BAD_STATE })
+    }
+
+    /// The `fi_addr_t` to report for a message from `peer`.
+    pub(super) fn source(&self, peer: Option<Peer>) -> u64 {
+        let number = peer
+            .filter(|_| self.caps & FI_SOURCE != 0)
+            .and_then(|peer| {
+                let (known, number) = (*self.numbers.get(peer.slot() as usize)?)?;
+                (known == peer).then_some(number)
+            });
+        number.unwrap_or(FI_ADDR_NOTAVAIL)
+    }
+
+    /// Arms the endpoint and gives its descriptor, unless it has work.
+    pub(crate) fn arm(&mut self) -> Result<Option<Arc<OwnedFd>>> {
+        let descriptor = match &self.descriptor {
+            Some(descriptor) => descriptor.clone(),
+            None => Arc::new(self.inner.descriptor()?.try_clone_to_owned()?),
+        };
+        self.descriptor = Some(descriptor.clone());
+        Ok(self.inner.arm().then_some(descriptor))
+    }
+
+    /// Moves an endpoint that is not enabled to another address.
+    pub(super) fn replace(&mut self, inner: rxm::Endpoint) {
+        (self.inner, self.descriptor) = (inner, None);
+    }
+}
+
+fn grow_to<T>(list: &mut Vec<Option<T>>, index: usize) -> &mut Option<T> {
+    if index >= list.len() {
+        list.resize_with(index + 1, || None);
+    }
+    &mut list[index]
+}

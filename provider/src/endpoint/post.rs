@@ -1,0 +1,105 @@
+//! What all posts have in common: their flags, and the way into the endpoint.
+
+use rxm::Options;
+use slab::Slab;
+
+use super::port::Side;
+use super::{Endpoint, Port};
+use crate::abi::*;
+use crate::backlog::Backlog;
+use crate::info::TRANSMIT_DEFAULTS;
+use crate::region::Registration;
+use crate::status::{AGAIN, Result, check_flags, count};
+
+/// The flags that any transmit may be given.
+pub(super) const TRANSMIT_FLAGS: u64 = TRANSMIT_DEFAULTS | FI_MORE;
+
+/// Where an operation's flags come from, and its context.
+#[derive(Clone, Copy)]
+pub(super) enum Call {
+    /// A call without flags, which has the endpoint's.
+    Plain(Context),
+    Flagged(Context, u64),
+    /// An inject, which has no completion unless it fails.
+    Inject,
+}
+
+/// An operation's context and its flags in effect.
+#[derive(Clone, Copy)]
+pub(super) struct Terms {
+    pub(super) context: Context,
+    flags: u64,
+}
+
+impl Call {
+    #[inline(always)]
+    pub(super) fn terms(self, side: &Side, allowed: u64) -> Result<Terms> {
+        let (context, flags) = match self {
+            Self::Plain(context) => (context, side.defaults | side.forced),
+            Self::Flagged(context, flags) => {
+                check_flags(flags, allowed)?;
+                (context, flags | side.forced)
+            }
+            Self::Inject => (0, FI_INJECT),
+        };
+        Ok(Terms { context, flags })
+    }
+}
+
+impl Terms {
+    #[inline(always)]
+    pub(super) fn has(self, flags: u64) -> bool {
+        self.flags & flags != 0
+    }
+
+    /// Whether the program may forget the operation at once, and never call again.
+    #[inline(always)]
+    pub(super) fn is_forgotten(self) -> bool {
+        self.flags & (FI_INJECT | FI_COMPLETION) == FI_INJECT
+    }
+
+    #[inline(always)]
+    pub(super) fn options(self) -> Options {
+        let mut options = Options::new(self.context as u64);
+        options.silent = !self.has(FI_COMPLETION);
+        options.delivered = self.has(FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE);
+        // The post that follows may be for another peer, so only a read is sure to send this one.
+        options.more = self.has(FI_MORE) && !options.silent;
+        options
+    }
+}
+
+/// An endpoint, with what a post needs of its domain.
+pub(super) struct Post<'a> {
+    pub(super) port: &'a mut Port,
+    pub(super) regions: &'a Slab<Registration>,
+    pub(super) queues: &'a mut Slab<Backlog>,
+    pub(super) eager_limit: usize,
+}
+
+impl Endpoint {
+    #[inline(always)]
+    pub(super) fn post(&self, work: impl FnOnce(&mut Post<'_>) -> Result<()>) -> isize {
+        let domain = &self.member.domain;
+        count(|| {
+            let outcome = domain.enter(|state| {
+                let mut post = Post {
+                    port: &mut state.ports[self.member.key],
+                    regions: &state.regions,
+                    queues: &mut state.queues,
+                    eager_limit: domain.settings.eager_limit,
+                };
+                // Some programs try again without reading a queue in between.
+                work(&mut post).inspect_err(|&error| {
+                    if error == AGAIN {
+                        post.port.advance(post.queues);
+                    }
+                })
+            });
+            if outcome == Err(AGAIN) {
+                domain.note_read(false);
+            }
+            outcome.map(|()| 0)
+        })
+    }
+}

@@ -1,0 +1,143 @@
+//! The objects that C holds, and the calls that every kind of them takes.
+
+use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
+use std::ops::Deref;
+use std::ptr;
+
+use crate::abi::*;
+use crate::address_vector::AddressVector;
+use crate::counter::Counter;
+use crate::domain::Domain;
+use crate::endpoint::Endpoint;
+use crate::event_queue::EventQueue;
+use crate::fabric::Fabric;
+use crate::poll_set::PollSet;
+use crate::queue::Queue;
+use crate::region::Region;
+use crate::status::{INVALID, NOT_OFFERED, Result, status};
+
+/// One kind of libfabric object.
+pub(crate) trait Object: Sized + 'static {
+    /// What C sees of it. It begins with a [`Fid`].
+    type Head;
+    const CLASS: usize;
+
+    /// Gives up what it holds, unless something still depends on it. Success frees the handle.
+    fn close(&self) -> Result<()>;
+
+    fn bind(&self, _other: Other<'_>, _flags: u64) -> Result<()> {
+        Err(NOT_OFFERED)
+    }
+
+    /// # Safety
+    /// `argument` is null or what `command` takes.
+    unsafe fn control(&self, _command: c_int, _argument: *mut c_void) -> Result<()> {
+        Err(NOT_OFFERED)
+    }
+}
+
+/// An object behind its C head. libfabric's inline functions find ours through the head, so the
+/// handle that they pass first is never null and always of the right kind.
+#[repr(C)]
+pub(crate) struct Handle<T: Object> {
+    pub(crate) head: T::Head,
+    object: T,
+}
+
+impl<T: Object> Deref for Handle<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.object
+    }
+}
+
+impl<T: Object> Handle<T> {
+    pub(crate) fn fid(context: Context) -> Fid {
+        Fid {
+            fclass: T::CLASS,
+            context,
+            ops: &OPS,
+        }
+    }
+
+    /// Hands a new object to C.
+    pub(crate) fn publish(head: T::Head, object: T, out: &mut MaybeUninit<*mut Fid>) {
+        out.write(Box::into_raw(Box::new(Self { head, object })).cast());
+    }
+}
+
+impl<T: Object<Head = FidWithOps>> Handle<T> {
+    pub(crate) fn head<Ops>(ops: &'static Ops, context: Context) -> FidWithOps {
+        FidWithOps {
+            fid: Self::fid(context),
+            ops: erase(ops),
+        }
+    }
+}
+
+pub(crate) fn erase<Ops>(table: &'static Ops) -> *const c_void {
+    ptr::from_ref(table).cast()
+}
+
+/// An object that a program names as an argument: of any kind or provider, or null.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub(crate) struct Other<'a>(*const Fid, std::marker::PhantomData<&'a Fid>);
+
+impl<'a> Other<'a> {
+    /// # Safety
+    /// `fid` is null or an open object.
+    pub(crate) unsafe fn new(fid: *const Fid) -> Self {
+        Self(fid, std::marker::PhantomData)
+    }
+
+    /// The object, if it is one of ours and of this kind.
+    pub(crate) fn get<T: Object>(self) -> Option<&'a Handle<T>> {
+        // SAFETY: it is null or open, and only `Handle::<T>::fid` pairs our table with this class.
+        unsafe {
+            let fid = self.0.as_ref()?;
+            (ptr::eq(fid.ops, &OPS) && fid.fclass == T::CLASS).then(|| &*self.0.cast())
+        }
+    }
+}
+
+table!(OPS: FidOps { close bind control; ops_open });
+
+/// Evaluates `$work` with `$handle` pointing at the kind of object that `$fid` is.
+macro_rules! dispatch {
+    ($fid:ident, |$handle:ident| $work:expr) => {
+        dispatch!(@each $fid, $handle, $work,
+            Fabric Domain Endpoint AddressVector Region EventQueue Queue Counter PollSet)
+    };
+    (@each $fid:ident, $handle:ident, $work:expr, $($kind:ident)*) => {
+        match (*$fid).fclass {
+            $($kind::CLASS => {
+                let $handle = $fid.cast::<Handle<$kind>>();
+                $work
+            })*
+            _ => Err(INVALID),
+        }
+    };
+}
+
+unsafe extern "C" fn close(fid: *mut Fid) -> c_int {
+    // SAFETY: `fid` is from `publish`, and the caller uses it no more after success.
+    status(|| unsafe {
+        dispatch!(fid, |handle| (*handle)
+            .object
+            .close()
+            .map(|()| drop(Box::from_raw(handle))))
+    })
+}
+
+unsafe extern "C" fn bind(fid: *mut Fid, other: Other<'_>, flags: u64) -> c_int {
+    // SAFETY: `fid` is from `publish`.
+    status(|| unsafe { dispatch!(fid, |handle| (*handle).object.bind(other, flags)) })
+}
+
+unsafe extern "C" fn control(fid: *mut Fid, command: c_int, argument: *mut c_void) -> c_int {
+    // SAFETY: `fid` is from `publish`, and the argument is the caller's promise.
+    status(|| unsafe { dispatch!(fid, |handle| (*handle).object.control(command, argument)) })
+}

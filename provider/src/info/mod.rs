@@ -1,0 +1,138 @@
+//! `fi_getinfo`: one entry for each local address that fits the request.
+
+mod hints;
+mod location;
+mod offer;
+
+use std::ffi::{c_char, c_int, c_void};
+use std::net::SocketAddr;
+use std::ptr;
+
+pub(crate) use self::hints::Hints;
+pub(crate) use self::location::locate;
+use self::location::{Ends, Location};
+use self::offer::Offer;
+pub(crate) use self::offer::{
+    ERROR_TEXT_SIZE, MAX_PARTS, MAX_SIZE, RECEIVE_DEFAULTS, TRANSMIT_DEFAULTS,
+    device_may_choose_keys,
+};
+use crate::abi::{self, *};
+use crate::address;
+use crate::arguments::{Out, string};
+use crate::libfabric::libfabric;
+use crate::settings::Settings;
+use crate::status::{Errno, INVALID, NO_DATA, Result, require, status};
+
+const NO_MEMORY: Errno = Errno(libc::ENOMEM);
+
+pub(crate) unsafe extern "C" fn getinfo(
+    version: u32,
+    node: *const c_char,
+    service: *const c_char,
+    flags: u64,
+    hints: Option<&Info>,
+    out: Out<'_, *mut Info>,
+) -> c_int {
+    status(|| {
+        let out = out.ok_or(INVALID)?;
+        // SAFETY: the caller's promise.
+        let (node, service, hints) =
+            unsafe { (string(node), string(service), Hints::read(hints)?) };
+        let settings = Settings::read()?;
+        // Most requests that are not for us end here, before any name is resolved.
+        offer::check(&hints, &settings).map_err(decline)?;
+        let ends = Ends::resolve(node, service, flags, &hints)?;
+        let mut entries = Vec::new();
+        for location in location::candidates(&ends, &hints, &settings)? {
+            match Offer::all(version, &hints, &location, &settings) {
+                Ok(offers) => entries.extend(offers.into_iter().map(|it| (location.clone(), it))),
+                Err(reason) => _ = decline(reason),
+            }
+        }
+        require(!entries.is_empty(), NO_DATA)?;
+        out.write(build_list(&entries, &hints)?);
+        Ok(())
+    })
+}
+
+/// Logs why a request cannot be met.
+pub(crate) fn decline(reason: &str) -> Errno {
+    tracing::info!("cannot offer {reason}");
+    NO_DATA
+}
+
+/// Checks the `fi_info` that a domain or an endpoint is opened with.
+pub(crate) fn check(info: &Hints, settings: &Settings) -> Result<()> {
+    offer::check(info, settings).map_err(|reason| {
+        tracing::warn!("cannot offer {reason}");
+        INVALID
+    })
+}
+
+fn build_list(entries: &[(Location, Offer)], hints: &Hints) -> Result<*mut Info> {
+    let mut first = ptr::null_mut();
+    for (location, offer) in entries.iter().rev() {
+        // SAFETY: a new entry is zeroed and has every attribute. `fill` gives it only memory from
+        // `malloc`, so the list can be freed at any step.
+        unsafe {
+            let filled = libfabric()
+                .new_info()
+                .as_mut()
+                .ok_or(NO_MEMORY)
+                .and_then(|entry| {
+                    entry.next = first;
+                    let filled = fill(entry, location, offer, hints);
+                    first = entry;
+                    filled
+                });
+            filled.inspect_err(|_| libfabric().free_info(first))?;
+        }
+    }
+    Ok(first)
+}
+
+/// # Safety
+/// `entry` is new from libfabric.
+unsafe fn fill(entry: &mut Info, location: &Location, offer: &Offer, hints: &Hints) -> Result<()> {
+    entry.caps = offer.caps;
+    entry.addr_format = match hints.format {
+        FI_SOCKADDR => FI_SOCKADDR,
+        _ => address::format(location.source),
+    };
+    (entry.src_addr, entry.src_addrlen) = allocate_address(location.source)?;
+    if let Some(destination) = location.destination {
+        (entry.dest_addr, entry.dest_addrlen) = allocate_address(destination)?;
+    }
+    // SAFETY: each attribute is there, and at least as long as it was in the libfabric named.
+    unsafe {
+        (*entry.tx_attr, *entry.rx_attr, *entry.ep_attr) = (offer.tx, offer.rx, offer.ep);
+        *entry.domain_attr = offer.domain;
+        if libfabric().version() >= abi::version(2, 5) {
+            let newer = &mut *entry.domain_attr.cast::<NewerDomainAttr>();
+            (newer.max_cntr_value, newer.max_err_cntr_value) = (u64::MAX, u64::MAX);
+        }
+        (*entry.domain_attr).name = allocate_text(&location.domain)?;
+        (*entry.fabric_attr).name = allocate_text(location.fabric())?;
+        (*entry.fabric_attr).fabric = hints.open_fabric;
+    }
+    Ok(())
+}
+
+fn allocate_address(address: SocketAddr) -> Result<(*mut c_void, usize)> {
+    Ok((allocate(&address::encode(address))?, address::len(address)))
+}
+
+fn allocate_text(text: &str) -> Result<*mut c_char> {
+    Ok(allocate(&[text.as_bytes(), &[0]].concat())?.cast())
+}
+
+/// A copy that `fi_freeinfo` can free.
+fn allocate(bytes: &[u8]) -> Result<*mut c_void> {
+    // SAFETY: the new memory has room for the bytes.
+    unsafe {
+        let copy = libc::malloc(bytes.len());
+        require(!copy.is_null(), NO_MEMORY)?;
+        ptr::copy_nonoverlapping(bytes.as_ptr(), copy.cast(), bytes.len());
+        Ok(copy)
+    }
+}

@@ -1,0 +1,279 @@
+//! What the provider can do, cut down to what a program asked for.
+
+use rxm::TransportKind;
+
+use super::{Hints, Location};
+use crate::abi::{self, *};
+use crate::settings::Settings;
+
+/// The most parts in a list, local or remote. libfabric's packets fix it.
+pub(crate) const MAX_PARTS: usize = 4;
+pub(crate) const MAX_SIZE: usize = isize::MAX as usize;
+pub(crate) const ERROR_TEXT_SIZE: usize = 512;
+
+/// The flags that an endpoint may have as its defaults.
+pub(crate) const TRANSMIT_DEFAULTS: u64 =
+    FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
+pub(crate) const RECEIVE_DEFAULTS: u64 = FI_COMPLETION | FI_MULTI_RECV;
+
+const MESSAGES: u64 = FI_MSG | FI_TAGGED;
+const ONE_SIDED: u64 = FI_RMA | FI_ATOMIC;
+const TARGET: u64 = FI_REMOTE_READ | FI_REMOTE_WRITE;
+const TRANSMIT_CAPS: u64 = MESSAGES | ONE_SIDED | FI_SEND | FI_READ | FI_WRITE;
+const RECEIVE_CAPS: u64 =
+    MESSAGES | ONE_SIDED | FI_RECV | TARGET | FI_DIRECTED_RECV | FI_SOURCE | FI_MULTI_RECV;
+const DOMAIN_CAPS: u64 = FI_LOCAL_COMM | FI_REMOTE_COMM;
+
+/// A device's read may see a later write. Atomics are done in software, one after the other.
+const ORDER: u64 = FI_ORDER_SAS
+    | FI_ORDER_SAW
+    | (FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAW)
+    | (FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW);
+/// These would also order a device's reads and writes behind atomics, which they can overtake.
+const ORDER_WITHOUT_ATOMICS: u64 = FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAW;
+
+/// How an RDMA device names memory.
+const DEVICE_MODES: u32 = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+
+/// Programs size their own tables by the queues' size, so the whole depth is shown only on request.
+const USUAL_QUEUE_SIZE: usize = 2048;
+/// Only memory and descriptors limit the objects of a domain.
+const MANY: usize = 1 << 16;
+/// Every tag bit is a field of its own.
+const ANY_TAG_FORMAT: u64 = 0xaaaa_aaaa_aaaa_aaaa;
+
+/// The error names what cannot be offered.
+type Checked<T> = Result<T, &'static str>;
+
+pub(super) struct Offer {
+    pub(super) caps: u64,
+    pub(super) tx: TxAttr,
+    pub(super) rx: RxAttr,
+    pub(super) ep: EpAttr,
+    pub(super) domain: DomainAttr,
+}
+
+fn within(bits: u64, allowed: u64) -> bool {
+    bits & !allowed == 0
+}
+
+fn or<T: Default + PartialEq>(asked: T, usual: T) -> T {
+    if asked == T::default() { usual } else { asked }
+}
+
+fn first_unmet<const N: usize>(conditions: [(bool, &'static str); N]) -> Checked<()> {
+    let unmet = conditions.into_iter().find(|(met, _)| !met);
+    unmet.map_or(Ok(()), |(_, what)| Err(what))
+}
+
+/// Checks all that does not depend on the address.
+#[rustfmt::skip]
+pub(super) fn check(hints: &Hints, settings: &Settings) -> Checked<()> {
+    let Hints { tx, rx, ep, domain, .. } = hints;
+    let formats = [FI_FORMAT_UNSPEC, FI_SOCKADDR, FI_SOCKADDR_IN, FI_SOCKADDR_IN6, newer::FI_SOCKADDR_IP];
+    let contexts = [ep.tx_ctx_cnt, ep.rx_ctx_cnt, domain.max_ep_tx_ctx, domain.max_ep_rx_ctx];
+    let sizes = [ep.max_msg_size, ep.max_order_raw_size, ep.max_order_war_size, ep.max_order_waw_size];
+    let objects = [domain.cq_cnt, domain.ep_cnt, domain.cntr_cnt, domain.tx_ctx_cnt, domain.rx_ctx_cnt];
+    let atomics = hints.caps & FI_ATOMIC;
+    first_unmet([
+        ([0, FI_EP_RDM].contains(&ep.r#type), "that type of endpoint"),
+        ([0, FI_PROTO_RXM].contains(&ep.protocol) && ep.protocol_version <= 1, "that protocol"),
+        (formats.contains(&hints.format), "that address format"),
+        (within(hints.caps, TRANSMIT_CAPS | RECEIVE_CAPS | DOMAIN_CAPS), "those capabilities"),
+        (within(domain.caps, DOMAIN_CAPS), "those capabilities of a domain"),
+        (within(tx.op_flags, TRANSMIT_DEFAULTS) && within(rx.op_flags, RECEIVE_DEFAULTS), "those default flags"),
+        (within(tx.msg_order | rx.msg_order, order(atomics)), "that order of operations"),
+        (tx.comp_order | rx.comp_order == 0, "ordered completions"),
+        (tx.inject_size <= settings.eager_limit, "injects above FI_RXMRS_EAGER_LIMIT"),
+        (tx.size.max(rx.size) <= settings.queue_depth, "queues above FI_RXMRS_QUEUE_DEPTH"),
+        (tx.iov_limit.max(tx.rma_iov_limit).max(rx.iov_limit) <= MAX_PARTS, "lists of more than 4 parts"),
+        (sizes.iter().all(|&size| size <= MAX_SIZE), "operations of that size"),
+        (contexts.iter().all(|&count| count <= 1), "scalable endpoints or shared contexts"),
+        (domain.max_ep_stx_ctx | domain.max_ep_srx_ctx == 0, "shared contexts"),
+        (objects.iter().all(|&count| count <= MANY), "that many objects"),
+        (ep.auth_key_size | domain.auth_key_size == 0 && !hints.wants_groups, "authorisation keys or peer groups"),
+        (domain.threading <= FI_THREAD_ENDPOINT, "that threading model"),
+        (domain.data_progress <= FI_PROGRESS_MANUAL, "that progress model"),
+        (domain.control_progress <= newer::FI_PROGRESS_CONTROL_UNIFIED, "that progress model"),
+        (domain.resource_mgmt <= FI_RM_ENABLED, "that kind of resource management"),
+        (domain.av_type <= FI_AV_TABLE, "that type of address vector"),
+        (domain.mr_iov_limit <= 1 && domain.mr_key_size <= 8, "regions of several parts, or long keys"),
+        (domain.cq_data_size <= data_size(hints.caps), "more remote data than 8 bytes, or 4 with FI_RMA"),
+        (domain.max_err_data <= ERROR_TEXT_SIZE, "that much error data"),
+    ])
+}
+
+fn order(caps: u64) -> u64 {
+    match caps & FI_ATOMIC {
+        0 => ORDER | ORDER_WITHOUT_ATOMICS,
+        _ => ORDER,
+    }
+}
+
+/// A write carries its data in the 32 bits that a device has for that.
+fn data_size(caps: u64) -> usize {
+    if caps & FI_RMA == 0 { 8 } else { 4 }
+}
+
+/// Whether a domain with these capabilities and registration modes can live on an RDMA device.
+pub(crate) fn device_may_choose_keys(caps: u64, modes: u32) -> bool {
+    !is_target(caps) || modes == FI_MR_BASIC || modes & DEVICE_MODES == DEVICE_MODES
+}
+
+fn is_target(caps: u64) -> bool {
+    with_directions(caps) & TARGET != 0
+}
+
+/// A kind of operation that was asked for without a direction goes every way.
+fn with_directions(mut caps: u64) -> u64 {
+    for (kinds, directions) in [
+        (MESSAGES, FI_SEND | FI_RECV),
+        (ONE_SIDED, FI_READ | FI_WRITE | TARGET),
+    ] {
+        if caps & kinds != 0 && caps & directions == 0 {
+            caps |= directions;
+        }
+    }
+    caps
+}
+
+/// What a program gets that named no kind of operation: all that fits the rest of its hints.
+fn every_kind(hints: &Hints) -> u64 {
+    let mut kinds = MESSAGES | ONE_SIDED;
+    if !within(hints.tx.msg_order | hints.rx.msg_order, ORDER) {
+        kinds &= !FI_ATOMIC;
+    }
+    if hints.domain.cq_data_size > data_size(FI_RMA) {
+        kinds &= !FI_RMA;
+    }
+    kinds
+}
+
+fn registration_modes(version: u32, hints: &Hints, on_device: bool) -> Checked<u32> {
+    let modes = hints.domain.mr_mode;
+    match modes {
+        FI_MR_BASIC | FI_MR_SCALABLE => Ok(modes),
+        0 if version < abi::version(1, 5) => Ok(if on_device {
+            FI_MR_BASIC
+        } else {
+            FI_MR_SCALABLE
+        }),
+        _ if version < abi::version(1, 5) => Err("registration mode bits before API 1.5"),
+        _ if on_device && (!hints.has_domain || modes & DEVICE_MODES == DEVICE_MODES) => {
+            Ok(DEVICE_MODES)
+        }
+        // As on `tcp;ofi_rxm`, so that a program on either addresses the other's memory alike.
+        _ => Ok(modes & FI_MR_ALLOCATED),
+    }
+}
+
+impl Offer {
+    /// The entries for one address, of hints that have passed [`check`].
+    pub(super) fn all(
+        version: u32,
+        hints: &Hints,
+        location: &Location,
+        settings: &Settings,
+    ) -> Checked<Vec<Self>> {
+        let local_only = location.local_only || settings.transport == Some(TransportKind::Shm);
+        // A loopback address or shared memory that the user chose is taken to be all the network.
+        let wants_remote = (hints.caps | hints.domain.caps) & FI_REMOTE_COMM != 0;
+        if location.local_only && wants_remote {
+            return Err("FI_REMOTE_COMM on a loopback address");
+        }
+        let reach = if local_only && !wants_remote {
+            FI_LOCAL_COMM
+        } else {
+            DOMAIN_CAPS
+        };
+        let modes = registration_modes(version, hints, location.rdma)?;
+        let named = hints.caps & (MESSAGES | ONE_SIDED);
+        let mut caps =
+            with_directions(hints.caps | or(named, every_kind(hints))) | reach | FI_MULTI_RECV;
+        if location.rdma && !device_may_choose_keys(caps, modes) {
+            if !is_target(hints.caps) {
+                caps &= !TARGET;
+            } else if settings.transport.is_some() {
+                return Err(
+                    "remote access on verbs without FI_MR_VIRT_ADDR, FI_MR_ALLOCATED and FI_MR_PROV_KEY",
+                );
+            }
+        }
+        // With `FI_DIRECTED_RECV` a receive's source begins to count, so the first entry has it
+        // only on request.
+        let extras = (hints.caps == 0).then_some(FI_DIRECTED_RECV | FI_SOURCE);
+        let offer = |extra| Self::new(caps | extra, modes, hints, settings);
+        Ok([0].into_iter().chain(extras).map(offer).collect())
+    }
+
+    fn new(caps: u64, modes: u32, hints: &Hints, settings: &Settings) -> Self {
+        let queue_size = |asked: usize| asked.max(USUAL_QUEUE_SIZE).min(settings.queue_depth);
+        let inject_size = hints.tx.inject_size.max(settings.inject_size);
+        Self {
+            caps,
+            tx: TxAttr {
+                caps: caps & TRANSMIT_CAPS,
+                op_flags: hints.tx.op_flags,
+                msg_order: order(caps),
+                inject_size: inject_size.min(settings.eager_limit),
+                size: queue_size(hints.tx.size),
+                iov_limit: MAX_PARTS,
+                rma_iov_limit: MAX_PARTS,
+                ..TxAttr::default()
+            },
+            rx: RxAttr {
+                caps: caps & RECEIVE_CAPS,
+                op_flags: hints.rx.op_flags,
+                msg_order: order(caps),
+                size: queue_size(hints.rx.size),
+                iov_limit: MAX_PARTS,
+                ..RxAttr::default()
+            },
+            ep: endpoint_attributes(&hints.ep),
+            domain: domain_attributes(caps, modes, &hints.domain),
+        }
+    }
+}
+
+fn endpoint_attributes(asked: &EpAttr) -> EpAttr {
+    EpAttr {
+        r#type: FI_EP_RDM,
+        protocol: FI_PROTO_RXM,
+        protocol_version: 1,
+        max_msg_size: MAX_SIZE,
+        max_order_raw_size: MAX_SIZE,
+        max_order_war_size: MAX_SIZE,
+        max_order_waw_size: MAX_SIZE,
+        mem_tag_format: or(asked.mem_tag_format, ANY_TAG_FORMAT),
+        tx_ctx_cnt: 1,
+        rx_ctx_cnt: 1,
+        ..EpAttr::default()
+    }
+}
+
+fn domain_attributes(caps: u64, mr_mode: u32, asked: &DomainAttr) -> DomainAttr {
+    DomainAttr {
+        domain: asked.domain,
+        threading: or(asked.threading, FI_THREAD_SAFE),
+        // Every control call has finished when it returns.
+        control_progress: or(asked.control_progress, FI_PROGRESS_AUTO),
+        data_progress: or(asked.data_progress, FI_PROGRESS_MANUAL),
+        resource_mgmt: FI_RM_ENABLED,
+        av_type: or(asked.av_type, FI_AV_TABLE),
+        mr_mode,
+        mr_key_size: 8,
+        cq_data_size: data_size(caps),
+        cq_cnt: MANY,
+        ep_cnt: MANY,
+        tx_ctx_cnt: MANY,
+        rx_ctx_cnt: MANY,
+        max_ep_tx_ctx: 1,
+        max_ep_rx_ctx: 1,
+        cntr_cnt: MANY,
+        mr_iov_limit: 1,
+        caps: caps & DOMAIN_CAPS,
+        max_err_data: ERROR_TEXT_SIZE,
+        mr_cnt: asked.mr_cnt.max(MANY),
+        ..DomainAttr::default()
+    }
+}

@@ -1,0 +1,269 @@
+//! Completion queues.
+
+use std::cell::UnsafeCell;
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::mem::{MaybeUninit, offset_of};
+use std::ptr;
+use std::sync::OnceLock;
+
+use crate::abi::{self, *};
+use crate::arguments::{Out, copy_text, room, string, timeout};
+use crate::backlog::{Backlog, Entry, Fault, Reader};
+use crate::domain::{Domain, Member};
+use crate::handle::{Handle, Object};
+use crate::info::ERROR_TEXT_SIZE;
+use crate::libfabric::libfabric;
+use crate::sleep::{self, Bell};
+use crate::state::Outlet;
+use crate::status::*;
+
+/// Added to the `prov_errno` of an entry whose error data is a sentence.
+const HAS_TEXT: c_int = 0x10000;
+
+pub(crate) struct Queue {
+    pub(crate) member: Member,
+    entry_size: usize,
+    has_descriptor: bool,
+    /// Outside the state, since a signal comes from another thread in every threading model.
+    signal: OnceLock<Bell>,
+    /// The latest error's text, for a program that has no room of its own. It never moves, because
+    /// a program that reuses its entry hands it back as if it were such room.
+    text: Box<UnsafeCell<[u8; ERROR_TEXT_SIZE]>>,
+}
+
+impl Queue {
+    pub(crate) fn outlet(&self) -> Outlet {
+        Outlet::Queue(self.member.key)
+    }
+
+    fn signal(&self) -> Result<&Bell> {
+        match self.signal.get() {
+            Some(bell) => Ok(bell),
+            None => Bell::new().map(|bell| self.signal.get_or_init(|| bell)),
+        }
+    }
+
+    pub(crate) fn try_wait(&self) -> Result<()> {
+        require(self.has_descriptor, INVALID)?;
+        let (signal, key) = (self.signal()?, self.member.key);
+        require(!signal.silence(), AGAIN)?;
+        self.member
+            .domain
+            .try_wait(self.outlet(), Some(signal), |state| {
+                !state.queues[key].is_empty()
+            })
+    }
+
+    /// # Safety
+    /// `to` is an entry of the domain's API version, and the state is held.
+    unsafe fn store_fault(&self, entry: &Entry, fault: &Fault, to: *mut CqErrEntry) {
+        let version = self.member.domain.api_version;
+        let text = fault.cause.as_ref().map(ToString::to_string);
+        // SAFETY: the caller's promise; no field past the version's last is touched. The room for
+        // text is the program's or this queue's.
+        unsafe {
+            to.cast::<CqEntry>().write(entry.fields);
+            ((*to).olen, (*to).err) = (fault.overflow, fault.number.0);
+            let has_size = version >= abi::version(1, 5);
+            let given = has_size && (*to).err_data_size > 0 && !(*to).err_data.is_null();
+            if !given {
+                (*to).err_data = text
+                    .as_ref()
+                    .map_or(ptr::null_mut(), |_| self.text.get().cast());
+            }
+            let size = if given {
+                (*to).err_data_size
+            } else {
+                ERROR_TEXT_SIZE
+            };
+            let used = text.map_or(0, |text| {
+                copy_text(
+                    text.as_bytes(),
+                    room((*to).err_data.cast(), size).unwrap_or_default(),
+                )
+            });
+            (*to).prov_errno = fault.number.0 | if used > 0 { HAS_TEXT } else { 0 };
+            if has_size {
+                (*to).err_data_size = used;
+            }
+            if version >= abi::version(1, 20) {
+                (*to.cast::<NewerCqErrEntry>()).src_addr = entry.source;
+            }
+        }
+    }
+}
+
+impl Object for Queue {
+    type Head = FidWithOps;
+    const CLASS: usize = FI_CLASS_CQ;
+
+    fn close(&self) -> Result<()> {
+        self.member
+            .domain
+            .enter(|state| state.remove(self.outlet()))
+    }
+
+    unsafe fn control(&self, command: c_int, argument: *mut c_void) -> Result<()> {
+        let descriptor = || {
+            self.member
+                .domain
+                .descriptor(self.outlet(), Some(self.signal()?))
+        };
+        // SAFETY: the caller's promise.
+        unsafe { sleep::control(self.has_descriptor, command, argument, descriptor) }
+    }
+}
+
+table!(OPS: CqOps { read readfrom readerr sread sreadfrom signal strerror });
+
+/// A queue grows as needed, so its size is ignored. So is a threshold, which is only a hint.
+pub(crate) extern "C" fn open(
+    domain: &Handle<Domain>,
+    attributes: Option<&mut CqAttr>,
+    out: Out<'_, *mut Fid>,
+    context: Context,
+) -> c_int {
+    status(|| {
+        let (attributes, out) = attributes.zip(out).ok_or(INVALID)?;
+        check_flags(attributes.flags, FI_AFFINITY)?;
+        require(attributes.wait_cond <= FI_CQ_COND_THRESHOLD, INVALID)?;
+        if attributes.format == FI_CQ_FORMAT_UNSPEC {
+            attributes.format = FI_CQ_FORMAT_CONTEXT;
+        }
+        let queue = Queue {
+            entry_size: entry_size(attributes.format)?,
+            has_descriptor: sleep::has_descriptor(attributes.wait_obj)?,
+            signal: OnceLock::new(),
+            text: Box::new(UnsafeCell::new([0; ERROR_TEXT_SIZE])),
+            member: domain.add(|state| state.queues.insert(Backlog::default())),
+        };
+        Handle::publish(Handle::<Queue>::head(&OPS, context), queue, out);
+        Ok(())
+    })
+}
+
+fn entry_size(format: u32) -> Result<usize> {
+    match format {
+        FI_CQ_FORMAT_CONTEXT => Ok(offset_of!(CqEntry, flags)),
+        FI_CQ_FORMAT_MSG => Ok(offset_of!(CqEntry, buf)),
+        FI_CQ_FORMAT_DATA => Ok(offset_of!(CqEntry, tag)),
+        FI_CQ_FORMAT_TAGGED => Ok(size_of::<CqEntry>()),
+        _ => Err(INVALID),
+    }
+}
+
+unsafe extern "C" fn read(queue: &Handle<Queue>, entries: *mut u8, room: usize) -> isize {
+    // SAFETY: the caller's promise.
+    unsafe { readfrom(queue, entries, room, ptr::null_mut()) }
+}
+
+#[inline(never)]
+unsafe extern "C" fn readfrom(
+    queue: &Handle<Queue>,
+    entries: *mut u8,
+    room: usize,
+    sources: *mut u64,
+) -> isize {
+    count(|| {
+        // SAFETY: the caller's promise.
+        let reader = unsafe { Reader::new(entries, sources, room, queue.entry_size) }?;
+        let Member { domain, key } = &queue.member;
+        let outcome = domain.enter(|state| state.read(*key, reader));
+        domain.note_read(outcome.is_ok());
+        outcome
+    })
+}
+
+unsafe extern "C" fn sread(
+    queue: &Handle<Queue>,
+    entries: *mut u8,
+    room: usize,
+    condition: *const c_void,
+    milliseconds: c_int,
+) -> isize {
+    // SAFETY: the caller's promise.
+    unsafe {
+        sreadfrom(
+            queue,
+            entries,
+            room,
+            ptr::null_mut(),
+            condition,
+            milliseconds,
+        )
+    }
+}
+
+unsafe extern "C" fn sreadfrom(
+    queue: &Handle<Queue>,
+    entries: *mut u8,
+    room: usize,
+    sources: *mut u64,
+    _condition: *const c_void,
+    milliseconds: c_int,
+) -> isize {
+    count(|| {
+        let Member { domain, key } = &queue.member;
+        let found = domain.block(
+            queue.outlet(),
+            timeout(milliseconds),
+            Some(queue.signal()?),
+            |state| {
+                // SAFETY: the caller's promise.
+                let reader = unsafe { Reader::new(entries, sources, room, queue.entry_size) };
+                Some(reader.and_then(|reader| state.read(*key, reader)))
+                    .filter(|read| *read != Err(AGAIN))
+            },
+        );
+        found?.unwrap_or(Err(AGAIN))
+    })
+}
+
+unsafe extern "C" fn readerr(queue: &Handle<Queue>, to: *mut CqErrEntry, flags: u64) -> isize {
+    count(|| {
+        require(!to.is_null(), INVALID)?;
+        check_flags(flags, 0)?;
+        let Member { domain, key } = &queue.member;
+        domain.enter(|state| {
+            let entry = state.queues[*key].take_fault().or_else(|| {
+                state.advance(queue.outlet());
+                state.queues[*key].take_fault()
+            });
+            let entry = entry.ok_or(AGAIN)?;
+            // SAFETY: the caller's promise, and we hold the state.
+            unsafe { queue.store_fault(&entry, entry.fault.as_ref().ok_or(AGAIN)?, to) };
+            Ok(1)
+        })
+    })
+}
+
+extern "C" fn signal(queue: &Handle<Queue>) -> c_int {
+    status(|| queue.signal().map(Bell::ring))
+}
+
+/// Serves event queues too.
+pub(crate) unsafe extern "C" fn strerror(
+    _queue: *const Fid,
+    number: c_int,
+    data: *const c_char,
+    to: *mut MaybeUninit<u8>,
+    len: usize,
+) -> *const c_char {
+    contain(c"".as_ptr(), || {
+        // SAFETY: the caller's promise. The number says whether we wrote a string to `data`.
+        let (text, room) = unsafe {
+            let text: Option<&CStr> = if number & HAS_TEXT == 0 {
+                None
+            } else {
+                string(data)
+            };
+            (text, room(to.cast::<u8>(), len).unwrap_or_default())
+        };
+        let text = text.unwrap_or_else(|| libfabric().describe(number & !HAS_TEXT));
+        if room.is_empty() || ptr::addr_eq(text.as_ptr(), to) {
+            return text.as_ptr();
+        }
+        copy_text(text.to_bytes(), room);
+        to.cast_const().cast()
+    })
+}

@@ -1,0 +1,197 @@
+//! The `FI_RXMRS_*` variables.
+
+use std::ffi::CStr;
+use std::ops::RangeInclusive;
+use std::sync::Once;
+use std::time::Duration;
+
+use rxm::{Builder, Endpoint, ReceiveQueues, Rendezvous, TransportKind};
+
+use crate::libfabric::{Libfabric, libfabric};
+use crate::status::{INVALID, Result};
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub(crate) transport: Option<TransportKind>,
+    pub(crate) interface: Option<String>,
+    pub(crate) eager_limit: usize,
+    pub(crate) inject_size: usize,
+    pub(crate) queue_depth: usize,
+    pub(crate) spin: Duration,
+    pub(crate) yield_after: u32,
+    /// Holds the settings that only rxm reads.
+    builder: Builder,
+}
+
+type Parsed<T> = std::result::Result<T, String>;
+
+/// A name, its help, and what a value does.
+type Variable = (
+    &'static CStr,
+    &'static CStr,
+    fn(&mut Settings, &str) -> Parsed<()>,
+);
+
+#[rustfmt::skip]
+const VARIABLES: &[Variable] = &[
+    (c"transport", c"auto, shm, verbs or tcp. auto takes the best that reaches each peer (default: auto)",
+        |all, text| transport(text).map(|kind| all.transport = kind)),
+    (c"iface", c"The interface to use: its name, the start of one, an RDMA device, an address or a subnet (default: the best)",
+        |all, text| { all.interface = Some(text.into()); Ok(()) }),
+    (c"eager_limit", c"The longest message in one packet, 256 to 1M. Peers must agree, as on FI_OFI_RXM_BUFFER_SIZE (default: 16K)",
+        |all, text| size_in(text, 256..=1 << 20).map(|bytes| all.eager_limit = bytes)),
+    (c"segment_limit", c"The longest message that is sent before its receive is posted (default: 128K)",
+        |all, text| all.build(Builder::segment_limit, size(text))),
+    (c"inject_size", c"The inject size to report, unless the program asks for more (default: 256)",
+        |all, text| size(text).map(|bytes| all.inject_size = bytes)),
+    (c"queue_depth", c"The most posted receives, and the most operations on one peer (default: 1M)",
+        |all, text| size_in(text, 1..=1 << 30).map(|depth| all.queue_depth = depth)),
+    (c"unexpected_budget", c"The memory that one peer may fill with unexpected messages (default: 4M)",
+        |all, text| all.build(Builder::unexpected_budget, size(text))),
+    (c"unexpected_limit", c"The memory for all unexpected messages, past which a peer beyond its budget is cut off (default: 1G)",
+        |all, text| all.build(Builder::unexpected_limit, size(text))),
+    (c"rendezvous", c"How a large message moves: read or write. Use write if peers set FI_OFI_RXM_USE_RNDV_WRITE (default: read)",
+        |all, text| all.build(Builder::rendezvous, word(text, RENDEZVOUS))),
+    (c"receive_queues", c"Where an RDMA device puts packets: shared, per-peer or xrc (default: shared)",
+        |all, text| all.build(Builder::receive_queues, word(text, RECEIVE_QUEUES))),
+    (c"watch_sources", c"Whether a directed receive fails when its source is lost (default: no)",
+        |all, text| all.build(Builder::watch_sources, word(text, YES_OR_NO))),
+    (c"connect_timeout", c"How long to try a peer that is unreachable or not listening (default: 5s)",
+        |all, text| all.build(Builder::connect_timeout, time(text))),
+    (c"busy_timeout", c"How long to wait for a peer that listens but makes no progress yet (default: 10min)",
+        |all, text| all.build(Builder::busy_timeout, time(text))),
+    (c"liveness", c"How long a connected peer's host may be silent (default: 30s)",
+        |all, text| all.build(Builder::liveness, time(text))),
+    (c"linger", c"How long closing an endpoint waits for what it has sent to arrive (default: 1s)",
+        |all, text| all.build(Builder::linger, time(text))),
+    (c"spin", c"How long a blocking call polls before it sleeps (default: 50us)",
+        |all, text| time(text).map(|spin| all.spin = spin)),
+    (c"yield_after", c"After this many reads in a row that find nothing, give the core to any process that waits for it; 0 means never (default: 256)",
+        |all, text| size_in(text, 0..=1 << 30).map(|reads| all.yield_after = reads as u32)),
+];
+
+const RENDEZVOUS: &[(&str, Rendezvous)] =
+    &[("read", Rendezvous::Read), ("write", Rendezvous::Write)];
+const RECEIVE_QUEUES: &[(&str, ReceiveQueues)] = &[
+    ("shared", ReceiveQueues::Shared),
+    ("per-peer", ReceiveQueues::PerPeer),
+    ("xrc", ReceiveQueues::Xrc),
+];
+#[rustfmt::skip]
+const YES_OR_NO: &[(&str, bool)] = &[
+    ("yes", true), ("no", false), ("1", true), ("0", false),
+    ("on", true), ("off", false), ("true", true), ("false", false),
+];
+
+/// Tells libfabric of the variables, so that `fi_info -e` lists them.
+pub(crate) fn define(libfabric: &Libfabric) {
+    for (name, help, _) in VARIABLES {
+        libfabric.define_setting(name, help);
+    }
+}
+
+impl Settings {
+    /// Reads the environment, which a program may have changed since it was last read.
+    pub(crate) fn read() -> Result<Self> {
+        let mut settings = Self {
+            transport: None,
+            interface: None,
+            eager_limit: 16 << 10,
+            inject_size: 256,
+            queue_depth: 1 << 20,
+            spin: Duration::from_micros(50),
+            yield_after: 256,
+            // libfabric's directed receives outlive their source, and programs count on it.
+            builder: Endpoint::builder().watch_sources(false),
+        };
+        for (name, _, apply) in VARIABLES {
+            let value = libfabric().setting(name).unwrap_or_default();
+            if !value.trim().is_empty()
+                && let Err(problem) = apply(&mut settings, value.trim())
+            {
+                let name = name.to_string_lossy().to_uppercase();
+                complain(format_args!("FI_RXMRS_{name}={value:?}: {problem}"));
+                return Err(INVALID);
+            }
+        }
+        Ok(settings)
+    }
+
+    pub(crate) fn builder(&self) -> Builder {
+        let builder = self.builder.clone().transport(self.transport);
+        builder
+            .eager_limit(self.eager_limit)
+            .queue_depth(self.queue_depth)
+    }
+
+    fn build<T>(&mut self, set: fn(Builder, T) -> Builder, value: Parsed<T>) -> Parsed<()> {
+        self.builder = set(self.builder.clone(), value?);
+        Ok(())
+    }
+}
+
+/// Reports a wrong setting. By default libfabric logs nothing, and says only that it has no data.
+pub(crate) fn complain(problem: std::fmt::Arguments<'_>) {
+    static FIRST: Once = Once::new();
+    FIRST.call_once(|| eprintln!("rxmrs: {problem}"));
+    tracing::warn!("{problem}");
+}
+
+fn transport(text: &str) -> Parsed<Option<TransportKind>> {
+    if text.eq_ignore_ascii_case("auto") {
+        return Ok(None);
+    }
+    let kind = text.parse().map_err(|error| format!("{error}, or auto"))?;
+    Ok(Some(kind))
+}
+
+fn word<T: Copy>(text: &str, words: &[(&str, T)]) -> Parsed<T> {
+    let text = text.replace('_', "-");
+    let found = words
+        .iter()
+        .find(|(word, _)| word.eq_ignore_ascii_case(&text));
+    found.map(|&(_, meaning)| meaning).ok_or_else(|| {
+        let known: Vec<_> = words.iter().map(|&(word, _)| word).collect();
+        format!("it must be one of {}", known.join(", "))
+    })
+}
+
+/// A number, and the unit after it in lower case.
+fn quantity(text: &str) -> Option<(f64, String)> {
+    let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+    let number = text[..text.len() - unit.len()].parse().ok()?;
+    Some((number, unit.trim().to_lowercase()))
+}
+
+fn size(text: &str) -> Parsed<usize> {
+    let bytes = quantity(text).and_then(|(number, unit)| {
+        let prefix = unit.trim_end_matches('b').trim_end_matches('i');
+        let power = ["", "k", "m", "g", "t"]
+            .iter()
+            .position(|&known| known == prefix)?;
+        Some((number * 1024f64.powi(power as i32)) as usize)
+    });
+    bytes.ok_or_else(|| "it must be a size, such as 4096, 16K or 1GiB".into())
+}
+
+fn size_in(text: &str, range: RangeInclusive<usize>) -> Parsed<usize> {
+    let outside = || format!("it must be from {} to {}", range.start(), range.end());
+    Some(size(text)?)
+        .filter(|size| range.contains(size))
+        .ok_or_else(outside)
+}
+
+fn time(text: &str) -> Parsed<Duration> {
+    let time = quantity(text).and_then(|(number, unit)| {
+        let seconds = match unit.as_str() {
+            "us" | "µs" => 1e-6,
+            "ms" => 1e-3,
+            "" | "s" | "sec" => 1.0,
+            "m" | "min" => 60.0,
+            "h" => 3600.0,
+            _ => return None,
+        };
+        Duration::try_from_secs_f64(number * seconds).ok()
+    });
+    time.ok_or_else(|| "it must be a time, such as 50us, 200ms, 5s or 10min".into())
+}

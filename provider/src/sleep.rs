@@ -1,0 +1,385 @@
+//! Sleeping: in a blocking call, in the progress thread, or in the program's own `poll`.
+//!
+//! A sleeper arms its endpoints and sleeps on their descriptors and on a bell, without the lock.
+//! Any other call into the domain may undo that arming, so it rings every bell. One sleeper's look
+//! at the endpoints rings only those for whom it found something, or two would wake each other
+//! for ever.
+
+use std::ffi::{c_int, c_void};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, epoll};
+
+use crate::abi::*;
+use crate::arguments::store;
+use crate::counter::Counts;
+use crate::domain::Shared;
+use crate::state::{Outlet, State};
+use crate::status::{AGAIN, INVALID, NO_DATA, NOT_OFFERED, Result, require};
+
+/// A descriptor that is readable from when it is rung until it is silenced.
+pub(crate) struct Bell(OwnedFd);
+
+impl Bell {
+    pub(crate) fn new() -> Result<Self> {
+        let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK;
+        Ok(Self(rustix::event::eventfd(0, flags)?))
+    }
+
+    pub(crate) fn ring(&self) {
+        // It fails only when the count is full, and so readable.
+        _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+    }
+
+    /// Says whether it was ringing.
+    pub(crate) fn silence(&self) -> bool {
+        rustix::io::read(&self.0, &mut [0; 8]).is_ok()
+    }
+
+    pub(crate) fn raw(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+}
+
+impl AsFd for Bell {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Sleeps until a descriptor is readable or the time is up. A signal ends it early.
+pub(crate) fn on<'a>(descriptors: impl IntoIterator<Item = BorrowedFd<'a>>, limit: Duration) {
+    let watch = |descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN);
+    let mut watched: Vec<_> = descriptors.into_iter().map(watch).collect();
+    _ = rustix::event::poll(&mut watched, Timespec::try_from(limit).ok().as_ref());
+}
+
+/// What a sleeper waits for.
+#[derive(Clone, Copy)]
+pub(crate) enum Watch {
+    Entry {
+        queue: usize,
+    },
+    Change {
+        counter: usize,
+        from: Counts,
+    },
+    /// Work on any endpoint.
+    Work,
+}
+
+#[derive(Default)]
+pub(crate) struct Sleepers {
+    asleep: Vec<(Arc<Bell>, Watch)>,
+    spare_bells: Vec<Arc<Bell>>,
+}
+
+impl Sleepers {
+    #[inline(always)]
+    pub(crate) fn wake_all(&mut self) {
+        if !self.asleep.is_empty() {
+            self.ring_all();
+        }
+    }
+
+    #[cold]
+    fn ring_all(&mut self) {
+        self.asleep.drain(..).for_each(|(bell, _)| bell.ring());
+    }
+
+    /// Ends the sleep on `bell`, and says whether that had been rung.
+    fn rise(&mut self, bell: &Arc<Bell>) -> bool {
+        let place = self
+            .asleep
+            .iter()
+            .position(|(other, _)| Arc::ptr_eq(other, bell));
+        place.map(|place| self.asleep.swap_remove(place)).is_none() && bell.silence()
+    }
+}
+
+impl State {
+    fn watch(&self, outlet: Outlet) -> Watch {
+        match outlet {
+            Outlet::Queue(queue) => Watch::Entry { queue },
+            Outlet::Counter(counter) => Watch::Change {
+                counter,
+                from: self.counters[counter].counts(),
+            },
+        }
+    }
+
+    fn ports_of(&self, watch: Watch) -> Vec<usize> {
+        match watch {
+            Watch::Entry { queue } => self.queues[queue].feed.ports.clone(),
+            Watch::Change { counter, .. } => self.counters[counter].feed.ports.clone(),
+            Watch::Work => self.ports.iter().map(|(key, _)| key).collect(),
+        }
+    }
+
+    /// Arms the endpoints and gives their descriptors, unless one of them has work.
+    fn arm(&mut self, watch: Watch) -> Result<Option<Vec<Arc<OwnedFd>>>> {
+        let mut descriptors = Vec::new();
+        for key in self.ports_of(watch) {
+            match self.ports[key].arm()? {
+                Some(descriptor) => descriptors.push(descriptor),
+                None => return Ok(None),
+            }
+        }
+        Ok(Some(descriptors))
+    }
+
+    /// Wakes those for whom there is something.
+    pub(crate) fn wake_due(&mut self) {
+        self.sleepers.asleep.retain(|(bell, watch)| {
+            let due = match *watch {
+                Watch::Entry { queue } => !self.queues[queue].is_empty(),
+                Watch::Change { counter, from } => self.counters[counter].counts() != from,
+                Watch::Work => false,
+            };
+            if due {
+                bell.ring();
+            }
+            !due
+        });
+    }
+}
+
+/// One thread's sleeps.
+#[derive(Default)]
+pub(crate) struct Sleep {
+    bell: Option<Arc<Bell>>,
+    /// Copies, which outlive an endpoint that another thread closes.
+    descriptors: Vec<Arc<OwnedFd>>,
+}
+
+impl Sleep {
+    /// Says whether it is safe to [`wait`](Self::wait).
+    pub(crate) fn prepare(&mut self, state: &mut State, watch: Watch) -> Result<bool> {
+        let bell = match self
+            .bell
+            .clone()
+            .or_else(|| state.sleepers.spare_bells.pop())
+        {
+            Some(bell) => bell,
+            None => Arc::new(Bell::new()?),
+        };
+        self.bell = Some(bell.clone());
+        let Some(descriptors) = state.arm(watch)? else {
+            return Ok(false);
+        };
+        self.descriptors = descriptors;
+        state.sleepers.asleep.push((bell, watch));
+        Ok(true)
+    }
+
+    pub(crate) fn wait(&self, signal: Option<&Bell>, limit: Duration) {
+        let bells = self
+            .bell
+            .as_deref()
+            .into_iter()
+            .chain(signal)
+            .map(Bell::as_fd);
+        on(bells.chain(self.descriptors.iter().map(AsFd::as_fd)), limit);
+    }
+
+    /// Follows each wait. Says whether another call into the domain ended it.
+    pub(crate) fn rise(&mut self, state: &mut State) -> bool {
+        self.descriptors.clear();
+        self.bell
+            .as_ref()
+            .is_some_and(|bell| state.sleepers.rise(bell))
+    }
+}
+
+enum Step<R> {
+    Done(Result<Option<R>>),
+    LookAgain,
+    Wait,
+}
+
+impl Shared {
+    /// Calls `ready`, which makes progress, until it returns something. `None` means that the
+    /// time is up or `signal` has rung.
+    pub(crate) fn block<R>(
+        &self,
+        outlet: Outlet,
+        limit: Duration,
+        signal: Option<&Bell>,
+        mut ready: impl FnMut(&mut State) -> Option<R>,
+    ) -> Result<Option<R>> {
+        let (start, mut sleep, mut slept) = (Instant::now(), Sleep::default(), false);
+        loop {
+            let waited = start.elapsed();
+            let step = self.enter_quietly(|state| {
+                let woke = std::mem::take(&mut slept);
+                if woke {
+                    sleep.rise(state);
+                }
+                let step = match ready(state) {
+                    None if waited < limit && !(woke && signal.is_some_and(Bell::silence)) => {
+                        self.next_step(&mut sleep, state, outlet, waited)
+                    }
+                    found => Step::Done(Ok(found)),
+                };
+                if let Step::Done(_) = step {
+                    state.sleepers.spare_bells.extend(sleep.bell.take());
+                    state.sleepers.wake_all();
+                }
+                state.wake_due();
+                step
+            });
+            match step {
+                Step::Done(outcome) => return outcome,
+                Step::LookAgain => {}
+                Step::Wait => {
+                    sleep.wait(signal, limit.saturating_sub(start.elapsed()));
+                    slept = true;
+                }
+            }
+        }
+    }
+
+    fn next_step<R>(
+        &self,
+        sleep: &mut Sleep,
+        state: &mut State,
+        outlet: Outlet,
+        waited: Duration,
+    ) -> Step<R> {
+        if waited < self.settings.spin {
+            return Step::LookAgain;
+        }
+        match sleep.prepare(state, state.watch(outlet)) {
+            Ok(true) => Step::Wait,
+            Ok(false) => Step::LookAgain,
+            Err(error) => Step::Done(Err(error)),
+        }
+    }
+
+    /// `fi_trywait`. `is_ready` says, after progress, whether the program has something to read.
+    pub(crate) fn try_wait(
+        &self,
+        outlet: Outlet,
+        signal: Option<&Bell>,
+        is_ready: impl FnOnce(&mut State) -> bool,
+    ) -> Result<()> {
+        self.enter_quietly(|state| {
+            let bell = state.exported(outlet, signal)?.bell.clone();
+            state.sleepers.rise(&bell);
+            state.advance(outlet);
+            let watch = state.watch(outlet);
+            let armed = if is_ready(state) {
+                Ok(None)
+            } else {
+                state.arm(watch)
+            };
+            let outcome = armed
+                .and_then(|descriptors| descriptors.ok_or(AGAIN))
+                .and_then(|descriptors| state.exported(outlet, signal)?.follow(descriptors));
+            match outcome {
+                Ok(()) => state.sleepers.asleep.push((bell, watch)),
+                Err(_) => state.sleepers.wake_all(),
+            }
+            state.wake_due();
+            outcome
+        })
+    }
+
+    /// The descriptor that the program sleeps on after `fi_trywait`.
+    pub(crate) fn descriptor(&self, outlet: Outlet, signal: Option<&Bell>) -> Result<RawFd> {
+        self.enter_quietly(|state| Ok(state.exported(outlet, signal)?.epoll.as_raw_fd()))
+    }
+}
+
+/// One descriptor for a bell and for all the endpoints of a queue or a counter.
+pub(crate) struct Exported {
+    epoll: OwnedFd,
+    bell: Arc<Bell>,
+    followed: Vec<Arc<OwnedFd>>,
+}
+
+impl State {
+    fn exported(&mut self, outlet: Outlet, signal: Option<&Bell>) -> Result<&mut Exported> {
+        let place = &mut self.feed(outlet).exported;
+        let exported = place.take().map_or_else(|| Exported::new(signal), Ok)?;
+        Ok(place.insert(exported))
+    }
+}
+
+impl Exported {
+    fn new(signal: Option<&Bell>) -> Result<Self> {
+        let exported = Self {
+            epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
+            bell: Arc::new(Bell::new()?),
+            followed: Vec::new(),
+        };
+        signal
+            .into_iter()
+            .chain([&*exported.bell])
+            .try_for_each(|bell| exported.add(bell))?;
+        Ok(exported)
+    }
+
+    fn add(&self, descriptor: impl AsFd) -> Result<()> {
+        let nothing = epoll::EventData::new_u64(0);
+        Ok(epoll::add(
+            &self.epoll,
+            descriptor,
+            nothing,
+            epoll::EventFlags::IN,
+        )?)
+    }
+
+    /// Catches up with the endpoints that were bound or closed since the last time.
+    fn follow(&mut self, descriptors: Vec<Arc<OwnedFd>>) -> Result<()> {
+        if self
+            .followed
+            .iter()
+            .map(Arc::as_ptr)
+            .eq(descriptors.iter().map(Arc::as_ptr))
+        {
+            return Ok(());
+        }
+        for old in self.followed.drain(..) {
+            epoll::delete(&self.epoll, old)?;
+        }
+        for new in descriptors {
+            self.add(&new)?;
+            self.followed.push(new);
+        }
+        Ok(())
+    }
+}
+
+/// Whether a queue or a counter with this wait object has a descriptor. Blocking calls work on all.
+pub(crate) fn has_descriptor(wait_object: u32) -> Result<bool> {
+    match wait_object {
+        FI_WAIT_UNSPEC | FI_WAIT_FD => Ok(true),
+        FI_WAIT_NONE | FI_WAIT_YIELD => Ok(false),
+        _ => Err(NOT_OFFERED),
+    }
+}
+
+/// Answers the commands that ask about a wait object.
+///
+/// # Safety
+/// `argument` is null or what `command` takes.
+pub(crate) unsafe fn control(
+    has_descriptor: bool,
+    command: c_int,
+    argument: *mut c_void,
+    descriptor: impl FnOnce() -> Result<RawFd>,
+) -> Result<()> {
+    require([FI_GETWAIT, FI_GETWAITOBJ].contains(&command), NOT_OFFERED)?;
+    require(!argument.is_null(), INVALID)?;
+    require(has_descriptor, NO_DATA)?;
+    let answer = if command == FI_GETWAIT {
+        descriptor()?
+    } else {
+        FI_WAIT_FD as c_int
+    };
+    // SAFETY: both commands take an `int`.
+    unsafe { store(argument, answer) }
+}

@@ -1,0 +1,82 @@
+//! All that one domain holds.
+
+use slab::Slab;
+
+use crate::address_vector::Table;
+use crate::backlog::Backlog;
+use crate::counter::Counting;
+use crate::endpoint::Port;
+use crate::poll_set::Polled;
+use crate::region::Registration;
+use crate::sleep::{Exported, Sleepers};
+use crate::status::{BUSY, Result, require};
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub(crate) ports: Slab<Box<Port>>,
+    pub(crate) queues: Slab<Backlog>,
+    pub(crate) counters: Slab<Counting>,
+    pub(crate) tables: Slab<Table>,
+    pub(crate) regions: Slab<Registration>,
+    pub(crate) poll_sets: Slab<Vec<Polled>>,
+    pub(crate) sleepers: Sleepers,
+}
+
+/// A completion queue or a counter, by its key.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Outlet {
+    Queue(usize),
+    Counter(usize),
+}
+
+/// What queues and counters have in common.
+#[derive(Default)]
+pub(crate) struct Feed {
+    /// The keys of the endpoints that are bound to it.
+    pub(crate) ports: Vec<usize>,
+    pub(crate) exported: Option<Exported>,
+}
+
+impl State {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.ports.is_empty()
+            && self.queues.is_empty()
+            && self.counters.is_empty()
+            && self.tables.is_empty()
+            && self.regions.is_empty()
+            && self.poll_sets.is_empty()
+    }
+
+    pub(crate) fn feed(&mut self, outlet: Outlet) -> &mut Feed {
+        match outlet {
+            Outlet::Queue(key) => &mut self.queues[key].feed,
+            Outlet::Counter(key) => &mut self.counters[key].feed,
+        }
+    }
+
+    /// Makes progress on the outlet's endpoints, and moves their completions to their queues.
+    pub(crate) fn advance(&mut self, outlet: Outlet) {
+        for index in 0..self.feed(outlet).ports.len() {
+            let key = self.feed(outlet).ports[index];
+            self.ports[key].advance(&mut self.queues);
+        }
+    }
+
+    pub(crate) fn advance_all(&mut self) {
+        for (_, port) in &mut self.ports {
+            port.advance(&mut self.queues);
+        }
+    }
+
+    /// Removes a queue or a counter, unless an endpoint or a poll set has it.
+    pub(crate) fn remove(&mut self, outlet: Outlet) -> Result<()> {
+        let mut polled = self.poll_sets.iter().flat_map(|(_, members)| members);
+        require(!polled.any(|member| member.outlet == outlet), BUSY)?;
+        require(self.feed(outlet).ports.is_empty(), BUSY)?;
+        match outlet {
+            Outlet::Queue(key) => drop(self.queues.remove(key)),
+            Outlet::Counter(key) => drop(self.counters.remove(key)),
+        }
+        Ok(())
+    }
+}
