@@ -108,8 +108,8 @@ impl Core {
             bytes: self.ledger.pool.copy_of(payload),
             unfinished: None,
         };
-        self.keep_unexpected(slot, label, payload.len() as u64, body);
-        self.check_unexpected(slot)
+        self.keep_unexpected(slot, label, payload.len() as u64, body)?;
+        Ok(())
     }
 
     /// Finds the receive for a message that has begun to arrive.

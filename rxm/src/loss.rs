@@ -23,8 +23,7 @@ impl Core {
 
         self.fail_leaving(slot, &error);
         self.fail_operations(slot, &error);
-        self.unexpected
-            .orphan_unfinished(slot, &error, &mut self.ledger.pool);
+        self.orphan_unfinished(slot, &error);
         if self.watches(slot) {
             self.fail_receives_from(slot, &error);
         }

@@ -181,8 +181,7 @@ impl Core {
         match self.match_arrival(slot, label, message.size)? {
             Some(report) => self.begin_fetch(slot, msg_id, source, report),
             None => {
-                self.keep_unexpected(slot, label, message.size, Body::Announced(source, msg_id));
-                self.check_unexpected(slot)?;
+                self.keep_unexpected(slot, label, message.size, Body::Announced(source, msg_id))?;
             }
         }
         Ok(())

@@ -136,7 +136,7 @@ impl Core {
                     bytes: self.ledger.pool.take(0),
                     unfinished: Some(msg_id),
                 };
-                Sink::Unexpected(self.keep_unexpected(slot, label, size, body))
+                Sink::Unexpected(self.keep_unexpected(slot, label, size, body)?)
             }
         };
         self.connections[slot].assemblies.push(Assembly {

@@ -43,11 +43,12 @@ pub(crate) struct Store {
     held: usize,
 }
 
-impl Store {
-    pub(crate) fn orphan_unfinished(&mut self, slot: u32, error: &Error, pool: &mut BytePool) {
-        let ids: Vec<_> = self.queue.ids_from(slot).collect();
+impl Core {
+    /// Turns the messages of a lost peer that are not all here into errors.
+    pub(crate) fn orphan_unfinished(&mut self, slot: u32, error: &Error) {
+        let ids: Vec<_> = self.unexpected.queue.ids_from(slot).collect();
         for id in ids {
-            if let Some(Stored { body, .. }) = self.queue.get_mut(id)
+            if let Some(Stored { body, held, .. }) = self.unexpected.queue.get_mut(id)
                 && matches!(
                     body,
                     Body::Bytes {
@@ -58,24 +59,27 @@ impl Store {
                 && let Body::Bytes { bytes, .. } =
                     std::mem::replace(body, Body::Orphaned(error.clone()))
             {
-                pool.give(bytes);
+                let freed = std::mem::replace(held, HEADER_COST) - HEADER_COST;
+                self.unexpected.held -= freed;
+                self.connections[slot].statistics.unexpected_bytes -= freed;
+                self.ledger.pool.give(bytes);
             }
         }
     }
-}
 
-impl Core {
+    /// A message past the limit is not kept, or each reconnect would add one.
     pub(crate) fn keep_unexpected(
         &mut self,
         slot: u32,
         label: Label,
         size: u64,
         body: Body,
-    ) -> UnexpectedId {
+    ) -> Result<UnexpectedId, Error> {
         let held = match &body {
             Body::Bytes { bytes, .. } => HEADER_COST + bytes.capacity(),
             Body::Announced(..) | Body::Orphaned(_) => HEADER_COST,
         };
+        self.check_unexpected(slot, held)?;
         let connection = &mut self.connections[slot];
         connection.statistics.unexpected_messages += 1;
         connection.statistics.unexpected_bytes += held;
@@ -88,13 +92,11 @@ impl Core {
             held,
             life: connection.life,
         };
-        self.unexpected.queue.push(
-            Envelope {
-                source: slot,
-                tag: label.tag,
-            },
-            stored,
-        )
+        let envelope = Envelope {
+            source: slot,
+            tag: label.tag,
+        };
+        Ok(self.unexpected.queue.push(envelope, stored))
     }
 
     pub(crate) fn append_unexpected(
@@ -106,11 +108,7 @@ impl Core {
     ) -> Result<(), Error> {
         let stored = self.unexpected.queue.get_mut(id);
         let Some(Stored {
-            body:
-                Body::Bytes {
-                    bytes: start,
-                    unfinished,
-                },
+            body: Body::Bytes { bytes: start, .. },
             size,
             held,
             ..
@@ -119,21 +117,28 @@ impl Core {
             unreachable!("an assembly is redirected when its message is taken");
         };
         let grown = append(start, bytes, *size, &mut self.ledger.pool);
-        unfinished.take_if(|_| last);
         *held += grown;
         self.unexpected.held += grown;
         self.connections[slot].statistics.unexpected_bytes += grown;
-        self.check_unexpected(slot)
+        // Past the limit the message stays unfinished, so that the loss frees its bytes.
+        self.check_unexpected(slot, 0)?;
+        if last
+            && let Some(stored) = self.unexpected.queue.get_mut(id)
+            && let Body::Bytes { unfinished, .. } = &mut stored.body
+        {
+            *unfinished = None;
+        }
+        Ok(())
     }
 
     /// A peer that stays within its share is never blamed for what others hold.
-    pub(crate) fn check_unexpected(&self, slot: u32) -> Result<(), Error> {
+    fn check_unexpected(&self, slot: u32, more: usize) -> Result<(), Error> {
         let connection = &self.connections[slot];
         let (held, limit) = (
-            connection.statistics.unexpected_bytes,
+            connection.statistics.unexpected_bytes + more,
             self.settings.unexpected_limit,
         );
-        if self.unexpected.held <= limit || held <= connection.share {
+        if self.unexpected.held + more <= limit || held <= connection.share {
             return Ok(());
         }
         let text = format_args!(

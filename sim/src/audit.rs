@@ -32,6 +32,17 @@ impl World {
         }
     }
 
+    /// With no completion unread, the endpoint must still hold whatever it has not answered.
+    pub(crate) fn check_nothing_forgotten(&mut self, node: usize) {
+        let held = self.endpoint(node).statistics();
+        let open = self.book.open_ops(node);
+        let owed = open.filter(|(_, op)| !op.silent).count();
+        assert!(
+            owed <= held.pending_operations + held.posted_receives,
+            "node {node} owes {owed} completions, and holds {held:?}"
+        );
+    }
+
     /// Lets the round end, and checks that nothing hangs, is missing or is held.
     pub(crate) fn audit(&mut self) {
         self.settle();

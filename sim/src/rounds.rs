@@ -30,7 +30,9 @@ impl World {
         self.note(format_args!("storm: {conditions:?}"));
         self.network.set_conditions(conditions);
         let faults = [0, 1, 2, 6][self.rng.usize(..4)];
-        self.take_steps(MAX_STEPS, faults);
+        // Some states take long to reach, but many short storms find more than few long ones.
+        let length = if self.one_in(16) { 8 } else { 1 };
+        self.take_steps(length * MAX_STEPS, faults);
         self.audit();
         self.heal();
     }
@@ -167,7 +169,11 @@ impl World {
                 self.read_events(node);
             }
             1 => _ = self.poll(node),
-            2 => self.poll_dry(node),
+            2 => {
+                while self.poll(node) {}
+                self.check_nothing_forgotten(node);
+                self.finish_closing(node);
+            }
             _ => self.exchange(),
         }
     }

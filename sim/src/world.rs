@@ -13,6 +13,9 @@ use crate::{Totals, Trace};
 
 /// A round that is not quiet after so many turns never will be.
 const MAX_TURNS: usize = 100_000;
+/// How long a round may take to end. The slowest traffic needs a few seconds, and a wait that
+/// only the busy timeout ends needs ten minutes.
+const MAX_SETTLING: Duration = Duration::from_secs(10);
 /// A closing endpoint asks to be polled every millisecond; it is made to wait this long.
 const CLOSING_NAP: Duration = Duration::from_millis(50);
 
@@ -153,6 +156,7 @@ impl World {
     /// polled only when it says that it has work, so one that forgets to say so hangs.
     pub(crate) fn settle(&mut self) {
         self.note(format_args!("settling"));
+        let deadline = self.network.now() + MAX_SETTLING;
         for _ in 0..MAX_TURNS {
             if self.run_busy_nodes() {
                 continue;
@@ -166,6 +170,7 @@ impl World {
                 .iter()
                 .filter_map(|node| node.process.as_ref()?.alarm);
             match alarms.chain(arrival).min() {
+                Some(time) if time > deadline => panic!("something waits until {time:?}"),
                 Some(time) => self.network.advance_to(time),
                 None => return,
             }

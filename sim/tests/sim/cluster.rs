@@ -1,0 +1,117 @@
+//! One server and its clients on a network without faults.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+use rxm::{Builder, Completion, Endpoint, Error, Peer, PeerEvent, TransportKind};
+use rxm_transport::sim::{Conditions, Host, Network, SimTransport};
+
+pub(crate) type SimEndpoint = Endpoint<SimTransport>;
+
+pub(crate) const SERVER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1)), 1);
+
+pub(crate) struct Client {
+    pub(crate) endpoint: SimEndpoint,
+    pub(crate) to_server: Peer,
+}
+
+pub(crate) struct Cluster {
+    pub(crate) network: Network,
+    pub(crate) server: SimEndpoint,
+    pub(crate) clients: Vec<Client>,
+    /// The processor time spent in [`on_server`](Self::on_server).
+    pub(crate) server_time: Duration,
+    started: u32,
+}
+
+impl Cluster {
+    pub(crate) fn new(server: Builder) -> Self {
+        let network = Network::new(1, Conditions::default());
+        let mut host = Host::new(SERVER);
+        host.kinds.push(TransportKind::Verbs);
+        Self {
+            server: start(&network, server, host, 0),
+            network,
+            clients: Vec::new(),
+            server_time: Duration::ZERO,
+            started: 0,
+        }
+    }
+
+    /// Starts a client at an address that none has had.
+    pub(crate) fn add_client(&mut self, builder: Builder) -> &mut Client {
+        self.started += 1;
+        let ip = Ipv4Addr::from_bits(Ipv4Addr::new(198, 18, 0, 0).to_bits() + self.started);
+        let host = Host::new((ip, 1).into());
+        let mut endpoint = start(&self.network, builder, host, self.started.into());
+        let to_server = endpoint.peer(SERVER).unwrap();
+        self.clients.push(Client {
+            endpoint,
+            to_server,
+        });
+        self.clients.last_mut().unwrap()
+    }
+
+    pub(crate) fn on_server<R>(&mut self, calls: impl FnOnce(&mut SimEndpoint) -> R) -> R {
+        let start = processor_time();
+        let result = calls(&mut self.server);
+        self.server_time += processor_time() - start;
+        result
+    }
+
+    /// Runs until no frame is under way. It waits for no timer, so whatever has happened by then
+    /// took only round trips. Completions stay in their queues.
+    pub(crate) fn settle(&mut self) {
+        loop {
+            for client in &mut self.clients {
+                work(&mut client.endpoint);
+            }
+            self.on_server(work);
+            if self.network.next_arrival().is_none() {
+                return;
+            }
+            let step = Conditions::default().max_delay;
+            self.network.advance_to(self.network.now() + step);
+        }
+    }
+
+    /// The heap memory that the server holds, found by dropping it.
+    pub(crate) fn weigh_server(self) -> usize {
+        // What the network keeps for the server's links is not the endpoint's.
+        self.network.kill(SERVER);
+        let server = self.server;
+        let change = allocation_counter::measure(|| drop(server)).bytes_current;
+        usize::try_from(-change).expect("dropping frees memory")
+    }
+}
+
+fn start(network: &Network, builder: Builder, host: Host, seed: u64) -> SimEndpoint {
+    let builder = builder.seed(seed).linger(Duration::ZERO);
+    builder.over(network.listen(host)).unwrap()
+}
+
+fn work(endpoint: &mut SimEndpoint) {
+    while endpoint.next_timeout() == Some(Duration::ZERO) {
+        endpoint.progress();
+    }
+}
+
+fn processor_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap()
+}
+
+pub(crate) fn completions(endpoint: &mut SimEndpoint) -> impl Iterator<Item = Completion> {
+    std::iter::from_fn(|| endpoint.next_completion())
+}
+
+/// Why the endpoint has lost peers since it was last asked.
+pub(crate) fn losses(endpoint: &mut SimEndpoint) -> Vec<Error> {
+    let cause = |event| match event {
+        PeerEvent::Lost { error, .. } => Some(error),
+        _ => None,
+    };
+    std::iter::from_fn(|| endpoint.next_event())
+        .filter_map(cause)
+        .collect()
+}

@@ -1,0 +1,64 @@
+//! Many peers, receives and messages, and the memory that they take. Times are in the benchmark.
+
+use rxm::{Builder, Memory, Tag};
+
+use crate::cluster::{Cluster, completions};
+use crate::loads::{Load, PEERS, RECEIVES, UNEXPECTED};
+
+const MANY: u64 = 10_000;
+
+/// Tables double as they grow, so ten times the entries may take up to sixteen times the room.
+fn check(load: &Load, most_bytes_each: usize) {
+    (load.drain)(&mut (load.fill)(MANY), MANY);
+    let [few, many] = [MANY / 10, MANY].map(|count| (load.fill)(count).weigh_server());
+    let figures = format!("{}: {few} bytes, and then {many}", load.name);
+    assert!((5 * few..=16 * few).contains(&many), "{figures}");
+    assert!(many <= MANY as usize * most_bytes_each, "{figures}");
+}
+
+#[test]
+fn ten_thousand_peers_connect_at_once_and_die_at_once() {
+    check(&PEERS, 2048);
+}
+
+#[test]
+fn ten_thousand_receives_match_in_any_order() {
+    check(&RECEIVES, 512);
+}
+
+#[test]
+fn ten_thousand_unexpected_messages_match_in_any_order() {
+    check(&UNEXPECTED, 640);
+}
+
+#[test]
+fn an_unused_endpoint_is_small() {
+    let bytes = Cluster::new(Builder::default()).weigh_server();
+    assert!(bytes < 4096, "{bytes}");
+}
+
+/// Each visitor leaves a message of every kind, and goes in the middle of the largest.
+fn after_visitors(count: usize) -> usize {
+    let mut cluster = Cluster::new(Builder::default());
+    for _ in 0..count {
+        let client = cluster.add_client(Builder::default());
+        for len in [8, 20_000, 200_000] {
+            let endpoint = &mut client.endpoint;
+            let sent = endpoint.send(client.to_server, Tag(0), vec![0; len], 0);
+            sent.unwrap();
+        }
+        cluster.settle();
+        cluster.clients.clear();
+        cluster.settle();
+        for _ in 0..3 {
+            cluster.server.recv(None, Tag(0), Memory::None, 0).unwrap();
+        }
+        assert_eq!(completions(&mut cluster.server).count(), 3);
+    }
+    cluster.weigh_server()
+}
+
+#[test]
+fn peers_that_come_and_go_leave_nothing_behind() {
+    assert_eq!(after_visitors(10), after_visitors(500));
+}
