@@ -13,14 +13,28 @@ mod input;
 mod parsers;
 mod script;
 mod simulated;
+#[cfg(fuzzing)]
+mod sysfs;
 mod tcp;
+mod text;
+
+// Parsers that their own crates do not export, compiled here from the same files.
+#[allow(dead_code)]
+#[path = "../../cli/src/address.rs"]
+mod address;
+#[allow(dead_code)]
+#[path = "../../cli/src/fault.rs"]
+mod fault;
+#[path = "../../cli/src/quantity.rs"]
+mod quantity;
 
 /// Runs one input.
 pub type Target = fn(&[u8]);
 
 /// Every target, by name.
-pub const TARGETS: [(&str, Target); 3] = [
+pub const TARGETS: [(&str, Target); 4] = [
     ("parsers", parsers::run),
+    ("text", text::run),
     ("endpoint", simulated::run),
     ("tcp", tcp::run),
 ];

@@ -1,4 +1,4 @@
-//! Every parser of bytes from outside. What parses must come back the same when it is written.
+//! Every parser of bytes from a peer or the kernel. What parses must come back the same when it is written.
 
 use ibcm::mad::{self, Datagram};
 use rxm_wire::cm::{Accept, Connect, Reject, strip_length_byte};

@@ -17,7 +17,8 @@ use crate::input::Input;
 pub(crate) const EAGER_LIMIT: usize = 256;
 /// Where the peer says that it listens.
 pub(crate) const PEER_PORT: u16 = 1;
-const UNEXPECTED_LIMIT: usize = 16 << 10;
+const UNEXPECTED_BUDGET: usize = 2 << 10;
+const UNEXPECTED_LIMIT: usize = 8 << 10;
 
 /// The peer's side of the conversation.
 pub(crate) trait Remote {
@@ -42,7 +43,7 @@ pub(crate) fn settings(input: &mut Input<'_>) -> Builder {
         .eager_limit(EAGER_LIMIT)
         .segment_limit(4 * EAGER_LIMIT)
         .rendezvous(input.pick(&[Rendezvous::Read, Rendezvous::Write]))
-        .unexpected_budget(UNEXPECTED_LIMIT / 4)
+        .unexpected_budget(UNEXPECTED_BUDGET)
         .unexpected_limit(UNEXPECTED_LIMIT)
         .linger(Duration::ZERO)
 }
@@ -98,9 +99,9 @@ impl<T: Transport> Program<T> {
         while let Some(completion) = self.endpoint.poll() {
             answered(&mut self.pending, &completion);
         }
-        // Each connection may add the one message that shows it to be over the limit.
+        // Past the limit a peer may only fill its budget, and each connection may be another peer.
         let held = self.endpoint.statistics();
-        let bound = 2 * UNEXPECTED_LIMIT + held.connections as usize * 4096;
+        let bound = UNEXPECTED_LIMIT + held.connections as usize * UNEXPECTED_BUDGET;
         assert!(held.unexpected_bytes <= bound, "{held:?}");
     }
 

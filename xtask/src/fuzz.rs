@@ -34,8 +34,10 @@ pub(crate) struct Options {
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Target {
-    /// Every parser of bytes from outside
+    /// Every parser of bytes from a peer or the kernel
     Parsers,
+    /// Every parser of text: the command's arguments, names in settings, and sysfs
+    Text,
     /// An endpoint on the simulated transport, whose peer may say anything
     Endpoint,
     /// An endpoint on loopback TCP, whose peer may write anything
@@ -50,6 +52,8 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         .map(std::path::absolute)
         .transpose()?;
     let program = build(sh)?;
+    // libFuzzer ends the process without running destructors, so the files are ours to remove.
+    let scratch = tempfile::tempdir()?;
     let targets = if options.targets.is_empty() {
         Target::value_variants()
     } else {
@@ -66,6 +70,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         )
         .arg(replay.as_ref().unwrap_or(&corpus))
         .env("RXM_FUZZ_TARGET", &name)
+        .env("TMPDIR", scratch.path())
         .quiet()
         .run()
         .with_context(|| format!("{name} found a fault; its input is in target/fuzz"))?;

@@ -168,6 +168,12 @@ impl Host {
         Ok(Self::from_sysfs(Path::new(SYSFS), interfaces::addresses()?))
     }
 
+    /// Like [`scan`](Self::scan), with a fuzzer's folder in place of `/sys/class`.
+    #[cfg(fuzzing)]
+    pub fn scan_in(root: &Path) -> Result<Self, Error> {
+        Ok(Self::from_sysfs(root, interfaces::addresses()?))
+    }
+
     fn from_sysfs(root: &Path, mut addresses: Vec<Address>) -> Self {
         let ports = sysfs::ports(root, &addresses);
         for address in &mut addresses {
