@@ -1,13 +1,18 @@
 //! An endpoint that several threads use, and that a thread of its own keeps moving.
 
+#[cfg(test)]
+mod model;
+mod pump;
+
 use std::ops::{Deref, DerefMut};
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::thread::{JoinHandle, yield_now};
+use std::time::Duration;
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags};
 
+use self::pump::{Bed, Guard, Machine, Pump};
 use crate::wait::watch;
 use crate::{Closed, Completion, Counter, Endpoint, Error, ErrorKind, PeerEvent};
 
@@ -33,25 +38,16 @@ pub struct SharedEndpoint(Arc<Owner>);
 /// Stops the thread when the last handle goes.
 #[derive(Debug)]
 struct Owner {
-    shared: Arc<Shared>,
+    pump: Arc<Pump<Endpoint, Descriptors>>,
     thread: Option<JoinHandle<()>>,
 }
 
+/// What ends the thread's sleep.
 #[derive(Debug)]
-struct Shared {
-    state: Mutex<State>,
-    progressed: Condvar,
-    /// An eventfd that ends the thread's sleep.
+struct Descriptors {
+    work: OwnedFd,
+    /// An eventfd.
     alarm: OwnedFd,
-}
-
-#[derive(Debug)]
-struct State {
-    endpoint: Endpoint,
-    /// The thread has armed the endpoint, and nobody has rung the alarm since.
-    asleep: bool,
-    waiters: usize,
-    stop: bool,
 }
 
 impl Endpoint {
@@ -61,57 +57,27 @@ impl Endpoint {
         let work = self.owned_descriptor()?;
         let alarm = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
             .map_err(|cause| failed(cause.into()))?;
-        let state = Mutex::new(State {
-            endpoint: self,
-            asleep: false,
-            waiters: 0,
-            stop: false,
-        });
-        let shared = Arc::new(Shared {
-            state,
-            progressed: Condvar::new(),
-            alarm,
-        });
-        let for_thread = shared.clone();
+        let pump = Arc::new(Pump::new(self, Descriptors { work, alarm }));
+        let for_thread = pump.clone();
         let builder = std::thread::Builder::new().name("rxm-progress".into());
-        let thread = Some(
-            builder
-                .spawn(move || for_thread.run(&work))
-                .map_err(failed)?,
-        );
-        Ok(SharedEndpoint(Arc::new(Owner { shared, thread })))
+        let thread = Some(builder.spawn(move || for_thread.run()).map_err(failed)?);
+        Ok(SharedEndpoint(Arc::new(Owner { pump, thread })))
     }
 }
 
-impl Shared {
-    /// The endpoint is consistent between calls, so a panic in a holder's own code spoils nothing.
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+impl Machine for Endpoint {
+    fn progress(&mut self) {
+        Endpoint::progress(self);
     }
 
-    fn run(&self, work: &OwnedFd) {
-        loop {
-            let mut state = self.lock();
-            if state.stop {
-                return;
-            }
-            state.endpoint.progress();
-            let asleep = state.endpoint.arm_for_work();
-            state.asleep = asleep;
-            if state.waiters > 0 {
-                self.progressed.notify_all();
-            }
-            drop(state);
-            if asleep {
-                self.sleep(work)
-            } else {
-                std::thread::yield_now()
-            }
-        }
+    fn arm(&mut self) -> bool {
+        self.arm_for_work()
     }
+}
 
-    fn sleep(&self, work: &OwnedFd) {
-        let mut watched = [work, &self.alarm].map(|fd| PollFd::new(fd, PollFlags::IN));
+impl Bed for Descriptors {
+    fn sleep(&self) {
+        let mut watched = [&self.work, &self.alarm].map(|fd| PollFd::new(fd, PollFlags::IN));
         // A signal only costs one more round.
         _ = rustix::event::poll(&mut watched, None);
         if !watched[1].revents().is_empty() {
@@ -119,11 +85,9 @@ impl Shared {
         }
     }
 
-    fn wake(&self, state: &mut State) {
-        if std::mem::take(&mut state.asleep) {
-            // It fails only when the counter is full, and so readable.
-            _ = rustix::io::write(&self.alarm, &1u64.to_ne_bytes());
-        }
+    fn ring(&self) {
+        // It fails only when the counter is full, and so readable.
+        _ = rustix::io::write(&self.alarm, &1u64.to_ne_bytes());
     }
 }
 
@@ -131,12 +95,7 @@ impl SharedEndpoint {
     /// The endpoint, for any of its calls. All progress and all other threads wait while the
     /// guard lives, so wait with the methods of this type and not through it.
     pub fn lock(&self) -> EndpointGuard<'_> {
-        let shared = &*self.0.shared;
-        EndpointGuard {
-            shared,
-            state: shared.lock(),
-            changed: false,
-        }
+        EndpointGuard(self.0.pump.lock())
     }
 
     /// Takes the oldest completion, whichever thread posted it, waiting for one if need be.
@@ -167,40 +126,25 @@ impl SharedEndpoint {
         self.lock().end_close()
     }
 
-    /// `ready` only takes things out, which gives the thread no work.
     fn wait_for<R>(
         &self,
         timeout: Duration,
         mut ready: impl FnMut(&mut Endpoint) -> Option<R>,
     ) -> Result<R, Error> {
-        let (shared, start) = (&self.0.shared, Instant::now());
-        let mut state = shared.lock();
-        loop {
-            if let Some(result) = ready(&mut state.endpoint) {
-                return Ok(result);
-            }
-            if state.endpoint.is_closed() {
-                return Err(ErrorKind::Closed.into());
-            }
-            let left = timeout
-                .checked_sub(start.elapsed())
-                .ok_or(ErrorKind::TimedOut)?;
-            state.waiters += 1;
-            let woken = shared.progressed.wait_timeout(state, left);
-            state = woken.unwrap_or_else(PoisonError::into_inner).0;
-            state.waiters -= 1;
-        }
+        let outcome = |endpoint: &mut Endpoint| match ready(endpoint) {
+            None if endpoint.is_closed() => Some(Err(ErrorKind::Closed)),
+            result => result.map(Ok),
+        };
+        let outcome = self.0.pump.wait_for(timeout, outcome);
+        Ok(outcome.unwrap_or(Err(ErrorKind::TimedOut))?)
     }
 }
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        let mut state = self.shared.lock();
-        state.stop = true;
-        self.shared.wake(&mut state);
+        self.pump.stop();
         // A forked child has the handle but not the thread.
-        let ours = state.endpoint.core.identity.process == std::process::id();
-        drop(state);
+        let ours = self.pump.lock().core.identity.process == std::process::id();
         match self.thread.take() {
             Some(thread) if ours => _ = thread.join(),
             thread => std::mem::forget(thread),
@@ -210,32 +154,18 @@ impl Drop for Owner {
 
 /// Sole use of a [`SharedEndpoint`].
 #[derive(Debug)]
-pub struct EndpointGuard<'a> {
-    shared: &'a Shared,
-    state: MutexGuard<'a, State>,
-    changed: bool,
-}
+pub struct EndpointGuard<'a>(Guard<'a, Endpoint, Descriptors>);
 
 impl Deref for EndpointGuard<'_> {
     type Target = Endpoint;
 
     fn deref(&self) -> &Endpoint {
-        &self.state.endpoint
+        &self.0
     }
 }
 
 impl DerefMut for EndpointGuard<'_> {
     fn deref_mut(&mut self) -> &mut Endpoint {
-        self.changed = true;
-        &mut self.state.endpoint
-    }
-}
-
-impl Drop for EndpointGuard<'_> {
-    /// Whatever the holder did may have undone the arming, or ended someone's wait.
-    fn drop(&mut self) {
-        if self.changed {
-            self.shared.wake(&mut self.state);
-        }
+        &mut self.0
     }
 }
