@@ -52,6 +52,8 @@ pub(crate) struct Core {
     pub(crate) events: Events,
     /// The connection map may have actions, or there are requests.
     pub(crate) map_changed: bool,
+    /// The transport has reported something since the latest housekeeping.
+    pub(crate) heard: bool,
     /// The queue depth, or zero once the endpoint is closing.
     pub(crate) depth: usize,
     /// Counts polls.
@@ -125,6 +127,7 @@ impl<T: Transport> Endpoint<T> {
             ledger: Ledger::new(),
             events: Events::new(settings.peer_events),
             map_changed: false,
+            heard: false,
             depth: settings.queue_depth,
             epoch: 1,
             housekept: None,

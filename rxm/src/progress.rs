@@ -10,6 +10,9 @@ use crate::{Completion, Endpoint, Error, ErrorKind, Memory, Operation};
 
 /// A program that always has a completion waiting must still hear from the network.
 const POLLS_BETWEEN_PROGRESS: u64 = 128;
+/// One poll of the transport reports only so much, and the answer that a deadline waits for may
+/// be next in line. So a deadline is acted on only once a poll finds nothing, or after so many.
+const POLLS_BEFORE_A_DEADLINE: u32 = 64;
 
 impl<T: Transport> Endpoint<T> {
     /// Takes the oldest completion, and makes progress if there is none. It never blocks.
@@ -47,25 +50,38 @@ impl<T: Transport> Endpoint<T> {
         let now = self.transport.now();
         let housekeeping = self.core.housekept.replace(now) != Some(now);
         self.core.now = now;
-        self.transport.poll(now, housekeeping, &mut self.core);
-        if housekeeping || self.core.map_changed {
-            self.keep_house();
+        let mut polls_left = POLLS_BEFORE_A_DEADLINE;
+        loop {
+            self.transport.poll(now, housekeeping, &mut self.core);
+            if !(housekeeping || self.core.map_changed) || self.keep_house(&mut polls_left) {
+                break;
+            }
         }
         if self.core.connections.any_marked() {
             self.serve_marked();
         }
     }
 
+    /// Returns `false` if the transport has to be polled again first.
     #[inline(never)]
-    fn keep_house(&mut self) {
+    fn keep_house(&mut self, polls_left: &mut u32) -> bool {
         self.obey_map();
         self.answer_requests();
+        let due = self.core.map.next_deadline();
+        *polls_left -= 1;
+        if std::mem::take(&mut self.core.heard)
+            && due.is_some_and(|due| due <= self.core.now)
+            && *polls_left > 0
+        {
+            return false;
+        }
         self.core.map.timeout(self.core.now);
         self.obey_map();
         if self.core.closing.is_some() {
             self.serve_marked();
             self.close_finished_connections();
         }
+        true
     }
 
     pub(crate) fn serve_marked(&mut self) {
@@ -106,6 +122,7 @@ impl<T: Transport> Endpoint<T> {
 impl Handler for Core {
     #[inline]
     fn packet(&mut self, link: Link, packet: &[u8]) {
+        self.heard = true;
         if let Some(slot) = self.links.get(link) {
             self.receive_used(slot);
             if let Err(error) = self.on_packet(slot, link, packet) {
@@ -115,6 +132,7 @@ impl Handler for Core {
     }
 
     fn done(&mut self, token: u64, result: Result<(), Error>, memory: Memory) {
+        self.heard = true;
         let (slot, index) = untoken(token);
         let connection = &mut self.connections[slot];
         let op = connection.op(index);
@@ -140,6 +158,7 @@ impl Handler for Core {
     }
 
     fn event(&mut self, link: Link, event: Event<'_>) {
+        self.heard = true;
         match (event, self.links.get(link)) {
             (Event::Ready, Some(slot)) => self.connections.mark(slot),
             (Event::Written { data, len }, Some(slot)) => {

@@ -17,7 +17,9 @@ const INSTRUMENTATION: &str = "--cfg fuzzing -Cpasses=sancov-module \
     -Cllvm-args=-sanitizer-coverage-trace-compares";
 
 /// A minute for one input is a hang, even on a loaded machine.
-const LIMITS: [&str; 3] = ["-max_len=1024", "-timeout=60", "-rss_limit_mb=1024"];
+const LIMITS: [&str; 2] = ["-timeout=60", "-rss_limit_mb=1024"];
+/// Long inputs are tried from the start, since a conversation needs them to get anywhere.
+const LENGTHS: [&str; 2] = ["-max_len=1024", "-len_control=0"];
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -68,6 +70,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             sh,
             "{program} {LIMITS...} -max_total_time={seconds} -artifact_prefix=target/fuzz/{name}-"
         )
+        .args(LENGTHS)
         .arg(replay.as_ref().unwrap_or(&corpus))
         .env("RXM_FUZZ_TARGET", &name)
         .env("TMPDIR", scratch.path())

@@ -1,8 +1,10 @@
 //! Many peers, receives and messages, and the memory that they take. Times are in the benchmark.
 
+use std::time::Duration;
+
 use rxm::{Builder, Memory, Tag};
 
-use crate::cluster::{Cluster, completions};
+use crate::cluster::{Cluster, completions, losses};
 use crate::loads::{Load, PEERS, RECEIVES, UNEXPECTED};
 
 const MANY: u64 = 10_000;
@@ -29,6 +31,24 @@ fn ten_thousand_receives_match_in_any_order() {
 #[test]
 fn ten_thousand_unexpected_messages_match_in_any_order() {
     check(&UNEXPECTED, 640);
+}
+
+/// Their hosts answer at once, but one poll of the transport reports only 64 of the answers.
+#[test]
+fn a_program_that_seldom_polls_does_not_time_out_peers_that_have_answered() {
+    let mut cluster = Cluster::new(Builder::default().peer_events(true));
+    for _ in 0..2000 {
+        let address = cluster.add_client(Builder::default()).endpoint.local_addr();
+        let peer = cluster.server.peer(address).unwrap();
+        cluster.server.connect(peer).unwrap();
+    }
+    for second in 1..=20 {
+        cluster.network.advance_to(Duration::from_secs(second));
+        cluster.server.progress();
+    }
+    cluster.settle();
+    assert_eq!(losses(&mut cluster.server).first(), None);
+    assert_eq!(cluster.server.statistics().connections, 2000);
 }
 
 #[test]
