@@ -96,7 +96,9 @@ impl Outbox {
     /// Empties the queue by the pipe's short cut, if it holds one packet and nothing else.
     #[inline]
     pub(super) fn transmit_lone_packet(&mut self, pipe: &mut impl Pipe) -> bool {
+        // A payload that is under way may have no queued byte before it.
         let sent = self.unsealed == Some(0)
+            && self.payloads.is_empty()
             && self
                 .bytes
                 .get(Frame::MIN_HEADER_LEN..self.end)

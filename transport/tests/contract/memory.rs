@@ -154,6 +154,24 @@ pub(crate) fn a_packet_follows_the_write_before_it(network: impl Network) {
     assert!(seen == bytes);
 }
 
+/// The write's header has left, and the packet is too long for the queue that held it.
+pub(crate) fn a_packet_does_not_cut_into_a_write_that_has_begun(network: impl Network) {
+    let (mut pair, _, _) = Pair::linked(network);
+    let (bytes, packet) = (pattern(1, 1 << 20), pattern(2, 4096));
+    for make in [on_heap, shareable] {
+        let (ab, ba) = pair.link();
+        let exposure = expose(&mut pair, ba, 1, vec![0; bytes.len()].into(), Access::Write);
+        pair.a.write(ab, 2, make(&bytes), exposure.ranges, None);
+        pair.a.transport.flush(ab);
+        pair.until(|pair| pair.a.queue(ab, &packet, false));
+        pair.a.transport.flush(ab);
+        assert!(pair.wait(|pair| pair.b.log.packets.pop()).1 == packet);
+        pair.expect(2, &bytes);
+        pair.b.transport.withdraw(ba, exposure.id);
+        pair.expect(1, &bytes);
+    }
+}
+
 pub(crate) fn thousands_of_transfers_queue(network: impl Network) {
     const EACH: u64 = 1500;
     fn start(side: &mut Side<impl Transport>, link: Link, key: RemoteKey, first_token: u64) {

@@ -90,6 +90,7 @@ macro_rules! contract_tests {
             memory::lists_are_gathered_and_scattered,
             memory::grants_are_read_and_written,
             memory::a_packet_follows_the_write_before_it,
+            memory::a_packet_does_not_cut_into_a_write_that_has_begun,
             memory::thousands_of_transfers_queue,
             memory::wrong_keys_ranges_and_rights_are_refused,
             memory::a_withdrawn_key_opens_nothing,
