@@ -53,6 +53,8 @@ pub enum Loss<C> {
     Unanswered,
     /// A new incarnation of the peer connected from the same address.
     Restarted,
+    /// The peer kept asking for a new connection, so its end of this one is gone.
+    Abandoned,
     /// The map was shut down.
     Shutdown,
 }

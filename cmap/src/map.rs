@@ -3,6 +3,7 @@
 mod accept;
 mod dial;
 
+use self::accept::Repeats;
 use crate::attempt::{Attempt, Jitter};
 use crate::{Action, AddressVector, Config, Loss, Status};
 use hashbrown::HashMap;
@@ -52,6 +53,7 @@ struct Connection<L, C> {
     /// The accepted end of a connection to ourselves; `state` has the dialled end.
     loopback: Option<L>,
     timer: Option<Duration>,
+    repeats: Repeats,
 }
 
 /// The state machine that keeps at most one connection to each peer.
@@ -241,6 +243,7 @@ impl<L: Copy + Eq + Hash, C> ConnectionMap<L, C> {
                 state: State::Idle,
                 loopback: None,
                 timer: None,
+                repeats: Repeats::default(),
             };
             self.connections.resize_with(slot as usize + 1, idle);
         }
@@ -250,6 +253,7 @@ impl<L: Copy + Eq + Hash, C> ConnectionMap<L, C> {
     /// The one place where a state changes, so that holds, counts and timers follow it.
     fn enter(&mut self, slot: u32, state: State<L, C>, timer: Option<Duration>) -> State<L, C> {
         self.set_timer(slot, timer);
+        self.connection(slot).repeats = Repeats::default();
         if !matches!(state, State::Idle) {
             self.addresses.hold(slot);
         }

@@ -126,6 +126,10 @@ fn explain(cause: Loss<Error>) -> Error {
             "the peer listens, but did not poll its endpoint by the busy timeout",
         ),
         Loss::Restarted => Error::new(ErrorKind::Disconnected, "the peer restarted"),
+        Loss::Abandoned => Error::new(
+            ErrorKind::Disconnected,
+            "the peer gave up the connection, and has asked for a new one",
+        ),
         Loss::Shutdown => Error::new(ErrorKind::Closed, "this endpoint was closed first"),
     }
 }

@@ -20,6 +20,31 @@ impl Life {
     }
 }
 
+/// The requests that a peer has made though it is connected to us.
+///
+/// One may be left from when both sides dialled. But a peer that goes on asking has given up the
+/// connection while it could not tell us, and an idle link may take long to show that.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Repeats {
+    count: u8,
+    first: Duration,
+}
+
+impl Repeats {
+    /// Stragglers are few, or else arrive together.
+    const MOST_STRAGGLERS: u8 = 3;
+    const SPREAD: Duration = Duration::from_millis(500);
+
+    /// Counts one more, and says whether they can no longer be stragglers.
+    fn persist(&mut self, now: Duration) -> bool {
+        if self.count == 0 {
+            self.first = now;
+        }
+        self.count = self.count.saturating_add(1);
+        self.count > Self::MOST_STRAGGLERS && now.saturating_sub(self.first) >= Self::SPREAD
+    }
+}
+
 impl<L: Copy + Eq + Hash, C> ConnectionMap<L, C> {
     /// Decides on a request that arrived on `link`: accept it for the returned slot, or reject it.
     ///
@@ -47,14 +72,25 @@ impl<L: Copy + Eq + Hash, C> ConnectionMap<L, C> {
             .slot();
         let verdict = match rank(peer, local) {
             Ordering::Equal => self.accept_loopback(slot, link),
-            rank => self
-                .judge(slot, rank, incarnation)
-                .map(|life| self.accept(slot, link, life, now)),
+            rank => {
+                self.end_if_abandoned(slot, incarnation, now);
+                self.judge(slot, rank, incarnation)
+                    .map(|life| self.accept(slot, link, life, now))
+            }
         };
         self.addresses.release(slot);
         verdict?;
         self.slots.insert(link, slot);
         Ok(slot)
+    }
+
+    fn end_if_abandoned(&mut self, slot: u32, incarnation: u32, now: Duration) {
+        if let State::Connected { life, .. } = *self.state(slot)
+            && life.incarnation == incarnation
+            && self.connection(slot).repeats.persist(now)
+        {
+            self.lose(slot, Loss::Abandoned);
+        }
     }
 
     fn judge(&self, slot: u32, peer_rank: Ordering, incarnation: u32) -> Result<Life, Reason> {

@@ -152,3 +152,26 @@ fn endless_timeouts_do_not_overflow() {
     assert_eq!(map.status(0), Status::Dialling);
     assert!(map.next_deadline() > Some(seconds(1 << 50)));
 }
+
+#[test]
+fn a_connected_peer_that_keeps_asking_gets_a_new_connection() {
+    let accepted_at = |times: &[u64]| {
+        let mut map = Map::new(Config::default());
+        let slot = map
+            .request(1, host(2), host(1), 77, Duration::ZERO)
+            .unwrap();
+        map.established(1, 0);
+        let mut requests = times.iter().zip(2..);
+        let (&at, _) = requests.find(|&(&at, link)| {
+            map.request(link, host(2), host(1), 77, Duration::from_millis(at))
+                .is_ok()
+        })?;
+        let cause = Loss::Abandoned;
+        let actions: Vec<_> = std::iter::from_fn(|| map.poll_action()).collect();
+        assert!(actions.ends_with(&[Action::Close { link: 1 }, Action::Lost { slot, cause }]));
+        Some(at)
+    };
+    assert_eq!(accepted_at(&[100, 110, 130, 200, 400, 600, 850]), Some(600));
+    assert_eq!(accepted_at(&[100, 9_000, 60_000]), None, "a few stragglers");
+    assert_eq!(accepted_at(&[9_000; 20]), None, "many, from a queue");
+}
