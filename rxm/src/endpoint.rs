@@ -30,6 +30,9 @@ use crate::{
 /// once. Messages to one peer are matched in the order in which they were sent.
 ///
 /// Nothing happens between calls, so an endpoint that has work must keep polling.
+///
+/// An endpoint belongs to the process that bound it. A forked child inherits none of its
+/// connections, and may drop its copy and bind an endpoint of its own.
 pub struct Endpoint<T: Transport = System> {
     pub(crate) transport: T,
     pub(crate) core: Core,
@@ -158,7 +161,8 @@ impl<T: Transport> Endpoint<T> {
     }
 
     /// Allocates `len` zeroed bytes, of the kind that this endpoint moves fastest. Any other
-    /// [`Buffer`] works too.
+    /// [`Buffer`] works too. A large one may be [shareable](Buffer::shareable), so a forked child
+    /// must not write to it.
     pub fn buffer(&self, len: usize) -> Result<Buffer, Error> {
         let shares = self.transports().contains(&TransportKind::Shm);
         if shares

@@ -8,6 +8,7 @@ mod clock;
 mod config;
 mod contract;
 mod domain;
+mod fork;
 mod link;
 mod remote;
 mod shm;

@@ -2,11 +2,12 @@
 
 use std::fmt;
 use std::net::SocketAddr;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use rxm_buffers::Memory;
 
+use crate::fork::Descriptor;
 use crate::shm::{self, Shm};
 use crate::tcp::{self, Tcp};
 use crate::{
@@ -38,7 +39,7 @@ pub struct System {
     kinds: Vec<TransportKind>,
     skipped: Vec<(TransportKind, Error)>,
     /// Holds the port where TCP is not in use, so that no other endpoint is given this address.
-    _port: Option<OwnedFd>,
+    _port: Option<Descriptor>,
 }
 
 /// Runs `$call` on the transport of this kind, or gives `$otherwise` if there is none.

@@ -16,6 +16,7 @@ use rustix::net::{
 };
 use rustix::process::geteuid;
 
+use crate::fork::Descriptor;
 use crate::stream::Route;
 use crate::{Error, ErrorKind};
 
@@ -106,23 +107,19 @@ fn name(address: SocketAddr) -> SocketAddrUnix {
     SocketAddrUnix::new_abstract_name(name.as_bytes()).expect("the longest address fits")
 }
 
-fn create() -> Result<OwnedFd, Errno> {
-    net::socket_with(
-        AddressFamily::UNIX,
-        SocketType::SEQPACKET,
-        SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
-        None,
-    )
+fn create() -> Result<Descriptor, Errno> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    Descriptor::open(|| net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None))
 }
 
-pub(super) fn bind(address: SocketAddr) -> Result<OwnedFd, Error> {
+pub(super) fn bind(address: SocketAddr) -> Result<Descriptor, Error> {
     create()
         .and_then(|socket| net::bind(&socket, &name(address)).map(|()| socket))
         .map_err(|cause| Error::system(format_args!("binding {address} for shared memory"), cause))
 }
 
 /// Connects from the endpoint at `own` to the one that TCP would reach at `peer`, if that is here.
-pub(super) fn connect(own: SocketAddr, peer: SocketAddr) -> Result<(OwnedFd, Route), Error> {
+pub(super) fn connect(own: SocketAddr, peer: SocketAddr) -> Result<(Descriptor, Route), Error> {
     let failed = |cause| {
         Error::system(
             format_args!("connecting to {peer} over shared memory"),
@@ -137,8 +134,10 @@ pub(super) fn connect(own: SocketAddr, peer: SocketAddr) -> Result<(OwnedFd, Rou
             ),
         )
     };
+    // In this order, a lack of descriptors is reported as such, and not as a peer elsewhere.
+    let route = local_route(peer);
     let socket = create().map_err(failed)?;
-    let route = local_route(peer).ok_or_else(refused)?;
+    let route = route.ok_or_else(refused)?;
     let any_v4 = peer
         .is_ipv4()
         .then_some((Ipv4Addr::UNSPECIFIED, peer.port()).into());

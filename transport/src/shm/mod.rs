@@ -12,20 +12,21 @@ mod segment;
 mod tests;
 
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 
 use rustix::io::Errno;
 use rustix::net::Shutdown;
 
 use self::channel::Note;
 use self::duplex::{Duplex, Ending};
+use crate::fork::Descriptor;
 use crate::stream::{Pipe, Route, Span, Stream};
 use crate::{Config, Error, ErrorKind, TransportKind, tcp};
 
 pub(crate) type Shm = Stream<ShmPipe>;
 
 /// A socket that holds the name for `address`.
-pub(crate) fn bind(address: SocketAddr) -> Result<OwnedFd, Error> {
+pub(crate) fn bind(address: SocketAddr) -> Result<Descriptor, Error> {
     machine::accept_fences();
     channel::bind(address)
 }
@@ -33,7 +34,7 @@ pub(crate) fn bind(address: SocketAddr) -> Result<OwnedFd, Error> {
 pub(crate) struct ShmPipe {
     /// `None` until the connector's segment arrives.
     duplex: Option<Duplex>,
-    socket: OwnedFd,
+    socket: Descriptor,
     /// The addresses that the connector stated, on the accepting side.
     route: Option<Route>,
     /// The peer, if its memory may be read directly.
@@ -78,7 +79,7 @@ impl Pipe for ShmPipe {
         })
     }
 
-    fn adopt(config: &Config, socket: OwnedFd) -> Result<Self, Error> {
+    fn adopt(config: &Config, socket: Descriptor) -> Result<Self, Error> {
         let process = Some(channel::trusted_process(&socket)?)
             .filter(|&id| id != 0 && config.cross_process_reads);
         Ok(Self {

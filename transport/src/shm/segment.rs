@@ -13,6 +13,7 @@ use rustix::fs::{self, MemfdFlags, SealFlags};
 
 use super::machine;
 use super::ring::{Control, LINE, Lane, Word};
+use crate::fork::Withheld;
 
 /// The largest page size in use, so that the rings start on pages everywhere.
 const CONTROL_LEN: usize = 64 << 10;
@@ -46,7 +47,9 @@ pub(super) fn map(file: &OwnedFd) -> io::Result<[SharedLane; 2]> {
     if sealed_len(file)? != SEGMENT_LEN {
         return Err(io::Error::other("it has the wrong size"));
     }
-    let map = Arc::new(MmapOptions::new().len(SEGMENT_LEN).map_raw(file)?);
+    let map = Arc::new(Withheld::map(|| {
+        MmapOptions::new().len(SEGMENT_LEN).map_raw(file)
+    })?);
     Ok([0, 1].map(|index| SharedLane {
         controls: map
             .as_mut_ptr()
@@ -61,7 +64,7 @@ pub(super) fn map(file: &OwnedFd) -> io::Result<[SharedLane; 2]> {
 pub(super) struct SharedLane {
     controls: *mut u8,
     ring: *mut u8,
-    map: Arc<MmapRaw>,
+    map: Arc<Withheld<MmapRaw>>,
 }
 
 // SAFETY: both pointers lie in `map`, which belongs to no thread.

@@ -11,6 +11,7 @@ use rustix::net::{SocketFlags, accept_with};
 use super::Stream;
 use super::connection::State;
 use super::pipe::Pipe;
+use crate::fork::Descriptor;
 use crate::{Error, Handler, Link};
 
 /// The listener's name in epoll, which no link has.
@@ -21,7 +22,7 @@ const ACCEPTS: usize = 64;
 const PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) struct Listener {
-    pub(super) socket: OwnedFd,
+    pub(super) socket: Descriptor,
     pub(super) paused_until: Option<Duration>,
     /// Oldest first. A connector sends its request when it next polls, which may be much later,
     /// so these have no deadline: they give way when their place is needed.
@@ -29,7 +30,7 @@ pub(super) struct Listener {
 }
 
 impl Listener {
-    pub(super) fn new(socket: OwnedFd, epoll: &OwnedFd) -> Result<Self, Error> {
+    pub(super) fn new(socket: Descriptor, epoll: &OwnedFd) -> Result<Self, Error> {
         // The kernel lowers the backlog to its own limit.
         rustix::net::listen(&socket, i32::MAX)
             .and_then(|()| epoll::add(epoll, &socket, EventData::new_u64(LISTENER), EventFlags::IN))
@@ -63,10 +64,8 @@ impl Listener {
 impl<P: Pipe> Stream<P> {
     pub(super) fn admit(&mut self, now: Duration, handler: &mut impl Handler) {
         for _ in 0..ACCEPTS {
-            match accept_with(
-                &self.listener.socket,
-                SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
-            ) {
+            let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+            match Descriptor::open(|| accept_with(&self.listener.socket, flags)) {
                 Ok(socket) => self.admit_one(socket, now, handler),
                 Err(Errno::AGAIN) => return,
                 Err(Errno::CONNABORTED | Errno::INTR) => {}
@@ -75,7 +74,7 @@ impl<P: Pipe> Stream<P> {
         }
     }
 
-    fn admit_one(&mut self, socket: OwnedFd, now: Duration, handler: &mut impl Handler) {
+    fn admit_one(&mut self, socket: Descriptor, now: Duration, handler: &mut impl Handler) {
         let Ok(pipe) = P::adopt(&self.config, socket) else {
             return;
         };

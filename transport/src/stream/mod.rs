@@ -16,7 +16,7 @@ mod table;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use rustix::event::epoll;
@@ -29,6 +29,7 @@ use self::listener::Listener;
 pub(crate) use self::pipe::{Pipe, Route, Span};
 use self::schedule::Schedule;
 use self::table::Table;
+use crate::fork::Descriptor;
 use crate::{
     Access, Config, Domain, Error, ErrorKind, Event, Exposure, Failure, Handler, Idle, Link,
     Transfer, Transport, TransportKind,
@@ -46,18 +47,20 @@ pub(crate) struct Stream<P: Pipe> {
     schedule: Schedule,
     reports: VecDeque<Report>,
     scratch: Scratch,
-    epoll: OwnedFd,
+    epoll: Descriptor,
     listener: Listener,
     config: Config,
     domain: Domain,
-    /// A forked child that drops its copy must leave the parent's connections alone.
-    process: u32,
 }
 
 impl<P: Pipe> Stream<P> {
     /// Listens on a socket that is bound to `config.address`, or to a name that stands for it.
-    pub(crate) fn listen(socket: OwnedFd, config: &Config, domain: Domain) -> Result<Self, Error> {
-        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)
+    pub(crate) fn listen(
+        socket: Descriptor,
+        config: &Config,
+        domain: Domain,
+    ) -> Result<Self, Error> {
+        let epoll = Descriptor::open(|| epoll::create(epoll::CreateFlags::CLOEXEC))
             .map_err(|cause| Error::system("creating an epoll descriptor", cause))?;
         Ok(Self {
             links: Table::new(P::KIND),
@@ -68,7 +71,6 @@ impl<P: Pipe> Stream<P> {
             epoll,
             config: config.clone(),
             domain,
-            process: std::process::id(),
         })
     }
 
@@ -350,12 +352,10 @@ impl<P: Pipe> Transport for Stream<P> {
 
 impl<P: Pipe> Drop for Stream<P> {
     fn drop(&mut self) {
-        if self.process == std::process::id() {
-            self.links
-                .values()
-                .for_each(|connection| connection.pipe.shut());
-            // This frees the port even while a forked child still has the socket.
-            let _ = rustix::net::shutdown(&self.listener.socket, rustix::net::Shutdown::Both);
-        }
+        self.links
+            .values()
+            .for_each(|connection| connection.pipe.shut());
+        // This frees the port even while a child that is just starting still has the socket.
+        let _ = rustix::net::shutdown(&self.listener.socket, rustix::net::Shutdown::Both);
     }
 }

@@ -1,10 +1,11 @@
 //! What differs between the transports that carry a stream of bytes.
 
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 
 use rxm_buffers::Region;
 
+use crate::fork::Descriptor;
 use crate::{Config, Error, TransportKind};
 
 /// Bytes in memory that a transfer moves. Others may be using them, so they are never borrowed.
@@ -46,7 +47,7 @@ pub(crate) trait Pipe: AsFd + Sized {
     fn connect(config: &Config, peer: SocketAddr) -> Result<Self, Error>;
 
     /// Takes over a socket that the listener accepted.
-    fn adopt(config: &Config, socket: OwnedFd) -> Result<Self, Error>;
+    fn adopt(config: &Config, socket: Descriptor) -> Result<Self, Error>;
 
     /// Goes on with setting up, and says whether bytes can flow. Until then, only `shut` follows.
     fn open(&mut self) -> Result<bool, Error>;
@@ -115,7 +116,7 @@ pub(crate) trait Pipe: AsFd + Sized {
     /// pipe stays `idle`.
     fn tend(&mut self, config: &Config, idle: bool) -> Result<bool, Error>;
 
-    /// Ends the pipe for both sides, even if a forked child holds the socket too. No span that
+    /// Ends the pipe for both sides, even if a new child still holds the socket too. No span that
     /// was offered counts as sent afterwards.
     fn shut(&mut self);
 }

@@ -125,7 +125,7 @@ impl<P: Pipe> Stream<P> {
     /// Shuts a link and forgets it. Its memory is then out of the peer's reach.
     pub(super) fn remove(&mut self, link: Link) -> Option<Connection<P>> {
         let mut connection = self.links.remove(link)?;
-        // Closing the socket would not do this while a forked child has it too.
+        // Closing the socket would not do this while a child that is just starting has it too.
         let _ = connection.register(&self.epoll, None);
         connection.pipe.shut();
         if connection.attention.polled {

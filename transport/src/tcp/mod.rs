@@ -5,12 +5,13 @@ mod socket;
 
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use rustix::io::Errno;
 use rustix::net::{SendFlags, Shutdown, sockopt};
 
 pub(crate) use self::socket::{bind, canonical};
+use crate::fork::Descriptor;
 use crate::stream::{Pipe, Route, Span, Stream};
 use crate::{Config, Error, ErrorKind, TransportKind};
 
@@ -20,7 +21,7 @@ pub(crate) type Tcp = Stream<TcpPipe>;
 const MAX_SEND: usize = 4 << 20;
 
 pub(crate) struct TcpPipe {
-    socket: OwnedFd,
+    socket: Descriptor,
     /// The peer, until the connection to it is made.
     connecting: Option<SocketAddr>,
     /// The kernel reports an error once, to whichever call comes first.
@@ -31,7 +32,7 @@ pub(crate) struct TcpPipe {
 }
 
 impl TcpPipe {
-    fn new(socket: OwnedFd, connecting: Option<SocketAddr>, error: Option<Errno>) -> Self {
+    fn new(socket: Descriptor, connecting: Option<SocketAddr>, error: Option<Errno>) -> Self {
         Self {
             socket,
             connecting,
@@ -83,7 +84,7 @@ impl Pipe for TcpPipe {
         Ok(Self::new(socket, Some(peer), error))
     }
 
-    fn adopt(config: &Config, socket: OwnedFd) -> Result<Self, Error> {
+    fn adopt(config: &Config, socket: Descriptor) -> Result<Self, Error> {
         socket::tune(&socket, config)
             .map_err(|cause| Error::system("accepting a connection", cause))?;
         Ok(Self::new(socket, None, None))

@@ -7,6 +7,7 @@ use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
 use super::liveness;
+use crate::fork::Descriptor;
 use crate::stream::Route;
 use crate::{Config, Error, ErrorKind};
 
@@ -16,25 +17,21 @@ pub(crate) fn canonical(mut address: SocketAddr) -> SocketAddr {
     address
 }
 
-fn create(address: SocketAddr) -> Result<OwnedFd, Errno> {
+fn create(address: SocketAddr) -> Result<Descriptor, Errno> {
     let family = if address.is_ipv4() {
         AddressFamily::INET
     } else {
         AddressFamily::INET6
     };
-    let socket = net::socket_with(
-        family,
-        SocketType::STREAM,
-        SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
-        None,
-    )?;
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = Descriptor::open(|| net::socket_with(family, SocketType::STREAM, flags, None))?;
     // A restarted endpoint gets its port back while connections of its earlier life linger.
     sockopt::set_socket_reuseaddr(&socket, true)?;
     Ok(socket)
 }
 
 /// A socket that holds `address`, and the address with its port filled in.
-pub(crate) fn bind(address: SocketAddr) -> Result<(OwnedFd, SocketAddr), Error> {
+pub(crate) fn bind(address: SocketAddr) -> Result<(Descriptor, SocketAddr), Error> {
     let bound = create(address).and_then(|socket| {
         if address.is_ipv6() {
             sockopt::set_ipv6_v6only(&socket, false)?;
@@ -61,7 +58,7 @@ pub(super) fn tune(socket: &OwnedFd, config: &Config) -> Result<(), Errno> {
 pub(super) fn connect(
     config: &Config,
     peer: SocketAddr,
-) -> Result<(OwnedFd, Option<Errno>), Error> {
+) -> Result<(Descriptor, Option<Errno>), Error> {
     let (mut source, peer) = (canonical(config.address), canonical(peer));
     source.set_port(0);
     let wildcard = source.ip().is_unspecified();

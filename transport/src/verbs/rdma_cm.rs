@@ -12,6 +12,7 @@ use rxm_verbs::{Context, QpAttributes, QpMask, QpState};
 
 use super::explain;
 use super::manager::{Manager, Notice, ack_timeout};
+use crate::fork::Withheld;
 use crate::{Config, Error, ErrorKind, Link, TransportKind};
 
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -29,7 +30,8 @@ pub(super) struct RdmaCm {
     /// Unanswered requests, in the order of their knocks.
     unanswered: VecDeque<(Duration, Link)>,
     _listener: Id,
-    channel: Channel,
+    /// The kernel ends our connections when this is closed, so no child may keep it open.
+    channel: Withheld<Channel>,
     local: SocketAddr,
     device: String,
     ack_timeout: u8,
@@ -55,7 +57,7 @@ fn link_of(token: u64) -> Link {
 
 impl RdmaCm {
     pub(super) fn listen(config: &Config, device: &Context) -> Result<Self, Error> {
-        let channel = Channel::new().map_err(explain)?;
+        let channel = Withheld::open(Channel::new).map_err(explain)?;
         let open = || {
             let listener = Id::new(&channel, PortSpace::Tcp, LISTENER)?;
             listener.set_only_own_family(false)?;
