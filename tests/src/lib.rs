@@ -6,15 +6,21 @@
 //! `tests/` choose the transports.
 
 mod c;
+mod crowd;
 mod line;
+mod network;
 pub mod pattern;
 mod peer;
 mod puppet;
 pub mod scenarios;
 mod setup;
 pub mod suites;
+mod usage;
 
 pub use c::{Libfabric, compile};
+pub use crowd::Crowd;
 pub use line::{Line, hex};
+pub use network::{Condition, Network, isolated};
 pub use peer::{Operation, Peer};
 pub use setup::Setup;
+pub use usage::{CountingHeap, Usage};

@@ -5,7 +5,9 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::SocketAddr;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::Line;
 
@@ -36,6 +38,8 @@ const UNASKED: u64 = 0;
 /// | `write` | `peer address key len seed [data]`; the target says `written data` | |
 /// | `atomic` | `peer address key len count datatype operation operand [fetch] [compare]` | `[bytes]` |
 /// | `transport` | `peer`; rxm only | `name connections [credits]` |
+/// | `crowd` | `count`; opens so many more endpoints; libfabric only | |
+/// | `rush` | `peer`; each of those sends it a message, like a [`Crowd`](crate::Crowd) | |
 /// | `sync` | | |
 ///
 /// Three commands have no answer: `peer host port` names the next peer, counting from 0, and
@@ -99,6 +103,16 @@ impl Peer {
         self.greeting
             .0
             .ends_with("provider=tcp;ofi_rxm version=1.17")
+    }
+
+    /// Its process id.
+    pub fn id(&self) -> Pid {
+        Pid::from_child(&self.process)
+    }
+
+    /// Sends it a signal.
+    pub fn signal(&self, signal: Signal) {
+        kill_process(self.id(), signal).expect("our own child");
     }
 
     /// Gives a command that has no answer.
@@ -166,6 +180,14 @@ impl Peer {
         assert!(answer.get::<usize>("room") >= posted, "{answer:?}");
     }
 
+    /// The operation's answer, whatever it is, if that comes by `deadline`.
+    pub fn answer_by(&mut self, operation: Operation, deadline: Instant) -> Option<Line> {
+        let patience = || deadline.saturating_duration_since(Instant::now());
+        let answer = self.receive(operation.0, patience).ok()?;
+        self.open.remove(&operation.0);
+        Some(answer)
+    }
+
     /// Gives a command and waits for it to succeed.
     #[track_caller]
     pub fn call(&mut self, command: &str) -> Line {
@@ -200,21 +222,32 @@ impl Peer {
 
     #[track_caller]
     fn next_answer(&mut self, id: u64) -> Line {
+        match self.receive(id, || PATIENCE) {
+            Ok(line) => line,
+            Err(error) => panic!(
+                "{:?} did not answer {:?}: {error}; exit: {:?}; other answers: {:?}",
+                self.greeting,
+                self.open.get(&id),
+                self.process.try_wait(),
+                self.unread.iter().take(8).collect::<Vec<_>>(),
+            ),
+        }
+    }
+
+    /// The next answer with this id. `patience` says how long to wait for each line.
+    fn receive(
+        &mut self,
+        id: u64,
+        patience: impl Fn() -> Duration,
+    ) -> Result<Line, RecvTimeoutError> {
         let is_wanted = |line: &Line| line.optional("id") == Some(id);
         if let Some(index) = self.unread.iter().position(is_wanted) {
-            return self.unread.remove(index).expect("it was just found");
+            return Ok(self.unread.remove(index).expect("it was just found"));
         }
         loop {
-            match self.lines.recv_timeout(PATIENCE) {
-                Ok(line) if is_wanted(&line) => return line,
-                Ok(line) => self.unread.push_back(line),
-                Err(error) => panic!(
-                    "{:?} did not answer {:?}: {error}; exit: {:?}; other answers: {:?}",
-                    self.greeting,
-                    self.open.get(&id),
-                    self.process.try_wait(),
-                    self.unread.iter().take(8).collect::<Vec<_>>(),
-                ),
+            match self.lines.recv_timeout(patience())? {
+                line if is_wanted(&line) => return Ok(line),
+                line => self.unread.push_back(line),
             }
         }
     }

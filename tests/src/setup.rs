@@ -25,6 +25,8 @@ pub struct Setup {
     pub connect_timeout: u64,
     /// The bytes that rxm's process may lock, even as root.
     pub locked_memory: Option<u64>,
+    /// For how many seconds rxm waits for a silent host.
+    pub liveness: u64,
 }
 
 impl Setup {
@@ -39,6 +41,7 @@ impl Setup {
             extensions: true,
             connect_timeout: 60,
             locked_memory: None,
+            liveness: 30,
         }
     }
 
@@ -122,17 +125,19 @@ impl Setup {
         Peer::start(&mut self.rxm_command(port))
     }
 
-    pub(crate) fn rxm_command(&self, port: u16) -> Command {
+    /// The command that starts such a peer.
+    pub fn rxm_command(&self, port: u16) -> Command {
         let mut settings = format!(
             "bind host={} port={port} transport={} write={} credits={} eager_limit={} \
-             extensions={} connect_timeout={}",
+             extensions={} connect_timeout={} liveness={}",
             self.host,
             self.transport,
             self.rendezvous_write,
             self.credits,
             self.eager_limit,
             self.extensions,
-            self.connect_timeout
+            self.connect_timeout,
+            self.liveness
         );
         settings.extend(
             self.locked_memory
@@ -172,8 +177,10 @@ fn device_address(variable: &str) -> IpAddr {
     address.parse().expect(variable)
 }
 
-/// Where Cargo puts programs: above the `deps` folder that holds the running test.
+/// Where Cargo puts programs: beside the running one, or above the `deps` folder of a test.
 pub(crate) fn build_folder() -> PathBuf {
-    let test = std::env::current_exe().expect("the test's own path");
-    test.ancestors().nth(2).expect("a build folder").into()
+    let program = std::env::current_exe().expect("the program's own path");
+    let mut folders = program.ancestors().skip(1);
+    let folder = folders.find(|folder| !folder.ends_with("deps"));
+    folder.expect("a build folder").into()
 }

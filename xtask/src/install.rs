@@ -30,6 +30,7 @@ const SUITE_PACKAGES: &[&str] = &[
     "libfabric-dev",
     "libibverbs-dev",
     "librdmacm-dev",
+    "nftables",
     "rdmacm-utils",
     "valgrind",
 ];

@@ -4,6 +4,7 @@
 mod bench;
 mod cache;
 mod compat;
+mod faults;
 mod fuzz;
 mod guest;
 mod install;
@@ -14,6 +15,7 @@ mod provider;
 mod report;
 mod rxe;
 mod sim;
+mod soak;
 mod suites;
 mod test;
 mod workspace;
@@ -42,6 +44,10 @@ enum Job {
     Provider(provider::Options),
     /// Run real endpoints on a seeded simulated network, and check what they promise
     Sim(sim::Options),
+    /// Kill, stop and partition real processes on every transport, and check their traffic
+    Soak(soak::Options),
+    /// Measure how rxm and libfabric bear dead peers, floods and crowds
+    Faults(faults::Options),
     /// Feed the parsers and whole endpoints with input from libFuzzer
     Fuzz(fuzz::Options),
     /// Build every .crate file, and use them and a git URL from outside the checkout
@@ -69,6 +75,8 @@ fn main() -> ExitCode {
         Job::Bench(options) => bench::run(&options).map(|()| 0),
         Job::Provider(options) => provider::run(&options).map(|()| 0),
         Job::Sim(options) => sim::run(&options).map(|()| 0),
+        Job::Soak(options) => soak::run(&options).map(|()| 0),
+        Job::Faults(options) => faults::run(&options).map(|()| 0),
         Job::Fuzz(options) => fuzz::run(&options).map(|()| 0),
         Job::Remote { command } => guest::remote::call(&command),
         Job::ServeRemote => guest::remote::serve().map(|()| 0),

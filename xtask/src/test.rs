@@ -5,10 +5,10 @@ use xshell::{Shell, cmd};
 
 use crate::report::Report;
 use crate::suites::{self, Place, Suite};
-use crate::{install, manual, package, portable};
+use crate::{install, manual, package, portable, soak};
 
 /// All tests share one build: optimised enough for an emulated guest, and quick to compile.
-const BUILD: [&str; 3] = ["--all-features", "--profile", "suite"];
+pub(crate) const BUILD: [&str; 3] = ["--all-features", "--profile", "suite"];
 const LIST_PROGRAMS: [&str; 2] = ["--no-run", "--message-format=json-render-diagnostics"];
 
 #[derive(clap::Args)]
@@ -41,6 +41,8 @@ enum Step {
     Host,
     /// The ignored tests of each tests/rxe*.rs, in a Soft-RoCE guest; of rxe_pair*.rs, in two
     Rxe,
+    /// `cargo xtask soak`, until each kind of fault has struck once
+    Soak,
     /// The code blocks and links of every Markdown file
     Manual,
     /// The oldest supported Rust, aarch64, and rxm-wire without std
@@ -51,7 +53,10 @@ enum Step {
 
 impl Options {
     fn wants(&self, step: Step) -> bool {
-        let needs_all = matches!(step, Step::Manual | Step::Portable | Step::Package);
+        let needs_all = matches!(
+            step,
+            Step::Soak | Step::Manual | Step::Portable | Step::Package
+        );
         let narrowed = !self.packages.is_empty() || self.suite.is_some();
         self.steps.contains(&step) || (self.steps.is_empty() && !(needs_all && narrowed))
     }
@@ -129,9 +134,12 @@ fn test(sh: &Shell, options: &Options, report: &mut Report) {
 }
 
 fn use_from_outside(sh: &Shell, options: &Options, report: &mut Report) {
+    let programs = || cmd!(sh, "cargo test {BUILD...} --workspace {LIST_PROGRAMS...}").read();
+    if options.wants(Step::Soak) {
+        report.step("soak", || soak::briefly(&programs()?));
+    }
     if options.wants(Step::Manual) {
-        let build = cmd!(sh, "cargo test {BUILD...} --workspace {LIST_PROGRAMS...}");
-        report.step("manual", || manual::check(sh, &build.read()?));
+        report.step("manual", || manual::check(sh, &programs()?));
     }
     if options.wants(Step::Portable) {
         report.step("portable", || portable::check(sh));

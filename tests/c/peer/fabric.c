@@ -16,12 +16,13 @@ void must(ssize_t status, const char *call)
 		die("%s: %s", call, fi_strerror(-status));
 }
 
-static void choose_provider(const char *provider, const char *host)
+static void choose_provider(const char *provider, const char *host, const char *port)
 {
 	struct fi_info *hints = fi_allocinfo();
 
-	hints->caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_DIRECTED_RECV | FI_SOURCE |
-		      FI_MULTI_RECV;
+	hints->caps = FI_MSG | FI_TAGGED | FI_RMA | FI_DIRECTED_RECV | FI_SOURCE | FI_MULTI_RECV;
+	if (strcmp(provider, "tcp")) /* By itself it has no atomics. */
+		hints->caps |= FI_ATOMIC;
 	hints->addr_format = strchr(host, ':') ? FI_SOCKADDR_IN6 : FI_SOCKADDR_IN;
 	hints->ep_attr->type = FI_EP_RDM;
 	hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
@@ -29,7 +30,7 @@ static void choose_provider(const char *provider, const char *host)
 	hints->domain_attr->cq_data_size = 4;
 	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
 	hints->fabric_attr->prov_name = strdup(provider);
-	MUST(fi_getinfo(FI_VERSION(1, 17), host, "0", FI_SOURCE, hints, &fabric.info));
+	MUST(fi_getinfo(FI_VERSION(1, 17), host, port, FI_SOURCE, hints, &fabric.info));
 	fi_freeinfo(hints);
 }
 
@@ -47,13 +48,13 @@ static void announce(void)
 	       fabric.info->fabric_attr->prov_name, FI_MAJOR(fi_version()), FI_MINOR(fi_version()));
 }
 
-void open_fabric(const char *provider, const char *host)
+void open_fabric(const char *provider, const char *host, const char *port)
 {
 	struct fi_av_attr av = { .type = FI_AV_TABLE };
 	struct fi_cq_attr cq = { .format = FI_CQ_FORMAT_TAGGED, .size = 4096 };
 	size_t multi_minimum = 64;
 
-	choose_provider(provider, host);
+	choose_provider(provider, host, port);
 	MUST(fi_fabric(fabric.info->fabric_attr, &fabric.fabric, NULL));
 	MUST(fi_domain(fabric.fabric, fabric.info, &fabric.domain, NULL));
 	MUST(fi_av_open(fabric.domain, &av, &fabric.av, NULL));

@@ -1,4 +1,4 @@
-/* Usage: peer PROVIDER HOST. Takes commands on standard input until that ends. */
+/* Usage: peer PROVIDER HOST [PORT]. Takes commands on standard input until that ends. */
 #define _GNU_SOURCE
 #include <inttypes.h>
 #include <poll.h>
@@ -25,6 +25,10 @@ static void obey(const char *command)
 		grant(command);
 	else if (is_verb(command, "inspect"))
 		inspect(command);
+	else if (is_verb(command, "crowd"))
+		crowd(command);
+	else if (is_verb(command, "rush"))
+		rush(command);
 	else if (is_verb(command, "pause") || is_verb(command, "resume"))
 		paused = is_verb(command, "pause");
 	else if (is_verb(command, "sync"))
@@ -61,9 +65,9 @@ int main(int argc, char **argv)
 {
 	unsigned idle = 0;
 
-	if (argc != 3)
-		die("usage: peer PROVIDER HOST");
-	open_fabric(argv[1], argv[2]);
+	if (argc != 3 && argc != 4)
+		die("usage: peer PROVIDER HOST [PORT]");
+	open_fabric(argv[1], argv[2], argc == 4 ? argv[3] : "0");
 	for (;;) {
 		struct timespec nap = { .tv_nsec = idle > SPINS ? (idle - SPINS) * NAP_STEP_NS : 0 };
 		bool busy;

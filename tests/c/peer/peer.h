@@ -40,13 +40,17 @@ extern struct fabric fabric;
 
 void must(ssize_t status, const char *call);
 #define MUST(call) must(call, #call)
-void open_fabric(const char *provider, const char *host);
+void open_fabric(const char *provider, const char *host, const char *port);
 void insert_peer(const char *command);
 
 /* operation.c */
 void submit(char *command);
 bool post_waiting(void);
 bool report_completions(void);
+
+/* crowd.c */
+void crowd(const char *command);
+void rush(const char *command);
 
 /* grant.c */
 void grant(const char *command);

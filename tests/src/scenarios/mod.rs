@@ -9,10 +9,13 @@ pub mod memory;
 pub mod messages;
 pub mod receive_modes;
 pub mod startup;
+mod waiting;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::{Line, Operation, Peer, pattern};
+
+pub use waiting::Waiting;
 
 /// A size each for the eager, the segmented and the rendezvous protocol.
 const ONE_OF_EACH: [usize; 3] = [1000, 50_000, 300_000];

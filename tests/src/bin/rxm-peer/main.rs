@@ -51,6 +51,7 @@ fn bind(settings: &Line) -> Result<Endpoint, Error> {
         .transport(named.then(|| settings.get::<TransportKind>("transport")))
         .eager_limit(settings.get("eager_limit"))
         .extensions(settings.get("extensions"))
+        .liveness(Duration::from_secs(settings.get("liveness")))
         .connect_timeout(Duration::from_secs(settings.get("connect_timeout")));
     if settings.get("write") {
         builder = builder.rendezvous(Rendezvous::Write);

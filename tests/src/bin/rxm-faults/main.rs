@@ -1,0 +1,84 @@
+//! Puts rxm and libfabric through the same faults over TCP, and prints a table of what came of them.
+//!
+//! Every endpoint has its library's default settings, and its peers run on the same library.
+
+mod contestant;
+mod death;
+mod load;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Parser, ValueEnum};
+use rxm_tests::{Crowd, Network, isolated};
+
+use contestant::Contestant;
+
+/// Compares rxm with libfabric's `tcp;ofi_rxm` and `tcp`. It needs root or sudo.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask faults")]
+struct Options {
+    /// How long to wait for an answer before saying that there is none
+    #[arg(long, value_name = "SECONDS", default_value_t = 60)]
+    patience: u64,
+    /// The trials to run; all of them if none is named
+    trials: Vec<Trial>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Trial {
+    /// Operations that wait for a peer that is killed
+    Kill,
+    /// Operations that wait for a peer whose host is cut off
+    Partition,
+    /// Reaching a peer that was killed and started again
+    Restart,
+    /// Memory under messages for which no receive is posted
+    Flood,
+    /// Time and memory for many peers that connect at once
+    Crowd,
+}
+
+/// A figure for one contestant, after the name of its row.
+type Cell = (String, String);
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    if let Some(mut inside) = isolated() {
+        let status = inside.args(std::env::args_os().skip(1)).status();
+        return ExitCode::from(!status.expect("sudo or env").success() as u8);
+    }
+    Crowd::allow_descriptors();
+    let (mut network, contestants) = (Network::of_namespaces(2), Contestant::all());
+    let patience = Duration::from_secs(options.patience);
+    let names = contestants.each_ref().map(Contestant::name);
+    println!("| | {} |\n|---|---|---|---|", names.join(" | "));
+    for trial in Trial::value_variants() {
+        if !options.trials.is_empty() && !options.trials.contains(trial) {
+            continue;
+        }
+        let [first, second, third] = contestants.each_ref().map(|contestant| match trial {
+            Trial::Kill => death::kill(contestant, &network, patience),
+            Trial::Partition => death::partition(contestant, &mut network, patience),
+            Trial::Restart => death::restart(contestant, patience),
+            Trial::Flood => load::flood(contestant, patience),
+            Trial::Crowd => load::crowds(contestant),
+        });
+        for (((row, first), (_, second)), (_, third)) in first.iter().zip(second).zip(third) {
+            println!("| {row} | {first} | {second} | {third} |");
+        }
+    }
+    ExitCode::SUCCESS
+}
+
+fn show_time(time: Duration) -> String {
+    match time.as_secs_f64() {
+        seconds @ ..0.01 => format!("{:.1} ms", seconds * 1e3),
+        seconds @ ..1.0 => format!("{:.0} ms", seconds * 1e3),
+        seconds => format!("{seconds:.1} s"),
+    }
+}
+
+fn no_answer(patience: Duration) -> String {
+    format!("no answer in {} s", patience.as_secs())
+}

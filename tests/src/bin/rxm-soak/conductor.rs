@@ -1,0 +1,261 @@
+//! The rounds.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use rustix::process::Signal;
+use rxm_tests::{Condition, Line};
+
+use crate::census::Census;
+use crate::crew::{Crew, host_of};
+use crate::fault::{Fault, Kind};
+
+/// This worker is never ended, so that it has the whole run in which to leak.
+pub(crate) const VETERAN: usize = 0;
+const MOST_FAULTS_AT_ONCE: usize = 3;
+
+pub(crate) struct Conductor {
+    crew: Crew,
+    random: Rng,
+    /// The kinds that are yet to come before any comes again.
+    deck: Vec<Kind>,
+    round: u64,
+    faults: Vec<Fault>,
+    /// Who has lost whom in this round.
+    lost: BTreeSet<(usize, usize)>,
+    inflicted: BTreeMap<Kind, u64>,
+    census: Census,
+}
+
+impl Conductor {
+    pub(crate) fn new(crew: Crew, seed: u64) -> Self {
+        Self {
+            random: Rng::with_seed(seed),
+            deck: Vec::new(),
+            round: 0,
+            faults: Vec::new(),
+            lost: BTreeSet::new(),
+            inflicted: BTreeMap::new(),
+            census: Census::default(),
+            crew,
+        }
+    }
+
+    /// Plays rounds until `time` has passed and every kind of fault has had its turn.
+    pub(crate) fn run(mut self, time: Duration) {
+        for worker in self.workers() {
+            self.start(worker);
+        }
+        self.settle();
+        let start = Instant::now();
+        while start.elapsed() < time || self.inflicted.len() < Kind::ALL.len() {
+            self.play_round();
+            self.settle();
+        }
+        let (name, seconds) = (self.name(), start.elapsed().as_secs());
+        println!("{name}: clean after {seconds} s and {} rounds", self.round);
+        println!("{name}: faults: {:?}", self.inflicted);
+        println!("{name}: {}", self.census);
+    }
+
+    fn name(&self) -> String {
+        BTreeSet::from(self.crew.pace.transports)
+            .into_iter()
+            .collect::<Vec<_>>()
+            .join("+")
+    }
+
+    fn workers(&self) -> std::ops::Range<usize> {
+        0..self.crew.len()
+    }
+
+    fn play_round(&mut self) {
+        self.round += 1;
+        let faults = self.draw();
+        let names: Vec<_> = faults
+            .iter()
+            .map(|fault| format!("{:?} {}", fault.kind, fault.worker))
+            .collect();
+        println!(
+            "{}: round {}: {}",
+            self.name(),
+            self.round,
+            names.join(", ")
+        );
+        for worker in self.workers() {
+            self.crew.tell(worker, "go");
+        }
+        for fault in faults {
+            self.let_traffic_run();
+            self.faults.push(fault);
+            *self.inflicted.entry(fault.kind).or_default() += 1;
+            self.inflict(fault);
+        }
+        if self.faults.iter().any(|fault| fault.kind == Kind::Stop) {
+            self.pass(self.crew.pace.liveness * 3 / 2);
+        }
+        self.await_losses();
+        // Backwards, like every other undoing.
+        for fault in self.faults.clone().into_iter().rev() {
+            self.let_traffic_run();
+            self.end(fault);
+        }
+        self.let_traffic_run();
+    }
+
+    fn draw(&mut self) -> Vec<Fault> {
+        let mut faults: Vec<Fault> = Vec::new();
+        for _ in 0..self.random.usize(1..=MOST_FAULTS_AT_ONCE) {
+            if self.deck.is_empty() {
+                self.deck = Kind::ALL.into();
+                self.random.shuffle(&mut self.deck);
+            }
+            let kind = self.deck[0];
+            let first = if kind.ends_the_process() {
+                VETERAN + 1
+            } else {
+                0
+            };
+            let fault = Fault {
+                kind,
+                worker: self.random.usize(first..self.crew.len()),
+            };
+            if !faults.iter().any(|other| fault.clashes_with(*other)) {
+                faults.push(fault);
+                self.deck.remove(0);
+            }
+        }
+        faults
+    }
+
+    fn inflict(&mut self, Fault { kind, worker }: Fault) {
+        let host = host_of(worker);
+        match kind {
+            Kind::Kill | Kind::Restart => self.crew.kill(worker),
+            Kind::Close => {
+                self.ask([worker], "close", "closed");
+                self.crew.dismiss(worker);
+            }
+            Kind::Stop => self.crew.signal(worker, Signal::STOP),
+            Kind::Disconnect => self.crew.tell(worker, "disconnect"),
+            Kind::Partition | Kind::Outage => self.crew.network.set(host, Condition::Losing(100)),
+            Kind::Loss => self
+                .crew
+                .network
+                .set(host, Condition::Losing(self.random.u32(1..=20))),
+            Kind::LinkDown => self.crew.network.set(host, Condition::Down),
+        }
+        if matches!(kind, Kind::Restart | Kind::Close) {
+            self.restart(worker);
+        }
+    }
+
+    fn end(&mut self, Fault { kind, worker }: Fault) {
+        match kind {
+            Kind::Kill => self.restart(worker),
+            Kind::Stop => self.crew.signal(worker, Signal::CONT),
+            _ if kind.hits_the_host() => self.crew.network.set(host_of(worker), Condition::Sound),
+            _ => {}
+        }
+    }
+
+    fn start(&mut self, worker: usize) {
+        self.crew.start(worker, self.random.u64(..));
+        self.ask([worker], "hello", "listening");
+    }
+
+    fn restart(&mut self, worker: usize) {
+        self.start(worker);
+        self.crew.tell(worker, "go");
+    }
+
+    /// Waits until everybody who can has noticed the faults that last until then.
+    fn await_losses(&mut self) {
+        let pairs = self
+            .workers()
+            .flat_map(|one| self.workers().map(move |other| (one, other)));
+        let due: BTreeSet<_> = pairs
+            .filter(|&(observer, _)| !self.faults.iter().any(|fault| fault.silences(observer)))
+            .filter(|&(observer, peer)| {
+                self.faults
+                    .iter()
+                    .any(|fault| fault.must_part(observer, peer))
+            })
+            .collect();
+        let deadline = Crew::hang_deadline();
+        while let Some((observer, peer)) = due.difference(&self.lost).next().copied() {
+            let in_time = self.hear(deadline).is_some();
+            assert!(
+                in_time,
+                "hung: worker {observer} has not noticed that {peer} is gone"
+            );
+        }
+    }
+
+    /// Has every worker finish its operations and hear from all others, and takes stock.
+    fn settle(&mut self) {
+        self.ask(
+            self.workers(),
+            &format!("settle round={}", self.round),
+            "settled",
+        );
+        // Any loss that this round's faults caused is reported before these answers.
+        for (worker, report) in self.ask(self.workers(), "report", "report") {
+            self.census.take(worker, &report, self.crew.usage(worker));
+        }
+        self.faults.clear();
+        self.lost.clear();
+    }
+
+    fn ask(
+        &mut self,
+        workers: impl IntoIterator<Item = usize>,
+        command: &str,
+        verb: &str,
+    ) -> Vec<(usize, Line)> {
+        let mut silent: BTreeSet<_> = workers.into_iter().collect();
+        silent
+            .iter()
+            .for_each(|&worker| self.crew.tell(worker, command));
+        let (mut answers, deadline) = (Vec::new(), Crew::hang_deadline());
+        while !silent.is_empty() {
+            let Some((worker, line)) = self.hear(deadline) else {
+                panic!("hung: no answer to `{command}` from workers {silent:?}");
+            };
+            if line.verb() == verb && silent.remove(&worker) {
+                answers.push((worker, line));
+            }
+        }
+        answers
+    }
+
+    fn let_traffic_run(&mut self) {
+        let time = self.crew.pace.liveness / 100 * self.random.u32(0..25);
+        self.pass(time);
+    }
+
+    fn pass(&mut self, time: Duration) {
+        let deadline = Instant::now() + time;
+        while self.hear(deadline).is_some() {}
+    }
+
+    /// The next line. A lost connection must have a fault to explain it.
+    fn hear(&mut self, deadline: Instant) -> Option<(usize, Line)> {
+        let (worker, line) = self.crew.listen(deadline)?;
+        if line.verb() == "lost" {
+            let (peer, on_verbs) = (line.get("peer"), self.crew.pace.transports[0] == "verbs");
+            let explained = self
+                .faults
+                .iter()
+                .any(|fault| fault.may_part(worker, peer, on_verbs));
+            // Workers start one after the other, and the first may tire of waiting for the last.
+            assert!(
+                explained || self.round == 0,
+                "worker {worker} gave up on a live peer: {line:?}"
+            );
+            self.lost.insert((worker, peer));
+        }
+        Some((worker, line))
+    }
+}

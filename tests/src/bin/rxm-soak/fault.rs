@@ -1,0 +1,93 @@
+//! The faults, and which connections each may break and must break.
+
+use crate::crew::host_of;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Kind {
+    /// The worker is killed, and stays dead until the others have noticed.
+    Kill,
+    /// It is killed, and started again at once.
+    Restart,
+    /// It closes its endpoint in the middle of its traffic, and is started again.
+    Close,
+    /// It is stopped for longer than the liveness time-out.
+    Stop,
+    /// It ends all its connections.
+    Disconnect,
+    /// Its host is cut off until both sides have noticed.
+    Partition,
+    /// Its host is cut off for a moment.
+    Outage,
+    /// Its host loses some of its packets.
+    Loss,
+    /// Its host's interface goes down, and comes up again.
+    LinkDown,
+}
+
+impl Kind {
+    pub(crate) const ALL: [Self; 9] = [
+        Self::Kill,
+        Self::Restart,
+        Self::Close,
+        Self::Stop,
+        Self::Disconnect,
+        Self::Partition,
+        Self::Outage,
+        Self::Loss,
+        Self::LinkDown,
+    ];
+
+    pub(crate) fn hits_the_host(self) -> bool {
+        matches!(
+            self,
+            Self::Partition | Self::Outage | Self::Loss | Self::LinkDown
+        )
+    }
+
+    pub(crate) fn ends_the_process(self) -> bool {
+        matches!(self, Self::Kill | Self::Restart | Self::Close)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fault {
+    pub(crate) kind: Kind,
+    pub(crate) worker: usize,
+}
+
+impl Fault {
+    /// Whether the connection between two workers may break. Verbs cannot outlive their
+    /// interface, even within one host.
+    pub(crate) fn may_part(self, one: usize, other: usize, on_verbs: bool) -> bool {
+        let on_the_host = [one, other].map(|worker| host_of(worker) == host_of(self.worker));
+        match self.kind {
+            Kind::Stop => false,
+            Kind::LinkDown if on_verbs => on_the_host.contains(&true),
+            kind if kind.hits_the_host() => on_the_host[0] != on_the_host[1],
+            _ => self.worker == one || self.worker == other,
+        }
+    }
+
+    /// Whether the fault lasts until `observer` has lost `peer`.
+    pub(crate) fn must_part(self, observer: usize, peer: usize) -> bool {
+        matches!(self.kind, Kind::Kill | Kind::Partition) && self.may_part(observer, peer, false)
+    }
+
+    /// Whether `worker` is kept from noticing anything.
+    pub(crate) fn silences(self, worker: usize) -> bool {
+        self.worker == worker && matches!(self.kind, Kind::Kill | Kind::Stop)
+    }
+
+    /// Whether the two would undo each other.
+    pub(crate) fn clashes_with(self, other: Self) -> bool {
+        match (self.kind.hits_the_host(), other.kind.hits_the_host()) {
+            (true, true) => host_of(self.worker) == host_of(other.worker),
+            (false, false) => self.worker == other.worker,
+            // An endpoint on verbs cannot be bound while its interface is down.
+            _ => {
+                [self.kind, other.kind].contains(&Kind::LinkDown)
+                    && host_of(self.worker) == host_of(other.worker)
+            }
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! The soak: processes exchange checked traffic while they and their network are mistreated.
+//!
+//! It runs in rounds. The conductor starts the traffic, inflicts a few faults, waits until those
+//! that last have been noticed, and ends them. Then every worker settles with every other, so that
+//! the next round starts with nothing under way and every connection proven.
+//!
+//! | Fault of rxm | Caught by |
+//! |---|---|
+//! | A message is damaged, lost, repeated, reordered or from an earlier life | `worker::inbound` |
+//! | A read, write or atomic goes wrong | `worker::remote` |
+//! | An operation completes twice, or without its memory | `worker::partner` |
+//! | An operation hangs, or a dead peer goes unnoticed | the time-out in `crew` |
+//! | A live peer, stopped or not, is declared dead | `conductor` |
+//! | Memory, descriptors or mappings leak | `census` |
+
+mod census;
+mod conductor;
+mod crew;
+mod fault;
+mod worker;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Parser;
+use rxm_tests::{CountingHeap, Line, Network, isolated};
+
+use conductor::Conductor;
+use crew::{Crew, Pace};
+
+#[global_allocator]
+static HEAP: CountingHeap = CountingHeap::new();
+
+/// Started by `cargo xtask soak`.
+#[derive(Parser)]
+enum Role {
+    /// Soak shared memory and TCP, in network namespaces
+    Namespaces(Run),
+    /// Soak verbs, in a guest that has Soft-RoCE and no network yet
+    Guest(Run),
+    #[command(hide = true)]
+    Worker { settings: String },
+}
+
+#[derive(clap::Args)]
+struct Run {
+    /// Start no round after this long
+    #[arg(long)]
+    seconds: u64,
+    /// Chooses the faults and the traffic
+    #[arg(long)]
+    seed: u64,
+}
+
+fn main() -> ExitCode {
+    let (run, crew) = match Role::parse() {
+        Role::Worker { settings } => return worker::run(&Line(settings)),
+        Role::Namespaces(run) => {
+            if let Some(mut inside) = isolated() {
+                let status = inside.args(std::env::args_os().skip(1)).status();
+                return ExitCode::from(!status.expect("sudo or env").success() as u8);
+            }
+            (run, Crew::new(Network::of_namespaces(3), 6, Pace::NATIVE))
+        }
+        Role::Guest(run) => (
+            run,
+            Crew::new(Network::of_rdma_devices(2), 4, Pace::EMULATED),
+        ),
+    };
+    Conductor::new(crew, run.seed).run(Duration::from_secs(run.seconds));
+    ExitCode::SUCCESS
+}

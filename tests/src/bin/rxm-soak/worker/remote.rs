@@ -1,0 +1,89 @@
+//! Reads, writes and atomics. Each worker has a slot of its own in the memory of every other.
+
+use rxm::{Atomic, AtomicOp, Completion, Element, Endpoint, Operation, Peer, RemoteKey};
+use rxm_tests::pattern;
+
+use super::message::{LARGEST, length};
+
+const COUNTER: usize = size_of::<u64>();
+/// A counter, and room for a write.
+pub(super) const SLOT: usize = COUNTER + LARGEST;
+
+/// One chain of operations on a peer: write, read that back, and add to the counter.
+#[derive(Default)]
+pub(super) struct Remote {
+    /// Our slot. It is forgotten when the peer is lost, since a new life has new keys.
+    slot: Option<RemoteKey>,
+    /// The seed of the bytes, while a chain is under way.
+    seed: Option<u64>,
+    /// The counter's value, if no addition to it is in doubt.
+    counter: Option<u64>,
+}
+
+impl Remote {
+    /// Takes the key to the peer's memory, as worker `own`.
+    pub(super) fn learn(&mut self, key: RemoteKey, own: usize) {
+        self.slot = key.slice((own * SLOT) as u64..((own + 1) * SLOT) as u64);
+    }
+
+    pub(super) fn forget(&mut self) {
+        (self.slot, self.counter) = (None, None);
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.seed.is_none()
+    }
+
+    /// Starts a chain, if one can start.
+    pub(super) fn start(&mut self, endpoint: &mut Endpoint, peer: Peer, seed: u64) {
+        if let (Some(slot), None) = (self.slot, self.seed) {
+            let bytes = pattern::bytes(seed, length(seed));
+            endpoint
+                .write(peer, area(slot), bytes, 0)
+                .expect("room for a write");
+            self.seed = Some(seed);
+        }
+    }
+
+    /// Checks one step, and posts the next.
+    pub(super) fn advance(&mut self, endpoint: &mut Endpoint, peer: Peer, step: &Completion) {
+        let seed = self.seed.take().expect("an operation completed twice");
+        let (len, bytes) = (length(seed), step.memory.as_slice().expect("one buffer"));
+        let (Some(slot), None) = (self.slot, &step.error) else {
+            return self.forget();
+        };
+        let posted = match step.operation {
+            Operation::Write => endpoint.read(peer, area(slot), vec![0; len], 0),
+            Operation::Read => {
+                let expected = pattern::expected(seed, len);
+                assert_eq!(
+                    pattern::digest(bytes),
+                    expected,
+                    "{len} bytes were not read as written"
+                );
+                endpoint.atomic(
+                    peer,
+                    slot,
+                    Atomic::fetch(AtomicOp::Sum, &[1u64]),
+                    vec![0; COUNTER],
+                    0,
+                )
+            }
+            _ => {
+                let found = u64::decode(bytes).next().expect("a counter");
+                let expected = self.counter.replace(found + 1);
+                return assert_eq!(
+                    found,
+                    expected.unwrap_or(found),
+                    "an atomic was lost or repeated"
+                );
+            }
+        };
+        posted.expect("room for an operation");
+        self.seed = Some(seed);
+    }
+}
+
+fn area(slot: RemoteKey) -> RemoteKey {
+    slot.slice(COUNTER as u64..).expect("a whole slot")
+}

@@ -1,0 +1,140 @@
+//! rxm on TCP and shared memory, when peers, the network and the system misbehave.
+//!
+//! No test measures how long anything takes. One that shows a time-out at work sets it to seconds
+//! in one endpoint and to an hour in another.
+
+mod fork;
+mod network;
+mod processes;
+mod resources;
+mod signals;
+
+use std::process::Command;
+use std::time::Duration;
+
+use rxm::{Completion, Endpoint, Operation, Tag, TransportKind};
+use rxm_tests::scenarios::{Waiting, ping};
+use rxm_tests::{CountingHeap, Peer, Setup, pattern};
+
+#[global_allocator]
+static HEAP: CountingHeap = CountingHeap::new();
+
+const TRANSPORTS: [TransportKind; 2] = [TransportKind::Tcp, TransportKind::Shm];
+/// A size each for the eager, the segmented and the rendezvous protocol.
+const SIZES: [usize; 3] = [1000, 100_000, 300_000];
+const HANG: Duration = Duration::from_secs(60);
+/// Time-outs in seconds: one that a test outlasts, and one that it does not.
+const BRIEF: u64 = 2;
+const FOR_EVER: u64 = 3600;
+
+/// Without extensions no budget holds a sender back, so its messages fill every buffer on the way.
+fn setup(transport: TransportKind, liveness: u64) -> Setup {
+    Setup {
+        liveness,
+        extensions: false,
+        ..Setup::loopback(transport.name())
+    }
+}
+
+fn bind(transport: TransportKind) -> Endpoint {
+    Endpoint::builder()
+        .transport(transport)
+        .bind("127.0.0.1:0")
+        .unwrap()
+}
+
+/// A survivor that waits for a peer which has stopped polling.
+struct Vigil {
+    waiting: Waiting,
+    survivor: Peer,
+    other: Peer,
+    operation: rxm_tests::Operation,
+}
+
+impl Vigil {
+    fn new(waiting: Waiting, mut survivor: Peer, mut other: Peer) -> Self {
+        ping(&mut other, &mut survivor);
+        other.tell("pause");
+        other.call("sync");
+        let operation = waiting.begin(&mut survivor, other.address);
+        Self {
+            waiting,
+            survivor,
+            other,
+            operation,
+        }
+    }
+
+    #[track_caller]
+    fn assert_fails(&mut self, kind: &str) {
+        let answer = self.survivor.expect(self.operation, "failed");
+        assert_eq!(
+            answer.get::<String>("kind"),
+            kind,
+            "{:?}: {answer:?}",
+            self.waiting
+        );
+    }
+
+    #[track_caller]
+    fn assert_succeeds(&mut self) {
+        self.other.tell("resume");
+        self.waiting.end(self.survivor.address, &mut self.other);
+        self.survivor.done(self.operation);
+    }
+}
+
+#[track_caller]
+fn next(endpoint: &mut Endpoint) -> Completion {
+    endpoint.wait(HANG).unwrap().ok().unwrap()
+}
+
+/// Passes a message each way between an endpoint of ours and a peer process.
+#[track_caller]
+fn exchange(endpoint: &mut Endpoint, peer: &mut Peer, len: usize) {
+    let handle = endpoint.peer(peer.address).unwrap();
+    let received = peer.post(&format!("recv tag=1 len={len}"));
+    endpoint
+        .send(handle, Tag(1), pattern::bytes(1, len), 0)
+        .unwrap();
+    assert_eq!(next(endpoint).operation, Operation::Send);
+    assert_eq!(
+        peer.done(received).get::<u64>("digest"),
+        pattern::expected(1, len)
+    );
+
+    let sent = peer.post_for(
+        endpoint.local_addr(),
+        &format!("send tag=1 seed=2 len={len}"),
+    );
+    endpoint.recv(handle, Tag(1), vec![0; len], 0).unwrap();
+    assert!(next(endpoint).into_buffer().unwrap()[..] == pattern::bytes(2, len));
+    peer.done(sent);
+}
+
+/// Runs the calling test in a process of its own, for those that fork or count what a process has.
+fn alone(test: impl FnOnce()) {
+    const ALONE: &str = "RXM_ALONE";
+    if std::env::var_os(ALONE).is_some() {
+        return test();
+    }
+    run_this_test(Command::new(std::env::current_exe().unwrap()).env(ALONE, "1"));
+}
+
+fn run_this_test(program: &mut Command) {
+    let thread = std::thread::current();
+    program.args([
+        "--exact",
+        "--include-ignored",
+        "--nocapture",
+        thread.name().unwrap(),
+    ]);
+    let output = program.output().unwrap();
+    let [out, errors] =
+        [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert!(
+        output.status.success() && out.contains(" 1 passed"),
+        "{out}{errors}"
+    );
+    eprint!("{errors}");
+}

@@ -1,0 +1,117 @@
+//! `cargo xtask soak`: real processes on every transport, under random faults.
+
+use std::ffi::OsStr;
+use std::hash::{BuildHasher, RandomState};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use xshell::cmd;
+
+use crate::guest::Guest;
+use crate::test::BUILD;
+
+/// What a guest may take beyond the time asked for: its boot, and one round of each fault.
+const GRACE: Duration = Duration::from_secs(600);
+
+#[derive(clap::Args)]
+#[command(after_help = "It makes network namespaces, so it needs root or sudo.")]
+pub(crate) struct Options {
+    /// Go on for this long, and at least until each kind of fault has struck once
+    #[arg(long, default_value_t = 60)]
+    seconds: u32,
+    /// Chooses the faults and the traffic, though not their timing [default: random]
+    #[arg(long)]
+    seed: Option<u64>,
+    /// Run only this half
+    #[arg(long, value_name = "HALF")]
+    only: Option<Half>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Half {
+    /// Shared memory and TCP, in network namespaces
+    Host,
+    /// Verbs, in a Soft-RoCE guest
+    Rxe,
+}
+
+pub(crate) fn run(options: &Options) -> Result<()> {
+    soak(&build("rxm-soak")?, options)
+}
+
+/// Each kind of fault once, with the program that Cargo's JSON `messages` name.
+pub(crate) fn briefly(messages: &str) -> Result<()> {
+    let options = Options {
+        seconds: 0,
+        seed: Some(1),
+        only: None,
+    };
+    soak(&find(messages, "rxm-soak")?, &options)
+}
+
+fn soak(program: &Path, options: &Options) -> Result<()> {
+    let seed = options
+        .seed
+        .unwrap_or_else(|| RandomState::new().hash_one(0));
+    eprintln!("xtask: soaking with --seed {seed}");
+    let arguments = [
+        format!("--seconds={}", options.seconds),
+        format!("--seed={seed}"),
+    ];
+    let limit = Duration::from_secs(options.seconds.into()) + GRACE;
+    let play = |half| match half {
+        _ if options.only.is_some_and(|only| only != half) => Ok(()),
+        Half::Host => on_host(program, &arguments),
+        Half::Rxe => in_guest(program, &arguments, limit),
+    };
+    let outcome = std::thread::scope(|scope| {
+        let guest = scope.spawn(|| play(Half::Rxe));
+        play(Half::Host).and(guest.join().expect("the guest's thread does not panic"))
+    });
+    outcome.with_context(|| format!("the soak with --seed {seed}"))
+}
+
+fn on_host(program: &Path, arguments: &[String]) -> Result<()> {
+    let status = Command::new(program)
+        .arg("namespaces")
+        .args(arguments)
+        .status()?;
+    ensure!(status.success(), "shared memory and TCP failed");
+    Ok(())
+}
+
+fn in_guest(program: &Path, arguments: &[String], limit: Duration) -> Result<()> {
+    let mut guest = Guest::bare(limit)?;
+    guest.setup = "modprobe -a bridge veth nf_tables rdma_rxe rdma_ucm".into();
+    let mut command = vec![program.as_os_str(), "guest".as_ref()];
+    command.extend(arguments.iter().map(OsStr::new));
+    ensure!(guest.run(&command)? == 0, "verbs failed");
+    Ok(())
+}
+
+/// Builds one of the programs of `tests/`, and the peer that it may start.
+pub(crate) fn build(name: &str) -> Result<PathBuf> {
+    let sh = crate::shell()?;
+    let build = cmd!(
+        sh,
+        "cargo build {BUILD...} --package rxm-tests --bin rxm-peer --bin {name}"
+    );
+    find(
+        &build
+            .arg("--message-format=json-render-diagnostics")
+            .read()?,
+        name,
+    )
+}
+
+fn find(messages: &str, name: &str) -> Result<PathBuf> {
+    let artifacts = messages.lines().flat_map(serde_json::from_str::<Value>);
+    let mut named = artifacts.filter(|artifact| {
+        artifact["target"]["name"] == name && artifact["profile"]["test"] == false
+    });
+    let path = named.find_map(|artifact| artifact["executable"].as_str().map(PathBuf::from));
+    path.with_context(|| format!("Cargo built no {name}"))
+}
