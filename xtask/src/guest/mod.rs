@@ -201,7 +201,9 @@ impl Guest {
             .arg(&image.kernel)
             .arg("-initrd")
             .arg(&image.initrd)
-            .args(["-append", "console=ttyS0 quiet panic=-1 mitigations=off"])
+            // On a busy host the kernel's test of its timer would fail, and it would panic.
+            .arg("-append")
+            .arg("console=ttyS0 quiet panic=-1 mitigations=off no_timer_check")
             .args(&self.qemu_arguments);
         for (index, folder) in self.writable.iter().enumerate() {
             qemu.args(share(&agent::mount_tag(index), folder, "off"));
