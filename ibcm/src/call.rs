@@ -14,8 +14,8 @@ use crate::{
 pub struct Offer {
     /// The sender's queue pair.
     pub qpn: Qpn,
-    /// The first sequence number that the sender expects to receive. `None` sends 0, or lets rdma_cm
-    /// pick; rdma_cm also hides the peer's.
+    /// The first sequence number that the sender expects to receive. `None` leaves the choice to the
+    /// back end. rdma_cm hides the peer's.
     pub starting_psn: Option<Psn>,
     /// Reads and atomics that this side can serve at once. In an event: that it is asked to serve.
     pub responder_resources: u8,

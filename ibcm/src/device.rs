@@ -72,7 +72,13 @@ impl Device {
 
     /// Uses a ucm node that is already open in non-blocking mode, such as one passed by a
     /// privileged parent.
-    pub fn over_ucm(node: impl Write + AsFd + Send + 'static, abi: Abi) -> Result<Self> {
+    ///
+    /// # Safety
+    /// Commands hold addresses that are valid only during their `write`. So `node` must carry out
+    /// each command within that call, unchanged, and touch no more memory than the ucm ABI says. A
+    /// `File` of `/dev/infiniband/ucmN` does; a writer that buffers does not.
+    #[expect(unsafe_code, reason = "the node is handed addresses to write to")]
+    pub unsafe fn over_ucm(node: impl Write + AsFd + Send + 'static, abi: Abi) -> Result<Self> {
         Self::new(
             Box::new(backend::Ucm::new(node, abi)),
             Backend::Ucm,

@@ -40,6 +40,19 @@ fn an_rdma_cm_service_carries_addresses_in_front_of_its_data() {
 }
 
 #[test]
+fn unchosen_sequence_numbers_differ_between_connections() {
+    let f = fixture();
+    let starts = [(); 3].map(|()| {
+        let (client, _server) = f.connected();
+        let psn = |state| client.qp_attr(state).unwrap().attributes;
+        [psn(QpState::Rtr).rq_psn, psn(QpState::Rts).sq_psn]
+    });
+    for side in 0..2 {
+        assert!(starts.iter().any(|each| each[side] != starts[0][side]));
+    }
+}
+
+#[test]
 fn a_path_must_start_here_and_lead_somewhere() {
     let (f, elsewhere) = (fixture(), [192, 0, 2, 9].into());
     let (id, req) = (f.id(), |from, to| {

@@ -10,10 +10,9 @@ use crate::model::Node;
 
 fn modelled(abi: Abi) -> (Fixture, Node) {
     let node = Node::new(if abi == Abi::V4 { 4 } else { 5 });
-    let (mut fixture, clock) = (
-        Fixture::new(Device::over_ucm(node.clone(), abi).unwrap(), IP),
-        node.clone(),
-    );
+    // SAFETY: the model carries out each command within its write, and checks the stated sizes.
+    let device = unsafe { Device::over_ucm(node.clone(), abi) }.unwrap();
+    let (mut fixture, clock) = (Fixture::new(device, IP), node.clone());
     fixture.when_idle = Box::new(move || clock.pass_time());
     (fixture, node)
 }

@@ -9,21 +9,21 @@ use crate::fixture::{Fixture, PATIENCE, fresh_qpn, pattern};
 
 /// Declares a test for each function that is named, run on the fixture that `$fixture` makes.
 macro_rules! cases {
-    ($(#[$attribute:meta])* $fixture:expr, $module:ident: $name:ident $($rest:ident)*) => {
+    ([$(#[$attribute:meta])?] $fixture:expr, $module:ident: $name:ident $($rest:ident)*) => {
         #[test]
-        $(#[$attribute])*
+        $(#[$attribute])?
         fn $name() {
             crate::$module::$name(&$fixture);
         }
-        crate::subset::cases!($(#[$attribute])* $fixture, $module: $($rest)*);
+        crate::subset::cases!([$(#[$attribute])?] $fixture, $module: $($rest)*);
     };
-    ($(#[$attribute:meta])* $fixture:expr, $module:ident:) => {};
+    ([$(#[$attribute:meta])?] $fixture:expr, $module:ident:) => {};
 }
 pub(crate) use cases;
 
 macro_rules! tests {
-    ($(#[$attribute:meta])* $fixture:expr) => {
-        crate::subset::cases!($(#[$attribute])* $fixture, subset:
+    ($fixture:expr $(, #[$attribute:meta])?) => {
+        crate::subset::cases!([$(#[$attribute])?] $fixture, subset:
             a_handshake_carries_offers_data_and_context
             either_side_disconnects
             a_request_is_rejected_with_data
@@ -187,7 +187,12 @@ pub(crate) fn dropping_tells_the_peer(f: &Fixture) {
 
     let (client, server) = f.requested(&listener, &req);
     drop(client);
-    f.expect(&server, EventKind::RejReceived(RejectReason::TIMEOUT), b"");
+    // rdma_cm reports nothing of a request before it is accepted, so there the REP may fail instead.
+    let is_hidden = f.device.backend() == Backend::RdmaCm;
+    match is_hidden.then(|| server.send_rep(&Rep::new(fresh_qpn()), b"")) {
+        Some(Err(error)) => assert!(matches!(error, Error::WrongState { .. }), "{error}"),
+        _ => drop(f.expect(&server, EventKind::RejReceived(RejectReason::TIMEOUT), b"")),
+    }
 
     let (client, server) = f.connected();
     drop(server);

@@ -8,8 +8,8 @@ use rxm_verbs::QpMask;
 use crate::fixture::{Fixture, fresh_qpn, pattern};
 
 macro_rules! tests {
-    ($(#[$attribute:meta])* $fixture:expr) => {
-        crate::subset::cases!($(#[$attribute])* $fixture, whole:
+    ($fixture:expr $(, #[$attribute:meta])?) => {
+        crate::subset::cases!([$(#[$attribute])?] $fixture, whole:
             a_mask_covers_a_range_of_services
             a_request_carries_its_paths_and_timing
             every_message_carries_private_data

@@ -128,16 +128,22 @@ impl RdmaCm {
             }
             _ => started?,
         }
-        if self.resolved(handle)?
-            && id.resolve_route(RESOLVE_TIMEOUT).is_ok()
-            && self.resolved(handle)?
-        {
+        let found = self.resolved(handle)?;
+        if found && !self.serves(&id, ends) {
+            return Err(Error::ForeignGid(ends.source.ip().into()));
+        }
+        if found && id.resolve_route(RESOLVE_TIMEOUT).is_ok() && self.resolved(handle)? {
             id.connect(parameters, data)?;
             *self.entry(handle)? = Entry::new(state, service, Some(id));
         } else {
             self.queue(Report::new(handle, failure(SendStatus::UNREACHABLE), &[]));
         }
         Ok(())
+    }
+
+    /// The kernel picks the device by the source address, and any at all for a loopback one.
+    fn serves(&self, id: &cm::Id, ends: Addresses) -> bool {
+        id.device().as_ref() == Some(&self.device) && !ends.source.ip().is_loopback()
     }
 
     /// Waits for the outcome of a resolution step, which the kernel always reports.
@@ -212,7 +218,8 @@ impl Driver for RdmaCm {
         let id = self
             .bind(handle, space, port)
             .map_err(|error| match Errno::from_raw_os_error(error.errno()) {
-                Errno::ADDRINUSE => Error::ServiceInUse(service),
+                // The second is what the kernel says of a clash with a wildcard address.
+                Errno::ADDRINUSE | Errno::ADDRNOTAVAIL => Error::ServiceInUse(service),
                 _ => error.into(),
             })?;
         let port = id.local_address().map_or(port, |address| address.port());
