@@ -24,15 +24,21 @@ type Usable = std::result::Result<(), String>;
 struct Survey {
     host: Host,
     verbs: Usable,
+    rdma_cm: Usable,
     shm: Usable,
     locked_memory: Option<u64>,
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    let verbs = discovery::check_usable().and_then(|()| rxm_verbs::cm::Channel::new().map(drop));
+    let host = Host::scan()?;
+    // First, because it may have the kernel load `ib_cm`, which skips a port that ibcm holds.
+    let rdma_cm = rxm_verbs::cm::Channel::new().map(drop);
+    let has_ibcm = || host.ports().iter().any(|port| open_ibcm(port).is_ok());
+    let manager = (rdma_cm.clone()).or_else(|cause| has_ibcm().then_some(()).ok_or(cause));
     let survey = Survey {
-        host: Host::scan()?,
-        verbs: verbs.map_err(|cause| cause.to_string()),
+        verbs: (discovery::check_usable().and(manager)).map_err(|cause| cause.to_string()),
+        rdma_cm: rdma_cm.map_err(|cause| cause.to_string()),
+        host,
         shm: try_to_listen(TransportKind::Shm, (Ipv4Addr::LOCALHOST, 0).into()),
         locked_memory: discovery::locked_memory_limit(),
     };
@@ -47,6 +53,26 @@ fn try_to_listen(kind: TransportKind, address: SocketAddr) -> Usable {
     let builder = Endpoint::builder().accept(AcceptPolicy::Inserted);
     let bound = builder.transport(kind).bind(address);
     bound.map(drop).map_err(|cause| cause.to_string())
+}
+
+fn open_ibcm(port: &DevicePort) -> ibcm::Result<ibcm::Device> {
+    ibcm::Options::new(&port.device).port(port.port).open()
+}
+
+/// The back end that `ibcm` chooses for `port`, if one works, and why it passed over each other.
+fn ibcm_choice(port: &DevicePort) -> (Option<String>, Vec<[String; 2]>) {
+    let reasons = |skipped: &[ibcm::Skipped]| {
+        let words = |it: &ibcm::Skipped| [it.backend.to_string(), it.reason.to_string()];
+        skipped.iter().map(words).collect()
+    };
+    match open_ibcm(port) {
+        Ok(device) => (
+            Some(device.backend().to_string()),
+            reasons(device.skipped()),
+        ),
+        Err(ibcm::Error::NoBackend(skipped)) => (None, reasons(&skipped)),
+        Err(cause) => (None, vec![["any".into(), cause.to_string()]]),
+    }
 }
 
 impl Survey {
@@ -89,6 +115,7 @@ impl Survey {
             "addresses": self.host.addresses().iter().map(address).collect::<Value>(),
             "devices": self.host.ports().iter().map(port_to_json).collect::<Value>(),
             "locked_memory_limit": self.locked_memory,
+            "rdma_cm": usable(&self.rdma_cm),
             "shm": usable(&self.shm),
             "verbs": usable(&self.verbs),
         })
@@ -110,6 +137,7 @@ impl Survey {
         let summary = [
             ["shared memory:".into(), state(&self.shm, shm)],
             ["verbs:".into(), state(&self.verbs, "usable")],
+            ["rdma_cm:".into(), state(&self.rdma_cm, "usable")],
             ["locked-memory limit:".into(), limit],
         ];
         let mut sections = vec![columns(&addresses)];
@@ -128,12 +156,15 @@ fn port_to_json(port: &DevicePort) -> Value {
             "interface": entry.interface,
         })
     });
+    let (backend, skipped) = ibcm_choice(port);
+    let skipped = (skipped.iter()).map(|[name, why]| json!({"backend": name, "reason": why}));
     json!({
         "device": port.device,
         "port": port.port,
         "active": port.active,
         "link_layer": format!("{:?}", port.link_layer),
         "gids": gids.collect::<Value>(),
+        "ibcm": {"backend": backend, "skipped": skipped.collect::<Value>()},
     })
 }
 
@@ -149,5 +180,11 @@ fn port_to_text(port: &DevicePort) -> String {
     let state = if port.active { "active" } else { "down" };
     let (device, number, link) = (&port.device, port.port, port.link_layer);
     let gids = columns(&gids.collect::<Vec<_>>());
-    format!("{device} port {number}: {state}, {link:?}\n{gids}")
+    let (backend, skipped) = ibcm_choice(port);
+    let ibcm = backend.map_or("unusable".into(), |backend| format!("over {backend}"));
+    let mut lines = vec![format!(
+        "{device} port {number}: {state}, {link:?}\n{gids}\n  ibcm: {ibcm}"
+    )];
+    lines.extend((skipped.iter()).map(|[name, why]| format!("    not {name}: {why}")));
+    lines.join("\n")
 }

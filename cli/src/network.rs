@@ -5,7 +5,7 @@ use std::num::NonZero;
 use std::time::Duration;
 
 use clap::ValueEnum;
-use rxm::{Endpoint, TransportKind};
+use rxm::{ConnectionManager, Endpoint, TransportKind};
 use rxm_verbs::discovery::{self, Host};
 
 use crate::address::{self, Address};
@@ -25,12 +25,27 @@ enum Transport {
     Tcp,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Manager {
+    /// rdma_cm, or ibcm on a host that has none
+    Auto,
+    /// The kernel's, through librdmacm
+    #[value(name = "rdma_cm", aliases = ["rdma-cm", "rdmacm"])]
+    RdmaCm,
+    /// Our own over umad where the kernel's is not loaded; RoCE only
+    #[value(aliases = ["ib_cm", "ib-cm"])]
+    Ibcm,
+}
+
 /// What both sides of a connection choose.
 #[derive(clap::Args)]
 pub(crate) struct Network {
     /// What carries the messages; one that is named never falls back
     #[arg(short, long, value_enum, default_value = "auto", ignore_case = true)]
     transport: Transport,
+    /// What opens verbs connections; the two sides may differ
+    #[arg(long, value_enum, default_value = "auto", ignore_case = true)]
+    cm: Manager,
 }
 
 /// What only the side that connects chooses.
@@ -57,12 +72,21 @@ impl Network {
     /// The arguments that give another process the same options.
     pub(crate) fn arguments(&self) -> Vec<String> {
         let name = self.kind().map_or("auto", TransportKind::name);
-        vec![format!("--transport={name}")]
+        let cm = self.cm.to_possible_value().expect("none is hidden");
+        vec![
+            format!("--transport={name}"),
+            format!("--cm={}", cm.get_name()),
+        ]
     }
 
     /// An endpoint's settings, for these options and this machine.
     pub(crate) fn builder(&self) -> rxm::Builder {
         let builder = Endpoint::builder().transport(self.kind());
+        let builder = builder.connection_manager(match self.cm {
+            Manager::Auto => ConnectionManager::Auto,
+            Manager::RdmaCm => ConnectionManager::RdmaCm,
+            Manager::Ibcm => ConnectionManager::Ibcm,
+        });
         match std::thread::available_parallelism().map_or(1, NonZero::get) {
             // Polling would only keep a peer on this host from running.
             1 => builder.spin(Duration::ZERO),

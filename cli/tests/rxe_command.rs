@@ -23,6 +23,14 @@ fn files_cross() {
 
 #[test]
 #[ignore = "needs an RDMA device"]
+fn ibcm_works_beside_the_kernels_connection_manager() {
+    check_file_crosses(&host(), "verbs --cm ibcm", 100_000);
+    let ibcm = &run("info --json").json_lines()[0]["devices"][0]["ibcm"];
+    assert_eq!(ibcm["backend"], "rdma_cm", "{ibcm}");
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
 fn either_side_may_die() {
     check_either_side_may_die(&host(), "verbs");
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use rxm_transport::{Config, System, Transport};
 use rxm_wire::HEADER_LEN;
 
-use crate::{Domain, Endpoint, Error, ErrorKind, ReceiveQueues, TransportKind};
+use crate::{ConnectionManager, Domain, Endpoint, Error, ErrorKind, ReceiveQueues, TransportKind};
 
 const EAGER_LIMITS: RangeInclusive<usize> = 256..=1 << 20;
 
@@ -139,6 +139,12 @@ impl Builder {
     /// Being refused is harmless; turn it off under a system-call filter that kills the process.
     pub fn cross_process_reads(mut self, allowed: bool) -> Self {
         self.transport.cross_process_reads = allowed;
+        self
+    }
+
+    /// What carries the handshakes of verbs connections.
+    pub fn connection_manager(mut self, manager: ConnectionManager) -> Self {
+        self.transport.connection_manager = manager;
         self
     }
 

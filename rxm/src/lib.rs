@@ -86,7 +86,9 @@ pub use rxm_queues::{
     Closed, Completion, Counter, Error, ErrorKind, Failure, Label, MessageInfo, Operation, Options,
     Select, Tag, Untagged,
 };
-pub use rxm_transport::{Access, Domain, Grant, ReceiveQueues, RemoteKey, TransportKind};
+pub use rxm_transport::{
+    Access, ConnectionManager, Domain, Grant, ReceiveQueues, RemoteKey, TransportKind,
+};
 pub use rxm_wire::atomic::{Datatype, Form as AtomicForm, Operation as AtomicOp};
 pub use shared::{EndpointGuard, SharedEndpoint};
 pub use statistics::Statistics;

@@ -1,7 +1,7 @@
 //! How a peer's endpoint is configured, said once for rxm and for libfabric.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::{Libfabric, Line, Peer};
@@ -143,7 +143,7 @@ impl Setup {
             self.locked_memory
                 .map(|bytes| format!(" locked_memory={bytes}")),
         );
-        let mut command = Command::new(build_folder().join("rxm-peer"));
+        let mut command = self.command(&build_folder().join("rxm-peer"));
         command.arg(settings);
         command
     }
@@ -151,7 +151,7 @@ impl Setup {
     /// Starts a peer on libfabric, with its defaults wherever these settings allow.
     pub fn libfabric(&self, libfabric: &Libfabric) -> Peer {
         let provider = format!("{};ofi_rxm", self.transport);
-        let mut command = Command::new(libfabric.compile("peer"));
+        let mut command = self.command(&libfabric.compile("peer"));
         command.arg(&provider).arg(self.host.to_string());
         command.env("FI_OFI_RXM_BUFFER_SIZE", self.eager_limit.to_string());
         // A library that Debian's build loads would leave a file behind after a crash.
@@ -168,6 +168,28 @@ impl Setup {
         assert_eq!(peer.greeting.get::<String>("provider"), provider);
         eprintln!("{:?} with {self:?}", peer.greeting);
         peer
+    }
+
+    /// Runs `program` where the address is: here, or in the second guest of a pair.
+    fn command(&self, program: &Path) -> Command {
+        let is_host = |name| std::env::var(name) == Ok(self.host.to_string());
+        if !["RXM_TEST_OTHER_ADDR", "RXM_TEST_OTHER_ADDR6"]
+            .into_iter()
+            .any(is_host)
+        {
+            return Command::new(program);
+        }
+        let other = || Command::new(std::env::var_os("RXM_TEST_OTHER").expect("RXM_TEST_OTHER"));
+        // What this guest had to compile for itself, the other cannot see.
+        if program.starts_with(std::env::temp_dir()) {
+            let mut copy = other();
+            copy.args(["install", "/dev/stdin"]).arg(program);
+            copy.stdin(std::fs::File::open(program).unwrap());
+            assert!(copy.status().unwrap().success());
+        }
+        let mut command = other();
+        command.arg(program);
+        command
     }
 }
 

@@ -19,6 +19,20 @@ pub enum ReceiveQueues {
     Xrc,
 }
 
+/// What carries the handshakes of verbs connections. The two ends need not choose the same.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ConnectionManager {
+    /// rdma_cm, or `ibcm` on a host that has none.
+    #[default]
+    Auto,
+    /// The kernel's, through librdmacm.
+    RdmaCm,
+    /// The `ibcm` crate, on RoCE. Where the kernel's `ib_cm` is not loaded it serves the port by
+    /// itself, which needs access to `/dev/infiniband/umad*` and shuts out other processes.
+    Ibcm,
+}
+
 /// The settings of the real transports.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -36,6 +50,8 @@ pub struct Config {
     pub max_packet: usize,
     /// Where a verbs device puts arriving packets.
     pub receive_queues: ReceiveQueues,
+    /// What carries the handshakes of verbs connections.
+    pub connection_manager: ConnectionManager,
     /// How long a peer's host may stay silent before its links are ended.
     pub liveness: Duration,
     /// The most incoming connections that may be waiting for their request to arrive.
@@ -55,6 +71,7 @@ impl Config {
             interface: None,
             max_packet: 64 + 16384,
             receive_queues: ReceiveQueues::default(),
+            connection_manager: ConnectionManager::default(),
             liveness: Duration::from_secs(30),
             max_half_open: 16384,
             cross_process_reads: true,

@@ -20,7 +20,7 @@ mod tcp;
 mod verbs;
 
 pub use clock::coarse_now;
-pub use config::{Config, ReceiveQueues};
+pub use config::{Config, ConnectionManager, ReceiveQueues};
 pub use contract::{Event, Exposure, Handler, Idle, Transfer, Transport};
 pub use domain::{Domain, Grant};
 pub use link::{Link, TransportKind};

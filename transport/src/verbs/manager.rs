@@ -4,15 +4,55 @@ use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use rxm_verbs::cm::Parameters;
+use ibcm::{Backend, RejectReason};
+use rxm_verbs::cm::{Channel, Parameters};
 use rxm_verbs::{Context, QpAttributes, QpMask, QpState};
 
+use super::explain;
+use super::ib_cm::IbCm;
 use super::rdma_cm::RdmaCm;
-use crate::{Config, Error, Link};
+use crate::fork::Withheld;
+use crate::{Config, ConnectionManager, Error, ErrorKind, Link};
+
+/// A peer that has queued our request says nothing for seconds, and the kernel hides even that. So
+/// after this long without an answer we knock at its port 0, where nothing can listen, and take the
+/// refusal as a sign of life.
+pub(super) const KNOCK_AFTER: Duration = Duration::from_millis(250);
+/// The multicast number. A real one would make the peer's kernel end that queue pair's connection.
+pub(super) const KNOCK_QP: u32 = 0xff_ffff;
 
 /// Listens at `config.address`, for connections on `device`.
 pub(super) fn listen(config: &Config, device: &Context) -> Result<Box<dyn Manager>, Error> {
-    Ok(Box::new(RdmaCm::listen(config, device)?))
+    // ucm is left out, because it refuses to listen on the service ids that peers ask for.
+    if config.connection_manager == ConnectionManager::Ibcm {
+        let backends = [Backend::Umad, Backend::RdmaCm];
+        return Ok(Box::new(IbCm::listen(config, device, &backends)?));
+    }
+    match Withheld::open(Channel::new).map_err(explain) {
+        Ok(channel) => Ok(Box::new(RdmaCm::listen(channel, config, device)?)),
+        Err(absent)
+            if absent.kind() == ErrorKind::Unavailable
+                && config.connection_manager == ConnectionManager::Auto =>
+        {
+            let manager = IbCm::listen(config, device, &[Backend::Umad]);
+            Ok(Box::new(manager.map_err(|error| match error.kind() {
+                ErrorKind::AddressInUse => error,
+                _ => Error::new(absent.kind(), format_args!("{absent} ({error})")),
+            })?))
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// A refusal by the peer's connection manager, not by its program.
+pub(super) fn refusal(reason: RejectReason) -> Error {
+    let text = match reason {
+        RejectReason::INVALID_SERVICE_ID => {
+            "nothing listens for RDMA connections at that port".into()
+        }
+        _ => format!("the peer's connection manager refused: {reason}"),
+    };
+    Error::new(ErrorKind::Refused, text)
 }
 
 /// The queue pairs' wait for an acknowledgement, as the power of two that multiplies 4.096 µs.

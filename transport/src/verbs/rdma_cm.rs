@@ -7,20 +7,16 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use hashbrown::HashMap;
+use ibcm::RejectReason;
 use rxm_verbs::cm::{self, Channel, EventKind, Id, Parameters, PortSpace};
 use rxm_verbs::{Context, QpAttributes, QpMask, QpState};
 
 use super::explain;
-use super::manager::{Manager, Notice, ack_timeout};
+use super::manager::{self, KNOCK_AFTER, KNOCK_QP, Manager, Notice, ack_timeout};
 use crate::fork::Withheld;
 use crate::{Config, Error, ErrorKind, Link, TransportKind};
 
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
-/// The kernel hides that a peer has queued our request. So after this long without an answer we
-/// knock at its port 0, where nothing can listen, and take the refusal as a sign of life.
-const KNOCK_AFTER: Duration = Duration::from_millis(250);
-/// The multicast number. A real one would make the peer's kernel end that queue pair's connection.
-const KNOCK_QP: u32 = 0xff_ffff;
 /// Tokens hold a link's generation and index, and this bit for its knock.
 const KNOCK: u64 = 1 << 31;
 const LISTENER: u64 = u64::MAX;
@@ -56,8 +52,11 @@ fn link_of(token: u64) -> Link {
 }
 
 impl RdmaCm {
-    pub(super) fn listen(config: &Config, device: &Context) -> Result<Self, Error> {
-        let channel = Withheld::open(Channel::new).map_err(explain)?;
+    pub(super) fn listen(
+        channel: Withheld<Channel>,
+        config: &Config,
+        device: &Context,
+    ) -> Result<Self, Error> {
         let open = || {
             let listener = Id::new(&channel, PortSpace::Tcp, LISTENER)?;
             listener.set_only_own_family(false)?;
@@ -225,16 +224,8 @@ fn refusal(event: cm::Event) -> Notice {
     if event.status == cm::REJECT_BY_CONSUMER || (event.status < 0 && !event.data.is_empty()) {
         return Notice::Rejected { data: event.data };
     }
-    Notice::Lost(match event.status {
-        ..0 | cm::REJECT_NO_LISTENER => Error::new(
-            ErrorKind::Refused,
-            "nothing listens for RDMA connections at that port",
-        ),
-        reason => Error::new(
-            ErrorKind::Refused,
-            format_args!("the peer's connection manager refused, with reason {reason}"),
-        ),
-    })
+    let reason = u16::try_from(event.status).map_or(RejectReason::INVALID_SERVICE_ID, RejectReason);
+    Notice::Lost(manager::refusal(reason))
 }
 
 fn no_path(error: rxm_verbs::Error) -> Error {
