@@ -68,15 +68,6 @@ fn timespec(time: Duration) -> Timespec {
     }
 }
 
-/// Tells whether `counter` has reached `threshold`, once it has or has counted a new error.
-pub(crate) fn watch(counter: &Counter, threshold: u64) -> impl Fn() -> Option<bool> {
-    let errors = counter.errors();
-    move || {
-        let reached = counter.reached(threshold);
-        (reached || counter.errors() != errors).then_some(reached)
-    }
-}
-
 impl<T: Transport> Endpoint<T> {
     /// Takes the oldest completion, waiting for one if need be. It polls for a moment and then
     /// sleeps. The error is `TimedOut`; an operation's own error is inside its completion.
@@ -95,7 +86,7 @@ impl<T: Transport> Endpoint<T> {
         threshold: u64,
         timeout: Duration,
     ) -> Result<bool, Error> {
-        let outcome = watch(counter, threshold);
+        let outcome = counter.watch(threshold);
         self.wait_for(timeout, |_| outcome())
     }
 

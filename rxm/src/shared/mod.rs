@@ -13,7 +13,6 @@ use std::time::Duration;
 use rustix::event::{EventfdFlags, PollFd, PollFlags};
 
 use self::pump::{Bed, Guard, Machine, Pump};
-use crate::wait::watch;
 use crate::{Closed, Completion, Counter, Endpoint, Error, ErrorKind, PeerEvent};
 
 /// A cloneable, thread-safe handle to an [`Endpoint`] with automatic progress: connections,
@@ -115,7 +114,7 @@ impl SharedEndpoint {
         threshold: u64,
         timeout: Duration,
     ) -> Result<bool, Error> {
-        let outcome = watch(counter, threshold);
+        let outcome = counter.watch(threshold);
         self.wait_for(timeout, |_| outcome())
     }
 

@@ -84,7 +84,7 @@ impl Layout {
 pub struct Hello {
     /// Where the sender listens, which is its identity.
     pub address: SocketAddrV4,
-    /// `None` in a wake-up request and in a connection to oneself.
+    /// `None` in a wake-up request and in libfabric's connection to itself.
     pub keys: Option<RingKeys>,
     /// `None` from libfabric.
     pub layout: Option<Layout>,

@@ -1,0 +1,261 @@
+//! Queue pairs, and the registration of their rings.
+
+use std::net::SocketAddrV4;
+use std::sync::Arc;
+
+use rxm_buffers::Region;
+use rxm_queues::{Error, ErrorKind};
+use rxm_transport::explain;
+use rxm_verbs::cm::Id;
+use rxm_verbs::{
+    Access, CompletionQueue, MemoryRegion, PostError, ProtectionDomain, QpCapacity, QueuePair,
+    RecvRequest, SendFlags, SendRequest, Sge,
+};
+use rxm_wire::rdm::{RingKeys, Target};
+use slab::Slab;
+
+use crate::Eager;
+use crate::fabric::{LinkId, Opened, Port, Rings, Work, WorkKind};
+use crate::settings::{POSTED_LAPS, Settings};
+
+const WANTED_INLINE: u32 = 256;
+
+pub(crate) struct VerbsPort {
+    // Declared before the registrations that its requests use.
+    queue_pair: Arc<QueuePair>,
+    _registrations: [MemoryRegion; 4],
+    id: LinkId,
+    inline: u32,
+    /// Reused, so that only what differs is written.
+    request: SendRequest,
+    /// One lap of receives, chained, and the slots that they point at.
+    receives: Vec<RecvRequest>,
+    _slots: Vec<Sge>,
+}
+
+impl VerbsPort {
+    pub(crate) fn queue_pair(&self) -> Arc<QueuePair> {
+        self.queue_pair.clone()
+    }
+}
+
+#[cold]
+fn refused(cause: PostError) -> Error {
+    Error::new(ErrorKind::Disconnected, cause)
+}
+
+impl Port for VerbsPort {
+    #[inline]
+    unsafe fn post(&mut self, work: &Work, signalled: bool) -> Result<(), Error> {
+        let request = &mut self.request;
+        request.wr_id = self.id.work_id(if signalled {
+            WorkKind::Signalled
+        } else {
+            WorkKind::Unsignalled
+        });
+        (request.sg_list, request.num_sge) = (&work.local, u32::from(work.local.length > 0));
+        (request.opcode, request.remote_addr, request.rkey) =
+            (work.opcode, work.remote.address, work.remote.key);
+        request.send_flags = SendFlags::empty();
+        request.send_flags.set(SendFlags::SIGNALED, signalled);
+        request.send_flags.set(
+            SendFlags::INLINE,
+            work.may_inline && work.local.length <= self.inline,
+        );
+        // SAFETY: the request is whole and alone; its memory is the caller's promise.
+        unsafe { self.queue_pair.post_send(request) }.map_err(refused)
+    }
+
+    fn refill(&mut self) -> Result<(), Error> {
+        // SAFETY: the chain and its lists never move. They name the receive ring, which outlives
+        // the port and is only ever copied from.
+        unsafe { self.queue_pair.post_recv(self.receives.as_mut_ptr()) }.map_err(refused)
+    }
+}
+
+/// Makes links that share one completion queue, which it keeps large enough for all.
+pub(crate) struct PortFactory {
+    domain: ProtectionDomain,
+    completions: CompletionQueue,
+    /// How many links the completion queue has room for.
+    seats: usize,
+    links: Slab<()>,
+    generation: u32,
+    settings: Settings,
+}
+
+impl PortFactory {
+    pub(super) fn new(
+        domain: ProtectionDomain,
+        completions: CompletionQueue,
+        seats: usize,
+        settings: Settings,
+    ) -> Self {
+        Self {
+            domain,
+            completions,
+            seats,
+            links: Slab::new(),
+            generation: 0,
+            settings,
+        }
+    }
+
+    pub(crate) fn release(&mut self, link: LinkId) {
+        self.links.remove(link.index as usize);
+    }
+
+    /// A request has to name a queue pair, even one that is meant to be rejected.
+    pub(crate) fn throwaway(&self) -> Result<QueuePair, Error> {
+        self.queue_pair(1, 1)
+    }
+
+    /// A link that can receive, and the keys that its peer needs.
+    pub(crate) fn open(
+        &mut self,
+        cm_id: &Id,
+        address: SocketAddrV4,
+    ) -> Result<(Opened<VerbsPort>, RingKeys), Error> {
+        self.make_room()?;
+        self.generation = self.generation.wrapping_add(1);
+        let id = LinkId {
+            index: self.links.vacant_key() as u32,
+            generation: self.generation,
+        };
+        let rings = Rings::new(&self.settings)?;
+        let registrations = self.register(&rings)?;
+        let [send, lap, receive, bounce] = &registrations;
+        let target = |region: &Region, registration: &MemoryRegion| Target {
+            key: registration.rkey(),
+            address: region.as_ptr().expose_provenance() as u64,
+        };
+        let keys = RingKeys {
+            ring: target(rings.receive.region(), receive),
+            lap: target(&rings.send.lap_word(), lap),
+        };
+        let (send_key, bounce_key) = (send.lkey(), bounce.lkey());
+        let (receives, slots) = self.receive_chain(id, keys.ring.address, receive.lkey());
+
+        let queue_pair =
+            self.queue_pair(self.settings.send_depth(), self.settings.receive_depth())?;
+        cm_id.prepare(&queue_pair).map_err(explain)?;
+        let mut port = VerbsPort {
+            inline: queue_pair.capacity().max_inline_data,
+            queue_pair: Arc::new(queue_pair),
+            _registrations: registrations,
+            id,
+            request: SendRequest::default(),
+            receives,
+            _slots: slots,
+        };
+        (0..POSTED_LAPS).try_for_each(|_| port.refill())?;
+        self.links.insert(());
+        Ok((
+            Opened {
+                port,
+                rings,
+                id,
+                address,
+                send_key,
+                bounce_key,
+            },
+            keys,
+        ))
+    }
+
+    /// Every request of every link may be flushed at once. One seat is kept for what a link that
+    /// was just dropped has left behind.
+    fn make_room(&mut self) -> Result<(), Error> {
+        if self.links.len() + 1 < self.seats {
+            return Ok(());
+        }
+        let per_link = self.settings.completions_per_link();
+        let seats =
+            (2 * self.seats).min(self.domain.context().limits().max_cqe as usize / per_link);
+        let full = |why: &dyn std::fmt::Display| {
+            let text = format!(
+                "the completion queue cannot serve more than {} connections ({why}); use fewer slots",
+                self.seats - 1
+            );
+            Error::new(ErrorKind::OutOfResources, text)
+        };
+        if seats <= self.seats {
+            return Err(full(&"the device has none larger"));
+        }
+        self.completions
+            .resize((seats * per_link) as u32)
+            .map_err(|cause| full(&cause))?;
+        self.seats = seats;
+        Ok(())
+    }
+
+    /// Peers may write the lap word, and the receive ring if packets travel by write. Nothing else.
+    fn register(&self, rings: &Rings) -> Result<[MemoryRegion; 4], Error> {
+        let register = |region: &Region, access| {
+            // SAFETY: the rings outlive the port that holds these registrations, and make no
+            // reference to the bytes that a peer may write.
+            unsafe { self.domain.register(region.as_ptr(), region.len(), access) }.map_err(explain)
+        };
+        let remote = Access::LOCAL_WRITE | Access::REMOTE_WRITE;
+        let receive = if self.settings.eager == Eager::Write {
+            remote
+        } else {
+            Access::LOCAL_WRITE
+        };
+        Ok([
+            register(rings.send.region(), Access::LOCAL_WRITE)?,
+            register(&rings.send.lap_word(), remote)?,
+            register(rings.receive.region(), receive)?,
+            register(rings.bounce.region(), Access::LOCAL_WRITE)?,
+        ])
+    }
+
+    /// A write with an immediate value uses up a receive but not its memory, so those have none.
+    fn receive_chain(&self, id: LinkId, ring: u64, lkey: u32) -> (Vec<RecvRequest>, Vec<Sge>) {
+        let (count, length) = (
+            self.settings.geometry.slots(),
+            self.settings.geometry.slot_size() as u32,
+        );
+        let slot = |index: usize| Sge {
+            addr: ring + index as u64 * u64::from(length),
+            length,
+            lkey,
+        };
+        let slots: Vec<_> = (0..count).map(slot).collect();
+        let num_sge = u32::from(self.settings.eager == Eager::Send);
+        let mut receives = Vec::<RecvRequest>::with_capacity(count);
+        let first = receives.as_mut_ptr();
+        for (index, slot) in slots.iter().enumerate() {
+            let next = if index + 1 < count {
+                first.wrapping_add(index + 1)
+            } else {
+                std::ptr::null_mut()
+            };
+            receives.push(RecvRequest {
+                wr_id: id.work_id(WorkKind::Receive),
+                next,
+                sg_list: slot,
+                num_sge,
+            });
+        }
+        (receives, slots)
+    }
+
+    fn queue_pair(&self, sends: usize, receives: usize) -> Result<QueuePair, Error> {
+        let capacity = QpCapacity {
+            max_send_wr: sends as u32,
+            max_recv_wr: receives as u32,
+            max_send_sge: 1,
+            max_recv_sge: 1,
+            max_inline_data: WANTED_INLINE,
+        };
+        QueuePair::new(
+            &self.domain,
+            &self.completions,
+            &self.completions,
+            None,
+            capacity,
+        )
+        .map_err(explain)
+    }
+}

@@ -1,0 +1,255 @@
+//! The operations that a program posts.
+
+use rxm_queues::UnexpectedId;
+use rxm_queues::ledger::{Receive, check_destination};
+
+use crate::link::Direction;
+use crate::{
+    Buffer, Endpoint, Error, ErrorKind, Failure, Label, Memory, MessageInfo, Options, Peer,
+    RemoteKey, Select,
+};
+
+/// The sole right to one message. The message stays until it is
+/// [received](Endpoint::recv_claimed) or [discarded](Endpoint::discard), or the endpoint closes.
+#[derive(Debug)]
+#[must_use = "a claimed message is held until it is received or discarded"]
+pub struct Claim {
+    id: UnexpectedId,
+    endpoint: u64,
+    info: MessageInfo,
+}
+
+impl Claim {
+    /// The message.
+    pub fn info(&self) -> MessageInfo {
+        self.info
+    }
+}
+
+impl Endpoint {
+    /// Sends a message of any size from a buffer, or from a list of them. A label with remote data
+    /// is refused, since the protocol has no room for it.
+    ///
+    /// A message that fits a slot completes once it has been copied there and posted, or with
+    /// [`delivered`](Options::delivered()) once it is in the peer's ring. A longer one completes
+    /// after a receive has taken it.
+    #[inline]
+    pub fn send(
+        &mut self,
+        peer: Peer,
+        label: impl Into<Label>,
+        memory: impl Into<Memory>,
+        options: impl Into<Options>,
+    ) -> Result<(), Failure> {
+        self.engine
+            .send(peer, label.into(), memory.into(), options.into())
+    }
+
+    /// Sends a copy of `bytes`. There is no completion unless it fails; that one has context 0.
+    #[inline]
+    pub fn send_copy(
+        &mut self,
+        peer: Peer,
+        label: impl Into<Label>,
+        bytes: &[u8],
+    ) -> Result<(), Error> {
+        self.send_copy_with(peer, label, bytes, Options::new(0).silent())
+    }
+
+    /// Sends a copy of `bytes`, and completes as `options` say. Once 64 MiB of copies wait for a
+    /// peer, more are refused with `QueueFull`.
+    #[inline]
+    pub fn send_copy_with(
+        &mut self,
+        peer: Peer,
+        label: impl Into<Label>,
+        bytes: &[u8],
+        options: impl Into<Options>,
+    ) -> Result<(), Error> {
+        self.engine
+            .send_copy(peer, label.into(), bytes, options.into())
+    }
+
+    /// Sends a message of at most the [inject limit](crate::Builder::inject_limit) now or not at
+    /// all, with no completion.
+    ///
+    /// While the connection is opening or its ring is full, it fails with `QueueFull`: poll, and
+    /// try again. Once the attempt to connect has failed, it returns that error.
+    #[inline]
+    pub fn inject(
+        &mut self,
+        peer: Peer,
+        label: impl Into<Label>,
+        bytes: &[u8],
+    ) -> Result<(), Error> {
+        self.engine.inject(peer, label.into(), bytes)
+    }
+
+    /// Receives the oldest message from `source` (`None`: anyone) that `select` accepts, into a
+    /// buffer or a list of them.
+    ///
+    /// The message may fill the memory's capacity, and sets its length. One that is longer fails
+    /// this receive with `Truncated` and harms nothing else. A receive that names a source fails
+    /// when that peer is lost or cannot be reached.
+    #[inline]
+    pub fn recv(
+        &mut self,
+        source: impl Into<Option<Peer>>,
+        select: impl Into<Select>,
+        memory: impl Into<Memory>,
+        options: impl Into<Options>,
+    ) -> Result<(), Failure> {
+        self.engine
+            .recv(source.into(), select.into(), memory.into(), options.into())
+    }
+
+    /// Receives many messages into one buffer, one behind the other.
+    ///
+    /// Each completes as a [`Receive`](crate::Operation::Receive) with its piece of the buffer. The
+    /// buffer takes no more once less than `minimum` bytes are left or a message does not fit the
+    /// rest, which then comes back in a [`Released`](crate::Operation::Released).
+    pub fn recv_multi(
+        &mut self,
+        source: impl Into<Option<Peer>>,
+        select: impl Into<Select>,
+        buffer: Buffer,
+        minimum: usize,
+        options: impl Into<Options>,
+    ) -> Result<(), Failure> {
+        self.engine.recv_multi(
+            source.into(),
+            select.into(),
+            buffer,
+            minimum,
+            options.into(),
+        )
+    }
+
+    /// Cancels the oldest receive with this context that has not matched a message, and says
+    /// whether there was one. To give up on anything else, [`disconnect`](Self::disconnect).
+    pub fn cancel(&mut self, context: u64) -> bool {
+        self.engine.cancel(context)
+    }
+
+    /// Makes progress, and describes the message that such a receive would get now.
+    pub fn peek(
+        &mut self,
+        source: impl Into<Option<Peer>>,
+        select: impl Into<Select>,
+    ) -> Result<Option<MessageInfo>, Error> {
+        self.progress();
+        Ok(self
+            .engine
+            .peek(source.into(), select.into())?
+            .map(|(_, info)| info))
+    }
+
+    /// Like [`peek`](Self::peek), and hides the message from all other receives.
+    pub fn claim(
+        &mut self,
+        source: impl Into<Option<Peer>>,
+        select: impl Into<Select>,
+    ) -> Result<Option<Claim>, Error> {
+        self.progress();
+        Ok(self
+            .engine
+            .peek(source.into(), select.into())?
+            .map(|(id, info)| {
+                self.engine.claim(id);
+                Claim {
+                    id,
+                    endpoint: self.serial,
+                    info,
+                }
+            }))
+    }
+
+    /// Receives a claimed message, as [`recv`](Self::recv) would. If the memory is refused, the
+    /// message is discarded.
+    pub fn recv_claimed(
+        &mut self,
+        claim: Claim,
+        memory: impl Into<Memory>,
+        options: impl Into<Options>,
+    ) -> Result<(), Failure> {
+        let memory = memory.into();
+        if let Err(error) = self
+            .check_claim(&claim)
+            .and_then(|()| check_destination(&memory))
+        {
+            _ = self.discard(claim);
+            return Err(Failure::new(error, memory));
+        }
+        self.engine
+            .take_unexpected(claim.id, Receive::new(None, memory, options.into()));
+        Ok(())
+    }
+
+    /// Drops a claimed message. Its sender completes with success.
+    pub fn discard(&mut self, claim: Claim) -> Result<(), Error> {
+        self.check_claim(&claim)?;
+        self.engine.take_unexpected(claim.id, Receive::discarding());
+        Ok(())
+    }
+
+    fn check_claim(&self, claim: &Claim) -> Result<(), Error> {
+        if claim.endpoint != self.serial {
+            return Err(Error::new(
+                ErrorKind::InvalidInput,
+                "the claim is from another endpoint",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Fills the whole length of `memory` from the start of `remote`, which is one key or up to
+    /// four.
+    ///
+    /// A wrong key, range or right fails with `RemoteAccess`. It also ends the connection, and with
+    /// it the other operations on that peer; the next one connects again.
+    pub fn read(
+        &mut self,
+        peer: Peer,
+        remote: impl AsRef<[RemoteKey]>,
+        memory: impl Into<Memory>,
+        options: impl Into<Options>,
+    ) -> Result<(), Failure> {
+        self.engine.transfer(
+            Direction::Read,
+            peer,
+            remote.as_ref(),
+            memory.into(),
+            options.into(),
+        )
+    }
+
+    /// Writes `memory` to the start of `remote`, under the rules of [`read`](Self::read). It
+    /// completes once the bytes are in place, and they are there before any later message arrives.
+    pub fn write(
+        &mut self,
+        peer: Peer,
+        remote: impl AsRef<[RemoteKey]>,
+        memory: impl Into<Memory>,
+        options: impl Into<Options>,
+    ) -> Result<(), Failure> {
+        self.engine.transfer(
+            Direction::Write,
+            peer,
+            remote.as_ref(),
+            memory.into(),
+            options.into(),
+        )
+    }
+
+    /// Like [`write`](Self::write), from a copy of `bytes`.
+    pub fn write_copy(
+        &mut self,
+        peer: Peer,
+        remote: impl AsRef<[RemoteKey]>,
+        bytes: &[u8],
+        options: impl Into<Options>,
+    ) -> Result<(), Error> {
+        self.engine
+            .write_copy(peer, remote.as_ref(), bytes, options.into())
+    }
+}

@@ -1,0 +1,241 @@
+//! What each packet from a peer does.
+
+use std::fmt::Display;
+
+use rxm_buffers::ring::ReceiveRing;
+use rxm_buffers::{Buffer, BytePool, Memory};
+use rxm_queues::ledger::Report;
+use rxm_queues::{Envelope, Error, ErrorKind, Label, Tag};
+use rxm_transport::RemoteKey;
+use rxm_wire::rdm::{HEADER_LEN, Packet, Rts};
+
+use super::{Engine, enlist, find};
+use crate::fabric::{Fabric, LinkId};
+use crate::link::{Direction, Op, Stage};
+
+/// What the queue and its indexes spend on a message.
+const ENTRY_COST: usize = 256;
+/// Bounds the completions that peers can cause, through multi-receive buffers, without a post each.
+const MAX_UNREAD: usize = 4 << 20;
+
+/// An unexpected message.
+pub(crate) struct Stored {
+    pub(super) body: Body,
+    pub(super) claimed: bool,
+}
+
+pub(super) enum Body {
+    Bytes(Buffer),
+    Offer(LinkId, Rts),
+}
+
+impl Body {
+    pub(super) fn len(&self) -> u64 {
+        match self {
+            Self::Bytes(bytes) => bytes.len() as u64,
+            Self::Offer(_, rts) => rts.len,
+        }
+    }
+
+    pub(super) fn cost(&self) -> usize {
+        match self {
+            Self::Bytes(bytes) => ENTRY_COST + BytePool::capacity_for(bytes.len()),
+            Self::Offer(..) => ENTRY_COST,
+        }
+    }
+}
+
+#[cold]
+fn violation(what: impl Display) -> Error {
+    Error::new(
+        ErrorKind::Protocol,
+        format_args!("the peer broke the protocol, or has other ring settings: {what}"),
+    )
+}
+
+impl<F: Fabric> Engine<F> {
+    /// `len` bytes have arrived in the ring of a link that exists.
+    #[inline]
+    pub(super) fn on_transfer(&mut self, id: LinkId, len: usize) {
+        let result = self.empty_ring(id, len);
+        let Some(link) = find(&mut self.links, id) else {
+            return;
+        };
+        if let Err(cause) = result {
+            link.deaf = true;
+            link.stop(cause);
+        }
+        enlist(&mut self.backlog, link);
+    }
+
+    #[inline]
+    fn empty_ring(&mut self, id: LinkId, len: usize) -> Result<(), Error> {
+        let Some(mut link) = find(&mut self.links, id).filter(|link| !link.deaf) else {
+            return Ok(());
+        };
+        let source = link.slot;
+        link.rings.receive.announce(len);
+        while let Some(len) = link.rings.receive.front().map_err(violation)? {
+            match Packet::parse(&link.rings.receive.head(), len).map_err(violation)? {
+                Packet::Eager { tag, len } => self.on_eager(
+                    id,
+                    Envelope {
+                        source,
+                        tag: tag.map(Tag),
+                    },
+                    len,
+                )?,
+                Packet::Rts(rts) => self.on_offer(
+                    id,
+                    Envelope {
+                        source,
+                        tag: rts.tag.map(Tag),
+                    },
+                    rts,
+                )?,
+                Packet::Ack { id } if link.on_acknowledged(id, &mut self.ledger) => {}
+                Packet::Ack { .. } => {
+                    return Err(violation("it acknowledged a message that was not offered"));
+                }
+                Packet::Reserved => {}
+            }
+            link = self.links[id.index as usize]
+                .as_mut()
+                .expect("packets remove no link");
+            if link.rings.receive.pop() {
+                link.on_lap();
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn on_eager(&mut self, id: LinkId, envelope: Envelope, len: usize) -> Result<(), Error> {
+        let matched = self.match_arrival(envelope, len as u64);
+        let ring = &self.links[id.index as usize]
+            .as_ref()
+            .expect("packets remove no link")
+            .rings
+            .receive;
+        let Some(mut report) = matched else {
+            let mut bytes = self.ledger.pool.take(len);
+            ring.copy_out(HEADER_LEN, &mut bytes);
+            return self.keep(envelope, Body::Bytes(bytes));
+        };
+        scatter(ring, &mut report.completion.memory);
+        self.ledger.deliver(report);
+        self.check_unread()
+    }
+
+    #[inline(never)]
+    fn on_offer(&mut self, id: LinkId, envelope: Envelope, rts: Rts) -> Result<(), Error> {
+        // An offer on a link that has stopped cannot be fetched, so it must not use up a receive.
+        if find(&mut self.links, id).is_none_or(|link| link.fault().is_some()) {
+            return Ok(());
+        }
+        match self.match_arrival(envelope, rts.len) {
+            Some(report) => self.fetch(id, rts, report),
+            None => self.keep(envelope, Body::Offer(id, rts))?,
+        }
+        self.check_unread()?;
+        match find(&mut self.links, id) {
+            Some(link) if link.pending() > MAX_UNREAD.max(4 * self.settings.queue_depth) => {
+                Err(overflow())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    #[inline(always)]
+    fn match_arrival(&mut self, envelope: Envelope, size: u64) -> Option<Report> {
+        let receive = self
+            .ledger
+            .match_receive(&mut self.posted, envelope, size)?;
+        Some(receive.matched(
+            self.addresses.peer_at(envelope.source),
+            Label::new(envelope.tag, None),
+            size,
+        ))
+    }
+
+    /// Reads as much of an offered message as its receive holds.
+    pub(super) fn fetch(&mut self, id: LinkId, rts: Rts, mut report: Report) {
+        let Some(link) = find(&mut self.links, id) else {
+            report.fail(Error::new(
+                ErrorKind::Disconnected,
+                "the sender was lost before the message was fetched",
+            ));
+            return self.ledger.deliver(report);
+        };
+        let remote = RemoteKey {
+            address: rts.address,
+            len: report.completion.len as u64,
+            key: rts.key.into(),
+        };
+        let stage = match remote.len {
+            0 => Stage::Acknowledging { offer: rts.id },
+            _ => Stage::Transfer {
+                direction: Direction::Read,
+                remote: remote.into(),
+                posted: 0,
+                offer: Some(rts.id),
+            },
+        };
+        link.fetch(Op::new(report, stage));
+        self.serve(id);
+    }
+
+    #[inline(never)]
+    fn keep(&mut self, envelope: Envelope, body: Body) -> Result<(), Error> {
+        let held = &mut self.peers[envelope.source as usize].unexpected_bytes;
+        *held += body.cost();
+        self.addresses.hold(envelope.source);
+        self.unexpected.push(
+            envelope,
+            Stored {
+                body,
+                claimed: false,
+            },
+        );
+        if *held <= self.settings.unexpected_limit {
+            return Ok(());
+        }
+        let text = format_args!(
+            "its unexpected messages hold {held} bytes; post receives, or raise the limit"
+        );
+        Err(Error::new(ErrorKind::LimitExceeded, text))
+    }
+
+    #[inline]
+    fn check_unread(&self) -> Result<(), Error> {
+        let unread = self.ledger.completions.len();
+        if unread > MAX_UNREAD && unread / 4 > self.settings.queue_depth {
+            return Err(overflow());
+        }
+        Ok(())
+    }
+}
+
+#[cold]
+fn overflow() -> Error {
+    Error::new(
+        ErrorKind::LimitExceeded,
+        "the peer kept sending while millions of its messages were unfinished or unread",
+    )
+}
+
+/// Fills `memory`, which has been given its length, from the front packet's payload.
+#[inline(always)]
+fn scatter(ring: &ReceiveRing, memory: &mut Memory) {
+    match memory {
+        Memory::Buffer(buffer) => ring.copy_out(HEADER_LEN, buffer),
+        Memory::List(parts) => {
+            let mut offset = HEADER_LEN;
+            for part in parts {
+                ring.copy_out(offset, part);
+                offset += part.len();
+            }
+        }
+        _ => {}
+    }
+}

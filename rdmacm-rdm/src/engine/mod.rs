@@ -1,0 +1,194 @@
+//! The protocol, over any [`Fabric`].
+
+mod arrival;
+#[cfg(test)]
+mod fake;
+#[cfg(test)]
+mod fault_tests;
+#[cfg(test)]
+mod model_tests;
+mod peers;
+mod receive;
+mod send;
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+
+use rxm_cmap::AddressVector;
+use rxm_queues::ledger::{Ledger, Receive};
+use rxm_queues::{Error, ErrorKind, Posted, Unexpected};
+use rxm_verbs::{Completion, Status};
+
+pub(crate) use self::arrival::Stored;
+use self::peers::PeerState;
+use crate::fabric::{Command, Fabric, LinkId, Notice, WorkKind};
+use crate::link::Link;
+use crate::settings::Settings;
+
+const BATCH: usize = 16;
+
+pub(crate) struct Engine<F: Fabric> {
+    // The fabric may share the links' queue pairs, and the links use the other fields' memory.
+    pub(crate) fabric: F,
+    links: Vec<Option<Link<F>>>,
+    /// The links that have work, or a fault. Each gets its turn in every round.
+    backlog: VecDeque<LinkId>,
+    pub(crate) addresses: AddressVector,
+    peers: Vec<PeerState>,
+    posted: Posted<Receive>,
+    unexpected: Unexpected<Stored>,
+    pub(crate) ledger: Ledger,
+    pub(crate) settings: Settings,
+    finished: [Completion; BATCH],
+    notices: Vec<Notice>,
+    closing: bool,
+    /// The peers that fell silent, with something on its way, while closing.
+    unconfirmed: Vec<SocketAddr>,
+}
+
+#[inline]
+fn find<F: Fabric>(links: &mut [Option<Link<F>>], id: LinkId) -> Option<&mut Link<F>> {
+    links
+        .get_mut(id.index as usize)?
+        .as_mut()
+        .filter(|link| link.id == id)
+}
+
+/// Puts `link` on the backlog if it needs a turn.
+#[inline]
+fn enlist<F: Fabric>(backlog: &mut VecDeque<LinkId>, link: &mut Link<F>) {
+    if !link.listed && (link.has_work() || link.fault().is_some()) {
+        link.listed = true;
+        backlog.push_back(link.id);
+    }
+}
+
+impl<F: Fabric> Engine<F> {
+    pub(crate) fn new(fabric: F, settings: Settings) -> Self {
+        Self {
+            fabric,
+            links: Vec::new(),
+            backlog: VecDeque::new(),
+            addresses: AddressVector::new(settings.max_peers),
+            peers: Vec::new(),
+            posted: Posted::new(),
+            unexpected: Unexpected::new(),
+            ledger: Ledger::new(),
+            settings,
+            finished: [Completion::default(); BATCH],
+            notices: Vec::new(),
+            closing: false,
+            unconfirmed: Vec::new(),
+        }
+    }
+
+    /// Handles a batch of finished work and gives each link its turn. Says whether there was any.
+    #[inline]
+    pub(crate) fn progress(&mut self) -> bool {
+        let count = self.reap();
+        if !self.backlog.is_empty() {
+            self.serve_backlog();
+        }
+        count > 0
+    }
+
+    /// Whether something may be waiting for a lap's acknowledgement, which wakes nobody.
+    pub(crate) fn is_stalled(&self) -> bool {
+        !self.backlog.is_empty()
+            || self
+                .links
+                .iter()
+                .flatten()
+                .any(|link| !link.rings.send.has_room())
+    }
+
+    /// Asks every peer's device whether it is still there.
+    pub(crate) fn probe_all(&mut self) {
+        for link in self.links.iter_mut().flatten() {
+            link.probe();
+            enlist(&mut self.backlog, link);
+        }
+    }
+
+    fn reap(&mut self) -> usize {
+        let count = match self.fabric.poll(&mut self.finished) {
+            Ok(count) => count,
+            Err(cause) => return self.fail_all_links(&cause),
+        };
+        for at in 0..count {
+            let Completion {
+                wr_id,
+                status,
+                byte_len,
+                ..
+            } = self.finished[at];
+            let (id, kind) = LinkId::of_work(wr_id);
+            self.on_finished(id, kind, status, byte_len as usize);
+        }
+        count
+    }
+
+    #[inline]
+    fn on_finished(&mut self, id: LinkId, kind: WorkKind, status: Status, len: usize) {
+        if find(&mut self.links, id).is_none() {
+            self.adopt_links();
+        }
+        let Some(link) = find(&mut self.links, id) else {
+            return;
+        };
+        match (kind, status) {
+            (WorkKind::Receive, Status::SUCCESS) => return self.on_transfer(id, len),
+            (_, Status::SUCCESS) => link.on_sent(&mut self.ledger),
+            _ => link.on_failed(status, kind == WorkKind::Signalled),
+        }
+        enlist(&mut self.backlog, link);
+    }
+
+    #[cold]
+    fn fail_all_links(&mut self, cause: &Error) -> usize {
+        for link in self.links.iter_mut().flatten() {
+            link.stop(cause.clone());
+            enlist(&mut self.backlog, link);
+        }
+        0
+    }
+
+    #[inline(never)]
+    fn serve_backlog(&mut self) {
+        let mut ended = false;
+        for _ in 0..self.backlog.len() {
+            let next = self.backlog.pop_front();
+            let Some(link) = next.and_then(|id| find(&mut self.links, id)) else {
+                continue;
+            };
+            link.serve(&mut self.fabric, &mut self.ledger, &self.settings);
+            if let Some(cause) = link.fault() {
+                self.fabric.command(Command::End(link.id, cause.clone()));
+                ended = true;
+            } else {
+                link.listed = false;
+                enlist(&mut self.backlog, link);
+            }
+        }
+        if ended {
+            self.read_notices();
+        }
+    }
+
+    /// Starts what can start on a link that was just given an operation.
+    fn serve(&mut self, id: LinkId) {
+        if let Some(link) = find(&mut self.links, id) {
+            link.serve(&mut self.fabric, &mut self.ledger, &self.settings);
+            enlist(&mut self.backlog, link);
+        }
+    }
+
+    #[inline]
+    fn check_room(&self, used: usize) -> Result<(), ErrorKind> {
+        match used < self.settings.queue_depth {
+            _ if self.closing => Err(ErrorKind::Closed),
+            true => Ok(()),
+            false => Err(ErrorKind::QueueFull),
+        }
+    }
+}

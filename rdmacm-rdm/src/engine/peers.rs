@@ -1,0 +1,284 @@
+//! Peers, and what their connections' comings and goings do to their operations.
+
+use std::collections::VecDeque;
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+
+use rxm_cmap::Peer;
+use rxm_queues::{Error, ErrorKind};
+use rxm_wire::rdm::RingKeys;
+
+use super::{BATCH, Engine, enlist, find};
+use crate::fabric::{Command, Fabric, LinkId, Notice};
+use crate::link::{Link, Op};
+
+pub(super) struct PeerState {
+    pub(super) address: SocketAddrV4,
+    /// The link that carries our operations.
+    pub(super) link: Option<LinkId>,
+    /// Connected or being dialled, so that a `Lost` is due. The slot is held until then.
+    engaged: bool,
+    /// Operations that wait for the link, and the bytes in their copies.
+    pub(super) waiting: VecDeque<Op>,
+    pub(super) copied: usize,
+    /// The memory that its unexpected messages hold.
+    pub(super) unexpected_bytes: usize,
+    pub(super) injector: Injector,
+}
+
+/// An inject leaves no operation behind, so the failure of its dial is kept for the next one.
+#[derive(Default)]
+pub(super) enum Injector {
+    #[default]
+    Absent,
+    Waiting,
+    Failed(Error),
+}
+
+impl PeerState {
+    fn new(address: SocketAddrV4) -> Self {
+        let (waiting, injector) = Default::default();
+        Self {
+            address,
+            link: None,
+            engaged: false,
+            waiting,
+            copied: 0,
+            unexpected_bytes: 0,
+            injector,
+        }
+    }
+}
+
+impl<F: Fabric> Engine<F> {
+    pub(crate) fn insert(&mut self, address: SocketAddrV4) -> Result<Peer, Error> {
+        let peer = self
+            .addresses
+            .insert(address.into())
+            .map_err(|full| Error::new(ErrorKind::OutOfResources, full))?;
+        self.assign(peer.slot(), address);
+        Ok(peer)
+    }
+
+    fn assign(&mut self, slot: u32, address: SocketAddrV4) {
+        let vacant = || PeerState::new(SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0));
+        self.peers
+            .resize_with(self.peers.len().max(slot as usize + 1), vacant);
+        if self.peers[slot as usize].address != address {
+            self.peers[slot as usize] = PeerState::new(address);
+        }
+    }
+
+    #[inline]
+    pub(super) fn check_peer(&self, peer: Peer) -> Result<u32, ErrorKind> {
+        self.addresses
+            .contains(peer)
+            .then_some(peer.slot())
+            .ok_or(ErrorKind::UnknownPeer)
+    }
+
+    pub(crate) fn is_connected(&self, peer: Peer) -> bool {
+        self.check_peer(peer)
+            .is_ok_and(|slot| self.peers[slot as usize].link.is_some())
+    }
+
+    pub(crate) fn connect(&mut self, peer: Peer) -> Result<(), Error> {
+        let slot = self.check_peer(peer)?;
+        self.check_room(0)?;
+        self.dial(slot);
+        Ok(())
+    }
+
+    pub(crate) fn disconnect(&mut self, peer: Peer) -> Result<(), Error> {
+        let slot = self.check_peer(peer)?;
+        self.abandon(
+            slot,
+            Error::new(ErrorKind::Cancelled, "this side ended the connection"),
+        );
+        Ok(())
+    }
+
+    fn abandon(&mut self, slot: u32, cause: Error) {
+        self.fabric
+            .command(Command::Abandon(self.peers[slot as usize].address, cause));
+        self.read_notices();
+    }
+
+    pub(super) fn dial(&mut self, slot: u32) {
+        if self.engage(slot) {
+            self.fabric
+                .command(Command::Dial(self.peers[slot as usize].address));
+        }
+    }
+
+    /// False if it was engaged already.
+    fn engage(&mut self, slot: u32) -> bool {
+        let fresh = !std::mem::replace(&mut self.peers[slot as usize].engaged, true);
+        if fresh {
+            self.addresses.hold(slot);
+        }
+        fresh
+    }
+
+    /// Acts on what has happened to connections.
+    #[inline(never)]
+    pub(crate) fn read_notices(&mut self) {
+        let mut notices = std::mem::take(&mut self.notices);
+        self.fabric.take_notices(&mut notices);
+        self.adopt_links();
+        for notice in notices.drain(..) {
+            match notice {
+                Notice::Connected {
+                    link,
+                    keys,
+                    only_answers,
+                } => self.on_connected(link, keys, only_answers),
+                Notice::Probe(id) => {
+                    if let Some(link) = find(&mut self.links, id) {
+                        link.probe();
+                        enlist(&mut self.backlog, link);
+                    }
+                }
+                Notice::Closed(id, cause) => self.on_closed(id, &cause),
+                Notice::Lost(address, cause) => self.on_lost(address, &cause),
+            }
+        }
+        self.notices = notices;
+    }
+
+    #[cold]
+    pub(super) fn adopt_links(&mut self) {
+        while let Some(opened) = self.fabric.next_opened() {
+            let (id, address) = (opened.id, opened.address);
+            let slot = match self.addresses.hold_address(address.into()) {
+                Ok(peer) => peer.slot(),
+                Err(full) => {
+                    self.fabric.command(Command::Abandon(
+                        address,
+                        Error::new(ErrorKind::OutOfResources, full),
+                    ));
+                    drop(opened);
+                    self.fabric.command(Command::Release(id));
+                    continue;
+                }
+            };
+            self.assign(slot, address);
+            self.links
+                .resize_with(self.links.len().max(id.index as usize + 1), || None);
+            self.links[id.index as usize] = Some(Link::new(opened, slot, &self.settings));
+        }
+    }
+
+    fn on_connected(&mut self, id: LinkId, keys: RingKeys, only_answers: bool) {
+        let Some(link) = find(&mut self.links, id) else {
+            return;
+        };
+        link.connect(keys);
+        let slot = link.slot;
+        if !only_answers {
+            let peer = &mut self.peers[slot as usize];
+            (peer.link, peer.copied, peer.injector) = (Some(id), 0, Injector::Absent);
+            std::mem::take(&mut peer.waiting)
+                .into_iter()
+                .for_each(|op| link.postpone(op));
+            self.engage(slot);
+        }
+        self.serve(id);
+    }
+
+    fn on_closed(&mut self, id: LinkId, cause: &Error) {
+        let Some(link) = find(&mut self.links, id) else {
+            return;
+        };
+        link.stop(cause.clone());
+        // What arrived before the end is still delivered. The queue cannot hold more than this.
+        for _ in 0..=self.links.len() * self.settings.completions_per_link() / BATCH {
+            if self.reap() < BATCH {
+                break;
+            }
+        }
+        let Some(link) = self.links[id.index as usize].take() else {
+            return;
+        };
+        let slot = link.slot;
+        let peer = &mut self.peers[slot as usize];
+        peer.link.take_if(|current| *current == id);
+        if self.closing && cause.kind() == ErrorKind::Unreachable && !link.is_drained() {
+            self.unconfirmed.push(peer.address.into());
+        }
+        link.close(&cause.about(peer.address), &mut self.ledger);
+        self.fabric.command(Command::Release(id));
+        self.forget_offers(slot, id);
+        self.addresses.release(slot);
+    }
+
+    fn on_lost(&mut self, address: SocketAddrV4, cause: &Error) {
+        let Some(slot) = self.addresses.lookup(address.into()).map(Peer::slot) else {
+            return;
+        };
+        let (peer, cause) = (&mut self.peers[slot as usize], cause.about(address));
+        if matches!(peer.injector, Injector::Waiting) {
+            peer.injector = Injector::Failed(cause.clone());
+        }
+        peer.copied = 0;
+        let (waiting, engaged) = (
+            std::mem::take(&mut peer.waiting),
+            std::mem::take(&mut peer.engaged),
+        );
+        for mut op in waiting {
+            op.report.fail(cause.clone());
+            op.finish(&mut self.ledger);
+        }
+        for receive in self.posted.drain_source(slot) {
+            self.ledger.fail_receive(receive, cause.clone());
+        }
+        if engaged {
+            self.addresses.release(slot);
+        }
+    }
+
+    /// Refuses posts from now on, and ends the receives that have not matched.
+    pub(crate) fn begin_close(&mut self) {
+        self.closing = true;
+        self.fabric.command(Command::RefuseNewPeers);
+        for receive in self.posted.drain() {
+            self.ledger.fail_receive(receive, ErrorKind::Closed.into());
+        }
+    }
+
+    /// Whether every operation is complete and every peer's device has what was sent. If not, asks
+    /// the devices that have not said so.
+    pub(crate) fn drain(&mut self) -> bool {
+        let mut drained = self.peers.iter().all(|peer| peer.waiting.is_empty());
+        for link in self
+            .links
+            .iter_mut()
+            .flatten()
+            .filter(|link| !link.is_drained())
+        {
+            drained = false;
+            if link.pending() == 0 {
+                link.probe();
+                enlist(&mut self.backlog, link);
+            }
+        }
+        drained
+    }
+
+    /// Ends every connection. Returns the peers that still had something on its way.
+    pub(crate) fn finish_close(&mut self) -> Vec<SocketAddr> {
+        self.read_notices();
+        let mut unfinished = std::mem::take(&mut self.unconfirmed);
+        for slot in self.addresses.iter().map(Peer::slot).collect::<Vec<_>>() {
+            let peer = &self.peers[slot as usize];
+            let link = peer.link.and_then(|id| find(&mut self.links, id));
+            if !peer.waiting.is_empty() || link.is_some_and(|link| !link.is_drained()) {
+                unfinished.push(peer.address.into());
+            }
+            self.abandon(
+                slot,
+                Error::new(ErrorKind::Closed, "this endpoint was closed first"),
+            );
+        }
+        unfinished
+    }
+}

@@ -1,0 +1,233 @@
+//! Posting sends, reads and writes.
+
+use rxm_buffers::Memory;
+use rxm_cmap::Peer;
+use rxm_queues::ledger::{Report, check_writable};
+use rxm_queues::{Error, ErrorKind, Failure, Label, Operation, Options};
+use rxm_transport::{Ranges, RemoteKey};
+
+use super::peers::Injector;
+use super::{Engine, enlist, find};
+use crate::fabric::Fabric;
+use crate::link::{Direction, Op, Stage};
+
+/// The most memory in copies that may wait for one peer before more are refused.
+const MAX_COPIED: usize = 64 << 20;
+
+impl<F: Fabric> Engine<F> {
+    #[inline]
+    pub(crate) fn send(
+        &mut self,
+        peer: Peer,
+        label: Label,
+        memory: Memory,
+        options: Options,
+    ) -> Result<(), Failure> {
+        let slot = match self.admit_message(peer, label) {
+            Ok(slot) => slot,
+            Err(error) => return Err(Failure::new(error, memory)),
+        };
+        let report = |len, memory| {
+            Report::outbound(Operation::Send, peer, len, memory, options).labelled(label)
+        };
+        match memory.as_slice() {
+            Some(bytes) if self.try_send(slot, label, bytes, options) => {
+                self.ledger.deliver(report(bytes.len(), memory))
+            }
+            _ => self.enqueue(
+                slot,
+                Op::new(
+                    report(memory.len(), memory),
+                    Stage::Message {
+                        delivered: options.delivered,
+                    },
+                ),
+            ),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn send_copy(
+        &mut self,
+        peer: Peer,
+        label: Label,
+        bytes: &[u8],
+        options: Options,
+    ) -> Result<(), Error> {
+        let slot = self.admit_message(peer, label)?;
+        let report = || {
+            Report::outbound(Operation::Send, peer, bytes.len(), Memory::None, options)
+                .labelled(label)
+        };
+        if !self.try_send(slot, label, bytes, options) {
+            return self.enqueue_copy(
+                slot,
+                Op::new(
+                    report(),
+                    Stage::Message {
+                        delivered: options.delivered,
+                    },
+                ),
+                bytes,
+            );
+        }
+        if options.silent {
+            self.ledger.completions.tally(Operation::Send, false);
+        } else {
+            self.ledger.deliver(report());
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn inject(&mut self, peer: Peer, label: Label, bytes: &[u8]) -> Result<(), Error> {
+        let slot = self.admit_message(peer, label)?;
+        if bytes.len() > self.settings.inject_limit || !self.try_eager(slot, label, bytes) {
+            return Err(self.refuse_inject(slot, bytes.len()));
+        }
+        self.ledger.completions.tally(Operation::Send, false);
+        Ok(())
+    }
+
+    #[cold]
+    fn refuse_inject(&mut self, slot: u32, len: usize) -> Error {
+        let (peer, limit) = (&mut self.peers[slot as usize], self.settings.inject_limit);
+        if len > limit {
+            return Error::new(
+                ErrorKind::InvalidInput,
+                format_args!("an inject holds at most {limit} bytes, not {len}"),
+            );
+        }
+        if peer.link.is_none() {
+            if let Injector::Failed(cause) = std::mem::take(&mut peer.injector) {
+                return cause;
+            }
+            peer.injector = Injector::Waiting;
+            self.dial(slot);
+        }
+        ErrorKind::QueueFull.into()
+    }
+
+    pub(crate) fn transfer(
+        &mut self,
+        direction: Direction,
+        peer: Peer,
+        remote: &[RemoteKey],
+        memory: Memory,
+        options: Options,
+    ) -> Result<(), Failure> {
+        let (operation, usable) = match direction {
+            Direction::Read => (Operation::Read, check_writable(&memory)),
+            Direction::Write => (Operation::Write, Ok(())),
+        };
+        match usable.and_then(|()| self.admit_transfer(direction, peer, remote, memory.len())) {
+            Ok(stage) => {
+                let report = Report::outbound(operation, peer, memory.len(), memory, options);
+                self.enqueue(peer.slot(), Op::new(report, stage));
+                Ok(())
+            }
+            Err(error) => Err(Failure::new(error, memory)),
+        }
+    }
+
+    pub(crate) fn write_copy(
+        &mut self,
+        peer: Peer,
+        remote: &[RemoteKey],
+        bytes: &[u8],
+        options: Options,
+    ) -> Result<(), Error> {
+        let stage = self.admit_transfer(Direction::Write, peer, remote, bytes.len())?;
+        let report = Report::outbound(Operation::Write, peer, bytes.len(), Memory::None, options);
+        self.enqueue_copy(peer.slot(), Op::new(report, stage), bytes)
+    }
+
+    /// The slot of `peer`, if it can take another operation.
+    #[inline]
+    fn admit(&mut self, peer: Peer) -> Result<u32, ErrorKind> {
+        let slot = self.check_peer(peer)?;
+        let state = &self.peers[slot as usize];
+        let link = state.link.and_then(|id| find(&mut self.links, id));
+        let pending = link.map_or(state.waiting.len(), |link| link.pending());
+        self.check_room(pending + self.ledger.completions.len())?;
+        Ok(slot)
+    }
+
+    #[inline]
+    fn admit_message(&mut self, peer: Peer, label: Label) -> Result<u32, Error> {
+        if label.data.is_some() {
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                "the ring protocol carries no remote data",
+            ));
+        }
+        Ok(self.admit(peer)?)
+    }
+
+    fn admit_transfer(
+        &mut self,
+        direction: Direction,
+        peer: Peer,
+        remote: &[RemoteKey],
+        len: usize,
+    ) -> Result<Stage, Error> {
+        self.admit(peer)?;
+        Ok(Stage::Transfer {
+            direction,
+            remote: Ranges::of_operation(remote, len)?,
+            posted: 0,
+            offer: None,
+        })
+    }
+
+    #[inline(always)]
+    fn try_send(&mut self, slot: u32, label: Label, bytes: &[u8], options: Options) -> bool {
+        !options.delivered
+            && bytes.len() <= self.settings.eager_limit()
+            && self.try_eager(slot, label, bytes)
+    }
+
+    /// A message whose post fails counts as not sent: it is queued, and fails with its link.
+    #[inline(always)]
+    fn try_eager(&mut self, slot: u32, label: Label, bytes: &[u8]) -> bool {
+        let Some(link) = self.peers[slot as usize]
+            .link
+            .and_then(|id| find(&mut self.links, id))
+        else {
+            return false;
+        };
+        let tried = link.try_eager(label.tag, bytes);
+        if link.fault().is_some() {
+            enlist(&mut self.backlog, link);
+            return false;
+        }
+        tried
+    }
+
+    #[inline(never)]
+    fn enqueue_copy(&mut self, slot: u32, mut op: Op, bytes: &[u8]) -> Result<(), Error> {
+        let peer = &self.peers[slot as usize];
+        let link = peer.link.and_then(|id| find(&mut self.links, id));
+        if link.map_or(peer.copied, |link| link.copied) >= MAX_COPIED {
+            return Err(ErrorKind::QueueFull.into());
+        }
+        op.copy = self.ledger.pool.copy_of(bytes).into();
+        self.enqueue(slot, op);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn enqueue(&mut self, slot: u32, op: Op) {
+        let peer = &mut self.peers[slot as usize];
+        if let Some(link) = peer.link.and_then(|id| find(&mut self.links, id)) {
+            link.postpone(op);
+            let id = link.id;
+            self.serve(id);
+        } else {
+            peer.copied += op.copy.len();
+            peer.waiting.push_back(op);
+            self.dial(slot);
+        }
+    }
+}

@@ -1,0 +1,270 @@
+//! One connection's rings, and the operations that are under way on it.
+
+mod op;
+mod packets;
+mod send_queue;
+mod transfers;
+
+use std::collections::VecDeque;
+
+use rxm_queues::ledger::Ledger;
+use rxm_queues::{Error, ErrorKind};
+use rxm_verbs::{Opcode, Status};
+use rxm_wire::rdm::RingKeys;
+use slab::Slab;
+
+pub(crate) use op::{Direction, Op, Stage};
+
+use self::send_queue::SendQueue;
+use crate::fabric::{Fabric, LinkId, Opened, Rings};
+use crate::settings::Settings;
+
+/// Offers are named by the low half of a serial number. It wraps almost at once, so that every
+/// test sees it do so.
+const FIRST_SERIAL: u64 = u32::MAX as u64 - 8;
+
+struct Pending<F: Fabric> {
+    /// Lets the peer read an offered message. Declared first, so that it ends before the memory.
+    exposure: Option<F::Registration>,
+    op: Op,
+    serial: u64,
+}
+
+pub(crate) struct Link<F: Fabric> {
+    // Declared first, so that the device stops before any memory is freed.
+    queue: SendQueue<F>,
+    pub(crate) rings: Rings,
+    pub(crate) id: LinkId,
+    /// The peer's slot in the address vector.
+    pub(crate) slot: u32,
+    keys: Option<RingKeys>,
+    send_key: u32,
+    bounce_key: u32,
+    packet_opcode: Opcode,
+    ops: Slab<Pending<F>>,
+    serial: u64,
+    /// The user's sends, reads and writes that have not been posted in full, in order.
+    postponed: VecDeque<usize>,
+    /// Receives with bytes left to fetch. They take turns, a segment at a time.
+    fetches: VecDeque<usize>,
+    acknowledgements: VecDeque<usize>,
+    lap_due: bool,
+    /// The bytes in its operations' copies.
+    pub(crate) copied: usize,
+    /// Whether it is on the endpoint's list of links that have work.
+    pub(crate) listed: bool,
+    /// Whether the peer broke the protocol, so that nothing more from it is looked at.
+    pub(crate) deaf: bool,
+}
+
+impl<F: Fabric> Link<F> {
+    pub(crate) fn new(opened: Opened<F::Port>, slot: u32, settings: &Settings) -> Self {
+        Self {
+            queue: SendQueue::new(opened.port, settings.send_depth()),
+            rings: opened.rings,
+            id: opened.id,
+            slot,
+            keys: None,
+            send_key: opened.send_key,
+            bounce_key: opened.bounce_key,
+            packet_opcode: settings.eager.opcode(),
+            ops: Slab::new(),
+            serial: FIRST_SERIAL,
+            postponed: VecDeque::new(),
+            fetches: VecDeque::new(),
+            acknowledgements: VecDeque::new(),
+            lap_due: false,
+            copied: 0,
+            listed: false,
+            deaf: false,
+        }
+    }
+
+    pub(crate) fn connect(&mut self, keys: RingKeys) {
+        self.keys = Some(keys);
+    }
+
+    #[inline]
+    pub(crate) fn pending(&self) -> usize {
+        self.ops.len()
+    }
+
+    /// Whether [`serve`](Self::serve) has anything left to do.
+    #[inline]
+    pub(crate) fn has_work(&self) -> bool {
+        self.lap_due
+            || !(self.postponed.is_empty()
+                && self.fetches.is_empty()
+                && self.acknowledgements.is_empty())
+    }
+
+    /// Whether all that was sent has arrived and nothing is pending.
+    pub(crate) fn is_drained(&self) -> bool {
+        self.ops.is_empty() && self.queue.is_empty()
+    }
+
+    /// Why the link has to end, if it does.
+    #[inline]
+    pub(crate) fn fault(&self) -> Option<&Error> {
+        self.queue.fault()
+    }
+
+    pub(crate) fn stop(&mut self, cause: Error) {
+        self.queue.stop(cause);
+    }
+
+    /// Puts a send, read or write behind the others.
+    pub(crate) fn postpone(&mut self, op: Op) {
+        let key = self.adopt(op);
+        self.postponed.push_back(key);
+    }
+
+    /// Begins to fetch an offered message.
+    pub(crate) fn fetch(&mut self, op: Op) {
+        let nothing_to_read = matches!(op.stage, Stage::Acknowledging { .. });
+        let key = self.adopt(op);
+        let queue = if nothing_to_read {
+            &mut self.acknowledgements
+        } else {
+            &mut self.fetches
+        };
+        queue.push_back(key);
+    }
+
+    fn adopt(&mut self, op: Op) -> usize {
+        self.serial += 1;
+        self.copied += op.copy.len();
+        self.ops.insert(Pending {
+            exposure: None,
+            op,
+            serial: self.serial,
+        })
+    }
+
+    fn finish(&mut self, key: usize, ledger: &mut Ledger) {
+        let Pending { exposure, op, .. } = self.ops.remove(key);
+        drop(exposure);
+        self.copied -= op.copy.len();
+        op.finish(ledger);
+    }
+
+    /// Posts all that the ring and the send queue have room for. What the peer waits for goes
+    /// first; fetches and the user's operations alternate.
+    pub(crate) fn serve(&mut self, fabric: &mut F, ledger: &mut Ledger, settings: &Settings) {
+        self.acknowledge_lap();
+        while self.acknowledge_offer(ledger) {}
+        loop {
+            let fetched = self.advance_fetch(fabric, settings);
+            if !self.advance_postponed(fabric, ledger, settings) && !fetched {
+                return;
+            }
+        }
+    }
+
+    fn advance_postponed(
+        &mut self,
+        fabric: &mut F,
+        ledger: &mut Ledger,
+        settings: &Settings,
+    ) -> bool {
+        let Some(&key) = self.postponed.front() else {
+            return false;
+        };
+        let (advanced, posted_in_full) = match self.ops[key].op.stage {
+            Stage::Message { delivered } if self.has_slot() => {
+                self.start_message(key, delivered, fabric, ledger, settings);
+                (true, true)
+            }
+            Stage::Transfer { .. } => {
+                let last = self.post_segment(key, fabric, settings);
+                (last.is_some(), last == Some(true))
+            }
+            _ => (false, false),
+        };
+        if posted_in_full {
+            self.postponed.pop_front();
+        }
+        advanced
+    }
+
+    fn advance_fetch(&mut self, fabric: &mut F, settings: &Settings) -> bool {
+        let Some(&key) = self.fetches.front() else {
+            return false;
+        };
+        match self.post_segment(key, fabric, settings) {
+            None => return false,
+            Some(false) => self.fetches.rotate_left(1),
+            Some(true) => drop(self.fetches.pop_front()),
+        }
+        true
+    }
+
+    /// The oldest signalled request has succeeded.
+    pub(crate) fn on_sent(&mut self, ledger: &mut Ledger) {
+        let Some(flight) = self.queue.land() else {
+            return;
+        };
+        drop(flight.registration);
+        let Some((key, last)) = flight.op else { return };
+        let op = &mut self.ops[key].op;
+        if let Some((slot, read_to)) = flight.bounce {
+            read_to.inspect(|&offset| op.report.fill(offset, &slot));
+            self.rings.bounce.give(slot);
+        }
+        match op.stage {
+            _ if !last => {}
+            Stage::Finishing { offer: Some(offer) } => {
+                op.stage = Stage::Acknowledging { offer };
+                self.acknowledgements.push_back(key);
+            }
+            _ => self.finish(key, ledger),
+        }
+    }
+
+    /// A request has failed, and so has the link. If the peer refused a key, the operation that
+    /// used it is told so, and the others only that the connection ended.
+    #[cold]
+    pub(crate) fn on_failed(&mut self, status: Status, signalled: bool) {
+        let refused = matches!(status, Status::REM_ACCESS_ERR | Status::REM_INV_REQ_ERR);
+        if signalled
+            && let Some((key, _)) = self.queue.land().and_then(|flight| flight.op)
+            && refused
+        {
+            self.ops[key].op.report.completion.error =
+                Some(Error::new(ErrorKind::RemoteAccess, status));
+        }
+        let advice = "both ends need the same slot count, slot size and eager mode";
+        self.stop(match status {
+            Status::RETRY_EXC_ERR => Error::new(ErrorKind::Unreachable, status),
+            Status::LOC_LEN_ERR => {
+                Error::new(ErrorKind::Protocol, format_args!("{status}; {advice}"))
+            }
+            _ if refused && !signalled => {
+                Error::new(ErrorKind::Protocol, format_args!("{status}; {advice}"))
+            }
+            _ => Error::new(ErrorKind::Disconnected, status),
+        });
+    }
+
+    /// Stops the device, and then answers every operation, in the order of posting.
+    pub(crate) fn close(self, cause: &Error, ledger: &mut Ledger) {
+        drop(self.queue);
+        let mut ops: Vec<_> = self.ops.into_iter().map(|(_, pending)| pending).collect();
+        ops.sort_unstable_by_key(|pending| pending.serial);
+        for Pending {
+            exposure, mut op, ..
+        } in ops
+        {
+            drop(exposure);
+            if !matches!(op.stage, Stage::Acknowledging { .. }) {
+                let refusal = op
+                    .report
+                    .completion
+                    .error
+                    .take_if(|own| own.kind() == ErrorKind::RemoteAccess);
+                op.report.fail(refusal.unwrap_or_else(|| cause.clone()));
+            }
+            op.finish(ledger);
+        }
+    }
+}
