@@ -13,6 +13,31 @@ use crate::{
 /// The most memory that idle buffers for copies may hold.
 const POOL_LIMIT: usize = 16 << 20;
 
+/// The most memory in copies that may wait for one peer before more are refused.
+pub const MAX_COPIED: usize = 64 << 20;
+
+/// An inject leaves no operation behind, so the failure of its dial is kept for the next one.
+#[derive(Debug, Default)]
+pub struct Injector {
+    waiting: bool,
+    failure: Option<Error>,
+}
+
+impl Injector {
+    /// An inject has found no connection. Unless this fails, the caller dials.
+    pub fn wait(&mut self) -> Result<(), Error> {
+        self.waiting = self.failure.is_none();
+        self.failure.take().map_or(Ok(()), Err)
+    }
+
+    /// The dial has failed.
+    pub fn fail(&mut self, error: &Error) {
+        if std::mem::take(&mut self.waiting) {
+            self.failure = Some(error.clone());
+        }
+    }
+}
+
 /// Who hears of an operation's end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Audience {
@@ -233,6 +258,13 @@ impl Ledger {
         report.completion.missed_tag = tagged;
         report.fail(error);
         self.deliver(report);
+    }
+
+    /// Ends the oldest receive in `posted` that has this context, and says whether there was one.
+    pub fn cancel(&mut self, posted: &mut Posted<Receive>, context: u64) -> bool {
+        let found = posted.remove_first(|receive| receive.context == context);
+        let cancel = |receive| self.fail_receive(receive, ErrorKind::Cancelled.into());
+        found.map(cancel).is_some()
     }
 
     /// Returns the buffer's key, and what stands for it in the posted queue.

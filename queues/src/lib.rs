@@ -27,6 +27,7 @@
 
 mod answers;
 mod arena;
+mod claim;
 mod completion;
 mod counter;
 mod error;
@@ -38,6 +39,7 @@ mod request;
 mod unexpected;
 
 pub use answers::{Closed, MessageInfo};
+pub use claim::Claim;
 pub use completion::{Completion, CompletionQueue, Operation};
 pub use counter::Counter;
 pub use error::{Error, ErrorKind, Failure};

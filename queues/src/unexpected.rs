@@ -1,5 +1,7 @@
 //! Messages that wait for a receive.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use crate::arena::{Arena, List};
 use crate::index::Index;
 use crate::pattern::{Envelope, Pattern, Tag};
@@ -48,6 +50,8 @@ pub struct Unexpected<U> {
     by_envelope: Index<Envelope, ENVELOPE>,
     by_source: Index<u32, SOURCE>,
     generation: u64,
+    /// Tells this queue's claims from another's.
+    pub(crate) serial: u64,
 }
 
 impl<U> Default for Unexpected<U> {
@@ -59,6 +63,7 @@ impl<U> Default for Unexpected<U> {
 impl<U> Unexpected<U> {
     /// An empty queue.
     pub fn new() -> Self {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
         Self {
             entries: Arena::new(),
             indexed: List::EMPTY,
@@ -67,6 +72,7 @@ impl<U> Unexpected<U> {
             by_envelope: Index::new(),
             by_source: Index::new(),
             generation: 0,
+            serial: SERIAL.fetch_add(1, Ordering::Relaxed),
         }
     }
 

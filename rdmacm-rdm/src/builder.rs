@@ -44,7 +44,8 @@ impl Default for Builder {
                 connect: Duration::from_secs(5),
                 busy: Duration::from_secs(600),
             },
-            liveness: Duration::from_secs(5),
+            liveness: Duration::from_secs(30),
+            spin: Duration::from_micros(50),
             linger: Duration::from_secs(1),
             connection_thread: false,
             on_demand_paging: false,
@@ -150,10 +151,16 @@ impl Builder {
         self
     }
 
-    /// How often each peer's device is asked whether it is still there. A silent one is given up
-    /// once the device's own retries have run out too. The default is 5 s.
-    pub fn liveness(mut self, interval: Duration) -> Self {
-        self.settings.liveness = interval;
+    /// How long a connected peer's host may be silent before the peer counts as lost. A peer that
+    /// is only busy or stopped is never silent. The default is 30 s.
+    pub fn liveness(mut self, timeout: Duration) -> Self {
+        self.settings.liveness = timeout;
+        self
+    }
+
+    /// How long a wait keeps polling before it sleeps. The default is 50 µs.
+    pub fn spin(mut self, time: Duration) -> Self {
+        self.settings.spin = time;
         self
     }
 
@@ -207,7 +214,7 @@ impl Builder {
         if settings.liveness.is_zero() {
             return Err(Error::new(
                 ErrorKind::InvalidInput,
-                "the liveness interval must not be zero",
+                "the liveness limit must not be zero",
             ));
         }
         Ok(settings)

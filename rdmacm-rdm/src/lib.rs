@@ -32,14 +32,14 @@ mod link;
 mod settings;
 
 pub use builder::Builder;
-pub use endpoint::{Claim, Endpoint};
+pub use endpoint::Endpoint;
 pub use rxm_buffers::{Buffer, DeviceBuffer, Memory, SharedBuffer};
 pub use rxm_cmap::Peer;
 pub use rxm_queues::{
-    Closed, Completion, Counter, Error, ErrorKind, Failure, Label, MessageInfo, Operation, Options,
+    Claim, Closed, Completion, Counter, Error, ErrorKind, Failure, Label, MessageInfo, Operation, Options,
     Select, Tag, Untagged,
 };
-pub use rxm_transport::{Access, Domain, Grant, RemoteKey};
+pub use rxm_transport::{Access, Domain, Grant, RemoteKey, TransportKind};
 pub use settings::Eager;
 
 #[cfg(test)]

@@ -50,6 +50,7 @@ pub(crate) struct Settings {
     pub(crate) max_peers: usize,
     pub(crate) timeouts: Timeouts,
     pub(crate) liveness: Duration,
+    pub(crate) spin: Duration,
     pub(crate) linger: Duration,
     pub(crate) connection_thread: bool,
     pub(crate) on_demand_paging: bool,

@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rxm_transport::{Config, System, Transport};
+use rxm_transport::{Config, System, Transport, resolve};
 use rxm_wire::HEADER_LEN;
 
 use crate::{ConnectionManager, Domain, Endpoint, Error, ErrorKind, ReceiveQueues, TransportKind};
@@ -317,13 +317,6 @@ fn fresh_seed() -> u64 {
 /// Never zero, which libfabric reads as "unknown".
 fn incarnation(seed: u64) -> u32 {
     (seed % u64::from(u32::MAX)) as u32 + 1
-}
-
-fn resolve(address: impl ToSocketAddrs) -> Result<impl Iterator<Item = SocketAddr>, Error> {
-    address.to_socket_addrs().map_err(|cause| {
-        let text = format_args!("{cause}; an address looks like 192.0.2.1:7471 or [::1]:7471");
-        Error::new(ErrorKind::InvalidInput, text)
-    })
 }
 
 fn no_address() -> Error {

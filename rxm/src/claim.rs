@@ -5,25 +5,8 @@ use rxm_transport::Transport;
 
 use crate::ledger::{Receive, check_destination};
 use crate::{
-    Endpoint, Error, ErrorKind, Failure, Label, Memory, MessageInfo, Options, Peer, Select,
+    Claim, Endpoint, Error, Failure, Label, Memory, MessageInfo, Options, Peer, Select,
 };
-
-/// The sole right to one message. The message stays until it is
-/// [received](Endpoint::recv_claimed) or [discarded](Endpoint::discard), or the endpoint closes.
-#[derive(Debug)]
-#[must_use = "a claimed message is held until it is received or discarded"]
-pub struct Claim {
-    id: UnexpectedId,
-    incarnation: u32,
-    info: MessageInfo,
-}
-
-impl Claim {
-    /// The message.
-    pub fn info(&self) -> MessageInfo {
-        self.info
-    }
-}
 
 impl<T: Transport> Endpoint<T> {
     /// Makes progress, and describes the message that such a receive would get now.
@@ -43,15 +26,8 @@ impl<T: Transport> Endpoint<T> {
         source: impl Into<Option<Peer>>,
         select: impl Into<Select>,
     ) -> Result<Option<Claim>, Error> {
-        let incarnation = self.core.identity.incarnation;
-        Ok(self.find(source.into(), select.into())?.map(|(id, info)| {
-            self.core.unexpected.queue.claim(id);
-            Claim {
-                id,
-                incarnation,
-                info,
-            }
-        }))
+        let found = self.find(source.into(), select.into())?;
+        Ok(found.map(|(id, info)| self.core.unexpected.queue.issue_claim(id, info)))
     }
 
     /// Receives a claimed message, as [`recv`](Self::recv) would. That uses the claim up, unless
@@ -63,20 +39,17 @@ impl<T: Transport> Endpoint<T> {
         options: impl Into<Options>,
     ) -> Result<(), Failure> {
         let memory = memory.into();
-        if let Err(error) = self
-            .check_claim(claim)
-            .and_then(|()| check_destination(&memory))
-        {
-            return Err(Failure::new(error, memory));
+        match check_destination(&memory).and_then(|()| self.check_claim(claim)) {
+            Ok(id) => self.take_unexpected(id, Receive::new(None, memory, options.into())),
+            Err(error) => return Err(Failure::new(error, memory)),
         }
-        self.take_unexpected(claim.id, Receive::new(None, memory, options.into()));
         Ok(())
     }
 
     /// Drops a claimed message. Its sender completes with success.
     pub fn discard(&mut self, claim: &Claim) -> Result<(), Error> {
-        self.check_claim(claim)?;
-        self.take_unexpected(claim.id, Receive::discarding());
+        let id = self.check_claim(claim)?;
+        self.take_unexpected(id, Receive::discarding());
         Ok(())
     }
 
@@ -97,14 +70,8 @@ impl<T: Transport> Endpoint<T> {
         }))
     }
 
-    fn check_claim(&self, claim: &Claim) -> Result<(), Error> {
-        let ours = claim.incarnation == self.core.identity.incarnation;
-        if !ours || self.core.unexpected.queue.get(claim.id).is_none() {
-            return Err(Error::new(
-                ErrorKind::InvalidInput,
-                "the claim is used up, or from another endpoint",
-            ));
-        }
-        Ok(self.core.check_room(0)?)
+    fn check_claim(&self, claim: &Claim) -> Result<UnexpectedId, Error> {
+        self.core.check_room(0)?;
+        self.core.unexpected.queue.claimed(claim)
     }
 }

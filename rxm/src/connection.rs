@@ -9,7 +9,7 @@ use rxm_wire::atomic::Response;
 use slab::Slab;
 
 use crate::budget::HEADER_COST;
-use crate::ledger::{Ledger, Report};
+use crate::ledger::{Injector, Ledger, Report};
 use crate::operation::{Op, Stage};
 use crate::segments::Assembly;
 use crate::session::Session;
@@ -37,15 +37,6 @@ impl Reply {
             Self::Atomic(_, values) => HEADER_COST + values.capacity(),
         }
     }
-}
-
-/// What an inject that found no connection should hear next time.
-#[derive(Debug, Default)]
-pub(crate) enum Injector {
-    #[default]
-    Absent,
-    Waiting,
-    Failed(Error),
 }
 
 #[derive(Debug)]
@@ -97,7 +88,7 @@ impl Connection {
             targeted: HashMap::new(),
             sent_in: 0,
             dirty: false,
-            injector: Injector::Absent,
+            injector: Injector::default(),
             copied: 0,
             answer_bytes: 0,
             share: 0,

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rxm_cmap::{ConnectionMap, canonical};
 use rxm_queues::Posted;
-use rxm_transport::{Link, System, Transport};
+use rxm_transport::{Link, System, Transport, Waiter};
 
 use crate::builder::Settings;
 use crate::close::Closing;
@@ -17,7 +17,6 @@ use crate::events::Events;
 use crate::handshake::{Identity, Request};
 use crate::ledger::{Ledger, Receive};
 use crate::unexpected::Store;
-use crate::wait::Waiter;
 use crate::{
     Access, Buffer, Builder, Counter, Domain, Error, ErrorKind, Failure, Grant, Memory, Operation,
     Peer, PeerEvent, TransportKind,

@@ -9,7 +9,7 @@ use rxm_wire::cm::{
 };
 
 use crate::arrival::malformed;
-use crate::connection::Injector;
+use crate::ledger::Injector;
 use crate::endpoint::Core;
 use crate::session::{Session, Terms};
 use crate::{AcceptPolicy, Endpoint, Error, ErrorKind, PeerEvent, TransportKind, budget};
@@ -196,7 +196,7 @@ impl Core {
     fn on_connected(&mut self, slot: u32, link: Link) {
         let connection = &mut self.connections[slot];
         connection.link = Some(link);
-        connection.injector = Injector::Absent;
+        connection.injector = Injector::default();
         connection.statistics.connections += 1;
         let (address, transport) = (connection.address, link.kind());
         tracing::debug!(%address, %transport, "connected");

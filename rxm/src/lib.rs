@@ -77,13 +77,12 @@ use rxm_queues::ledger;
 pub use asynchronous::{AsyncEndpoint, Pending};
 pub use atomic::{Atomic, Element};
 pub use builder::{AcceptPolicy, Builder, Rendezvous};
-pub use claim::Claim;
 pub use endpoint::Endpoint;
 pub use events::PeerEvent;
 pub use rxm_buffers::{Buffer, DeviceBuffer, Memory, SharedBuffer};
 pub use rxm_cmap::Peer;
 pub use rxm_queues::{
-    Closed, Completion, Counter, Error, ErrorKind, Failure, Label, MessageInfo, Operation, Options,
+    Claim, Closed, Completion, Counter, Error, ErrorKind, Failure, Label, MessageInfo, Operation, Options,
     Select, Tag, Untagged,
 };
 pub use rxm_transport::{

@@ -2,7 +2,7 @@
 
 use rxm_cmap::Loss;
 
-use crate::connection::{Connection, Injector};
+use crate::connection::Connection;
 use crate::endpoint::Core;
 use crate::operation::Stage;
 use crate::session::Session;
@@ -98,9 +98,7 @@ impl Connection {
         self.ops.shrink_to_fit();
         self.answer_bytes = 0;
         self.life = self.life.wrapping_add(1);
-        if matches!(self.injector, Injector::Waiting) {
-            self.injector = Injector::Failed(error.clone());
-        }
+        self.injector.fail(error);
     }
 }
 

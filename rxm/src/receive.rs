@@ -98,17 +98,7 @@ impl<T: Transport> Endpoint<T> {
     /// whether there was one. It then completes with `Cancelled`; one that has matched completes
     /// as it would have. To give up on anything else, [`disconnect`](Self::disconnect).
     pub fn cancel(&mut self, context: u64) -> bool {
-        let Some(receive) = self
-            .core
-            .posted
-            .remove_first(|receive| receive.context == context)
-        else {
-            return false;
-        };
-        self.core
-            .ledger
-            .fail_receive(receive, ErrorKind::Cancelled.into());
-        true
+        self.core.ledger.cancel(&mut self.core.posted, context)
     }
 
     #[inline(always)]

@@ -3,13 +3,9 @@
 use rxm_transport::Transport;
 
 use crate::budget::{self, Verdict};
-use crate::connection::Injector;
-use crate::ledger::Report;
+use crate::ledger::{MAX_COPIED, Report};
 use crate::operation::Stage;
 use crate::{Buffer, Endpoint, Error, ErrorKind, Failure, Label, Memory, Operation, Options, Peer};
-
-/// The most memory in copies that may wait for one peer before more are refused.
-const MAX_COPIED: usize = 64 << 20;
 
 const NO_COMPLETION: Options = Options::new(0).silent();
 
@@ -134,10 +130,7 @@ impl<T: Transport> Endpoint<T> {
         let slot = self.core.admit(peer)?;
         let connection = &mut self.core.connections[slot];
         if connection.link.is_none() {
-            if let Injector::Failed(error) = std::mem::take(&mut connection.injector) {
-                return Err(error);
-            }
-            connection.injector = Injector::Waiting;
+            connection.injector.wait()?;
             self.dial(slot);
         } else if connection.waiting.is_empty() {
             return Ok(());

@@ -3,70 +3,13 @@
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec, epoll};
-use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
-use rxm_transport::{Idle, Transport};
+use rxm_transport::{Idle, Transport, Waiter, sleep_on};
 
 use crate::{Completion, Counter, Endpoint, Error, ErrorKind};
 
 /// The transport's clock moves in steps, so a shorter sleep for one of its deadlines would spin.
 /// It is also how often a closing endpoint asks whether its packets have arrived.
 const SHORTEST_NAP: Duration = Duration::from_millis(1);
-/// Keeps a time-out within what the kernel takes; the sleeper then goes round again.
-const LONGEST_NAP: Duration = Duration::from_secs(24 * 60 * 60);
-
-/// The transport contract's limit.
-const MAX_DESCRIPTORS: usize = 16;
-
-/// One descriptor for everything that can give an endpoint work.
-#[derive(Debug)]
-pub(crate) struct Waiter {
-    epoll: OwnedFd,
-    timer: OwnedFd,
-    timer_running: bool,
-}
-
-impl Waiter {
-    fn new<'a>(descriptors: impl Iterator<Item = BorrowedFd<'a>>) -> rustix::io::Result<Self> {
-        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        let timer = rustix::time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
-        let watch = |fd: BorrowedFd<'_>| {
-            epoll::add(
-                &epoll,
-                fd,
-                epoll::EventData::new_u64(0),
-                epoll::EventFlags::IN,
-            )
-        };
-        descriptors.into_iter().try_for_each(watch)?;
-        watch(timer.as_fd())?;
-        Ok(Self {
-            epoll,
-            timer,
-            timer_running: false,
-        })
-    }
-
-    /// Setting the timer also forgets that it has expired.
-    fn set_timer(&mut self, nap: Option<Duration>) -> rustix::io::Result<()> {
-        if std::mem::replace(&mut self.timer_running, nap.is_some()) || nap.is_some() {
-            let setting = Itimerspec {
-                it_interval: timespec(Duration::ZERO),
-                it_value: timespec(nap.unwrap_or_default()),
-            };
-            rustix::time::timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &setting)?;
-        }
-        Ok(())
-    }
-}
-
-fn timespec(time: Duration) -> Timespec {
-    let time = time.min(LONGEST_NAP);
-    Timespec {
-        tv_sec: time.as_secs() as _,
-        tv_nsec: time.subsec_nanos() as _,
-    }
-}
 
 impl<T: Transport> Endpoint<T> {
     /// Takes the oldest completion, waiting for one if need be. It polls for a moment and then
@@ -120,25 +63,10 @@ impl<T: Transport> Endpoint<T> {
             if waited >= self.core.settings.spin
                 && let Idle::Until(nap) = self.prepare_to_sleep()
             {
-                self.sleep(nap.unwrap_or(Duration::MAX).min(timeout - waited));
+                let nap = nap.unwrap_or(Duration::MAX).min(timeout - waited);
+sleep_on(self.transport.descriptors(), nap);
             }
         }
-    }
-
-    fn sleep(&self, nap: Duration) {
-        let mut descriptors = self.transport.descriptors().peekable();
-        let Some(&first) = descriptors.peek() else {
-            return std::thread::sleep(nap.min(SHORTEST_NAP));
-        };
-        let mut watched: [_; MAX_DESCRIPTORS] =
-            std::array::from_fn(|_| PollFd::from_borrowed_fd(first, PollFlags::IN));
-        let mut count = 0;
-        for (place, fd) in watched.iter_mut().zip(descriptors) {
-            *place = PollFd::from_borrowed_fd(fd, PollFlags::IN);
-            count += 1;
-        }
-        // A signal or a failure only ends the sleep early, and the caller goes round again.
-        _ = rustix::event::poll(&mut watched[..count], Some(&timespec(nap)));
     }
 
     /// A descriptor for `epoll` or `poll`, which becomes readable when the endpoint has work. Call
@@ -146,10 +74,9 @@ impl<T: Transport> Endpoint<T> {
     pub fn descriptor(&mut self) -> Result<BorrowedFd<'_>, Error> {
         let waiter = match self.waiter.take() {
             Some(waiter) => waiter,
-            None => Waiter::new(self.transport.descriptors())
-                .map_err(|cause| Error::system("creating the endpoint's descriptor", cause))?,
+            None => Waiter::new(self.transport.descriptors())?,
         };
-        Ok(self.waiter.insert(waiter).epoll.as_fd())
+        Ok(Waiter::as_fd(self.waiter.insert(waiter)))
     }
 
     /// Says whether it is safe to sleep on the [`descriptor`](Self::descriptor). If not, there is

@@ -18,13 +18,15 @@ mod stream;
 mod system;
 mod tcp;
 mod verbs;
+mod waiter;
 
 pub use clock::coarse_now;
-pub use config::{Config, ConnectionManager, ReceiveQueues};
+pub use config::{Config, ConnectionManager, ReceiveQueues, resolve};
 pub use contract::{Event, Exposure, Handler, Idle, Transfer, Transport};
 pub use domain::{Domain, Grant};
 pub use link::{Link, TransportKind};
 pub use remote::{Access, MAX_RANGES, Ranges, RemoteKey};
 pub use rxm_queues::{Error, ErrorKind, Failure};
 pub use system::System;
-pub use verbs::{LocalKey, VerbsDevice, VerbsTransport, explain};
+pub use verbs::{LocalKey, VerbsDevice, VerbsTransport, ack_timeout, explain};
+pub use waiter::{Waiter, sleep_on};

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 use rxm_queues::{Error, ErrorKind};
-use rxm_transport::explain;
+use rxm_transport::{ack_timeout, explain};
 use rxm_verbs::QueuePair;
 use rxm_verbs::cm::{self, EventKind, Id, Parameters, PortSpace};
 use rxm_wire::rdm::{Hello, Layout, Refusal, RingKeys};
@@ -38,18 +38,16 @@ impl Connector {
         let source = SocketAddrV4::new(*self.address.ip(), 0);
         id.resolve_address(Some(source.into()), address.into(), RESOLVE_TIMEOUT)
             .map_err(ended)?;
-        self.attempts.insert(
-            token,
-            Attempt {
-                id,
-                address,
-                queue_pair: None,
-                link: None,
-                keys: None,
-            },
-        );
+        self.begin_attempt(token, id, address, None);
         self.connection(address).current = Some(token);
         Ok(())
+    }
+
+    fn begin_attempt(&mut self, token: u64, id: Id, address: SocketAddrV4, keys: Option<RingKeys>) {
+        // A kernel from before 2019 lacks the option, and then keeps its own time-out.
+        _ = id.set_ack_timeout(ack_timeout(self.settings.liveness));
+        let attempt = Attempt { id, address, queue_pair: None, link: None, keys };
+        self.attempts.insert(token, attempt);
     }
 
     pub(super) fn on_event(&mut self, event: cm::Event) {
@@ -256,16 +254,7 @@ impl Connector {
         }
         *place = Some(token);
         id.set_token(token);
-        self.attempts.insert(
-            token,
-            Attempt {
-                id,
-                address,
-                queue_pair: None,
-                link: None,
-                keys,
-            },
-        );
+        self.begin_attempt(token, id, address, keys);
         let (queue_pair, ours) = self.open_link(token)?;
         let agreed = Parameters::for_queue_pair(&queue_pair).limited_by(&parameters);
         let id = &self.attempts[&token].id;

@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use rustix::event::EventfdFlags;
 use rxm_queues::Error;
+use rxm_transport::sleep_on;
 use rxm_verbs::cm::Channel;
 
 use super::Connector;
-use crate::device::{VerbsPort, sleep_on};
+use crate::device::VerbsPort;
 use crate::fabric::{Command, Notice, Opened};
 
 /// A flag that can be slept on.
@@ -81,7 +82,8 @@ impl Shared {
             if self.stop.load(Ordering::Acquire) {
                 return;
             }
-            sleep_on(&[self.channel.as_fd(), self.attention.fd.as_fd()], patience);
+            let descriptors = [self.channel.as_fd(), self.attention.fd.as_fd()];
+sleep_on(descriptors, patience.unwrap_or(Duration::MAX));
         }
     }
 }

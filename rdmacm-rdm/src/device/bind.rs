@@ -28,17 +28,9 @@ pub(crate) fn ipv4(address: SocketAddr) -> Result<SocketAddrV4, Error> {
 }
 
 fn resolve(address: impl ToSocketAddrs) -> Result<SocketAddrV4, Error> {
-    let invalid = |why: &dyn std::fmt::Display| {
-        Error::new(
-            ErrorKind::InvalidInput,
-            format_args!("the address to bind: {why}"),
-        )
-    };
-    let candidates = address.to_socket_addrs().map_err(|cause| invalid(&cause))?;
-    candidates
-        .map(ipv4)
-        .reduce(Result::or)
-        .unwrap_or_else(|| Err(invalid(&"it resolves to nothing")))
+    let first = rxm_transport::resolve(address)?.map(ipv4).reduce(Result::or);
+    let nothing = || Error::new(ErrorKind::InvalidInput, "the name has no address");
+    first.ok_or_else(nothing)?
 }
 
 /// Replaces a wildcard with an address that peers can use, and names its device and port.

@@ -6,9 +6,7 @@ mod port;
 use std::net::SocketAddrV4;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags};
 use rxm_buffers::Region;
 use rxm_queues::Error;
 use rxm_transport::{Access, Domain, VerbsDevice, explain};
@@ -29,15 +27,6 @@ pub(crate) struct Verbs {
     on_demand_paging: bool,
 }
 
-/// Sleeps until one of `descriptors` is readable or the time is up. A signal ends it early.
-pub(crate) fn sleep_on(descriptors: &[BorrowedFd<'_>; 2], timeout: Option<Duration>) {
-    let mut watched = descriptors.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-    _ = rustix::event::poll(
-        &mut watched,
-        timeout.and_then(|timeout| timeout.try_into().ok()).as_ref(),
-    );
-}
-
 impl Verbs {
     /// Asks for a wake-up at the next completion. One that is already there wakes nobody.
     pub(crate) fn arm(&self) -> Result<(), Error> {
@@ -45,11 +34,8 @@ impl Verbs {
         self.completions.arm().map_err(explain)
     }
 
-    pub(crate) fn sleep(&self, timeout: Duration) {
-        sleep_on(
-            &[self.wake_ups.as_fd(), self.manager.descriptor()],
-            Some(timeout),
-        );
+    pub(crate) fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
+        [self.wake_ups.as_fd(), self.manager.descriptor()]
     }
 
     /// Registers host memory without pinning it, if that is wanted and possible.

@@ -1,21 +1,23 @@
 //! The endpoint, and its table of peers.
 
+mod close;
 mod operations;
 mod progress;
+mod wait;
 
 use std::fmt;
 use std::net::{SocketAddr, SocketAddrV4, ToSocketAddrs};
 use std::ops::RangeBounds;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-pub use self::operations::Claim;
+use rxm_transport::Waiter;
+
 use crate::device::{Verbs, ipv4};
 use crate::engine::Engine;
 use crate::settings::Settings;
 use crate::{
     Access, Buffer, Builder, Counter, Domain, Error, ErrorKind, Failure, Grant, Memory, Operation,
-    Peer,
+    Peer, TransportKind,
 };
 
 /// An IPv4 address and a port on an RDMA device, from which messages are sent and at which they
@@ -27,8 +29,7 @@ use crate::{
 /// connected to on first use.
 pub struct Endpoint {
     engine: Engine<Verbs>,
-    /// Tells this endpoint's claims from another's.
-    serial: u64,
+    waiter: Option<Waiter>,
     process: u32,
     /// Polls since the clock was last read.
     busy_polls: u32,
@@ -37,6 +38,8 @@ pub struct Endpoint {
     /// How long after that look the connection manager has a deadline.
     patience: Option<Duration>,
     next_probe: Duration,
+    /// The first sleep for a full ring since anything happened.
+    idle_since: Option<Instant>,
     closed: bool,
 }
 
@@ -52,15 +55,15 @@ impl Endpoint {
     }
 
     pub(crate) fn new(verbs: Verbs, settings: Settings) -> Self {
-        static SERIAL: AtomicU64 = AtomicU64::new(0);
         Self {
             engine: Engine::new(verbs, settings),
-            serial: SERIAL.fetch_add(1, Ordering::Relaxed),
+            waiter: None,
             process: std::process::id(),
             busy_polls: 0,
             housekept: None,
             patience: None,
             next_probe: Duration::ZERO,
+            idle_since: None,
             closed: false,
         }
     }
@@ -126,15 +129,21 @@ impl Endpoint {
             .lookup(self.concrete(address).ok()?.into())
     }
 
-    /// Where `peer` listens, unless the handle is stale. The handle of a peer that was never named
-    /// goes stale once it has gone and its messages are received.
+    /// Whether `peer` was named with [`peer`](Self::peer). The handle of one that only connected
+    /// to us goes stale once it has gone and its messages are received.
+    pub fn is_inserted(&self, peer: Peer) -> bool {
+        let addresses = &self.engine.addresses;
+        addresses.contains(peer) && addresses.is_inserted(peer.slot())
+    }
+
+    /// Where `peer` listens, unless the handle is stale.
     pub fn peer_addr(&self, peer: Peer) -> Option<SocketAddr> {
         self.engine.addresses.address(peer)
     }
 
-    /// Whether there is a connection to `peer`, as of the latest poll.
-    pub fn is_connected(&self, peer: Peer) -> bool {
-        self.engine.is_connected(peer)
+    /// What carries the connection to `peer`, while there is one. It is always verbs.
+    pub fn transport_to(&self, peer: Peer) -> Option<TransportKind> {
+        self.engine.is_connected(peer).then_some(TransportKind::Verbs)
     }
 
     /// Starts to connect now, and not on first use.

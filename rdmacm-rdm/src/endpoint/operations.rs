@@ -1,30 +1,11 @@
 //! The operations that a program posts.
 
-use rxm_queues::UnexpectedId;
-use rxm_queues::ledger::{Receive, check_destination};
-
+use crate::engine::no_remote_data;
 use crate::link::Direction;
 use crate::{
-    Buffer, Endpoint, Error, ErrorKind, Failure, Label, Memory, MessageInfo, Options, Peer,
+    Buffer, Claim, Endpoint, Error, Failure, Label, Memory, MessageInfo, Options, Peer,
     RemoteKey, Select,
 };
-
-/// The sole right to one message. The message stays until it is
-/// [received](Endpoint::recv_claimed) or [discarded](Endpoint::discard), or the endpoint closes.
-#[derive(Debug)]
-#[must_use = "a claimed message is held until it is received or discarded"]
-pub struct Claim {
-    id: UnexpectedId,
-    endpoint: u64,
-    info: MessageInfo,
-}
-
-impl Claim {
-    /// The message.
-    pub fn info(&self) -> MessageInfo {
-        self.info
-    }
-}
 
 impl Endpoint {
     /// Sends a message of any size from a buffer, or from a list of them. A label with remote data
@@ -151,55 +132,23 @@ impl Endpoint {
         select: impl Into<Select>,
     ) -> Result<Option<Claim>, Error> {
         self.progress();
-        Ok(self
-            .engine
-            .peek(source.into(), select.into())?
-            .map(|(id, info)| {
-                self.engine.claim(id);
-                Claim {
-                    id,
-                    endpoint: self.serial,
-                    info,
-                }
-            }))
+        self.engine.claim(source.into(), select.into())
     }
 
-    /// Receives a claimed message, as [`recv`](Self::recv) would. If the memory is refused, the
-    /// message is discarded.
+    /// Receives a claimed message, as [`recv`](Self::recv) would. That uses the claim up, unless
+    /// the post is refused.
     pub fn recv_claimed(
         &mut self,
-        claim: Claim,
+        claim: &Claim,
         memory: impl Into<Memory>,
         options: impl Into<Options>,
     ) -> Result<(), Failure> {
-        let memory = memory.into();
-        if let Err(error) = self
-            .check_claim(&claim)
-            .and_then(|()| check_destination(&memory))
-        {
-            _ = self.discard(claim);
-            return Err(Failure::new(error, memory));
-        }
-        self.engine
-            .take_unexpected(claim.id, Receive::new(None, memory, options.into()));
-        Ok(())
+        self.engine.recv_claimed(claim, memory.into(), options.into())
     }
 
     /// Drops a claimed message. Its sender completes with success.
-    pub fn discard(&mut self, claim: Claim) -> Result<(), Error> {
-        self.check_claim(&claim)?;
-        self.engine.take_unexpected(claim.id, Receive::discarding());
-        Ok(())
-    }
-
-    fn check_claim(&self, claim: &Claim) -> Result<(), Error> {
-        if claim.endpoint != self.serial {
-            return Err(Error::new(
-                ErrorKind::InvalidInput,
-                "the claim is from another endpoint",
-            ));
-        }
-        Ok(())
+    pub fn discard(&mut self, claim: &Claim) -> Result<(), Error> {
+        self.engine.discard(claim)
     }
 
     /// Fills the whole length of `memory` from the start of `remote`, which is one key or up to
@@ -241,14 +190,19 @@ impl Endpoint {
         )
     }
 
-    /// Like [`write`](Self::write), from a copy of `bytes`.
+    /// Like [`write`](Self::write), from a copy of `bytes`. `data` is there so that a call fits both
+    /// endpoints, and has to be `None`.
     pub fn write_copy(
         &mut self,
         peer: Peer,
         remote: impl AsRef<[RemoteKey]>,
         bytes: &[u8],
+        data: impl Into<Option<u32>>,
         options: impl Into<Options>,
     ) -> Result<(), Error> {
+        if data.into().is_some() {
+            return Err(no_remote_data());
+        }
         self.engine
             .write_copy(peer, remote.as_ref(), bytes, options.into())
     }

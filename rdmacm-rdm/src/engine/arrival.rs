@@ -18,12 +18,8 @@ const ENTRY_COST: usize = 256;
 /// Bounds the completions that peers can cause, through multi-receive buffers, without a post each.
 const MAX_UNREAD: usize = 4 << 20;
 
-/// An unexpected message.
-pub(crate) struct Stored {
-    pub(super) body: Body,
-    pub(super) claimed: bool,
-}
-
+/// An unexpected message. An offer outlives its link, so that its receive gets an error and not the
+/// message behind it.
 pub(super) enum Body {
     Bytes(Buffer),
     Offer(LinkId, Rts),
@@ -129,10 +125,6 @@ impl<F: Fabric> Engine<F> {
 
     #[inline(never)]
     fn on_offer(&mut self, id: LinkId, envelope: Envelope, rts: Rts) -> Result<(), Error> {
-        // An offer on a link that has stopped cannot be fetched, so it must not use up a receive.
-        if find(&mut self.links, id).is_none_or(|link| link.fault().is_some()) {
-            return Ok(());
-        }
         match self.match_arrival(envelope, rts.len) {
             Some(report) => self.fetch(id, rts, report),
             None => self.keep(envelope, Body::Offer(id, rts))?,
@@ -161,10 +153,8 @@ impl<F: Fabric> Engine<F> {
     /// Reads as much of an offered message as its receive holds.
     pub(super) fn fetch(&mut self, id: LinkId, rts: Rts, mut report: Report) {
         let Some(link) = find(&mut self.links, id) else {
-            report.fail(Error::new(
-                ErrorKind::Disconnected,
-                "the sender was lost before the message was fetched",
-            ));
+            let text = "the sender was lost before the message was fetched";
+            report.fail(Error::new(ErrorKind::Disconnected, text));
             return self.ledger.deliver(report);
         };
         let remote = RemoteKey {
@@ -190,13 +180,7 @@ impl<F: Fabric> Engine<F> {
         let held = &mut self.peers[envelope.source as usize].unexpected_bytes;
         *held += body.cost();
         self.addresses.hold(envelope.source);
-        self.unexpected.push(
-            envelope,
-            Stored {
-                body,
-                claimed: false,
-            },
-        );
+        self.unexpected.push(envelope, body);
         if *held <= self.settings.unexpected_limit {
             return Ok(());
         }

@@ -1,6 +1,5 @@
 //! Peers that break the rules, limits, and moments that a real device makes hard to catch.
 
-use rxm_queues::ledger::Receive;
 use rxm_wire::rdm::{Packet, Rts, SlotHeader};
 
 use super::fake::Pair;
@@ -134,27 +133,17 @@ fn a_delivered_send_waits_for_the_device_and_a_plain_one_does_not() {
 }
 
 #[test]
-fn a_lost_senders_offers_are_forgotten_and_a_claimed_one_fails() {
+fn a_lost_senders_offers_fail_in_their_place() {
     let mut pair = connected(Builder::default());
-    [LARGE, LARGE, 8]
-        .into_iter()
-        .for_each(|len| pair.send(0, len, 0.into()));
+    for len in [8, LARGE, 8] {
+        pair.send(0, len, 0.into());
+    }
     pair.settle();
-    let (claimed, _) = pair.engines[1].peek(None, Tag(1).into()).unwrap().unwrap();
-    pair.engines[1].claim(claimed);
     pair.engines[0].disconnect(pair.peers[0]).unwrap();
     pair.settle();
-    assert_eq!(
-        pair.engines[1]
-            .peek(None, Tag(1).into())
-            .unwrap()
-            .unwrap()
-            .1
-            .len,
-        8
-    );
-    pair.engines[1].take_unexpected(claimed, Receive::new(None, vec![0; LARGE].into(), 0.into()));
-    assert_eq!(kinds(pair.completions(1)), [Some(ErrorKind::Disconnected)]);
+    (0..3).for_each(|_| pair.recv(1, LARGE));
+    let lost = Some(ErrorKind::Disconnected);
+    assert_eq!(kinds(pair.completions(1)), [None, lost, None]);
 }
 
 #[test]

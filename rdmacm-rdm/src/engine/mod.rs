@@ -19,7 +19,8 @@ use rxm_queues::ledger::{Ledger, Receive};
 use rxm_queues::{Error, ErrorKind, Posted, Unexpected};
 use rxm_verbs::{Completion, Status};
 
-pub(crate) use self::arrival::Stored;
+use self::arrival::Body;
+pub(crate) use self::send::no_remote_data;
 use self::peers::PeerState;
 use crate::fabric::{Command, Fabric, LinkId, Notice, WorkKind};
 use crate::link::Link;
@@ -36,11 +37,13 @@ pub(crate) struct Engine<F: Fabric> {
     pub(crate) addresses: AddressVector,
     peers: Vec<PeerState>,
     posted: Posted<Receive>,
-    unexpected: Unexpected<Stored>,
+    unexpected: Unexpected<Body>,
     pub(crate) ledger: Ledger,
     pub(crate) settings: Settings,
     finished: [Completion; BATCH],
     notices: Vec<Notice>,
+    /// An inject has found no room since this was last asked.
+    refused: bool,
     closing: bool,
     /// The peers that fell silent, with something on its way, while closing.
     unconfirmed: Vec<SocketAddr>,
@@ -77,6 +80,7 @@ impl<F: Fabric> Engine<F> {
             settings,
             finished: [Completion::default(); BATCH],
             notices: Vec::new(),
+            refused: false,
             closing: false,
             unconfirmed: Vec::new(),
         }
@@ -85,21 +89,14 @@ impl<F: Fabric> Engine<F> {
     /// Handles a batch of finished work and gives each link its turn. Says whether there was any.
     #[inline]
     pub(crate) fn progress(&mut self) -> bool {
-        let count = self.reap();
-        if !self.backlog.is_empty() {
-            self.serve_backlog();
-        }
-        count > 0
+        let reaped = self.reap() > 0;
+        (!self.backlog.is_empty() && self.serve_backlog()) || reaped
     }
 
-    /// Whether something may be waiting for a lap's acknowledgement, which wakes nobody.
-    pub(crate) fn is_stalled(&self) -> bool {
-        !self.backlog.is_empty()
-            || self
-                .links
-                .iter()
-                .flatten()
-                .any(|link| !link.rings.send.has_room())
+    /// Whether something may be waiting for a lap's acknowledgement, which wakes nobody. An inject
+    /// counts once for each refusal.
+    pub(crate) fn take_stall(&mut self) -> bool {
+        std::mem::take(&mut self.refused) || !self.backlog.is_empty()
     }
 
     /// Asks every peer's device whether it is still there.
@@ -153,15 +150,16 @@ impl<F: Fabric> Engine<F> {
         0
     }
 
+    /// Says whether any link got further.
     #[inline(never)]
-    fn serve_backlog(&mut self) {
-        let mut ended = false;
+    fn serve_backlog(&mut self) -> bool {
+        let (mut advanced, mut ended) = (false, false);
         for _ in 0..self.backlog.len() {
             let next = self.backlog.pop_front();
             let Some(link) = next.and_then(|id| find(&mut self.links, id)) else {
                 continue;
             };
-            link.serve(&mut self.fabric, &mut self.ledger, &self.settings);
+            advanced |= link.serve(&mut self.fabric, &mut self.ledger, &self.settings);
             if let Some(cause) = link.fault() {
                 self.fabric.command(Command::End(link.id, cause.clone()));
                 ended = true;
@@ -173,6 +171,7 @@ impl<F: Fabric> Engine<F> {
         if ended {
             self.read_notices();
         }
+        advanced || ended
     }
 
     /// Starts what can start on a link that was just given an operation.

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use proptest::prelude::*;
-use rxm_queues::ledger::Receive;
 
 use super::fake::Pair;
 use crate::link::Direction;
@@ -210,11 +209,10 @@ impl Run {
             Step::Send(tag, len, manner) => self.send(at, tag, len, manner),
             Step::Receive(tag, capacity, list) => self.receive(at, tag, capacity, list),
             Step::ClaimAndDiscard(tag) => {
-                let Some((id, _)) = engine.peek(None, select(tag)).unwrap() else {
+                let Some(claim) = engine.claim(None, select(tag)).unwrap() else {
                     return;
                 };
-                engine.claim(id);
-                engine.take_unexpected(id, Receive::discarding());
+                engine.discard(&claim).unwrap();
                 self.wanted.entry((at, tag)).or_default().push(None);
             }
             Step::CancelLatest if engine.cancel(self.latest_receive[at]) => {

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 
 use rxm_cmap::Peer;
+use rxm_queues::ledger::Injector;
 use rxm_queues::{Error, ErrorKind};
 use rxm_wire::rdm::RingKeys;
 
@@ -23,15 +24,6 @@ pub(super) struct PeerState {
     /// The memory that its unexpected messages hold.
     pub(super) unexpected_bytes: usize,
     pub(super) injector: Injector,
-}
-
-/// An inject leaves no operation behind, so the failure of its dial is kept for the next one.
-#[derive(Default)]
-pub(super) enum Injector {
-    #[default]
-    Absent,
-    Waiting,
-    Failed(Error),
 }
 
 impl PeerState {
@@ -176,7 +168,7 @@ impl<F: Fabric> Engine<F> {
         let slot = link.slot;
         if !only_answers {
             let peer = &mut self.peers[slot as usize];
-            (peer.link, peer.copied, peer.injector) = (Some(id), 0, Injector::Absent);
+            (peer.link, peer.copied, peer.injector) = (Some(id), 0, Injector::default());
             std::mem::take(&mut peer.waiting)
                 .into_iter()
                 .for_each(|op| link.postpone(op));
@@ -207,7 +199,6 @@ impl<F: Fabric> Engine<F> {
         }
         link.close(&cause.about(peer.address), &mut self.ledger);
         self.fabric.command(Command::Release(id));
-        self.forget_offers(slot, id);
         self.addresses.release(slot);
     }
 
@@ -216,9 +207,7 @@ impl<F: Fabric> Engine<F> {
             return;
         };
         let (peer, cause) = (&mut self.peers[slot as usize], cause.about(address));
-        if matches!(peer.injector, Injector::Waiting) {
-            peer.injector = Injector::Failed(cause.clone());
-        }
+        peer.injector.fail(&cause);
         peer.copied = 0;
         let (waiting, engaged) = (
             std::mem::take(&mut peer.waiting),

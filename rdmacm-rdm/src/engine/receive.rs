@@ -4,12 +4,12 @@ use rxm_buffers::{Buffer, Memory};
 use rxm_cmap::Peer;
 use rxm_queues::ledger::{Receive, check_destination};
 use rxm_queues::{
-    Error, ErrorKind, Failure, Label, MessageInfo, Options, Pattern, Select, UnexpectedId,
+    Claim, Error, ErrorKind, Failure, Label, MessageInfo, Options, Pattern, Select, UnexpectedId,
 };
 
 use super::Engine;
 use super::arrival::Body;
-use crate::fabric::{Fabric, LinkId};
+use crate::fabric::Fabric;
 
 impl<F: Fabric> Engine<F> {
     #[inline]
@@ -66,15 +66,7 @@ impl<F: Fabric> Engine<F> {
     }
 
     pub(crate) fn cancel(&mut self, context: u64) -> bool {
-        let found = self
-            .posted
-            .remove_first(|receive| receive.context == context);
-        found
-            .map(|receive| {
-                self.ledger
-                    .fail_receive(receive, ErrorKind::Cancelled.into())
-            })
-            .is_some()
+        self.ledger.cancel(&mut self.posted, context)
     }
 
     pub(crate) fn peek(
@@ -85,20 +77,37 @@ impl<F: Fabric> Engine<F> {
         Ok(self.describe(self.pattern(source, select)?))
     }
 
-    pub(crate) fn claim(&mut self, id: UnexpectedId) {
-        self.unexpected.claim(id);
-        if let Some(stored) = self.unexpected.get_mut(id) {
-            stored.claimed = true;
+    pub(crate) fn claim(&mut self, source: Option<Peer>, select: Select) -> Result<Option<Claim>, Error> {
+        let found = self.peek(source, select)?;
+        Ok(found.map(|(id, info)| self.unexpected.issue_claim(id, info)))
+    }
+
+    pub(crate) fn recv_claimed(&mut self, claim: &Claim, memory: Memory, options: Options) -> Result<(), Failure> {
+        match check_destination(&memory).and_then(|()| self.check_claim(claim)) {
+            Ok(id) => self.take_unexpected(id, Receive::new(None, memory, options)),
+            Err(error) => return Err(Failure::new(error, memory)),
         }
+        Ok(())
+    }
+
+    pub(crate) fn discard(&mut self, claim: &Claim) -> Result<(), Error> {
+        let id = self.check_claim(claim)?;
+        self.take_unexpected(id, Receive::discarding());
+        Ok(())
+    }
+
+    fn check_claim(&self, claim: &Claim) -> Result<UnexpectedId, Error> {
+        self.check_room(0)?;
+        self.unexpected.claimed(claim)
     }
 
     fn describe(&mut self, pattern: Pattern) -> Option<(UnexpectedId, MessageInfo)> {
         let id = self.unexpected.find(pattern)?;
-        let (envelope, stored) = self.unexpected.get(id)?;
+        let (envelope, body) = self.unexpected.get(id)?;
         let peer = self.addresses.peer_at(envelope.source)?;
         Some((
             id,
-            MessageInfo::new(peer, Label::new(envelope.tag, None), stored.body.len()),
+            MessageInfo::new(peer, Label::new(envelope.tag, None), body.len()),
         ))
     }
 
@@ -127,15 +136,15 @@ impl<F: Fabric> Engine<F> {
 
     /// Gives a message that is in the queue to `receive`.
     #[inline(never)]
-    pub(crate) fn take_unexpected(&mut self, id: UnexpectedId, receive: Receive) {
-        let (envelope, stored) = self
+    fn take_unexpected(&mut self, id: UnexpectedId, receive: Receive) {
+        let (envelope, body) = self
             .unexpected
             .remove(id)
             .expect("the message was found or claimed here");
-        self.peers[envelope.source as usize].unexpected_bytes -= stored.body.cost();
+        self.peers[envelope.source as usize].unexpected_bytes -= body.cost();
         let peer = self.addresses.peer_at(envelope.source);
-        let mut report = receive.matched(peer, Label::new(envelope.tag, None), stored.body.len());
-        match stored.body {
+        let mut report = receive.matched(peer, Label::new(envelope.tag, None), body.len());
+        match body {
             Body::Bytes(bytes) => {
                 report.fill(0, &bytes);
                 self.ledger.pool.give(bytes);
@@ -144,17 +153,5 @@ impl<F: Fabric> Engine<F> {
             Body::Offer(link, rts) => self.fetch(link, rts, report),
         }
         self.addresses.release(envelope.source);
-    }
-
-    /// Drops the offers that came over a link which has ended. A claimed one fails when received.
-    pub(super) fn forget_offers(&mut self, slot: u32, link: LinkId) {
-        for id in self.unexpected.ids_from(slot).collect::<Vec<_>>() {
-            let void = self.unexpected.get(id).is_some_and(|(_, stored)| {
-                !stored.claimed && matches!(stored.body, Body::Offer(from, _) if from == link)
-            });
-            if void {
-                self.take_unexpected(id, Receive::discarding());
-            }
-        }
     }
 }

@@ -2,17 +2,18 @@
 
 use rxm_buffers::Memory;
 use rxm_cmap::Peer;
-use rxm_queues::ledger::{Report, check_writable};
+use rxm_queues::ledger::{MAX_COPIED, Report, check_writable};
 use rxm_queues::{Error, ErrorKind, Failure, Label, Operation, Options};
 use rxm_transport::{Ranges, RemoteKey};
 
-use super::peers::Injector;
 use super::{Engine, enlist, find};
 use crate::fabric::Fabric;
 use crate::link::{Direction, Op, Stage};
 
-/// The most memory in copies that may wait for one peer before more are refused.
-const MAX_COPIED: usize = 64 << 20;
+#[cold]
+pub(crate) fn no_remote_data() -> Error {
+    Error::new(ErrorKind::Unsupported, "the ring protocol carries no remote data")
+}
 
 impl<F: Fabric> Engine<F> {
     #[inline]
@@ -99,11 +100,11 @@ impl<F: Fabric> Engine<F> {
                 format_args!("an inject holds at most {limit} bytes, not {len}"),
             );
         }
-        if peer.link.is_none() {
-            if let Injector::Failed(cause) = std::mem::take(&mut peer.injector) {
-                return cause;
-            }
-            peer.injector = Injector::Waiting;
+        if peer.link.is_some() {
+            self.refused = true;
+        } else if let Err(cause) = peer.injector.wait() {
+            return cause;
+        } else {
             self.dial(slot);
         }
         ErrorKind::QueueFull.into()
@@ -157,10 +158,7 @@ impl<F: Fabric> Engine<F> {
     #[inline]
     fn admit_message(&mut self, peer: Peer, label: Label) -> Result<u32, Error> {
         if label.data.is_some() {
-            return Err(Error::new(
-                ErrorKind::Unsupported,
-                "the ring protocol carries no remote data",
-            ));
+            return Err(no_remote_data());
         }
         Ok(self.admit(peer)?)
     }

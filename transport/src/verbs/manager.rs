@@ -58,7 +58,7 @@ pub(super) fn refusal(reason: RejectReason) -> Error {
 /// The queue pairs' wait for an acknowledgement, as the power of two that multiplies 4.096 µs.
 /// A probe is sent every four waits and gives up after seven, so eleven must fit `liveness`. The
 /// longest is 17 s, because a lost packet can take as long to be sent again.
-pub(super) fn ack_timeout(liveness: Duration) -> u8 {
+pub fn ack_timeout(liveness: Duration) -> u8 {
     (liveness.as_nanos() / 12 / 4096)
         .max(1)
         .ilog2()

@@ -35,6 +35,7 @@ use self::exposure::Exposed;
 use self::lane::{Chain, Lane};
 use self::mailbox::Mailbox;
 use self::manager::Manager;
+pub use self::manager::ack_timeout;
 use self::progress::{Sweep, Wakeups};
 use self::receive::Receives;
 use self::send::SendPool;
