@@ -4,9 +4,7 @@ use rxm_queues::UnexpectedId;
 use rxm_transport::Transport;
 
 use crate::ledger::{Receive, check_destination};
-use crate::{
-    Claim, Endpoint, Error, Failure, Label, Memory, MessageInfo, Options, Peer, Select,
-};
+use crate::{Claim, Endpoint, Error, Failure, Label, Memory, MessageInfo, Options, Peer, Select};
 
 impl<T: Transport> Endpoint<T> {
     /// Makes progress, and describes the message that such a receive would get now.

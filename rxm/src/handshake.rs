@@ -9,8 +9,8 @@ use rxm_wire::cm::{
 };
 
 use crate::arrival::malformed;
-use crate::ledger::Injector;
 use crate::endpoint::Core;
+use crate::ledger::Injector;
 use crate::session::{Session, Terms};
 use crate::{AcceptPolicy, Endpoint, Error, ErrorKind, PeerEvent, TransportKind, budget};
 

@@ -82,8 +82,8 @@ pub use events::PeerEvent;
 pub use rxm_buffers::{Buffer, DeviceBuffer, Memory, SharedBuffer};
 pub use rxm_cmap::Peer;
 pub use rxm_queues::{
-    Claim, Closed, Completion, Counter, Error, ErrorKind, Failure, Label, MessageInfo, Operation, Options,
-    Select, Tag, Untagged,
+    Claim, Closed, Completion, Counter, Error, ErrorKind, Failure, Label, MessageInfo, Operation,
+    Options, Select, Tag, Untagged,
 };
 pub use rxm_transport::{
     Access, ConnectionManager, Domain, Grant, ReceiveQueues, RemoteKey, TransportKind,

@@ -64,7 +64,7 @@ impl<T: Transport> Endpoint<T> {
                 && let Idle::Until(nap) = self.prepare_to_sleep()
             {
                 let nap = nap.unwrap_or(Duration::MAX).min(timeout - waited);
-sleep_on(self.transport.descriptors(), nap);
+                sleep_on(self.transport.descriptors(), nap);
             }
         }
     }

@@ -92,4 +92,3 @@ fn timespec(time: Duration) -> Timespec {
         tv_nsec: time.subsec_nanos() as _,
     }
 }
-

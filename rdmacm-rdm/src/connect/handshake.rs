@@ -46,7 +46,13 @@ impl Connector {
     fn begin_attempt(&mut self, token: u64, id: Id, address: SocketAddrV4, keys: Option<RingKeys>) {
         // A kernel from before 2019 lacks the option, and then keeps its own time-out.
         _ = id.set_ack_timeout(ack_timeout(self.settings.liveness));
-        let attempt = Attempt { id, address, queue_pair: None, link: None, keys };
+        let attempt = Attempt {
+            id,
+            address,
+            queue_pair: None,
+            link: None,
+            keys,
+        };
         self.attempts.insert(token, attempt);
     }
 

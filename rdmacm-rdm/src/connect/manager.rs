@@ -83,7 +83,7 @@ impl Shared {
                 return;
             }
             let descriptors = [self.channel.as_fd(), self.attention.fd.as_fd()];
-sleep_on(descriptors, patience.unwrap_or(Duration::MAX));
+            sleep_on(descriptors, patience.unwrap_or(Duration::MAX));
         }
     }
 }

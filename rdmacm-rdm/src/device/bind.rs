@@ -28,7 +28,9 @@ pub(crate) fn ipv4(address: SocketAddr) -> Result<SocketAddrV4, Error> {
 }
 
 fn resolve(address: impl ToSocketAddrs) -> Result<SocketAddrV4, Error> {
-    let first = rxm_transport::resolve(address)?.map(ipv4).reduce(Result::or);
+    let first = rxm_transport::resolve(address)?
+        .map(ipv4)
+        .reduce(Result::or);
     let nothing = || Error::new(ErrorKind::InvalidInput, "the name has no address");
     first.ok_or_else(nothing)?
 }

@@ -143,7 +143,9 @@ impl Endpoint {
 
     /// What carries the connection to `peer`, while there is one. It is always verbs.
     pub fn transport_to(&self, peer: Peer) -> Option<TransportKind> {
-        self.engine.is_connected(peer).then_some(TransportKind::Verbs)
+        self.engine
+            .is_connected(peer)
+            .then_some(TransportKind::Verbs)
     }
 
     /// Starts to connect now, and not on first use.

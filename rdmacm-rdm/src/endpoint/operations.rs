@@ -3,8 +3,8 @@
 use crate::engine::no_remote_data;
 use crate::link::Direction;
 use crate::{
-    Buffer, Claim, Endpoint, Error, Failure, Label, Memory, MessageInfo, Options, Peer,
-    RemoteKey, Select,
+    Buffer, Claim, Endpoint, Error, Failure, Label, Memory, MessageInfo, Options, Peer, RemoteKey,
+    Select,
 };
 
 impl Endpoint {
@@ -143,7 +143,8 @@ impl Endpoint {
         memory: impl Into<Memory>,
         options: impl Into<Options>,
     ) -> Result<(), Failure> {
-        self.engine.recv_claimed(claim, memory.into(), options.into())
+        self.engine
+            .recv_claimed(claim, memory.into(), options.into())
     }
 
     /// Drops a claimed message. Its sender completes with success.

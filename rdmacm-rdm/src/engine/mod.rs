@@ -20,8 +20,8 @@ use rxm_queues::{Error, ErrorKind, Posted, Unexpected};
 use rxm_verbs::{Completion, Status};
 
 use self::arrival::Body;
-pub(crate) use self::send::no_remote_data;
 use self::peers::PeerState;
+pub(crate) use self::send::no_remote_data;
 use crate::fabric::{Command, Fabric, LinkId, Notice, WorkKind};
 use crate::link::Link;
 use crate::settings::Settings;

@@ -77,12 +77,21 @@ impl<F: Fabric> Engine<F> {
         Ok(self.describe(self.pattern(source, select)?))
     }
 
-    pub(crate) fn claim(&mut self, source: Option<Peer>, select: Select) -> Result<Option<Claim>, Error> {
+    pub(crate) fn claim(
+        &mut self,
+        source: Option<Peer>,
+        select: Select,
+    ) -> Result<Option<Claim>, Error> {
         let found = self.peek(source, select)?;
         Ok(found.map(|(id, info)| self.unexpected.issue_claim(id, info)))
     }
 
-    pub(crate) fn recv_claimed(&mut self, claim: &Claim, memory: Memory, options: Options) -> Result<(), Failure> {
+    pub(crate) fn recv_claimed(
+        &mut self,
+        claim: &Claim,
+        memory: Memory,
+        options: Options,
+    ) -> Result<(), Failure> {
         match check_destination(&memory).and_then(|()| self.check_claim(claim)) {
             Ok(id) => self.take_unexpected(id, Receive::new(None, memory, options)),
             Err(error) => return Err(Failure::new(error, memory)),

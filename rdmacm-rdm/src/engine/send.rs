@@ -12,7 +12,10 @@ use crate::link::{Direction, Op, Stage};
 
 #[cold]
 pub(crate) fn no_remote_data() -> Error {
-    Error::new(ErrorKind::Unsupported, "the ring protocol carries no remote data")
+    Error::new(
+        ErrorKind::Unsupported,
+        "the ring protocol carries no remote data",
+    )
 }
 
 impl<F: Fabric> Engine<F> {

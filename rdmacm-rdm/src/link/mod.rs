@@ -150,13 +150,20 @@ impl<F: Fabric> Link<F> {
 
     /// Posts all that the ring and the send queue have room for. What the peer waits for goes
     /// first; fetches and the user's operations alternate. Says whether any operation got further.
-    pub(crate) fn serve(&mut self, fabric: &mut F, ledger: &mut Ledger, settings: &Settings) -> bool {
+    pub(crate) fn serve(
+        &mut self,
+        fabric: &mut F,
+        ledger: &mut Ledger,
+        settings: &Settings,
+    ) -> bool {
         self.acknowledge_lap();
         let mut advanced = false;
         while self.acknowledge_offer(ledger) {
             advanced = true;
         }
-        while self.advance_fetch(fabric, settings) | self.advance_postponed(fabric, ledger, settings) {
+        while self.advance_fetch(fabric, settings)
+            | self.advance_postponed(fabric, ledger, settings)
+        {
             advanced = true;
         }
         advanced

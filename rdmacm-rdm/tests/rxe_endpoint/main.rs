@@ -1,0 +1,9 @@
+//! Endpoints in one process, on an RDMA device. Scenarios across processes are in `rxm-tests`.
+
+mod bed;
+mod handshake;
+mod messages;
+mod modes;
+mod peers;
+mod remote;
+mod waiting;
