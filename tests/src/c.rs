@@ -24,6 +24,21 @@ impl Libfabric {
         all
     }
 
+    /// A build of version 1.5 with the verbs provider. No distribution has one.
+    pub fn version_1_5() -> Self {
+        let prefix = std::env::var_os("RXM_LIBFABRIC_1_5").filter(|prefix| !prefix.is_empty());
+        let prefix = prefix.expect("RXM_LIBFABRIC_1_5 names the prefix of libfabric 1.5.4");
+        Self {
+            prefix: Some(prefix.into()),
+        }
+    }
+
+    /// One of the programs that come with it.
+    pub fn program(&self, name: &str) -> PathBuf {
+        let inside = |prefix: &PathBuf| prefix.join("bin").join(name);
+        self.prefix.as_ref().map_or(name.into(), inside)
+    }
+
     /// [Compiles](compile) the program in `tests/c/<name>` against this installation.
     pub fn compile(&self, name: &str) -> PathBuf {
         let mut flags = Vec::new();

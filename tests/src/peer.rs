@@ -97,6 +97,13 @@ impl Peer {
         self.greeting.has("provider")
     }
 
+    /// Whether it speaks the ring protocol, which has no remote data and no atomics.
+    pub fn is_ring(&self) -> bool {
+        let says =
+            |field, value: &str| self.greeting.optional::<String>(field).as_deref() == Some(value);
+        says("protocol", "ring") || says("provider", "verbs")
+    }
+
     /// Whether this is libfabric 1.17 on TCP, which has a path of its own for eager messages and
     /// sends no segments.
     pub fn is_old_tcp(&self) -> bool {

@@ -4,6 +4,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use rdmacm_rdm::Eager;
+
 use crate::{Libfabric, Line, Peer};
 
 /// The settings of a peer that is yet to be started.
@@ -27,6 +29,8 @@ pub struct Setup {
     pub locked_memory: Option<u64>,
     /// For how many seconds rxm waits for a silent host.
     pub liveness: u64,
+    /// With a mode, the peers are on the ring endpoint and on libfabric 1.5's own.
+    pub ring: Option<Eager>,
 }
 
 impl Setup {
@@ -42,12 +46,21 @@ impl Setup {
             connect_timeout: 60,
             locked_memory: None,
             liveness: 30,
+            ring: None,
         }
     }
 
     /// The default settings on the RDMA device that `cargo xtask rxe` provides.
     pub fn verbs() -> Self {
         Self::loopback("verbs").at(device_address("RXM_TEST_ADDR"))
+    }
+
+    /// The ring protocol on that device, in each eager mode.
+    pub fn rings() -> [Self; 2] {
+        [Eager::Send, Eager::Write].map(|eager| Self {
+            ring: Some(eager),
+            ..Self::verbs()
+        })
     }
 
     /// The same, at the IPv6 address of the same interface.
@@ -129,7 +142,7 @@ impl Setup {
     pub fn rxm_command(&self, port: u16) -> Command {
         let mut settings = format!(
             "bind host={} port={port} transport={} write={} credits={} eager_limit={} \
-             extensions={} connect_timeout={} liveness={}",
+             extensions={} connect_timeout={} liveness={} ring_write={}",
             self.host,
             self.transport,
             self.rendezvous_write,
@@ -137,25 +150,29 @@ impl Setup {
             self.eager_limit,
             self.extensions,
             self.connect_timeout,
-            self.liveness
+            self.liveness,
+            self.ring == Some(Eager::Write)
         );
+        let program = self.ring.map_or("rxm-peer", |_| "rdm-peer");
         settings.extend(
             self.locked_memory
                 .map(|bytes| format!(" locked_memory={bytes}")),
         );
-        let mut command = self.command(&build_folder().join("rxm-peer"));
+        let mut command = self.command(&build_folder().join(program));
         command.arg(settings);
         command
     }
 
     /// Starts a peer on libfabric, with its defaults wherever these settings allow.
     pub fn libfabric(&self, libfabric: &Libfabric) -> Peer {
-        let provider = format!("{};ofi_rxm", self.transport);
+        let layer = self.ring.map_or(";ofi_rxm", |_| "");
+        let provider = format!("{}{layer}", self.transport);
         let mut command = self.command(&libfabric.compile("peer"));
         command.arg(&provider).arg(self.host.to_string());
         command.env("FI_OFI_RXM_BUFFER_SIZE", self.eager_limit.to_string());
         // A library that Debian's build loads would leave a file behind after a crash.
         command.env("IPATH_NO_BACKTRACE", "1");
+        command.envs(self.ring.map(crate::suites::ring::eager_variable));
         if self.rendezvous_write {
             command.env("FI_OFI_RXM_USE_RNDV_WRITE", "1");
         }

@@ -110,7 +110,12 @@ fn an_enormous_offer_allocates_nothing_and_a_reserved_packet_is_skipped() {
 fn unexpected_messages_are_bounded_and_those_that_arrived_are_kept() {
     let mut pair = connected(Builder::default().unexpected_limit(10_000));
     pair.engines[1]
-        .recv(Some(pair.peers[1]), Tag(2).into(), vec![].into(), 0.into())
+        .recv(
+            Some(pair.peers[1]),
+            Tag(2).into(),
+            vec![0u8; 0].into(),
+            0.into(),
+        )
         .unwrap();
     (0..100).for_each(|_| pair.send(0, 1000, 0.into()));
     pair.settle();

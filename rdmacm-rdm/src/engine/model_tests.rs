@@ -81,7 +81,12 @@ fn payload(context: u64, len: usize) -> Vec<u8> {
 
 fn split(bytes: Vec<u8>) -> Memory {
     let mut back = Buffer::from(bytes);
-    vec![back.split_to(back.len() / 3), Buffer::from(vec![]), back].into()
+    vec![
+        back.split_to(back.len() / 3),
+        Buffer::from(vec![0u8; 0]),
+        back,
+    ]
+    .into()
 }
 
 fn select(tag: Option<Tag>) -> Select {

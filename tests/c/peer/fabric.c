@@ -19,6 +19,7 @@ void must(ssize_t status, const char *call)
 static void choose_provider(const char *provider, const char *host, const char *port)
 {
 	struct fi_info *hints = fi_allocinfo();
+	uint32_t version = FI_VERSION(1, 17);
 
 	hints->caps = FI_MSG | FI_TAGGED | FI_RMA | FI_DIRECTED_RECV | FI_SOURCE | FI_MULTI_RECV;
 	if (strcmp(provider, "tcp")) /* By itself it has no atomics. */
@@ -30,7 +31,14 @@ static void choose_provider(const char *provider, const char *host, const char *
 	hints->domain_attr->cq_data_size = 4;
 	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
 	hints->fabric_attr->prov_name = strdup(provider);
-	MUST(fi_getinfo(FI_VERSION(1, 17), host, port, FI_SOURCE, hints, &fabric.info));
+#if FI_MAJOR_VERSION == 1 && FI_MINOR_VERSION == 5
+	/* Its own RDM endpoint has no atomics. It does heed and report sources, without saying so. */
+	hints->caps &= ~(FI_ATOMIC | FI_DIRECTED_RECV | FI_SOURCE);
+	hints->mode = FI_CONTEXT;
+	hints->domain_attr->cq_data_size = 0;
+	version = FI_VERSION(1, 5);
+#endif
+	MUST(fi_getinfo(version, host, port, FI_SOURCE, hints, &fabric.info));
 	fi_freeinfo(hints);
 }
 

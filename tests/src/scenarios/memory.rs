@@ -76,7 +76,8 @@ pub fn writes(initiator: &mut Peer, target: &mut Peer) {
     let grant = Granted::new(target, &initial.to_string());
     let mut model = initial.bytes();
     for (offset, parts) in PIECES {
-        for data in [None, Some(0x8765_4321)] {
+        let with_data = (!target.is_ring()).then_some(Some(0x8765_4321));
+        for data in [None].into_iter().chain(with_data) {
             let payload = Payload::new(parts.iter().sum());
             pattern::fill(&mut model[offset..][..payload.len], payload.seed);
             let (range, len) = (grant.at(offset), len_field(parts));

@@ -7,7 +7,7 @@ use crate::{Libfabric, Peer, Setup};
 
 /// Who opens the connection.
 #[derive(Clone, Copy, Debug)]
-enum Opener {
+pub(super) enum Opener {
     Rxm,
     Libfabric,
     /// Both at once. The request from the higher address survives.
@@ -16,7 +16,7 @@ enum Opener {
     },
 }
 
-const OPENERS: [Opener; 4] = [
+pub(super) const OPENERS: [Opener; 4] = [
     Opener::Rxm,
     Opener::Libfabric,
     Opener::Both {
@@ -28,7 +28,12 @@ const OPENERS: [Opener; 4] = [
 ];
 
 /// Starts an rxm peer that exchanges `sizes` with `c` over a new connection.
-fn meet([setup, theirs]: [Setup; 2], c: &mut Peer, opener: Opener, sizes: &[usize]) -> Peer {
+pub(super) fn meet(
+    [setup, theirs]: [Setup; 2],
+    c: &mut Peer,
+    opener: Opener,
+    sizes: &[usize],
+) -> Peer {
     eprintln!("opened by {opener:?}");
     let mut rxm = match opener {
         Opener::Both { rxm_is_higher } => setup.rxm_beside(c.address, rxm_is_higher),
@@ -39,12 +44,10 @@ fn meet([setup, theirs]: [Setup; 2], c: &mut Peer, opener: Opener, sizes: &[usiz
         Opener::Libfabric => exchange::connect_and_exchange(c, &mut rxm, sizes),
         Opener::Both { .. } => exchange::all_to_all(&mut [&mut rxm, c], sizes),
     }
-    assert_connection(
-        &mut rxm,
-        c,
-        setup.transport,
-        setup.credits && theirs.credits,
-    );
+    if !rxm.is_ring() {
+        let credits = setup.credits && theirs.credits;
+        assert_connection(&mut rxm, c, setup.transport, credits);
+    }
     rxm
 }
 

@@ -2,3 +2,4 @@
 
 pub mod libfabric;
 pub mod processes;
+pub mod ring;

@@ -1,14 +1,11 @@
-//! Carrying out commands.
+//! Carrying out the commands that both endpoints know.
 
 use std::collections::HashMap;
 
-use rxm::{
-    Access, Atomic, AtomicForm, AtomicOp, Buffer, Datatype, Endpoint, Error, Grant, Label, Memory,
-    Peer, RemoteKey, Select, Tag, Untagged,
-};
+use rxm::{Access, Buffer, Error, Grant, Label, Memory, Peer, RemoteKey, Select, Tag, Untagged};
 use rxm_tests::{Line, hex, pattern};
 
-use crate::report;
+use crate::{Endpoint, report};
 
 const MULTI_RECEIVE_MINIMUM: usize = 64;
 
@@ -63,25 +60,23 @@ impl State {
             "pause" => self.paused = true,
             "resume" => self.paused = false,
             "sync" => println!("done id={id}"),
-            "transport" => report::connection(id, &self.endpoint, self.peer(command)),
             "send" | "inject" => self.send(command, id)?,
             "recv" | "multi" => self.receive(command, id)?,
             "claim" | "discard" => self.peek(command, id)?,
-            "read" | "write" => self.transfer(command, id)?,
-            "atomic" => self.atomic(command, id)?,
+            "read" | "write" if !command.has("data") => self.transfer(command, id)?,
             "grant" => self.grant(command, id)?,
             "inspect" => self.inspect(command, id)?,
-            _ => panic!("unknown command: {command:?}"),
+            _ => self.start_extra(command, id)?,
         }
         Ok(())
     }
 
-    fn peer(&self, command: &Line) -> Peer {
+    pub(crate) fn peer(&self, command: &Line) -> Peer {
         self.peers[command.get::<usize>("peer")]
     }
 
     /// One buffer or a list, holding the pattern if the command has a seed.
-    fn memory(&self, command: &Line) -> Result<Memory, Error> {
+    pub(crate) fn memory(&self, command: &Line) -> Result<Memory, Error> {
         let seed = command.optional("seed");
         if let [len] = command.list("len")[..] {
             let mut buffer = self.endpoint.buffer(len)?;
@@ -143,31 +138,7 @@ impl State {
         if command.verb() == "read" {
             return Ok(self.endpoint.read(peer, remote, memory, id)?);
         }
-        let data = command.optional::<u32>("data");
-        Ok(self
-            .endpoint
-            .write_with_data(peer, remote, memory, data, id)?)
-    }
-
-    fn atomic(&mut self, command: &Line, id: u64) -> Result<(), Error> {
-        let (form, result) = match (command.has("compare"), command.has("fetch")) {
-            (true, _) => (AtomicForm::Compare, self.memory(command)?),
-            (_, true) => (AtomicForm::Fetch, self.memory(command)?),
-            _ => (AtomicForm::Plain, Memory::None),
-        };
-        let datatype = Datatype::try_from(command.get::<u8>("datatype")).expect("a datatype");
-        let operation = AtomicOp::try_from(command.get::<u8>("operation")).expect("an operation");
-        let (operands, compare) = (command.bytes("operand"), command.bytes("compare"));
-        let operands = if operation == AtomicOp::Read {
-            &[]
-        } else {
-            &operands[..]
-        };
-        let count = command.get("count");
-        let atomic = Atomic::untyped(form, datatype, operation, count, operands, &compare);
-        Ok(self
-            .endpoint
-            .atomic(self.peer(command), remote(command), atomic, result, id)?)
+        Ok(self.endpoint.write(peer, remote, memory, id)?)
     }
 
     fn grant(&mut self, command: &Line, id: u64) -> Result<(), Error> {
@@ -212,7 +183,7 @@ fn select(command: &Line) -> Select {
     }
 }
 
-fn remote(command: &Line) -> RemoteKey {
+pub(crate) fn remote(command: &Line) -> RemoteKey {
     RemoteKey {
         address: command.get("address"),
         len: command.list("len").iter().sum::<usize>() as u64,

@@ -1,6 +1,6 @@
 //! Turning completions into answers.
 
-use rxm::{Completion, Endpoint, Error, Memory, Operation, Peer};
+use rxm::{Completion, Error, Memory, Operation, Peer};
 use rxm_tests::{hex, pattern};
 
 pub(crate) fn failure(id: u64, error: &Error, memory: &Memory) {
@@ -9,15 +9,6 @@ pub(crate) fn failure(id: u64, error: &Error, memory: &Memory) {
         other => other.len(),
     };
     println!("failed id={id} kind={:?} room={room} {error}", error.kind());
-}
-
-pub(crate) fn connection(id: u64, endpoint: &Endpoint, peer: Peer) {
-    let name = endpoint
-        .transport_to(peer)
-        .map_or("none", |kind| kind.name());
-    let statistics = endpoint.peer_statistics(peer).expect("a named peer");
-    let (connections, credits) = (statistics.connections, field("credits", statistics.credits));
-    println!("done id={id} name={name} connections={connections}{credits}");
 }
 
 /// `is_part` says that its context is a multi-receive's. `peers` are those that commands named.
@@ -50,7 +41,7 @@ fn message(completion: &Completion, peers: &[Peer]) -> String {
     )
 }
 
-fn field(name: &str, value: Option<u64>) -> String {
+pub(crate) fn field(name: &str, value: Option<u64>) -> String {
     value
         .map(|value| format!(" {name}={value}"))
         .unwrap_or_default()
