@@ -124,8 +124,9 @@ impl Builder {
         self
     }
 
-    /// The memory that one peer's unexpected messages may hold. Past it, that connection ends
-    /// with `LimitExceeded`. The default is 1 GiB.
+    /// Once all unexpected messages hold this much memory, a peer that adds to them is disconnected
+    /// with `LimitExceeded`, unless it holds less than its share among the
+    /// [most peers](Self::max_peers). The default is 1 GiB.
     pub fn unexpected_limit(mut self, bytes: usize) -> Self {
         self.settings.unexpected_limit = bytes;
         self

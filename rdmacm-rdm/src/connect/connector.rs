@@ -11,9 +11,14 @@ use rxm_verbs::cm::{Channel, Id, Parameters};
 use rxm_wire::rdm::{Refusal, RingKeys};
 
 use super::machine::{Action, Event, Machine, Role};
+use super::silence::Silence;
 use crate::device::{PortFactory, VerbsPort};
 use crate::fabric::{Command, LinkId, Notice, Opened};
 use crate::settings::Settings;
+
+/// The most that the time between two steps counts for, so that a peer is not blamed for the time
+/// in which our own program did not poll.
+const LONGEST_STEP: Duration = Duration::from_secs(1);
 
 /// One rdma_cm id: a connection, an attempt at one, or a wake-up.
 pub(super) struct Attempt {
@@ -22,6 +27,7 @@ pub(super) struct Attempt {
     pub(super) queue_pair: Option<Arc<QueuePair>>,
     pub(super) link: Option<LinkId>,
     pub(super) keys: Option<RingKeys>,
+    pub(super) silence: Option<Silence>,
 }
 
 pub(super) struct Connection {
@@ -51,7 +57,8 @@ pub(crate) struct Connector {
     pub(super) settings: Settings,
     pub(super) refusing: bool,
     last_token: u64,
-    epoch: Instant,
+    /// The time that has counted, and when it was last added to.
+    clock: (Duration, Instant),
     /// No later than any machine's deadline.
     deadline: Option<Duration>,
 }
@@ -77,7 +84,7 @@ impl Connector {
             settings,
             refusing: false,
             last_token: 0,
-            epoch: Instant::now(),
+            clock: (Duration::ZERO, Instant::now()),
             deadline: None,
         }
     }
@@ -92,18 +99,28 @@ impl Connector {
                 Err(cause) => return self.lose_all(&rxm_transport::explain(cause)),
             }
         }
-        let now = self.epoch.elapsed();
+        let now = self.now();
         if self.deadline.take_if(|deadline| *deadline <= now).is_some() {
             for address in self.connections.keys().copied().collect::<Vec<_>>() {
                 self.feed(address, Event::Tick, None);
             }
+            self.judge_silences(now);
         }
     }
 
+    pub(super) fn now(&mut self) -> Duration {
+        let ((counted, then), now) = (self.clock, Instant::now());
+        self.clock = (counted + (now - then).min(LONGEST_STEP), now);
+        self.clock.0
+    }
+
+    pub(super) fn wake_by(&mut self, deadline: Option<Duration>) {
+        self.deadline = self.deadline.into_iter().chain(deadline).min();
+    }
+
     /// How long until a step is due although no event has come.
-    pub(super) fn patience(&self) -> Option<Duration> {
-        self.deadline
-            .map(|deadline| deadline.saturating_sub(self.epoch.elapsed()))
+    pub(super) fn patience(&mut self) -> Option<Duration> {
+        Some(self.deadline?.saturating_sub(self.now()).min(LONGEST_STEP))
     }
 
     pub(super) fn command(&mut self, command: Command) {
@@ -152,7 +169,7 @@ impl Connector {
         event: Event,
         mut request: Option<Request>,
     ) {
-        let now = self.epoch.elapsed();
+        let now = self.now();
         let actions = self.connection(address).machine.handle(event, now);
         let cause = actions.iter().find_map(|action| match action {
             Action::Lost(cause) => Some(cause.clone()),
@@ -167,7 +184,7 @@ impl Connector {
         }
         let machine = &self.connection(address).machine;
         let (deadline, idle) = (machine.deadline(), machine.is_idle());
-        self.deadline = self.deadline.into_iter().chain(deadline).min();
+        self.wake_by(deadline);
         if idle {
             self.connections.remove(&address);
         }

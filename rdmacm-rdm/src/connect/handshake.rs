@@ -14,6 +14,7 @@ use rxm_wire::rdm::{Hello, Layout, Refusal, RingKeys};
 
 use super::connector::{Attempt, Connector, Request};
 use super::machine::{Event, Role};
+use super::silence::KNOCK;
 
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -51,6 +52,7 @@ impl Connector {
             address,
             queue_pair: None,
             link: None,
+            silence: None,
             keys,
         };
         self.attempts.insert(token, attempt);
@@ -66,14 +68,13 @@ impl Connector {
                     "the RDMA device was removed",
                 ));
             }
+            _ if event.token & KNOCK != 0 => self.on_knock(&event),
             _ => {
-                let Some(address) = self
-                    .attempts
-                    .get(&event.token)
-                    .map(|attempt| attempt.address)
-                else {
+                let Some(attempt) = self.attempts.get_mut(&event.token) else {
                     return;
                 };
+                attempt.silence = None;
+                let address = attempt.address;
                 if let Err(news) = self.advance(address, &event) {
                     self.feed(address, news, None);
                 }
@@ -161,7 +162,9 @@ impl Connector {
             .get_mut(&token)
             .expect("the attempt is under way");
         attempt.queue_pair = Some(queue_pair);
-        attempt.id.connect(&parameters, &hello).map_err(ended)
+        attempt.id.connect(&parameters, &hello).map_err(ended)?;
+        self.await_answer(token);
+        Ok(())
     }
 
     fn on_response(&mut self, event: &cm::Event) -> Result<Event, Event> {

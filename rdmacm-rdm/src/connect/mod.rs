@@ -6,6 +6,7 @@ mod machine;
 #[cfg(test)]
 mod machine_tests;
 mod manager;
+mod silence;
 
 pub(crate) use connector::Connector;
 pub(crate) use machine::Timeouts;

@@ -179,13 +179,17 @@ impl<F: Fabric> Engine<F> {
     fn keep(&mut self, envelope: Envelope, body: Body) -> Result<(), Error> {
         let held = &mut self.peers[envelope.source as usize].unexpected_bytes;
         *held += body.cost();
+        self.unexpected_bytes += body.cost();
         self.addresses.hold(envelope.source);
         self.unexpected.push(envelope, body);
-        if *held <= self.settings.unexpected_limit {
+        // A peer that stays within its share is never blamed for what others hold.
+        let limit = self.settings.unexpected_limit;
+        if self.unexpected_bytes <= limit || *held <= limit / self.settings.max_peers {
             return Ok(());
         }
         let text = format_args!(
-            "its unexpected messages hold {held} bytes; post receives, or raise the limit"
+            "unexpected messages hold more than the limit of {limit} bytes, {held} of them for \
+             this peer; post receives sooner, or raise the unexpected limit"
         );
         Err(Error::new(ErrorKind::LimitExceeded, text))
     }

@@ -58,7 +58,7 @@ impl Regions {
 
     fn cover(&self, key: u32, address: u64, len: u32) -> bool {
         let inside =
-            |range: &Range<u64>| range.start <= address && address + u64::from(len) <= range.end;
+            |range: &Range<u64>| range.contains(&address) && u64::from(len) <= range.end - address;
         len == 0 || self.0.borrow().1.get(&key).is_some_and(inside)
     }
 }

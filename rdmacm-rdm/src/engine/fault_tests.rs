@@ -80,10 +80,10 @@ fn a_bad_packet_ends_the_connection_and_nothing_after_it_is_believed() {
 
 #[test]
 fn an_enormous_offer_allocates_nothing_and_a_reserved_packet_is_skipped() {
-    let mut pair = connected(Builder::default());
+    let mut pair = connected(Builder::default().segment_size(1000));
     let rts = Rts {
         tag: Some(1),
-        address: 0,
+        address: u64::MAX,
         key: 0,
         len: u64::MAX,
         id: 0,

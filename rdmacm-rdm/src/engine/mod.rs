@@ -38,6 +38,8 @@ pub(crate) struct Engine<F: Fabric> {
     peers: Vec<PeerState>,
     posted: Posted<Receive>,
     unexpected: Unexpected<Body>,
+    /// The memory that those hold.
+    unexpected_bytes: usize,
     pub(crate) ledger: Ledger,
     pub(crate) settings: Settings,
     finished: [Completion; BATCH],
@@ -76,6 +78,7 @@ impl<F: Fabric> Engine<F> {
             peers: Vec::new(),
             posted: Posted::new(),
             unexpected: Unexpected::new(),
+            unexpected_bytes: 0,
             ledger: Ledger::new(),
             settings,
             finished: [Completion::default(); BATCH],

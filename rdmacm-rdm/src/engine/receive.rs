@@ -151,6 +151,7 @@ impl<F: Fabric> Engine<F> {
             .remove(id)
             .expect("the message was found or claimed here");
         self.peers[envelope.source as usize].unexpected_bytes -= body.cost();
+        self.unexpected_bytes -= body.cost();
         let peer = self.addresses.peer_at(envelope.source);
         let mut report = receive.matched(peer, Label::new(envelope.tag, None), body.len());
         match body {

@@ -148,7 +148,7 @@ fn remote_at(remote: &Ranges, offset: usize) -> (Target, usize) {
             return (
                 Target {
                     key: range.key as u32,
-                    address: range.address + skip,
+                    address: range.address.wrapping_add(skip),
                 },
                 (range.len - skip) as usize,
             );

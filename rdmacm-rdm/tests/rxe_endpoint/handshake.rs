@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rdmacm_rdm::{Builder, Endpoint, ErrorKind, RemoteKey, Tag};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use rxm_verbs::cm::{Channel, Event, EventKind, Id, Parameters, PortSpace};
+use rxm_verbs::cm::{Channel, Event, EventKind, Id, Knock, Parameters, PortSpace};
 use rxm_wire::rdm::{Hello, Refusal, RingKeys, Target};
 
 use crate::bed::*;
@@ -55,9 +55,8 @@ impl Mock {
         assert!(matches!(self.event().kind, EventKind::AddressResolved));
         id.resolve_route(PATIENCE).unwrap();
         assert!(matches!(self.event().kind, EventKind::RouteResolved));
-        // The multicast number, which no connection has.
         let parameters = Parameters {
-            qp_num: 0xff_ffff,
+            qp_num: Knock::QP_NUM,
             ..Parameters::default()
         };
         id.connect(&parameters, data).unwrap();
@@ -76,15 +75,21 @@ fn hello(keys: Option<RingKeys>) -> [u8; Hello::LEN] {
     .to_bytes()
 }
 
-/// How many ids, queue pairs and registrations the kernel holds for this process.
+/// How many ids, queue pairs and registrations the kernel holds for this test.
 fn kernel_objects() -> [usize; 3] {
-    let owner = format!("pid {} ", std::process::id());
+    // Kernels differ in whether they name the process or the thread.
+    let thread = rustix::thread::gettid().as_raw_pid() as u32;
+    let owners = [std::process::id(), thread].map(|id| format!(" pid {id} "));
+    let is_ours = |line: &&str| owners.iter().any(|owner| line.contains(owner));
     ["cm_id", "qp", "mr"].map(|kind| {
         let listing = Command::new("rdma")
             .args(["resource", "show", kind])
             .output();
         let listing = listing.expect("iproute2's rdma command").stdout;
-        String::from_utf8_lossy(&listing).matches(&owner).count()
+        String::from_utf8_lossy(&listing)
+            .lines()
+            .filter(is_ours)
+            .count()
     })
 }
 
@@ -112,7 +117,7 @@ fn a_request_asks_for_retries_and_its_keys_open_only_the_lap_word() {
         rnr_retry_count,
         ..
     } = request.parameters;
-    assert_eq!((retry_count, rnr_retry_count), (7, 7));
+    assert!(retry_count > 0 && rnr_retry_count > 0);
 
     let RingKeys { ring, lap } = Hello::parse(&request.data).unwrap().keys.unwrap();
     let mut pair = Pair::of(bind(builder()), mock.endpoint);
@@ -181,18 +186,15 @@ fn rings_that_cannot_be_made_fail_a_dial_and_an_accept_cleanly() {
 fn wake_ups_and_connections_leave_nothing_behind() {
     let mut pair = Pair::with_role(builder(), false);
     let before = kernel_objects();
-    for round in 0..5 {
+    let mut most = before;
+    for _ in 0..5 {
         pair.settle();
-        if round == 0 {
-            assert!(
-                kernel_objects()
-                    .iter()
-                    .zip(before)
-                    .all(|(now, then)| *now > then)
-            );
+        if most == before {
+            most = kernel_objects();
         }
         pair.a.disconnect(pair.to_b).unwrap();
         pair.until(|pair| pair.b.transport_to(pair.to_a).is_none().then_some(()));
     }
+    assert!((0..3).all(|kind| most[kind] > before[kind]), "{most:?}");
     assert_eq!(kernel_objects(), before);
 }

@@ -145,7 +145,7 @@ fn an_absent_peer_fails_its_own_operations_only() {
     let impatient = builder().connect_timeout(Duration::from_millis(100));
     for active in [true, false] {
         let Pair { mut a, b, to_b, .. } = Pair::with_role(impatient.clone(), active);
-        // No RDMA path leads from the device's address to the loopback one.
+        // No RDMA device answers at the loopback address.
         let no_path = a.peer(([127, 0, 0, 1], vacated(b).port()).into()).unwrap();
         for peer in [to_b, no_path] {
             a.send(peer, Tag(1), pattern(8), 0).unwrap();
@@ -160,6 +160,16 @@ fn an_absent_peer_fails_its_own_operations_only() {
             assert_eq!(a.inject(peer, Tag(1), b""), Err(send));
         }
     }
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_busy_peer_is_waited_for_beyond_the_connect_timeout() {
+    let mut pair = Pair::with_role(builder().connect_timeout(Duration::from_secs(2)), true);
+    pair.send(8);
+    let early = pair.a.wait(Duration::from_secs(3));
+    assert_eq!(early.unwrap_err().kind(), ErrorKind::TimedOut);
+    assert_holds(pair.at_a(), 8);
 }
 
 #[test]

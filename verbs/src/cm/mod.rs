@@ -16,9 +16,11 @@
 
 mod channel;
 mod id;
+mod knock;
 
 pub use channel::{Channel, Datagram, Event, EventKind};
 pub use id::{Id, Parameters, PathRecord, PortSpace};
+pub use knock::Knock;
 
 /// The status of a rejection when nothing listens on the port.
 pub const REJECT_NO_LISTENER: i32 = 8;

@@ -1,0 +1,51 @@
+//! Telling a listener that has not polled from a host that is not there.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use super::{Channel, EventKind, Id, Parameters, PortSpace};
+use crate::Error;
+
+const RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The kernel hides that a peer has queued our request. So we ask for that host's port 0, where
+/// nothing can listen, and take the refusal as a sign of life.
+#[derive(Debug)]
+pub struct Knock(Id);
+
+impl Knock {
+    /// How long a request may go without an answer before a knock is worth its packets.
+    pub const AFTER: Duration = Duration::from_millis(250);
+    /// The multicast number. A real one would make the peer's kernel end that queue pair's
+    /// connection.
+    pub const QP_NUM: u32 = 0xff_ffff;
+
+    /// Knocks at the host of `peer`, from that of `local`. Its events carry `token`.
+    pub fn start(
+        channel: &Channel,
+        token: u64,
+        mut local: SocketAddr,
+        mut peer: SocketAddr,
+    ) -> Result<Self, Error> {
+        local.set_port(0);
+        peer.set_port(0);
+        let id = Id::new(channel, PortSpace::Tcp, token)?;
+        let source = (!local.ip().is_unspecified()).then_some(local);
+        id.resolve_address(source, peer, RESOLVE_TIMEOUT)?;
+        Ok(Self(id))
+    }
+
+    /// Takes the next step, and says whether the host has answered. A step that fails is silence.
+    pub fn advance(&self, event: &EventKind) -> bool {
+        let parameters = Parameters {
+            qp_num: Self::QP_NUM,
+            ..Parameters::default()
+        };
+        _ = match event {
+            EventKind::AddressResolved => self.0.resolve_route(RESOLVE_TIMEOUT),
+            EventKind::RouteResolved => self.0.connect(&parameters, &[]),
+            _ => Ok(()),
+        };
+        matches!(event, EventKind::Rejected)
+    }
+}
