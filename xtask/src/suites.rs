@@ -32,6 +32,10 @@ const PLACES: &[(&str, Place)] = &[
     ("rxe", Place::SoftRoce),
 ];
 
+/// The end of a file's name, and the variable that leads its suite to something which
+/// `--install` cannot provide.
+const NEEDS: &[(&str, &str)] = &[("libfabric_1_5.rs", "RXM_LIBFABRIC_1_5")];
+
 /// A test program with ignored tests.
 pub(crate) struct Suite {
     /// Its source file, from the top of the workspace.
@@ -92,6 +96,21 @@ fn place_of(file: Option<&str>, listing: &str) -> Result<Option<Place>> {
     Ok(place)
 }
 
+/// Takes out the suites that lack a variable, and returns a notice for each. If that would leave
+/// none, they were asked for: then they stay, and fail.
+pub(crate) fn leave_out(suites: &mut Vec<Suite>, is_set: impl Fn(&str) -> bool) -> Vec<String> {
+    let notice = |suite: &Suite| {
+        let (_, variable) = NEEDS.iter().find(|(end, _)| suite.name.ends_with(end))?;
+        (!is_set(variable)).then(|| format!("{}: needs {variable}", suite.name))
+    };
+    let notices: Vec<_> = suites.iter().filter_map(notice).collect();
+    if notices.len() == suites.len() {
+        return Vec::new();
+    }
+    suites.retain(|suite| notice(suite).is_none());
+    notices
+}
+
 impl Suite {
     pub(crate) fn run(&self, sh: &Shell) -> Result<()> {
         match self.place {
@@ -144,6 +163,26 @@ mod tests {
             let error = place_of(file, "tests::lost: test\n").unwrap_err();
             assert!(error.to_string().contains("tests::lost"), "{error}");
         }
+    }
+
+    #[test]
+    fn a_suite_without_its_variable_is_left_out_with_a_notice_unless_it_was_asked_for() {
+        let choose = |names: &[&str], is_set| {
+            let suite = |name: &&str| Suite {
+                name: name.to_string(),
+                place: Place::SoftRoce,
+                program: PathBuf::new(),
+                directory: PathBuf::new(),
+            };
+            let mut suites = names.iter().map(suite).collect();
+            let notices = leave_out(&mut suites, |_| is_set);
+            (suites.len(), notices.join(""))
+        };
+        let both = ["rxe_libfabric.rs", "rxe_libfabric_1_5.rs"];
+        let notice = "rxe_libfabric_1_5.rs: needs RXM_LIBFABRIC_1_5";
+        assert_eq!(choose(&both, false), (1, notice.into()));
+        assert_eq!(choose(&both, true), (2, "".into()));
+        assert_eq!(choose(&both[1..], false), (1, "".into()));
     }
 
     #[test]

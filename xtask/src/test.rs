@@ -110,7 +110,7 @@ fn test(sh: &Shell, options: &Options, report: &mut Report) {
         return;
     }
     let cargo_test = || cmd!(sh, "cargo test {BUILD...}").args(options.scope());
-    let Some(suites) = report.step("build", || {
+    let Some(mut suites) = report.step("build", || {
         let build = cargo_test().args(LIST_PROGRAMS);
         let mut suites = suites::discover(sh, &build.read()?)?;
         suites.retain(|suite| options.wants_suite(suite));
@@ -120,6 +120,10 @@ fn test(sh: &Shell, options: &Options, report: &mut Report) {
     }) else {
         return;
     };
+    let is_set = |variable: &str| sh.var(variable).is_ok_and(|value| !value.is_empty());
+    for notice in suites::leave_out(&mut suites, is_set) {
+        report.lines.push(format!("{:9}  NOT RUN {notice}", ""));
+    }
     if options.wants(Step::Tests) {
         report.step("tests", || Ok(cargo_test().arg("--no-fail-fast").run()?));
     }
