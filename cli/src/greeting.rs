@@ -41,7 +41,9 @@ pub(crate) fn call(
     endpoint.send_copy(peer, HELLO, purpose.words.as_bytes())?;
     let unreachable = |why: &dyn std::fmt::Display| {
         let listener = purpose.listener;
-        let text = format_args!("{why}; is `{listener}` running there, on the same transport?");
+        let text = format_args!(
+            "{why}; is `{listener}` running there, on the same transport and protocol?"
+        );
         Fault::new(Status::Unreachable, text)
     };
     let answer = endpoint.wait(timeout.saturating_add(PATIENCE));

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rxm::{Access, Atomic, AtomicOp, Buffer, Completion, Endpoint, Grant, Peer, RemoteKey, Tag};
 
-use crate::fault::Result;
+use crate::fault::{Fault, Result, Status};
 
 /// Each method does what its namesake on [`Endpoint`] does.
 pub(crate) trait Messenger {
@@ -26,59 +26,90 @@ pub(crate) trait Messenger {
     fn wait(&mut self, timeout: Duration) -> Result<Completion>;
 }
 
+/// The methods that both endpoints have, under the same names.
+macro_rules! forward {
+    () => {
+        fn local_addr(&self) -> SocketAddr {
+            self.local_addr()
+        }
+
+        fn peer(&mut self, address: SocketAddr) -> Result<Peer> {
+            Ok(self.peer(address)?)
+        }
+
+        fn peer_addr(&self, peer: Peer) -> Option<SocketAddr> {
+            self.peer_addr(peer)
+        }
+
+        fn carrier(&self, peer: Peer) -> Option<&'static str> {
+            Some(self.transport_to(peer)?.name())
+        }
+
+        fn buffer(&self, len: usize) -> Result<Buffer> {
+            Ok(self.buffer(len)?)
+        }
+
+        fn grant(&self, buffer: Buffer) -> Result<Grant> {
+            Ok(self.grant(buffer, .., Access::ReadWrite)?)
+        }
+
+        #[inline]
+        fn send(&mut self, peer: Peer, tag: Tag, buffer: Buffer, context: u64) -> Result<()> {
+            Ok(self.send(peer, tag, buffer, context)?)
+        }
+
+        fn send_copy(&mut self, peer: Peer, tag: Tag, bytes: &[u8]) -> Result<()> {
+            Ok(self.send_copy(peer, tag, bytes)?)
+        }
+
+        #[inline]
+        fn recv(
+            &mut self,
+            from: Option<Peer>,
+            tag: Tag,
+            buffer: Buffer,
+            context: u64,
+        ) -> Result<()> {
+            Ok(self.recv(from, tag, buffer, context)?)
+        }
+
+        fn read(&mut self, peer: Peer, key: RemoteKey, buffer: Buffer, context: u64) -> Result<()> {
+            Ok(self.read(peer, key, buffer, context)?)
+        }
+
+        fn write(
+            &mut self,
+            peer: Peer,
+            key: RemoteKey,
+            buffer: Buffer,
+            context: u64,
+        ) -> Result<()> {
+            Ok(self.write(peer, key, buffer, context)?)
+        }
+
+        #[inline]
+        fn wait(&mut self, timeout: Duration) -> Result<Completion> {
+            Ok(self.wait(timeout)?)
+        }
+    };
+}
+
 impl Messenger for Endpoint {
-    fn local_addr(&self) -> SocketAddr {
-        self.local_addr()
-    }
-
-    fn peer(&mut self, address: SocketAddr) -> Result<Peer> {
-        Ok(self.peer(address)?)
-    }
-
-    fn peer_addr(&self, peer: Peer) -> Option<SocketAddr> {
-        self.peer_addr(peer)
-    }
-
-    fn carrier(&self, peer: Peer) -> Option<&'static str> {
-        Some(self.transport_to(peer)?.name())
-    }
-
-    fn buffer(&self, len: usize) -> Result<Buffer> {
-        Ok(self.buffer(len)?)
-    }
-
-    fn grant(&self, buffer: Buffer) -> Result<Grant> {
-        Ok(self.grant(buffer, .., Access::ReadWrite)?)
-    }
-
-    #[inline]
-    fn send(&mut self, peer: Peer, tag: Tag, buffer: Buffer, context: u64) -> Result<()> {
-        Ok(self.send(peer, tag, buffer, context)?)
-    }
-
-    fn send_copy(&mut self, peer: Peer, tag: Tag, bytes: &[u8]) -> Result<()> {
-        Ok(self.send_copy(peer, tag, bytes)?)
-    }
-
-    #[inline]
-    fn recv(&mut self, from: Option<Peer>, tag: Tag, buffer: Buffer, context: u64) -> Result<()> {
-        Ok(self.recv(from, tag, buffer, context)?)
-    }
-
-    fn read(&mut self, peer: Peer, key: RemoteKey, buffer: Buffer, context: u64) -> Result<()> {
-        Ok(self.read(peer, key, buffer, context)?)
-    }
-
-    fn write(&mut self, peer: Peer, key: RemoteKey, buffer: Buffer, context: u64) -> Result<()> {
-        Ok(self.write(peer, key, buffer, context)?)
-    }
+    forward!();
 
     fn fetch_add(&mut self, peer: Peer, key: RemoteKey, terms: &[u64], old: Buffer) -> Result<()> {
         Ok(self.atomic(peer, key, Atomic::fetch(AtomicOp::Sum, terms), old, 0)?)
     }
+}
 
-    #[inline]
-    fn wait(&mut self, timeout: Duration) -> Result<Completion> {
-        Ok(self.wait(timeout)?)
+impl Messenger for rdmacm_rdm::Endpoint {
+    forward!();
+
+    fn fetch_add(&mut self, _: Peer, _: RemoteKey, _: &[u64], _: Buffer) -> Result<()> {
+        Err(no_atomics())
     }
+}
+
+pub(crate) fn no_atomics() -> Fault {
+    Fault::new(Status::Usage, "the rdm protocol has no atomics")
 }

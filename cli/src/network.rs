@@ -38,7 +38,7 @@ enum Manager {
 }
 
 /// What both sides of a connection choose.
-#[derive(clap::Args)]
+#[derive(Clone, Copy, clap::Args)]
 pub(crate) struct Network {
     /// What carries the messages; one that is named never falls back
     #[arg(short, long, value_enum, default_value = "auto", ignore_case = true)]
@@ -87,11 +87,24 @@ impl Network {
             Manager::RdmaCm => ConnectionManager::RdmaCm,
             Manager::Ibcm => ConnectionManager::Ibcm,
         });
-        match std::thread::available_parallelism().map_or(1, NonZero::get) {
-            // Polling would only keep a peer on this host from running.
-            1 => builder.spin(Duration::ZERO),
-            _ => builder,
+        spin().into_iter().fold(builder, rxm::Builder::spin)
+    }
+
+    /// Likewise, for the ring-based endpoint.
+    pub(crate) fn rdm_builder(&self) -> rdmacm_rdm::Builder {
+        let builder = rdmacm_rdm::Endpoint::builder();
+        spin().into_iter().fold(builder, rdmacm_rdm::Builder::spin)
+    }
+
+    /// These options, for the ring-based endpoint.
+    pub(crate) fn only_verbs(self) -> Result<Self> {
+        let transport = Transport::Verbs;
+        if ![Transport::Auto, transport].contains(&self.transport) || self.cm == Manager::Ibcm {
+            let text =
+                "the rdm protocol runs only on verbs and rdma_cm; leave --transport and --cm out";
+            return Err(Fault::new(Status::Usage, text));
         }
+        Ok(Self { transport, ..self })
     }
 
     /// Where two processes of this host meet: on loopback, unless they need an RDMA device.
@@ -109,6 +122,12 @@ impl Network {
         })?;
         Ok(chosen.with_port(0))
     }
+}
+
+/// On one core, polling would only keep a peer on this host from running.
+fn spin() -> Option<Duration> {
+    let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+    (cores == 1).then_some(Duration::ZERO)
 }
 
 impl Dialing {

@@ -16,6 +16,26 @@ fn every_benchmark_finds_the_device_by_itself() {
 
 #[test]
 #[ignore = "needs an RDMA device"]
+fn the_ring_protocol_is_measured_alone_and_between_two_commands() {
+    let line = "bench latency rate bandwidth read write --protocol rdm -n 6 --json";
+    let lines = run(line).json_lines();
+    assert!(lines.len() == 5 && lines.iter().all(|line| line["transport"] == "verbs"));
+
+    let listener = format!("bench --protocol rdm --listen {}:0", host());
+    let (server, address) = listen("/".as_ref(), &listener);
+    run(&format!(
+        "bench rate -n 20 --connect {address} -t verbs --timeout 100ms"
+    ))
+    .failed(3, "protocol");
+    run(&format!(
+        "bench rate -n 20 --connect {address} --protocol rdm"
+    ))
+    .succeeded();
+    server.end().succeeded();
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
 fn files_cross() {
     check_file_crosses(&host(), "verbs", 0);
     check_file_crosses(&host(), "verbs", (5 << 20) + 1);

@@ -9,12 +9,13 @@ mod server;
 
 use std::net::SocketAddr;
 
+use clap::ValueEnum;
 use rxm::Endpoint;
 
 use crate::address::{Address, DEFAULT_PORT};
 use crate::fault::Result;
 use crate::greeting::{self, Purpose};
-use crate::messenger::Messenger;
+use crate::messenger::{Messenger, no_atomics};
 use crate::network::{Dialing, Network, first_reachable};
 use crate::{output, quantity};
 use child::Child;
@@ -32,8 +33,17 @@ Examples:
   rxm bench
   rxm bench bandwidth --size 4MiB --transport tcp
   rxm bench latency rate --count 100k --json
+  rxm bench latency rate --protocol rdm
   rxm bench --listen :7471            on one host
   rxm bench --connect node2:7471      on the other";
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Protocol {
+    /// The general endpoint, on any transport
+    Rxm,
+    /// The ring-based endpoint, on verbs and IPv4
+    Rdm,
+}
 
 #[derive(clap::Args)]
 #[command(after_help = DETAILS)]
@@ -56,6 +66,9 @@ pub(crate) struct Options {
     /// Measure against `rxm bench --listen`
     #[arg(long, value_name = "ADDR")]
     connect: Option<Address>,
+    /// Which endpoint to measure; both sides need the same
+    #[arg(long, value_enum, default_value = "rxm", ignore_case = true)]
+    protocol: Protocol,
     #[command(flatten)]
     network: Network,
     #[command(flatten)]
@@ -66,16 +79,22 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    run_with(options, |local| -> Result<Endpoint> {
-        let builder = options.network.builder();
-        let builder = builder.connect_timeout(options.dialing.timeout);
-        Ok(builder.bind(local)?)
-    })
+    let (network, timeout) = (options.network, options.dialing.timeout);
+    match options.protocol {
+        Protocol::Rxm => run_with(options, network, |local| -> Result<Endpoint> {
+            Ok(network.builder().connect_timeout(timeout).bind(local)?)
+        }),
+        Protocol::Rdm if options.tests.contains(&Test::Atomic) => Err(no_atomics()),
+        Protocol::Rdm => run_with(options, network.only_verbs()?, |local| {
+            Ok(network.rdm_builder().connect_timeout(timeout).bind(local)?)
+        }),
+    }
 }
 
 /// Plays this process's part, on endpoints that `bind` makes.
 fn run_with<M: Messenger>(
     options: &Options,
+    network: Network,
     bind: impl Fn(&[SocketAddr]) -> Result<M>,
 ) -> Result<()> {
     if let Some(address) = &options.listen {
@@ -99,7 +118,7 @@ fn run_with<M: Messenger>(
     }
     let mut endpoint = match &options.dialing.bind {
         Some(address) => bind(&address.local(0)?)?,
-        None => bind(&[options.network.meeting_place()?])?,
+        None => bind(&[network.meeting_place()?])?,
     };
     // Dropped before the endpoint, so that it has no lost connection to complain of.
     let child = Child::start(endpoint.local_addr(), &options.arguments_for_child())?;
@@ -122,6 +141,8 @@ impl Options {
     }
 
     fn arguments_for_child(&self) -> Vec<String> {
-        self.network.arguments()
+        let mut arguments = self.network.arguments();
+        arguments.extend((self.protocol == Protocol::Rdm).then(|| "--protocol=rdm".into()));
+        arguments
     }
 }
