@@ -39,8 +39,11 @@ pub(super) struct Net {
     pub(super) out_of_memory: bool,
 }
 
+/// The latest key, and the addresses that each live key covers.
+type KeyTable = (u32, HashMap<u32, Range<u64>>);
+
 #[derive(Clone, Default)]
-struct Regions(Rc<RefCell<(u32, HashMap<u32, Range<u64>>)>>);
+struct Regions(Rc<RefCell<KeyTable>>);
 
 pub(super) struct Key(pub(super) u32, Regions);
 

@@ -93,15 +93,18 @@ fn select(tag: Option<Tag>) -> Select {
     tag.map_or(Untagged.into(), Select::from)
 }
 
+/// A receiving side and a tag.
+type Channel = (usize, Option<Tag>);
+
 struct Run {
     pair: Pair,
     context: u64,
     /// The operations that owe a completion, with the capacity of the memory that comes back.
     owed: HashMap<u64, usize>,
-    /// By receiving side and tag: the messages that were sent, with their lengths, and the
+    /// The messages that were sent, with their lengths, and the
     /// receives that were posted, where `None` is a discard.
-    sent: HashMap<(usize, Option<Tag>), Vec<(u64, usize)>>,
-    wanted: HashMap<(usize, Option<Tag>), Vec<Option<u64>>>,
+    sent: HashMap<Channel, Vec<(u64, usize)>>,
+    wanted: HashMap<Channel, Vec<Option<u64>>>,
     latest_receive: [u64; 2],
     /// What each read or write aims at. A window is declared after its key, which ends first.
     windows: HashMap<u64, (super::fake::Key, Memory)>,
