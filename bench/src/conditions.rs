@@ -7,7 +7,7 @@ use anyhow::Result;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use rxm::{Access, Atomic, AtomicOp, Counter, Endpoint, Operation, Tag};
 
-use crate::Order;
+use crate::orders::Order;
 use crate::tests::Player;
 
 const GREETING: Tag = Tag(3);

@@ -3,9 +3,10 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use rxm::{Buffer, Endpoint, ErrorKind, Operation, Peer, Tag, TransportKind};
+use rxm::{Buffer, ErrorKind, Operation, Peer, Tag, TransportKind};
 
-use crate::{Order, allocations};
+use crate::orders::Order;
+use crate::{Endpoint, allocations};
 
 const DATA: Tag = Tag(1);
 const READY: Tag = Tag(2);

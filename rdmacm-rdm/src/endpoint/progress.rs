@@ -55,7 +55,7 @@ impl Endpoint {
     fn housekeep(&mut self, now: Duration) -> bool {
         self.housekept = Some(now);
         if now >= self.next_probe {
-            self.next_probe = now.saturating_add(self.engine.settings.liveness / 2);
+            self.next_probe = now.saturating_add(self.engine.settings.liveness / 3);
             self.engine.probe_all();
         }
         self.patience = self.engine.fabric.manager.step();

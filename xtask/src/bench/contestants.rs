@@ -32,8 +32,8 @@ pub(super) fn build(
     if !packages.is_empty() {
         cmd!(sh, "cargo build --release {packages...}").run()?;
     }
-    let compile = |name: &str, libraries: &[&str]| {
-        let (source, program) = (format!("bench/c/{name}.c"), folder.join(name));
+    let compile_as = |name: &str, program: &str, peers: Option<&Path>, libraries: &[&str]| {
+        let (source, program) = (format!("bench/c/{name}.c"), folder.join(program));
         let search = peers.into_iter().flat_map(|prefix| {
             let prefix = prefix.display();
             [
@@ -49,6 +49,15 @@ pub(super) fn build(
             .run()
             .with_context(|| format!("cannot build {source}; try `cargo xtask test --install`"))
     };
+    let compile = |name, libraries: &[&str]| compile_as(name, name, peers, libraries);
+    if let Some(prefix) = libfabric_1_5().filter(|_| wants(Column::Libfabric)) {
+        compile_as(
+            "fabric",
+            "fabric_1_5",
+            Some(&prefix),
+            &["-l:libfabric.so.1"],
+        )?;
+    }
     if wants(Column::Provider) || wants(Column::Libfabric) {
         compile("fabric", &["-l:libfabric.so.1"])?;
     }
@@ -73,6 +82,14 @@ pub(super) fn of(row: &Row, folder: &Path) -> Vec<Contestant> {
         variables: Vec::new(),
         condition: None,
     };
+    if row.transport == Transport::Ring {
+        let ours = plain(Column::Rxm, release.join("rdm-contestant"), name);
+        let theirs = |_| plain(Column::Libfabric, folder.join("fabric_1_5"), "verbs");
+        return [ours]
+            .into_iter()
+            .chain(libfabric_1_5().map(theirs))
+            .collect();
+    }
     let mut all = vec![Contestant {
         condition: row.condition,
         ..plain(Column::Rxm, release.join("rxm-contestant"), name)
@@ -95,7 +112,7 @@ pub(super) fn of(row: &Row, folder: &Path) -> Vec<Contestant> {
     let (providers, ucx): (&[_], _) = match row.transport {
         Transport::Shm => (&["shm"], Some("sm")),
         Transport::Tcp => (&["tcp", "tcp;ofi_rxm"], Some("tcp")),
-        Transport::Verbs => (&["verbs;ofi_rxm"], None),
+        Transport::Verbs | Transport::Ring => (&["verbs;ofi_rxm"], None),
     };
     all.extend(providers.iter().map(|provider| Contestant {
         variables: libfabric_variables(row),
@@ -112,6 +129,12 @@ pub(super) fn of(row: &Row, folder: &Path) -> Vec<Contestant> {
         ));
     }
     all
+}
+
+/// The prefix of the version that has the ring protocol, which no package provides.
+fn libfabric_1_5() -> Option<PathBuf> {
+    let prefix = std::env::var_os("RXM_LIBFABRIC_1_5")?;
+    (!prefix.is_empty()).then(|| prefix.into())
 }
 
 fn libfabric_variables(row: &Row) -> Vec<(&'static str, OsString)> {

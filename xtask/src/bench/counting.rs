@@ -36,7 +36,7 @@ pub(super) fn measure(
         "--collect-atstart=no",
         "--toggle-collect=*counted_po*",
         "--dump-after=steps",
-        "--dump-after=rxm_contestant::tests::steps*",
+        "--dump-after=*_contestant::tests::steps*",
         &format!("--callgrind-out-file={}/profile", scratch.path().display()),
     ];
     let mut process = Process::start(contestant, host, &callgrind.map(String::from))?;

@@ -30,7 +30,8 @@ const GUEST_LIMIT: Duration = Duration::from_secs(1800);
 
 const DETAILS: &str = "\
 A row is named TRANSPORT-WHAT. TRANSPORT is shm, tcp or verbs. WHAT is instructions, latency, \
-rate, inject, bandwidth, foreign, posted, peers or features.
+rate, inject, bandwidth, foreign, posted, peers or features. ring-instructions is the \
+ring endpoint, beside the libfabric 1.5 whose prefix is in RXM_LIBFABRIC_1_5.
 
 The rounds, the chart and callgrind's profiles are left in target/bench. The command fails if rxm \
 allocates in steady state or exceeds its bound on instructions, and never because of a time.
@@ -108,7 +109,7 @@ fn save(outcomes: &[Outcome], folder: &Path) -> Result<()> {
 }
 
 fn on_verbs(row: &Row) -> bool {
-    row.transport == Transport::Verbs
+    matches!(row.transport, Transport::Verbs | Transport::Ring)
 }
 
 impl Options {

@@ -7,6 +7,8 @@ pub(super) enum Transport {
     Shm,
     Tcp,
     Verbs,
+    /// The ring endpoint, which is always on verbs.
+    Ring,
 }
 
 impl Transport {
@@ -15,6 +17,7 @@ impl Transport {
             Self::Shm => "shm",
             Self::Tcp => "tcp",
             Self::Verbs => "verbs",
+            Self::Ring => "ring",
         }
     }
 }
@@ -190,7 +193,7 @@ pub(super) fn all() -> Vec<Row> {
     use Condition::{FeaturesInUse, ForeignMemory, IdlePeers, PostedReceives};
     use Goal::{Median, WithinSpread};
     use Measure::{Bandwidth, InjectRate, Instructions, Latency, Rate};
-    use Transport::{Shm, Tcp, Verbs};
+    use Transport::{Ring, Shm, Tcp, Verbs};
 
     let row = Row::new;
     vec![
@@ -224,6 +227,7 @@ pub(super) fn all() -> Vec<Row> {
         row(Verbs, Latency, Median(1.2)).under(PostedReceives),
         row(Verbs, Latency, Median(1.2)).under(IdlePeers),
         row(Verbs, Instructions, Median(1.05)).under(FeaturesInUse),
+        row(Ring, Instructions, Median(0.6)).bound(2000),
     ]
 }
 

@@ -34,6 +34,8 @@ pub(super) fn transport(row: &Row, emulated: bool) -> &'static str {
     match row.transport {
         Transport::Shm => "shared memory",
         Transport::Tcp => "TCP",
+        Transport::Ring if emulated => "ring endpoint (Soft-RoCE)",
+        Transport::Ring => "ring endpoint",
         Transport::Verbs if !emulated => "verbs",
         Transport::Verbs if row.measure == Measure::Instructions => "verbs (Soft-RoCE)",
         Transport::Verbs => "verbs (emulated)",
