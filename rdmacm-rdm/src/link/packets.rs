@@ -133,10 +133,10 @@ impl<F: Fabric> Link<F> {
 
     /// A receive completes only now, so that a program which stops polling leaves no sender waiting.
     pub(super) fn acknowledge_offer(&mut self, ledger: &mut Ledger) -> bool {
-        let free = !self.acknowledgements.is_empty() && self.has_slot();
-        let Some(key) = self.acknowledgements.pop_front_if(|_| free) else {
+        let Some(&key) = self.acknowledgements.front().filter(|_| self.has_slot()) else {
             return false;
         };
+        self.acknowledgements.pop_front();
         if let Stage::Acknowledging { offer } = self.ops[key].op.stage {
             self.send_packet(Packet::Ack { id: offer }, None, |_, _| {});
         }
