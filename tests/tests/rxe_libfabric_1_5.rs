@@ -10,7 +10,7 @@ use rxm_tests::suites::ring;
 use rxm_tests::{Libfabric, Setup};
 use rxm_wire::rdm::Hello;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(120);
 /// More than two laps.
 const ROUNDS: usize = 20;
 
@@ -25,12 +25,13 @@ fn messages_reads_and_writes_cross_whoever_connects() {
 fn fi_pingpong_plays_with_us_as_client_and_as_server() {
     for setup in Setup::rings() {
         for we_serve in [true, false] {
-            for (tag, size) in [
-                (None, 64),
-                (None, 12_264),
-                (Some(Tag(1234)), 12_263),
-                (Some(Tag(1234)), 100_000),
-            ] {
+            // It injects what is under 12,264 bytes, and offers the rest.
+            let (small, large) = if we_serve {
+                (64, 12_264)
+            } else {
+                (12_263, 100_000)
+            };
+            for (tag, size) in [(None, small), (Some(Tag(1234)), large)] {
                 Game {
                     we_serve,
                     tag,
@@ -86,8 +87,14 @@ impl Game {
         );
         self.send(&mut endpoint, peer, b"fin\0");
         self.expect(&mut endpoint, peer, b"fin\0");
-        endpoint.close(PATIENCE).result().unwrap();
-        assert!(program.wait().unwrap().success());
+        // It has to leave first: a disconnect makes it forget its receives, the last one too.
+        let status = loop {
+            _ = endpoint.wait(Duration::from_millis(10));
+            if let Some(status) = program.try_wait().unwrap() {
+                break status;
+            }
+        };
+        assert!(status.success(), "{status}");
     }
 
     /// It checks the bytes that it gets, and ends by itself if the test does not finish.

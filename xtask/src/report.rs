@@ -30,6 +30,10 @@ impl Report {
         result.ok()
     }
 
+    pub(crate) fn not_run(&mut self, notice: &str) {
+        self.lines.push(format!("{:9}  NOT RUN {notice}", ""));
+    }
+
     pub(crate) fn finish(self) -> Result<()> {
         eprintln!(
             "\n{}\n{:7.1} s  in all",

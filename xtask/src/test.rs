@@ -122,7 +122,7 @@ fn test(sh: &Shell, options: &Options, report: &mut Report) {
     };
     let is_set = |variable: &str| sh.var(variable).is_ok_and(|value| !value.is_empty());
     for notice in suites::leave_out(&mut suites, is_set) {
-        report.lines.push(format!("{:9}  NOT RUN {notice}", ""));
+        report.not_run(&notice);
     }
     if options.wants(Step::Tests) {
         report.step("tests", || Ok(cargo_test().arg("--no-fail-fast").run()?));
