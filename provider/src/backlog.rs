@@ -74,9 +74,10 @@ impl Backlog {
     #[inline(never)]
     fn move_into(&mut self, reader: &mut Reader) {
         while reader.has_room()
-            && let Some(entry) = self.entries.pop_front_if(|entry| entry.fault.is_none())
+            && let Some(entry @ Entry { fault: None, .. }) = self.entries.front()
         {
             reader.push(entry.fields, || entry.source);
+            self.entries.pop_front();
         }
         if !self.is_empty() {
             reader.stop();

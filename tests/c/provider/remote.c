@@ -1,0 +1,192 @@
+/* Memory regions, reads, writes and atomics. */
+#include "test.h"
+
+static _Alignas(16) char target[LARGE], local[LARGE];
+static struct fid_mr *region;
+static uint64_t base, key;
+
+static void open_target(struct wishes wishes, uint64_t access)
+{
+	open_pair(wishes);
+	OK(fi_mr_reg(b->domain, target, LARGE, access, 0, 1ULL << 63 | 5, 0, &region, NULL));
+	base = b->info->domain_attr->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)target : 0;
+	key = fi_mr_key(region);
+}
+
+static void done(uint64_t flags)
+{
+	expect(a->tx, local, flags);
+}
+
+static void written(int seed, size_t len, uint64_t data)
+{
+	if (data)
+		EQUAL(expect(b->rx, NULL, FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA).data, data);
+	else
+		ping(a, b);
+	CHECK(holds(target + 8, len, seed));
+	fill(local, len, seed + 1);
+}
+
+static void write_every_way(size_t len)
+{
+	struct iovec parts[] = { { local, 7 }, { local + 7, len - 7 } };
+	struct fi_rma_iov ranges[] = { { base + 8, 20, key }, { base + 28, len - 20, key } };
+	struct fi_msg_rma message = { parts, NULL, 2, 0, ranges, 2, local, 44 };
+
+	fill(local, len, 1);
+	OK(fi_write(a->ep, local, len, NULL, 0, base + 8, key, local));
+	done(FI_RMA | FI_WRITE);
+	written(1, len, 0);
+	OK(fi_writev(a->ep, parts, NULL, 2, 0, base + 8, key, local));
+	done(FI_RMA | FI_WRITE);
+	written(2, len, 0);
+	OK(fi_writedata(a->ep, local, len, NULL, 33, 0, base + 8, key, local));
+	done(FI_RMA | FI_WRITE);
+	written(3, len, 33);
+	OK(fi_writemsg(a->ep, &message, FI_REMOTE_CQ_DATA));
+	done(FI_RMA | FI_WRITE);
+	written(4, len, 44);
+	if (len > a->info->tx_attr->inject_size)
+		return;
+	POST(fi_inject_write(a->ep, local, len, 0, base + 8, key));
+	fill(local, len, 0);
+	written(5, len, 0);
+	POST(fi_inject_writedata(a->ep, local, len, 66, 0, base + 8, key));
+	written(6, len, 66);
+}
+
+static void read_every_way(size_t len)
+{
+	struct iovec parts[] = { { local, 7 }, { local + 7, len - 7 } };
+	struct fi_rma_iov ranges[] = { { base + 8, 20, key }, { base + 28, len - 20, key } };
+	struct fi_msg_rma message = { parts, NULL, 2, 0, ranges, 2, local, 0 };
+
+	for (int form = 0; form < 3; form++) {
+		fill(target + 8, len, 10 + form);
+		OK(form == 0 ? fi_read(a->ep, local, len, NULL, 0, base + 8, key, local) :
+		   form == 1 ? fi_readv(a->ep, parts, NULL, 2, 0, base + 8, key, local) :
+			       fi_readmsg(a->ep, &message, 0));
+		done(FI_RMA | FI_READ);
+		CHECK(holds(local, len, 10 + form));
+	}
+}
+
+TEST(every_form_of_read_and_write_moves_its_bytes)
+{
+	open_target((struct wishes){ 0 }, FI_REMOTE_READ | FI_REMOTE_WRITE);
+	write_every_way(100);
+	write_every_way(LARGE - 8);
+	read_every_way(100);
+	read_every_way(LARGE - 8);
+	OK(fi_close(&region->fid));
+}
+
+TEST(a_program_chooses_its_keys_unless_a_device_does)
+{
+	struct fid_mr *other;
+
+	open_target((struct wishes){ .chosen_keys = !on_verbs }, FI_REMOTE_READ | FI_REMOTE_WRITE);
+	EQUAL(key == (1ULL << 63 | 5), !on_verbs);
+	write_every_way(100);
+	EQUAL(fi_mr_reg(b->domain, local, 8, FI_REMOTE_READ, 0, key, 0, &other, NULL),
+	      on_verbs ? 0 : -FI_ENOKEY);
+	if (on_verbs)
+		OK(fi_close(&other->fid));
+	else
+		EQUAL(fi_mr_reg(b->domain, local, 8, FI_REMOTE_READ, 0, 0xfeULL << 56, 0, &other, NULL),
+		      -FI_EKEYREJECTED);
+	OK(fi_close(&region->fid));
+}
+
+TEST(a_write_without_the_right_fails_and_changes_nothing)
+{
+	open_target((struct wishes){ 0 }, FI_REMOTE_READ);
+	fill(target, 8, 1);
+	OK(fi_write(a->ep, "intruder", 8, NULL, 0, base, key, local));
+	EQUAL(expect_error(a->tx, local, FI_EACCES).flags, FI_RMA | FI_WRITE);
+	CHECK(holds(target, 8, 1));
+	OK(fi_close(&region->fid));
+}
+
+TEST(a_closed_region_cannot_be_read)
+{
+	open_target((struct wishes){ 0 }, FI_REMOTE_READ);
+	OK(fi_close(&region->fid));
+	OK(fi_read(a->ep, local, 8, NULL, 0, base, key, local));
+	expect_error(a->tx, local, FI_EACCES);
+}
+
+static uint32_t previous[2];
+
+static void fetched(uint32_t value)
+{
+	done(FI_ATOMIC | FI_READ);
+	EQUAL(previous[0], value);
+	EQUAL(previous[1], 10 * value);
+}
+
+/* Every operation adds to two numbers or replaces them, and the second is ten times the first. */
+TEST(every_form_of_atomic_takes_effect_in_order)
+{
+	uint32_t step[] = { 1, 10 }, seven[] = { 7, 70 };
+	struct fi_ioc steps[] = { { step, 1 }, { step + 1, 1 } }, sevens = { seven, 2 };
+	struct fi_ioc results[] = { { previous, 1 }, { previous + 1, 1 } };
+	struct fi_rma_ioc ranges[2];
+	struct fi_msg_atomic message = { steps, NULL, 2, 0, ranges, 2, FI_UINT32, FI_SUM, local, 0 };
+
+	memset(target, 0, 8);
+	open_target((struct wishes){ 0 }, FI_REMOTE_READ | FI_REMOTE_WRITE);
+	struct fid_ep *ep = a->ep;
+
+	ranges[0] = (struct fi_rma_ioc){ base, 1, key };
+	ranges[1] = (struct fi_rma_ioc){ base + 4, 1, key };
+	POST(fi_inject_atomic(ep, step, 2, 0, base, key, FI_UINT32, FI_SUM));
+	OK(fi_atomic(ep, step, 2, NULL, 0, base, key, FI_UINT32, FI_SUM, local));
+	OK(fi_atomicv(ep, steps, NULL, 2, 0, base, key, FI_UINT32, FI_SUM, local));
+	OK(fi_atomicmsg(ep, &message, 0));
+	OK(fi_fetch_atomic(ep, step, 2, NULL, previous, NULL, 0, base, key, FI_UINT32, FI_SUM, local));
+	for (int i = 0; i < 3; i++)
+		done(FI_ATOMIC | FI_WRITE);
+	fetched(4);
+	OK(fi_fetch_atomicv(ep, steps, NULL, 2, results, NULL, 2, 0, base, key, FI_UINT32, FI_SUM, local));
+	fetched(5);
+	OK(fi_fetch_atomicmsg(ep, &message, results, NULL, 2, 0));
+	fetched(6);
+	OK(fi_compare_atomic(ep, step, 2, NULL, seven, NULL, previous, NULL, 0, base, key, FI_UINT32,
+			     FI_CSWAP, local));
+	fetched(7);
+	OK(fi_compare_atomicv(ep, &sevens, NULL, 1, steps, NULL, 2, results, NULL, 2, 0, base, key,
+			      FI_UINT32, FI_CSWAP, local));
+	fetched(1);
+	message.op = FI_CSWAP_NE;
+	OK(fi_compare_atomicmsg(ep, &message, &sevens, NULL, 1, results, NULL, 2, 0));
+	fetched(7);
+	OK(fi_fetch_atomic(ep, NULL, 2, NULL, previous, NULL, 0, base, key, FI_UINT32, FI_ATOMIC_READ,
+			   local));
+	fetched(7);
+	EQUAL(fi_cntr_read(a->sent), 11);
+	OK(fi_close(&region->fid));
+}
+
+TEST(the_longest_atomic_that_is_offered_works)
+{
+	struct fi_atomic_attr limits;
+	size_t count;
+
+	open_target((struct wishes){ 0 }, FI_REMOTE_READ | FI_REMOTE_WRITE);
+	EQUAL(fi_atomicvalid(a->ep, FI_DOUBLE, FI_BOR, &count), -FI_EOPNOTSUPP);
+	EQUAL(fi_atomicvalid(a->ep, FI_LONG_DOUBLE, FI_SUM, &count), -FI_EOPNOTSUPP);
+	EQUAL(fi_fetch_atomicvalid(a->ep, FI_INT8, FI_CSWAP, &count), -FI_EOPNOTSUPP);
+	OK(fi_compare_atomicvalid(a->ep, FI_INT64, FI_CSWAP, &count));
+	OK(fi_query_atomic(a->domain, FI_INT64, FI_CSWAP, &limits, FI_COMPARE_ATOMIC));
+	CHECK(limits.count == count && limits.size == 8);
+	OK(fi_atomicvalid(a->ep, FI_INT64, FI_ATOMIC_WRITE, &count));
+	fill(local, 8 * count, 9);
+	EQUAL(fi_atomic(a->ep, local, count + 1, NULL, 0, base, key, FI_INT64, FI_ATOMIC_WRITE, local),
+	      -FI_EMSGSIZE);
+	OK(fi_atomic(a->ep, local, count, NULL, 0, base, key, FI_INT64, FI_ATOMIC_WRITE, local));
+	done(FI_ATOMIC | FI_WRITE);
+	CHECK(holds(target, 8 * count, 9));
+	OK(fi_close(&region->fid));
+}
