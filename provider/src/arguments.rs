@@ -55,7 +55,9 @@ pub(crate) unsafe fn store<T>(to: *mut c_void, value: T) -> Result<()> {
 /// Copies as much as fits, and returns how much that was.
 pub(crate) fn copy_bytes(bytes: &[u8], to: &mut [MaybeUninit<u8>]) -> usize {
     let len = bytes.len().min(to.len());
-    to.iter_mut().zip(bytes).for_each(|(place, &byte)| _ = place.write(byte));
+    to.iter_mut()
+        .zip(bytes)
+        .for_each(|(place, &byte)| _ = place.write(byte));
     len
 }
 

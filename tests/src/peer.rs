@@ -92,9 +92,9 @@ impl Peer {
         })
     }
 
-    /// Whether this is the C peer.
+    /// Whether this is the C peer, on a provider of libfabric's own.
     pub fn is_libfabric(&self) -> bool {
-        self.greeting.has("provider")
+        self.greeting.0.contains(";ofi_rxm")
     }
 
     /// Whether it speaks the ring protocol, which has no remote data and no atomics.

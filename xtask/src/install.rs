@@ -24,6 +24,7 @@ pub(crate) const GUEST_PACKAGES: &[&str] = &[
 const SUITE_PACKAGES: &[&str] = &[
     "gcc",
     "git",
+    "hpcc",
     "ibverbs-utils",
     "libc6-dev",
     "libfabric-bin",
@@ -31,12 +32,13 @@ const SUITE_PACKAGES: &[&str] = &[
     "libibverbs-dev",
     "librdmacm-dev",
     "nftables",
+    "openmpi-bin",
     "rdmacm-utils",
     "valgrind",
 ];
 
 /// Newer peers than the distribution has, from conda-forge.
-const CONDA_PACKAGES: &[&str] = &["libfabric=2.6", "ucx=1.22"];
+const CONDA_PACKAGES: &[&str] = &["libfabric=2.6", "ucx=1.22", "mpich=5.0"];
 
 /// Tells tests and benchmarks the prefix under which [`CONDA_PACKAGES`] are installed.
 const CONDA_VARIABLE: &str = "RXM_CONDA_PREFIX";

@@ -259,7 +259,8 @@ fn domain_attributes(caps: u64, mr_mode: u32, asked: &DomainAttr) -> DomainAttr 
         control_progress: or(asked.control_progress, FI_PROGRESS_AUTO),
         data_progress: or(asked.data_progress, FI_PROGRESS_MANUAL),
         resource_mgmt: FI_RM_ENABLED,
-        av_type: or(asked.av_type, FI_AV_TABLE),
+        // Unspecified means either. Some programs take a table for a promise about its numbers.
+        av_type: asked.av_type,
         mr_mode,
         mr_key_size: 8,
         cq_data_size: data_size(caps),

@@ -75,6 +75,7 @@ TEST(attributes_follow_the_hints)
 	OK(ASK(hints->caps = FI_MSG));
 	EQUAL(info->domain_attr->threading, FI_THREAD_SAFE);
 	EQUAL(info->domain_attr->data_progress, FI_PROGRESS_MANUAL);
+	EQUAL(info->domain_attr->av_type, FI_AV_UNSPEC);
 	CHECK(info->tx_attr->msg_order & info->rx_attr->msg_order & FI_ORDER_SAS);
 	OK(ASK(hints->domain_attr->threading = FI_THREAD_DOMAIN,
 	       hints->domain_attr->data_progress = FI_PROGRESS_AUTO,

@@ -1,0 +1,150 @@
+//! The provider on loopback TCP and on shared memory.
+
+#[allow(dead_code, unused_imports, reason = "only its facts are used here")]
+#[path = "../src/abi/mod.rs"]
+mod abi;
+mod support;
+
+use std::process::Command;
+
+use rxm_tests::{Libfabric, Setup};
+
+use crate::support::{Provider, run, succeed};
+
+fn on(transport: &'static str) -> Provider {
+    Provider::new(Setup::loopback(transport))
+}
+
+#[test]
+#[ignore = "needs a C compiler and libfabric-dev"]
+fn declarations_match_the_c_headers() {
+    let headers = [
+        "fi_atomic",
+        "fi_cm",
+        "fi_collective",
+        "fi_rma",
+        "fi_tagged",
+        "providers/fi_log",
+    ];
+    let compile = |facts: &[(String, u64)]| {
+        let includes = headers
+            .iter()
+            .map(|name| format!("#include <rdma/{name}.h>\n"));
+        let assertions = facts
+            .iter()
+            .map(|(what, value)| format!("_Static_assert(({what}) == {value}u, \"{what}\");\n"));
+        let file = tempfile::Builder::new().suffix(".c").tempfile().unwrap();
+        std::fs::write(&file, includes.chain(assertions).collect::<String>()).unwrap();
+        run(Command::new("cc").arg("-fsyntax-only").arg(file.path()))
+    };
+    let mut facts = abi::facts();
+    let (right, complaints) = compile(&facts);
+    assert!(right, "{complaints}");
+    facts[0].1 += 1;
+    assert!(!compile(&facts).0, "a wrong value is noticed");
+}
+
+#[test]
+#[ignore = "needs libfabric"]
+fn fi_info_shows_the_provider_its_settings_and_their_faults() {
+    let provider = on("auto");
+    let fi_info = || provider.command("fi_info");
+    let entries = succeed(fi_info().args(["-p", "rxmrs"]));
+    assert!(
+        entries.starts_with("provider: rxmrs\n") && entries.contains("domain: lo\n"),
+        "{entries}"
+    );
+
+    let listed = succeed(fi_info().arg("-e"));
+    let names = listed
+        .lines()
+        .filter_map(|line| line.strip_prefix("# FI_RXMRS_")?.split(':').next());
+    let manual = std::fs::read_to_string("../docs/provider.md").unwrap();
+    let documented = manual
+        .lines()
+        .filter_map(|line| line.strip_prefix("| `FI_RXMRS_")?.split('`').next());
+    assert_eq!(names.collect::<Vec<_>>(), documented.collect::<Vec<_>>());
+
+    for (name, value, cause) in [
+        (
+            "FI_RXMRS_TRANSPORT",
+            "pigeon",
+            "there are shm, verbs and tcp, or auto",
+        ),
+        ("FI_RXMRS_IFACE", "nowhere0", "nowhere0"),
+        ("FI_RXMRS_EAGER_LIMIT", "100", "from 256 to 1048576"),
+        ("FI_RXMRS_LIVENESS", "%s%n", "\"%s%n\": it must be a time"),
+    ] {
+        let (found, said) = run(fi_info()
+            .args(["-p", "rxmrs"])
+            .env(name, value)
+            .env("FI_LOG_LEVEL", "warn"));
+        assert!(
+            !found && said.contains(&format!("rxmrs: {name}")) && said.contains(cause),
+            "{said}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs libfabric"]
+fn the_api_works_in_each_libfabric() {
+    for libfabric in Libfabric::all() {
+        on("tcp").api(&libfabric, &[]);
+        on("auto").api(&libfabric, &[]);
+    }
+}
+
+#[test]
+#[ignore = "needs libfabric and valgrind"]
+fn valgrind_finds_nothing() {
+    let valgrind = [
+        "valgrind",
+        "--error-exitcode=1",
+        "--fair-sched=yes",
+        "--leak-check=full",
+        "--errors-for-leak-kinds=definite",
+    ];
+    for transport in ["tcp", "shm"] {
+        on(transport).api(&Libfabric::all()[0], &valgrind);
+    }
+}
+
+#[test]
+#[ignore = "needs libfabric"]
+fn processes_use_every_feature() {
+    on("tcp").meets_itself();
+    on("auto").meets_itself();
+    Provider::new(Setup::loopback("tcp").on_ipv6()).meets_itself();
+}
+
+#[test]
+#[ignore = "needs libfabric"]
+fn processes_meet_libfabrics_own_provider() {
+    for libfabric in Libfabric::all() {
+        on("auto").meets_libfabric("tcp", &libfabric);
+    }
+}
+
+#[test]
+#[ignore = "needs libfabric"]
+fn fi_pingpong_passes() {
+    let provider = on("tcp");
+    provider.pingpong("msg", "rxmrs", "rxmrs");
+    provider.pingpong("tagged", "rxmrs", "rxmrs");
+    provider.pingpong("msg", "tcp;ofi_rxm", "rxmrs");
+    provider.pingpong("tagged", "rxmrs", "tcp;ofi_rxm");
+}
+
+#[test]
+#[ignore = "needs Open MPI and hpcc"]
+fn open_mpi_runs_hpcc() {
+    on("tcp").hpcc("tcp", 1000);
+}
+
+#[test]
+#[ignore = "needs conda-forge's MPICH"]
+fn mpich_runs_four_ranks() {
+    on("tcp").mpich("tcp");
+    on("auto").mpich("shm");
+}

@@ -1,0 +1,97 @@
+//! Open MPI and MPICH on the provider.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use super::{Provider, succeed};
+
+const HPCC_EXAMPLE: &str = "/usr/share/doc/hpcc/examples/_hpccinf.txt";
+
+impl Provider {
+    /// Runs an MPI job, and checks in the log that its ranks met through us, on `transport`.
+    fn run_job(&self, command: &mut Command, transport: &str) -> String {
+        let log = succeed(
+            command
+                .env("FI_LOG_LEVEL", "info")
+                .env("FI_LOG_PROV", "rxmrs"),
+        );
+        let connections: Vec<_> = log
+            .lines()
+            .filter(|line| line.contains("> connected "))
+            .collect();
+        let as_asked = |line: &&str| line.ends_with(&format!("transport={transport}"));
+        assert!(
+            connections.len() >= 2 && connections.iter().all(as_asked),
+            "{log}"
+        );
+        log
+    }
+
+    /// Runs Debian's `hpcc` on two ranks. Its example has a matrix of order 1000.
+    pub(crate) fn hpcc(&self, transport: &str, order: u32) {
+        let example = fs::read_to_string(HPCC_EXAMPLE).expect(HPCC_EXAMPLE);
+        let input = example
+            .lines()
+            .map(|line| match line.split_whitespace().nth(1) {
+                Some("Ps") => "1 Ps\n".to_owned(),
+                Some("Ns") => format!("{order} Ns\n"),
+                _ => format!("{line}\n"),
+            });
+        fs::write(
+            self.folder.path().join("hpccinf.txt"),
+            input.collect::<String>(),
+        )
+        .unwrap();
+        let mut command = self.command("mpirun.openmpi");
+        command.args(["--allow-run-as-root", "--oversubscribe", "-np", "2"]);
+        for (name, value) in [
+            ("oob_tcp_if_include", "lo"),
+            ("pml", "cm"),
+            ("mtl", "ofi"),
+            ("btl", "self"),
+            ("mtl_ofi_provider_include", "rxmrs"),
+        ] {
+            command.args(["--mca", name, value]);
+        }
+        self.run_job(command.arg("hpcc"), transport);
+        let report = fs::read_to_string(self.folder.path().join("hpccoutf.txt")).unwrap();
+        assert!(report.lines().any(|line| line == "Success=1"), "{report}");
+    }
+
+    /// Runs `tests/c/mpi` on four ranks of conda-forge's MPICH. Without conda-forge's packages,
+    /// `cargo xtask test` says loudly what was not tested.
+    pub(crate) fn mpich(&self, transport: &str) {
+        let Some(prefix) = std::env::var_os("RXM_CONDA_PREFIX").map(PathBuf::from) else {
+            return eprintln!("NOT TESTED: MPICH, because RXM_CONDA_PREFIX is not set");
+        };
+        let at = prefix.display();
+        let flags = [
+            format!("-I{at}/include"),
+            format!("-L{at}/lib"),
+            "-Xlinker".into(),
+            format!("-rpath={at}/lib"),
+            "-lmpi".into(),
+        ];
+        let mut command = self.command(prefix.join("bin/mpiexec"));
+        command.args(["-launcher", "fork", "-iface", "lo", "-n", "4"]);
+        command.arg(rxm_tests::compile("mpi", &flags));
+        command.envs([
+            ("FI_PROVIDER", "rxmrs"),
+            ("MPIR_CVAR_CH4_NETMOD", "ofi"),
+            // Ranks on one host would otherwise use MPICH's own shared memory.
+            ("MPIR_CVAR_NOLOCAL", "1"),
+            ("MPIR_CVAR_DEBUG_SUMMARY", "1"),
+        ]);
+        let log = self.run_job(&mut command, transport);
+        // MPICH falls back to messages for whatever a provider seems to lack.
+        for feature in ["TAGGED", "RMA", "ATOMICS"] {
+            assert!(
+                log.contains(&format!("MPIDI_OFI_ENABLE_{feature}: 1")),
+                "{log}"
+            );
+        }
+        let verdict = log.lines().find(|line| line.starts_with("4 ranks passed"));
+        eprintln!("{}", verdict.expect(&log));
+    }
+}
