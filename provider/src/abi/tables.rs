@@ -37,7 +37,6 @@ tables! {
         compwrite compwritev compwritemsg writevalid readwritevalid compwritevalid
     }
     CollectiveOps = "fi_ops_collective" {
-        barrier broadcast alltoall allreduce allgather reduce_scatter reduce scatter gather
-        msg writevalid
+        barrier broadcast alltoall allreduce allgather reduce_scatter reduce scatter gather msg
     }
 }

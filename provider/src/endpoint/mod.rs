@@ -195,7 +195,7 @@ impl Object for Endpoint {
 }
 
 table!(COLLECTIVE_OPS: CollectiveOps {
-    ; barrier broadcast alltoall allreduce allgather reduce_scatter reduce scatter gather msg writevalid
+    ; barrier broadcast alltoall allreduce allgather reduce_scatter reduce scatter gather msg
 });
 
 pub(crate) unsafe extern "C" fn open(

@@ -71,7 +71,7 @@ impl Provider {
             free.local_addr().unwrap().port(),
             self.setup.host.to_string(),
         );
-        let side = |provider, role| {
+        let side = |provider: &str, role: &str| {
             let mut command = self.command("fi_pingpong");
             command.args(["-p", provider, "-e", "rdm", "-c", "-m", mode, "-I", "3"]);
             command.args([role, &port.to_string()]);

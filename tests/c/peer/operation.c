@@ -162,10 +162,10 @@ static ssize_t post(struct operation *op)
 	die("unknown command: %s", command);
 }
 
-static void report_failure(struct operation *op, int error)
+static void report_failure(struct operation *op, int error, size_t whole_len)
 {
-	printf("failed id=%" PRIu64 " kind=%s %s\n", number(op->command, "id"),
-	       error == FI_ETRUNC ? "Truncated" : "Other", fi_strerror(error));
+	printf("failed id=%" PRIu64 " kind=%s %s, of %zu bytes\n", number(op->command, "id"),
+	       error == FI_ETRUNC ? "Truncated" : "Other", fi_strerror(error), whole_len);
 	release(op);
 }
 
@@ -183,7 +183,7 @@ bool post_waiting(void)
 			last = &first;
 		posted |= !peeks_first(op);
 		if (status)
-			report_failure(op, -status);
+			report_failure(op, -status, op->len);
 	}
 	return posted;
 }
@@ -265,7 +265,7 @@ bool report_completions(void)
 	if (error.err == FI_ENOMSG)
 		enqueue(error.op_context);
 	else if (error.op_context)
-		report_failure(error.op_context, error.err);
+		report_failure(error.op_context, error.err, error.len + error.olen);
 	else
 		fprintf(stderr, "C peer: error of no operation: %s\n", fi_strerror(error.err));
 	return error.err != FI_ENOMSG;
