@@ -191,15 +191,12 @@ impl Drop for TcpPipe {
     /// Closing a socket that has unread bytes resets it, which loses what it has yet to send.
     fn drop(&mut self) {
         if self.is_shut {
-            // SAFETY: with `MSG_TRUNC`, TCP throws the bytes away and writes to no memory.
-            unsafe {
-                libc::recv(
-                    self.socket.as_raw_fd(),
-                    std::ptr::null_mut(),
-                    i32::MAX as usize,
-                    libc::MSG_TRUNC,
-                )
-            };
+            // The kernel writes nothing with `TRUNC`, but valgrind wants real memory. After the
+            // shutdown no more arrives, so this ends.
+            let mut unused = [const { std::mem::MaybeUninit::<u8>::uninit() }; 16 << 10];
+            let (to, len) = (unused.as_mut_ptr().cast(), unused.len());
+            // SAFETY: there is room for `len` bytes.
+            while unsafe { libc::recv(self.socket.as_raw_fd(), to, len, libc::MSG_TRUNC) } > 0 {}
         }
     }
 }
