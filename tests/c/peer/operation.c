@@ -164,8 +164,9 @@ static ssize_t post(struct operation *op)
 
 static void report_failure(struct operation *op, int error, size_t whole_len)
 {
-	printf("failed id=%" PRIu64 " kind=%s %s, of %zu bytes\n", number(op->command, "id"),
-	       error == FI_ETRUNC ? "Truncated" : "Other", fi_strerror(error), whole_len);
+	printf("failed id=%" PRIu64 " kind=%s room=%zu %s, of %zu bytes\n",
+	       number(op->command, "id"), error == FI_ETRUNC ? "Truncated" : "Other", op->len,
+	       fi_strerror(error), whole_len);
 	release(op);
 }
 
