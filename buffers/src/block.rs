@@ -178,7 +178,8 @@ impl Block {
         }
     }
 
-    pub(crate) fn is_foreign(&self) -> bool {
+    /// Whether someone else owns the bytes.
+    pub fn is_foreign(&self) -> bool {
         matches!(self.backing, Backing::Kept(None))
     }
 

@@ -87,6 +87,42 @@ impl ProtectionDomain {
         }
     }
 
+    /// Registers a read-only copy of `bytes` that answers to their addresses. It stands in for
+    /// memory that cannot be pinned, such as a read-only shared mapping before Linux 6.2.
+    pub fn register_copy(&self, bytes: &[u8], for_peers: bool) -> Result<MemoryRegion, Error> {
+        let (call, page) = ("ibv_reg_mr_iova", rustix::param::page_size());
+        let mut copy = Vec::<u8>::new();
+        copy.try_reserve_exact(bytes.len() + page)
+            .map_err(|_| Error::Call {
+                call,
+                errno: libc::ENOMEM,
+            })?;
+        // The copy must lie as far into a page as the address that it answers to.
+        let padding = bytes.as_ptr().addr().wrapping_sub(copy.as_ptr().addr()) % page;
+        copy.resize(padding, 0);
+        copy.extend_from_slice(bytes);
+        let access = if for_peers {
+            Access::REMOTE_READ
+        } else {
+            Access::empty()
+        };
+        // SAFETY: the domain is live, nobody writes the copy, and the result is ours and owns it.
+        let region = unsafe {
+            let raw = (self.context().api().ibv_reg_mr_iova)(
+                self.raw(),
+                copy.as_mut_ptr().add(padding).cast(),
+                bytes.len(),
+                bytes.as_ptr().addr() as u64,
+                access.bits() as i32,
+            );
+            self.adopt(call, raw).map_err(Error::pinning)
+        }?;
+        Ok(MemoryRegion {
+            _copy: copy,
+            ..region
+        })
+    }
+
     /// Registers `len` bytes at `offset` of a dma-buf, such as GPU memory. Requests and peers name
     /// its first byte as `address`, which must lie as far into a page as `offset` does.
     ///
@@ -131,6 +167,7 @@ impl ProtectionDomain {
                 raw: owned,
                 lkey: (*raw).lkey,
                 rkey: (*raw).rkey,
+                _copy: Vec::new(),
                 _domain: self.clone(),
             })
         }
@@ -143,12 +180,19 @@ impl ProtectionDomain {
 
 /// Registered memory. Dropping it ends all access through its keys; windows bound to it must be
 /// invalidated or dropped first, or the device keeps the registration.
-#[derive(Debug)]
 pub struct MemoryRegion {
+    // Declared first, so that the registration ends before a copy is freed.
     raw: Owned<verbs::Mr>,
     lkey: u32,
     rkey: u32,
+    _copy: Vec<u8>,
     _domain: ProtectionDomain,
+}
+
+impl std::fmt::Debug for MemoryRegion {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "MemoryRegion({:#x})", self.lkey)
+    }
 }
 
 impl MemoryRegion {

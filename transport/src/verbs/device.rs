@@ -114,8 +114,8 @@ impl VerbsDevice {
         rights.set(Rights::MW_BIND, self.can_bind_windows(block));
         // SAFETY: no remote right is given, and the block ends the registration before it is freed.
         let region =
-            unsafe { self.register_range(Some(block), block.base(), block.size(), rights) }?;
-        Ok(block.attach(self.id, region))
+            unsafe { self.register_range(Some(block), block.base(), block.size(), rights) };
+        Ok(block.attach(self.id, region.map_err(refusal(block.size()))?))
     }
 
     pub(super) fn existing_registration<'a>(&self, block: &'a Block) -> Option<&'a MemoryRegion> {
@@ -183,7 +183,19 @@ impl VerbsDevice {
             region.as_ptr().wrapping_add(part.start),
         );
         // SAFETY: the caller's promise.
-        unsafe { self.register_range(block, start, part.len(), rights) }
+        let mut outcome = unsafe { self.register_range(block, start, part.len(), rights) };
+        let is_immutable = block.is_some_and(|block| !block.is_writable() && !block.is_foreign());
+        if is_immutable
+            && outcome
+                .as_ref()
+                .is_err_and(|error| error.errno() == libc::EFAULT)
+        {
+            // SAFETY: the block keeps these bytes of host memory alive, and they never change.
+            let bytes = unsafe { std::slice::from_raw_parts(region.as_ptr(), region.len()) };
+            let for_peers = rights.contains(Rights::REMOTE_READ);
+            outcome = self.domain.register_copy(&bytes[part.clone()], for_peers);
+        }
+        outcome.map_err(refusal(part.len()))
     }
 
     /// # Safety
@@ -194,17 +206,16 @@ impl VerbsDevice {
         start: *mut u8,
         len: usize,
         rights: Rights,
-    ) -> Result<MemoryRegion, Error> {
+    ) -> Result<MemoryRegion, rxm_verbs::Error> {
         // In a dma-buf, `start` is an offset, and also serves as the device's address for it.
         let offset = start.addr() as u64;
         // SAFETY: the caller's promise.
-        let region = unsafe {
+        unsafe {
             match block.and_then(Block::dma_buf_fd) {
                 Some((fd, _)) => self.domain.register_dmabuf(fd, offset, len, offset, rights),
                 None => self.domain.register(start, len, rights),
             }
-        };
-        region.map_err(|error| explain(error).about(format_args!("registering {len} bytes")))
+        }
     }
 
     /// Adds registered slots to `pool`.
@@ -225,6 +236,10 @@ impl VerbsDevice {
     pub(super) fn subscribe(&self) -> Result<Mailbox, Error> {
         Mailbox::new(self.domain.context(), &self.subscribers)
     }
+}
+
+fn refusal(len: usize) -> impl FnOnce(rxm_verbs::Error) -> Error {
+    move |error| explain(error).about(format_args!("registering {len} bytes"))
 }
 
 pub(super) fn remote_rights(access: Access) -> Rights {

@@ -212,6 +212,7 @@ c_functions! {
     "IBVERBS_1.1" fn ibv_alloc_pd(*mut Context) -> *mut Pd;
     "IBVERBS_1.1" fn ibv_dealloc_pd(*mut Pd) -> i32;
     "IBVERBS_1.1" fn ibv_reg_mr(*mut Pd, *mut c_void, usize, i32) -> *mut Mr;
+    "IBVERBS_1.7" fn ibv_reg_mr_iova(*mut Pd, *mut c_void, usize, u64, i32) -> *mut Mr;
     "IBVERBS_1.1" fn ibv_dereg_mr(*mut Mr) -> i32;
     "IBVERBS_1.0" fn ibv_create_comp_channel(*mut Context) -> *mut CompChannel;
     "IBVERBS_1.0" fn ibv_destroy_comp_channel(*mut CompChannel) -> i32;
