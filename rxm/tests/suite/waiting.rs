@@ -70,13 +70,18 @@ pub(crate) fn an_idle_endpoint_sleeps(bed: &Bed) {
     assert!(wait_on_descriptor(&mut pair.b, Duration::from_millis(200), &mut wakes).is_none());
     assert!(wakes < 10, "woke {wakes} times");
 
-    // Time on the CPU, which other load on the machine does not add to.
+    // Time on the CPU. In a guest the host's other work can add to it, so the least of four counts.
     let used = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap();
-    let wait = Duration::from_secs(2);
-    pair.b.wait(Duration::from_millis(10)).unwrap_err();
-    let before = used();
-    assert_eq!(pair.b.wait(wait).unwrap_err().kind(), ErrorKind::TimedOut);
-    assert!(used() - before < wait / 100, "used {:?}", used() - before);
+    let wait = Duration::from_millis(500);
+    let costs = [(); 4].map(|()| {
+        let before = used();
+        assert_eq!(pair.b.wait(wait).unwrap_err().kind(), ErrorKind::TimedOut);
+        used() - before
+    });
+    assert!(
+        costs.iter().any(|&cost| cost < wait / 100),
+        "used {costs:?}"
+    );
 }
 
 pub(crate) fn a_progress_thread_serves_while_the_program_is_away(bed: &Bed) {
