@@ -2,6 +2,8 @@
 
 mod support;
 
+use std::process::Command;
+
 use support::*;
 
 fn host() -> String {
@@ -66,4 +68,40 @@ fn info_names_the_device_and_its_gid() {
     let text = run("info").succeeded();
     let gid = info["devices"][0]["gids"][0]["gid"].as_str().unwrap();
     assert!(text.contains(ours["device"].as_str().unwrap()) && text.contains(gid));
+}
+
+/// Runs `rxm` with the words of `line`, in a mount namespace of its own that `script` has prepared.
+fn run_after(script: &str, line: &str) -> Ended {
+    let script = format!("{script} {RXM} {line}");
+    Running::start(Command::new("unshare").args(["--mount", "sh", "-ec", &script])).end()
+}
+
+#[test]
+#[ignore = "needs an RDMA device, and root"]
+fn whatever_verbs_lack_is_named_with_its_remedy() {
+    let hide = |library| format!("mount --bind /dev/null /usr/lib/*/{library}.so.1;");
+    let unprivileged = "setpriv --bounding-set=-ipc_lock prlimit --memlock=65536";
+    for (script, remedy) in [
+        (&*hide("libibverbs"), "install libibverbs1"),
+        (&*hide("librdmacm"), "install librdmacm1"),
+        (
+            "mount -t tmpfs none /dev/infiniband;",
+            "make /dev/infiniband visible",
+        ),
+        (unprivileged, "ulimit -l"),
+    ] {
+        let listen = format!("recv {}:0 -o /dev/null -t verbs", host());
+        let refused = run_after(script, &listen);
+        assert!(
+            !refused.status.success() && refused.stderr.contains(remedy),
+            "{}",
+            refused.stderr
+        );
+
+        let info = &run_after(script, "info --json").json_lines()[0];
+        let mut addresses = info["addresses"].as_array().unwrap().iter();
+        let ours = addresses.find(|each| each["address"] == host()).unwrap();
+        assert_eq!(ours["transport"], "tcp", "{info}");
+        assert!(info.to_string().contains(remedy), "{info}");
+    }
 }

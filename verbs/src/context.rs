@@ -5,6 +5,8 @@ use std::mem::offset_of;
 use std::ptr;
 use std::sync::Arc;
 
+use rustix::event::{EventfdFlags, eventfd};
+
 use crate::error::check;
 use crate::sys::{self, Owned, verbs};
 use crate::{Error, Gid};
@@ -24,6 +26,7 @@ struct DeviceList {
 
 impl DeviceList {
     fn get() -> Result<Self, Error> {
+        check_spare_descriptors()?;
         // A missing device is reported first: installing the library would not help then.
         let kernel_device = crate::discovery::first_kernel_device().ok_or(Error::NoDevice);
         let api = verbs::api().map_err(|error| kernel_device.clone().err().unwrap_or(error))?;
@@ -54,6 +57,19 @@ impl Drop for DeviceList {
     fn drop(&mut self) {
         // SAFETY: the list is ours; a device that was opened holds its own reference.
         unsafe { (self.api.ibv_free_device_list)(self.list) }
+    }
+}
+
+/// Without descriptors, devices, libraries and drivers all look absent, and libibverbs never looks
+/// for its drivers again.
+fn check_spare_descriptors() -> Result<(), Error> {
+    let spare = [(); 4].map(|()| eventfd(0, EventfdFlags::CLOEXEC));
+    match spare.iter().find_map(|opened| opened.as_ref().err()) {
+        Some(errno) => Err(Error::Call {
+            call: "ibv_get_device_list",
+            errno: errno.raw_os_error(),
+        }),
+        None => Ok(()),
     }
 }
 

@@ -93,8 +93,12 @@ pub enum Error {
 fn remedy(errno: i32) -> &'static str {
     match errno {
         libc::EMFILE => "; raise the limit on open files (`ulimit -n`)",
-        libc::EACCES | libc::EPERM => "; check the permissions of /dev/infiniband/*",
+        libc::EACCES | libc::EPERM => {
+            "; check the permissions of /dev/infiniband/*, and open a device only after any \
+             change of user or capabilities"
+        }
         libc::EADDRINUSE => "; choose another port, or port 0 for any",
+        libc::EFAULT => "; the kernel cannot pin this memory, which may be a mapped file",
         libc::EIO => "; the device may have been removed or reset",
         _ => "",
     }

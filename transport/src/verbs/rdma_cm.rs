@@ -20,16 +20,22 @@ const RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Tokens hold a link's generation and index, and this bit for its knock.
 const KNOCK: u64 = 1 << 31;
 const LISTENER: u64 = u64::MAX;
+/// How often to look whether a port that went down is back.
+const PORT_CHECK: Duration = Duration::from_millis(500);
 
 pub(super) struct RdmaCm {
     sessions: HashMap<Link, Session>,
     /// Unanswered requests, in the order of their knocks.
     unanswered: VecDeque<(Duration, Link)>,
+    /// Ids that were closed while their port was down. Their goodbye would be lost, and Soft-RoCE
+    /// never hears a connection message again once it has failed to send one.
+    parked: Vec<Id>,
+    parked_until: Option<Duration>,
     _listener: Id,
     /// The kernel ends our connections when this is closed, so no child may keep it open.
     channel: Withheld<Channel>,
     local: SocketAddr,
-    device: String,
+    device: Context,
     ack_timeout: u8,
 }
 
@@ -64,16 +70,19 @@ impl RdmaCm {
             listener.listen(u16::try_from(config.max_half_open).unwrap_or(u16::MAX))?;
             Ok(listener)
         };
+        refuse_loopback(device)?;
         let listener = open().map_err(|error| {
             explain(error).about(format_args!("listening at {}", config.address))
         })?;
         Ok(Self {
             sessions: HashMap::new(),
             unanswered: VecDeque::new(),
+            parked: Vec::new(),
+            parked_until: None,
             local: listener.local_address().unwrap_or(config.address),
             _listener: listener,
             channel,
-            device: device.name().into(),
+            device: device.clone(),
             ack_timeout: ack_timeout(config.liveness),
         })
     }
@@ -108,7 +117,14 @@ impl RdmaCm {
     }
 
     fn is_on_our_device(&self, id: &Id) -> bool {
-        id.device().is_some_and(|(name, _)| name == self.device)
+        id.device()
+            .is_some_and(|(name, _)| name == self.device.name())
+    }
+
+    /// Drops the closed ids that can say goodbye, or whose device is gone.
+    fn release_parked(&mut self, now: Duration) {
+        self.parked.retain(|id| is_port_down(&self.device, id));
+        self.parked_until = (!self.parked.is_empty()).then_some(now + PORT_CHECK);
     }
 
     fn knock_where_due(&mut self, now: Duration) {
@@ -207,7 +223,7 @@ impl RdmaCm {
         if !self.is_on_our_device(id) {
             let text = format_args!(
                 "the route to the peer does not use the RDMA device {}",
-                self.device
+                self.device.name()
             );
             return Err(Error::new(ErrorKind::Unreachable, text));
         }
@@ -215,8 +231,13 @@ impl RdmaCm {
     }
 
     fn removed(&self) -> Error {
-        super::teardown::device_gone(&self.device)
+        super::teardown::device_gone(self.device.name())
     }
+}
+
+fn is_port_down(device: &Context, id: &Id) -> bool {
+    let port = id.device().and_then(|(_, port)| device.port(port).ok());
+    port.is_some_and(|port| !port.active)
 }
 
 fn refusal(event: cm::Event) -> Notice {
@@ -226,6 +247,21 @@ fn refusal(event: cm::Event) -> Notice {
     }
     let reason = u16::try_from(event.status).map_or(RejectReason::INVALID_SERVICE_ID, RejectReason);
     Notice::Lost(manager::refusal(reason))
+}
+
+/// The kernel would listen on such a device, and then find no route for any connection.
+fn refuse_loopback(device: &Context) -> Result<(), Error> {
+    /// What Soft-RoCE makes of a loopback interface's hardware address, which is zero.
+    const LOOPBACK_GUID: u64 = 0x0200_00ff_fe00_0000;
+    if !device.limits().soft_roce || device.limits().node_guid != LOOPBACK_GUID {
+        return Ok(());
+    }
+    let text = format_args!(
+        "{} is on a loopback interface, where the kernel cannot connect over RoCE; \
+         put it on an Ethernet or veth interface",
+        device.name()
+    );
+    Err(Error::new(ErrorKind::Unavailable, text))
 }
 
 fn no_path(error: rxm_verbs::Error) -> Error {
@@ -259,7 +295,8 @@ impl Manager for RdmaCm {
     }
 
     fn deadline(&self) -> Option<Duration> {
-        self.unanswered.front().map(|&(due, _)| due)
+        let knock = self.unanswered.front().map(|&(due, _)| due);
+        knock.into_iter().chain(self.parked_until).min()
     }
 
     fn next(&mut self, now: Duration, vacant: Link) -> Result<Option<(Link, Notice)>, Error> {
@@ -275,6 +312,9 @@ impl Manager for RdmaCm {
             }
         }
         self.knock_where_due(now);
+        if self.parked_until.is_some_and(|due| due <= now) {
+            self.release_parked(now);
+        }
         Ok(None)
     }
 
@@ -322,6 +362,11 @@ impl Manager for RdmaCm {
     }
 
     fn close(&mut self, link: Link) {
-        self.sessions.remove(&link);
+        if let Some(session) = self.sessions.remove(&link)
+            && is_port_down(&self.device, &session.id)
+        {
+            self.parked.push(session.id);
+            self.parked_until.get_or_insert(Duration::ZERO);
+        }
     }
 }

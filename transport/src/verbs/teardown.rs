@@ -19,7 +19,7 @@ pub(super) fn device_gone(name: &str) -> Error {
 
 fn error_of(status: Status) -> Error {
     let kind = match status {
-        Status::RETRY_EXC_ERR => ErrorKind::Unreachable,
+        Status::RETRY_EXC_ERR | Status::LOC_QP_OP_ERR => ErrorKind::Unreachable,
         Status::LOC_LEN_ERR => ErrorKind::Protocol,
         _ => ErrorKind::Disconnected,
     };

@@ -1,10 +1,11 @@
 //! One listener or connection of the connection manager.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ptr;
 use std::time::Duration;
 
 use super::Channel;
+use crate::discovery::Host;
 use crate::error::check;
 use crate::event::code;
 use crate::sys::address::{self, CAddress};
@@ -273,6 +274,11 @@ impl Id {
         })
         .map_err(|error| match error.errno() {
             libc::ENODEV => Error::NoDeviceAt(local.ip()),
+            // The kernel says this of a port that is taken, if either address is a wildcard.
+            libc::EADDRNOTAVAIL if local.port() != 0 && is_ours(local.ip()) => Error::Call {
+                call: "rdma_bind_addr",
+                errno: libc::EADDRINUSE,
+            },
             _ => error,
         })
     }
@@ -405,6 +411,11 @@ impl Id {
 const RNR_TIMER: u8 = 12;
 /// The most that ends everywhere: Soft-RoCE takes 7 as no limit, and would wait for ever.
 const RETRIES: u8 = 6;
+
+fn is_ours(ip: IpAddr) -> bool {
+    let has_it = |host: Host| host.addresses().iter().any(|address| address.ip == ip);
+    ip.is_unspecified() || Host::scan().is_ok_and(has_it)
+}
 
 fn milliseconds(timeout: Duration) -> i32 {
     i32::try_from(timeout.as_millis())

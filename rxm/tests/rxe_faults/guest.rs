@@ -1,0 +1,101 @@
+//! The guest's device and network.
+
+use std::net::SocketAddr;
+use std::process::Command;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use rxm::{Builder, Endpoint, TransportKind};
+
+use crate::bed::PATIENCE;
+
+/// A throwaway guest, for one test at a time: they fork, and count what the process holds.
+pub(crate) struct Guest {
+    _alone: MutexGuard<'static, ()>,
+}
+
+impl Guest {
+    pub(crate) fn take() -> Self {
+        static TURN: Mutex<()> = Mutex::new(());
+        let first_program = std::fs::read("/proc/1/cmdline").unwrap();
+        assert!(
+            first_program.ends_with(b"xtask\0agent\0"),
+            "run this through `cargo xtask rxe --guest`"
+        );
+        Self {
+            _alone: TURN.lock().unwrap_or_else(PoisonError::into_inner),
+        }
+    }
+
+    /// The address of the guest's own device.
+    pub(crate) fn address(&self, port: u16) -> SocketAddr {
+        SocketAddr::new(
+            std::env::var("RXM_TEST_ADDR").unwrap().parse().unwrap(),
+            port,
+        )
+    }
+
+    pub(crate) fn endpoint(&self) -> Endpoint {
+        verbs().bind(self.address(0)).unwrap()
+    }
+
+    /// Runs a script that must succeed, and returns its output.
+    pub(crate) fn run(&self, script: &str) -> String {
+        let output = Command::new("sh").args(["-ec", script]).output().unwrap();
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success(), "{script}: {complaint}");
+        String::from_utf8(output.stdout).unwrap()
+    }
+}
+
+pub(crate) fn verbs() -> Builder {
+    Endpoint::builder()
+        .transport(TransportKind::Verbs)
+        .linger(Duration::ZERO)
+        .connect_timeout(PATIENCE)
+}
+
+/// Two more devices, `near` and `far`, on the ends of a veth pair.
+pub(crate) struct Cable<'a>(&'a Guest);
+
+impl<'a> Cable<'a> {
+    pub(crate) const NEAR: &'static str = "10.78.0.1:0";
+    pub(crate) const FAR: &'static str = "10.78.0.2:0";
+
+    pub(crate) fn new(guest: &'a Guest) -> Self {
+        // Both addresses are local, and the kernel must still take them from the wire.
+        guest.run(
+            "ip link add near mtu 9000 type veth peer name far mtu 9000
+            for end in near far; do echo 1 >/proc/sys/net/ipv4/conf/$end/accept_local; done
+            ip -batch - <<END
+            address add 10.78.0.1/24 dev near
+            address add 10.78.0.2/24 dev far
+            link set near up
+            link set far up\nEND",
+        );
+        let cable = Self(guest);
+        cable.add_device("near");
+        cable.add_device("far");
+        cable
+    }
+
+    pub(crate) fn add_device(&self, end: &str) {
+        self.0
+            .run(&format!("rdma link add {end} type rxe netdev {end}"));
+    }
+
+    /// Loses this share of the packets in each direction, and tells nobody.
+    pub(crate) fn lose(&self, percent: u32) {
+        self.0.run(&format!(
+            "for end in near far; do tc qdisc replace dev $end root netem loss {percent}%; done"
+        ));
+    }
+}
+
+impl Drop for Cable<'_> {
+    fn drop(&mut self) {
+        let script = "rdma link delete near; rdma link delete far; ip link delete near";
+        // It complains of a device that the test has removed.
+        _ = Command::new("sh").args(["-c", script]).output();
+    }
+}
