@@ -39,6 +39,8 @@ pub struct SharedEndpoint(Arc<Owner>);
 struct Owner {
     pump: Arc<Pump<Endpoint, Descriptors>>,
     thread: Option<JoinHandle<()>>,
+    /// The process that the thread runs in.
+    process: u32,
 }
 
 /// What ends the thread's sleep.
@@ -60,7 +62,11 @@ impl Endpoint {
         let for_thread = pump.clone();
         let builder = std::thread::Builder::new().name("rxm-progress".into());
         let thread = Some(builder.spawn(move || for_thread.run()).map_err(failed)?);
-        Ok(SharedEndpoint(Arc::new(Owner { pump, thread })))
+        Ok(SharedEndpoint(Arc::new(Owner {
+            pump,
+            thread,
+            process: std::process::id(),
+        })))
     }
 }
 
@@ -141,11 +147,12 @@ impl SharedEndpoint {
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        self.pump.stop();
-        // A forked child has the handle but not the thread.
-        let ours = self.pump.lock().core.identity.process == std::process::id();
         match self.thread.take() {
-            Some(thread) if ours => _ = thread.join(),
+            Some(thread) if self.process == std::process::id() => {
+                self.pump.stop();
+                _ = thread.join();
+            }
+            // A forked child has the handle but not the thread, which may have held the lock.
             thread => std::mem::forget(thread),
         }
     }

@@ -87,6 +87,18 @@ fn whatever_a_child_does_with_the_endpoint_the_parent_carries_on() {
 }
 
 #[test]
+fn a_child_can_drop_a_shared_endpoint_that_was_locked_at_the_fork() {
+    alone(|| {
+        let shared = bind(TRANSPORTS[0]).into_shared().unwrap();
+        // As when the progress thread has the lock: nobody in the child will ever release it.
+        std::mem::forget(shared.lock());
+        let (child, shared) = Child::fork(shared, drop);
+        std::mem::forget(shared);
+        child.assert_succeeds();
+    });
+}
+
+#[test]
 fn a_child_does_not_keep_its_dead_parent_alive_or_its_address_taken() {
     alone(|| {
         for (transport, execs) in TRANSPORTS
