@@ -12,7 +12,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use crate::Line;
 
 /// A hang guard for one answer, with room for an emulated guest on a busy machine.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(300);
 
 /// The `id` of answers that belong to no command.
 const UNASKED: u64 = 0;

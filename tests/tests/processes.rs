@@ -46,8 +46,11 @@ fn features_work_between_different_settings() {
 
 #[test]
 fn faults_are_reported() {
-    let setups = transports().into_iter().flat_map(Setup::in_both_modes);
-    setups.for_each(processes::faults);
+    // On an address of its own, no other test can be given the port of a peer that has gone.
+    let [.., high, low] = std::process::id().to_be_bytes();
+    for setup in transports().into_iter().flat_map(Setup::in_both_modes) {
+        processes::faults(setup.at([127, 1, high, low].into()));
+    }
 }
 
 #[test]
