@@ -104,6 +104,11 @@ impl Peer {
         says("protocol", "ring") || says("provider", "verbs")
     }
 
+    /// Whether this is libfabric 1.
+    pub fn is_old_libfabric(&self) -> bool {
+        self.greeting.0.contains(" version=1.")
+    }
+
     /// Whether this is libfabric 1.17 on TCP, which has a path of its own for eager messages and
     /// sends no segments.
     pub fn is_old_tcp(&self) -> bool {

@@ -23,7 +23,10 @@ pub fn multi_receive(from: &mut Peer, to: &mut Peer) {
 
 /// A message that a peek claimed is received whole.
 pub fn claim(from: &mut Peer, to: &mut Peer) {
-    for len in ONE_OF_EACH {
+    let [eager, segmented, rendezvous] = ONE_OF_EACH;
+    // libfabric 1.17 claims only the first segment.
+    let segmented = (!to.is_old_libfabric()).then_some(segmented);
+    for len in [eager, rendezvous].into_iter().chain(segmented) {
         let (payload, sent) = send(from, to, len, "tag=4");
         payload.assert_received(&to.call(&format!("claim tag=4 len={len}")));
         from.done(sent);

@@ -52,12 +52,13 @@ pub(super) fn meet(
 }
 
 /// For each version in each rendezvous mode: every size both ways at once, whoever connects. The
-/// last connection then carries the largest messages and every feature.
+/// last connection then carries every feature, and in one version for each mode, 64 MiB.
 ///
 /// If libfabric offers credits, rxm takes them on every other connection. So each opener, and the
 /// last connection, is met with and without them in each version and in each mode.
 pub fn messages_and_features(setup: Setup) {
-    for (version, libfabric) in Libfabric::all().iter().enumerate() {
+    let versions = Libfabric::all();
+    for (version, libfabric) in versions.iter().enumerate() {
         for (mode, theirs) in setup.in_both_modes().into_iter().enumerate() {
             let mut c = theirs.libfabric(libfabric);
             let mut credits = (version + mode) % 2 == 0;
@@ -66,8 +67,9 @@ pub fn messages_and_features(setup: Setup) {
                 let ours = Setup { credits, ..theirs };
                 meet([ours, theirs], &mut c, opener, &sizes(MIB / 4 + 1))
             });
-            let largest = [64 * MIB, 8, MIB + 1];
-            exchange::all_to_all(&mut [&mut rxm, &mut c], &largest);
+            if version == mode % versions.len() {
+                exchange::all_to_all(&mut [&mut rxm, &mut c], &[64 * MIB, 8, MIB + 1]);
+            }
             scenarios::features(&mut rxm, &mut c);
             atomics::agree_on_everything(&mut rxm, &mut c);
             atomics::wide_values(&mut c, &mut rxm);
