@@ -175,6 +175,8 @@ impl Setup {
         command.envs(self.ring.map(crate::suites::ring::eager_variable));
         if self.rendezvous_write {
             command.env("FI_OFI_RXM_USE_RNDV_WRITE", "1");
+            // The cache lets peers read whatever it registers, which would hide the mode.
+            command.env("FI_MR_CACHE_MAX_COUNT", "0");
         }
         if self.transport == "verbs" {
             // The default asks for a longer completion queue than Soft-RoCE has.

@@ -58,7 +58,7 @@ pub(super) fn meet(
 /// last connection, is met with and without them in each version and in each mode.
 pub fn messages_and_features(setup: Setup) {
     let versions = Libfabric::all();
-    for (version, libfabric) in versions.iter().enumerate() {
+    for (version, libfabric) in versions.iter().enumerate().rev() {
         for (mode, theirs) in setup.in_both_modes().into_iter().enumerate() {
             let mut c = theirs.libfabric(libfabric);
             let mut credits = (version + mode) % 2 == 0;
