@@ -15,7 +15,8 @@ pub struct Offer {
     /// The sender's queue pair.
     pub qpn: Qpn,
     /// The first sequence number that the sender expects to receive. `None` leaves the choice to the
-    /// back end. rdma_cm hides the peer's.
+    /// back end. An acceptor that chooses one must also put it in the `rq_psn` of its RTR
+    /// attributes. rdma_cm hides the peer's.
     pub starting_psn: Option<Psn>,
     /// Reads and atomics that this side can serve at once. In an event: that it is asked to serve.
     pub responder_resources: u8,

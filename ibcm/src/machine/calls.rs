@@ -62,10 +62,8 @@ impl Connection {
         for path in std::iter::once(&req.path).chain(&req.alternate_path) {
             cx.port.resolve(path)?;
         }
-        let req = &Req {
-            offer: cx.complete(req.offer),
-            ..*req
-        };
+        let req = &mut { *req };
+        req.offer.starting_psn.get_or_insert(cx.random_psn());
         self.begin(cx, State::ReqSent, req.service, req.path);
         let wait = 2 * req.path.packet_lifetime.duration() + req.remote_response_timeout.duration();
         self.terms = Terms::new(req, wait);
@@ -76,10 +74,8 @@ impl Connection {
     }
 
     fn send_rep(&mut self, cx: &mut Context, rep: &Rep, data: &[u8], now: Instant) -> Result<()> {
-        let rep = &Rep {
-            offer: cx.complete(rep.offer),
-            ..*rep
-        };
+        let rep = &mut { *rep };
+        rep.offer.starting_psn.get_or_insert(self.terms.rq_psn);
         let wire = convert::rep_to_wire(rep, self.ids, self.terms.qp_type, &cx.port, data)?;
         self.terms.offered(&rep.offer);
         self.state = State::RepSent;

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 
 use super::{Counters, Transmit};
 use crate::mad::{Datagram, Ids, Message, Rej, Subject};
-use crate::{CommId, Gid, Guid, Handle, Offer, Path, Port, Psn, Qpn, RejectReason, Report};
+use crate::{CommId, Gid, Guid, Handle, Path, Port, Psn, Qpn, RejectReason, Report};
 
 /// A name by which a datagram can mean an id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -51,11 +51,8 @@ impl Context {
     }
 
     /// A random starting PSN keeps a queue pair from taking packets of its number's earlier life.
-    pub(super) fn complete(&mut self, mut offer: Offer) -> Offer {
-        offer
-            .starting_psn
-            .get_or_insert_with(|| Psn(self.random() >> 8));
-        offer
+    pub(super) fn random_psn(&mut self) -> Psn {
+        Psn(self.random() >> 8)
     }
 
     pub(super) fn issue_comm_id(&mut self, handle: Handle) -> CommId {

@@ -137,6 +137,8 @@ impl Machine {
             connection.claim(cx, Key::QueuePair(wire.guid, wire.qpn));
             connection.terms = Terms::new(&req, req.remote_response_timeout.duration());
             connection.terms.received(&req.offer);
+            // Chosen now, because the queue pair is readied before the REP that announces it.
+            connection.terms.rq_psn = cx.random_psn();
             let port = cx.port.number;
             let kind = EventKind::ReqReceived {
                 req,

@@ -53,6 +53,18 @@ fn unchosen_sequence_numbers_differ_between_connections() {
 }
 
 #[test]
+fn a_queue_pair_readied_before_the_rep_expects_the_announced_psn() {
+    let f = fixture();
+    let (listener, req) = f.listener();
+    let (client, server) = f.requested(&listener, &req);
+    let expected = server.qp_attr(QpState::Rtr).unwrap().attributes.rq_psn;
+    server.send_rep(&Rep::new(Qpn(1)), b"").unwrap();
+    f.next(&client);
+    let sent = client.qp_attr(QpState::Rts).unwrap().attributes.sq_psn;
+    assert_eq!(sent, expected);
+}
+
+#[test]
 fn a_path_must_start_here_and_lead_somewhere() {
     let (f, elsewhere) = (fixture(), [192, 0, 2, 9].into());
     let (id, req) = (f.id(), |from, to| {
