@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 use ibcm::{Backend, EventKind, Id, Offer, Path, QpType, Qpn, RejectReason, Rep, Req, ServiceId};
-use rxm_verbs::cm::Parameters;
+use rxm_verbs::cm::{Knock, Parameters};
 use rxm_verbs::{Context, QpAttributes, QpMask, QpState};
 
 use super::explain;
-use super::manager::{KNOCK_AFTER, KNOCK_QP, Manager, Notice, ack_timeout, refusal};
+use super::manager::{Manager, Notice, ack_timeout, refusal};
 use super::roce::RocePort;
 use crate::{Config, Error, ErrorKind, Link};
 
@@ -97,7 +97,7 @@ impl IbCm {
         let session = self.sessions.get_mut(&link)?;
         if session.stage == Stage::AwaitsAnswer {
             let knock = self.device.create_id(0).ok()?;
-            let req = Req::new(ServiceId::tcp(0), session.path, Qpn(KNOCK_QP));
+            let req = Req::new(ServiceId::tcp(0), session.path, Qpn(Knock::QP_NUM));
             knock.send_req(&req, &[]).ok()?;
             self.links.insert(knock.handle(), link);
             session.knock = Some(knock);
@@ -283,7 +283,7 @@ impl Manager for IbCm {
         (req.offer, req.retry_count) = (offer(ours), ours.retry_count);
         session.id.send_req(&req, data).map_err(translate)?;
         session.stage = Stage::AwaitsAnswer;
-        self.unanswered.push_back((now + KNOCK_AFTER, link));
+        self.unanswered.push_back((now + Knock::AFTER, link));
         Ok(())
     }
 

@@ -14,13 +14,6 @@ use super::rdma_cm::RdmaCm;
 use crate::fork::Withheld;
 use crate::{Config, ConnectionManager, Error, ErrorKind, Link};
 
-/// A peer that has queued our request says nothing for seconds, and the kernel hides even that. So
-/// after this long without an answer we knock at its port 0, where nothing can listen, and take the
-/// refusal as a sign of life.
-pub(super) const KNOCK_AFTER: Duration = Duration::from_millis(250);
-/// The multicast number. A real one would make the peer's kernel end that queue pair's connection.
-pub(super) const KNOCK_QP: u32 = 0xff_ffff;
-
 /// Listens at `config.address`, for connections on `device`.
 pub(super) fn listen(config: &Config, device: &Context) -> Result<Box<dyn Manager>, Error> {
     // ucm is left out, because it refuses to listen on the service ids that peers ask for.

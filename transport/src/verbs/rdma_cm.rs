@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 use ibcm::RejectReason;
-use rxm_verbs::cm::{self, Channel, EventKind, Id, Parameters, PortSpace};
+use rxm_verbs::cm::{self, Channel, EventKind, Id, Knock, Parameters, PortSpace};
 use rxm_verbs::{Context, QpAttributes, QpMask, QpState};
 
 use super::explain;
-use super::manager::{self, KNOCK_AFTER, KNOCK_QP, Manager, Notice, ack_timeout};
+use super::manager::{self, Manager, Notice, ack_timeout};
 use crate::fork::Withheld;
 use crate::{Config, Error, ErrorKind, Link, TransportKind};
 
@@ -41,7 +41,7 @@ pub(super) struct RdmaCm {
 
 struct Session {
     id: Id,
-    knock: Option<Id>,
+    knock: Option<Knock>,
     awaits_answer: bool,
 }
 
@@ -133,9 +133,8 @@ impl RdmaCm {
                 .sessions
                 .get(&link)
                 .filter(|session| session.awaits_answer);
-            if let Some(mut peer) = waiting.and_then(|session| session.id.peer_address()) {
-                peer.set_port(0);
-                let knock = self.start_resolving(token(link) | KNOCK, peer).ok();
+            if let Some(peer) = waiting.and_then(|session| session.id.peer_address()) {
+                let knock = Knock::start(&self.channel, token(link) | KNOCK, self.local, peer).ok();
                 self.sessions
                     .entry(link)
                     .and_modify(|session| session.knock = knock);
@@ -146,21 +145,8 @@ impl RdmaCm {
     /// A knock that fails says nothing: the request itself ends in an answer or a time-out.
     fn on_knock(&mut self, link: Link, event: &cm::Event) -> Option<Notice> {
         let session = self.sessions.get_mut(&link)?;
-        let knock = session.knock.take()?;
-        let step = match event.kind {
-            EventKind::AddressResolved => knock.resolve_route(RESOLVE_TIMEOUT),
-            EventKind::RouteResolved => knock.connect(
-                &Parameters {
-                    qp_num: KNOCK_QP,
-                    ..Parameters::default()
-                },
-                &[],
-            ),
-            EventKind::Rejected => return Some(Notice::Reached),
-            _ => return None,
-        };
-        session.knock = step.is_ok().then_some(knock);
-        None
+        let answered = session.knock.take_if(|knock| knock.advance(&event.kind));
+        answered.map(|_| Notice::Reached)
     }
 
     fn on_listener(&mut self, event: cm::Event, vacant: Link) -> Result<Option<Notice>, Error> {
@@ -339,7 +325,7 @@ impl Manager for RdmaCm {
         self.sessions
             .entry(link)
             .and_modify(|session| session.awaits_answer = true);
-        self.unanswered.push_back((now + KNOCK_AFTER, link));
+        self.unanswered.push_back((now + Knock::AFTER, link));
         Ok(())
     }
 
