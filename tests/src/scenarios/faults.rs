@@ -11,7 +11,8 @@ pub fn death(setup: &Setup, mut victim: Peer) {
     let (mut survivor, mut bystander) = (setup.rxm(), setup.rxm());
     let address = victim.address;
 
-    let unasked = [eager, if victim.is_old_tcp() { 8 } else { segmented }];
+    let has_segments = !victim.is_old_tcp() && !victim.is_ring();
+    let unasked = [eager, if has_segments { segmented } else { 8 }];
     let arrived = unasked.map(|len| send(&mut victim, &survivor, len, "tag=1").0);
     let (_, unmatched_send) = send(&mut survivor, &victim, rendezvous, "tag=2");
     let directed_receive = survivor.post_for(address, "recv tag=3 len=8");
@@ -22,11 +23,14 @@ pub fn death(setup: &Setup, mut victim: Peer) {
     victim.tell("pause");
     victim.call("sync");
     let fetch = format!("atomic {range} len=8 count=8 datatype=1 operation=10 fetch=1");
-    let unanswered_atomic = survivor.post_for(address, &fetch);
+    let unanswered_atomic = (!victim.is_ring()).then(|| survivor.post_for(address, &fetch));
     survivor.call("sync");
     drop(victim);
 
-    for operation in [unmatched_send, directed_receive, unanswered_atomic] {
+    for operation in [unmatched_send, directed_receive]
+        .into_iter()
+        .chain(unanswered_atomic)
+    {
         survivor.fails(operation, "Disconnected", &address.to_string());
     }
     for payload in arrived {

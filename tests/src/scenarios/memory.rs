@@ -48,7 +48,11 @@ impl Granted {
     }
 }
 
-fn len_field(parts: &[usize]) -> String {
+/// libfabric's own RDM endpoint takes no lists.
+fn len_field(initiator: &Peer, parts: &[usize]) -> String {
+    if initiator.is_ring() && initiator.is_libfabric() {
+        return format!("len={}", parts.iter().sum::<usize>());
+    }
     let parts: Vec<_> = parts.iter().map(usize::to_string).collect();
     format!("len={}", parts.join(","))
 }
@@ -58,7 +62,7 @@ pub fn reads(initiator: &mut Peer, target: &mut Peer) {
     let payload = Payload::new(GRANTED);
     let grant = Granted::new(target, &format!("{payload} read_only=1"));
     let reads: [Operation; 6] = PIECES.map(|(offset, parts)| {
-        let command = format!("read {} {}", grant.at(offset), len_field(parts));
+        let command = format!("read {} {}", grant.at(offset), len_field(initiator, parts));
         initiator.post_for(target.address, &command)
     });
     let bytes = payload.bytes();
@@ -80,7 +84,7 @@ pub fn writes(initiator: &mut Peer, target: &mut Peer) {
         for data in [None].into_iter().chain(with_data) {
             let payload = Payload::new(parts.iter().sum());
             pattern::fill(&mut model[offset..][..payload.len], payload.seed);
-            let (range, len) = (grant.at(offset), len_field(parts));
+            let (range, len) = (grant.at(offset), len_field(initiator, parts));
             let data_field = data.map(|data| format!("data={data}")).unwrap_or_default();
             let command = format!("write {range} {len} seed={} {data_field}", payload.seed);
             let write = initiator.post_for(target.address, &command);

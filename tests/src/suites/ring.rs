@@ -32,6 +32,7 @@ pub fn features(setup: Setup) {
         messages::unexpected_out_of_order(from, to);
         messages::gather_and_scatter(from, to);
         messages::truncation(from, to);
+        messages::truncated_list(from, to);
         messages::burst(from, to);
         receive_modes::multi_receive(from, to);
         receive_modes::claim(from, to);
