@@ -22,7 +22,6 @@ impl Player {
             "posted" => self.post_idle_receives(order.count)?,
             "peers" => self.gather_idle_peers(order.count)?,
             "features" => self.use_features()?,
-            "instrument" => start_instrumentation(),
             _ => return Ok(false),
         }
         Ok(true)
@@ -81,19 +80,5 @@ impl Player {
         }
         self.kept.push(Box::new(grant));
         Ok(())
-    }
-}
-
-/// Tells callgrind to begin, by valgrind's marker for a request. Elsewhere it has begun already.
-fn start_instrumentation() {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: the rotations add up to none and the exchange is with itself, so a processor
-    // changes only the flags. Valgrind reads the six words, and answers in `rdx`.
-    unsafe {
-        std::arch::asm!(
-            "rol rdi, 3; rol rdi, 13; rol rdi, 61; rol rdi, 51; xchg rbx, rbx",
-            in("rax") [0x4354_0004u64, 0, 0, 0, 0, 0].as_ptr(),
-            inout("rdx") 0u64 => _,
-        );
     }
 }

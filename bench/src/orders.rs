@@ -39,9 +39,29 @@ pub(crate) fn serve(mut endpoint: Endpoint, kind: TransportKind) -> Result<()> {
     let peer = endpoint.peer(address.parse()?)?;
     let mut player = Player::new(endpoint, peer, kind, role == "lead");
     for line in lines {
-        let (time, allocations) = player.obey(&Order::parse(&line?)?)?;
+        let order = Order::parse(&line?)?;
+        let (time, allocations) = if order.test == "instrument" {
+            start_instrumentation();
+            Default::default()
+        } else {
+            player.obey(&order)?
+        };
         println!("{} {allocations}", time.as_nanos());
     }
     // Closing is not measured, and would wait for peers that no longer poll.
     std::process::exit(0)
+}
+
+/// Tells callgrind to begin, by valgrind's marker for a request. Elsewhere it has begun already.
+fn start_instrumentation() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: the rotations add up to none and the exchange is with itself, so a processor
+    // changes only the flags. Valgrind reads the six words, and answers in `rdx`.
+    unsafe {
+        std::arch::asm!(
+            "rol rdi, 3; rol rdi, 13; rol rdi, 61; rol rdi, 51; xchg rbx, rbx",
+            in("rax") [0x4354_0004u64, 0, 0, 0, 0, 0].as_ptr(),
+            inout("rdx") 0u64 => _,
+        );
+    }
 }
