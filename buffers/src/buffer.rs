@@ -72,6 +72,24 @@ impl Buffer {
         self.0.len = len;
     }
 
+    /// Replaces the contents with as many of `bytes` as the capacity holds, and returns how many.
+    #[inline(always)]
+    pub fn overwrite(&mut self, bytes: &[u8]) -> usize {
+        self.0.len = bytes.len().min(self.0.capacity);
+        let len = self.0.len;
+        crate::copy(&bytes[..len], self);
+        len
+    }
+
+    /// The same buffer, moved word by word. A plain move uses wide loads, which stall when the
+    /// words were only just stored one at a time.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn by_words(mut self) -> Self {
+        self.0.len = self.0.len.min(self.0.capacity);
+        self
+    }
+
     /// Cuts off the first `at` bytes of the capacity as a buffer of their own. The parts share
     /// one registration.
     ///
@@ -130,6 +148,14 @@ impl Buffer {
     /// The mapping that [`from_map`](Buffer::from_map) adopted, unless it is still split.
     pub fn into_map(mut self) -> Result<MmapMut, Self> {
         self.0.sole_block().and_then(Block::take_owner).ok_or(self)
+    }
+}
+
+impl Default for Buffer {
+    /// No bytes, and no allocation.
+    #[inline]
+    fn default() -> Self {
+        Self(Region::raw(std::ptr::null_mut(), 0, None))
     }
 }
 

@@ -21,6 +21,7 @@
 
 mod block;
 mod buffer;
+mod copy;
 mod device;
 mod memory;
 mod pool;
@@ -31,6 +32,7 @@ mod slab;
 
 pub use block::Block;
 pub use buffer::Buffer;
+pub use copy::copy;
 pub use device::DeviceBuffer;
 pub use memory::Memory;
 pub use pool::BytePool;

@@ -147,11 +147,11 @@ impl Memory {
 }
 
 macro_rules! conversions {
-    ($($variant:ident($inner:ty)),*) => {$(
+    ($($variant:ident($inner:ty) $(.$moved:ident())?),*) => {$(
         impl From<$inner> for Memory {
             #[inline]
             fn from(inner: $inner) -> Self {
-                Self::$variant(inner)
+                Self::$variant(inner$(.$moved())?)
             }
         }
 
@@ -170,7 +170,7 @@ macro_rules! conversions {
 }
 
 conversions!(
-    Buffer(Buffer),
+    Buffer(Buffer).by_words(),
     Shared(SharedBuffer),
     Device(DeviceBuffer),
     List(Vec<Buffer>),

@@ -28,9 +28,10 @@ impl BytePool {
     /// The capacity of the buffer that [`take`](BytePool::take) returns for `len`.
     #[inline]
     pub fn capacity_for(len: usize) -> usize {
-        len.max(SMALLEST_CLASS)
-            .checked_next_power_of_two()
-            .unwrap_or(len)
+        if len <= SMALLEST_CLASS {
+            return SMALLEST_CLASS;
+        }
+        len.checked_next_power_of_two().unwrap_or(len)
     }
 
     /// A buffer of length `len`, holding whatever it held before.

@@ -9,6 +9,7 @@ use crate::Block;
 /// Where a buffer's bytes are. Transports read it through [`Memory::regions`](crate::Memory::regions).
 ///
 /// It gives no safe access to the bytes: the buffer around it decides who may touch them.
+#[repr(C)]
 pub struct Region {
     pub(crate) start: *mut u8,
     pub(crate) len: usize,

@@ -1,10 +1,9 @@
 //! How operations end, and the queue in which the results wait.
 
-use std::collections::VecDeque;
-
 use rxm_buffers::{Buffer, Memory};
 use rxm_cmap::Peer;
 
+use crate::fifo::Fifo;
 use crate::{Counter, Error, ErrorKind, Failure, Tag};
 
 /// What a [`Completion`] is about.
@@ -83,19 +82,32 @@ impl Completion {
     }
 
     /// The buffer of a successful operation that was given one [`Buffer`].
-    #[inline]
+    #[inline(always)]
     pub fn into_buffer(self) -> Result<Buffer, Failure> {
-        self.ok()?.memory.try_into().map_err(|memory| {
-            let text = "the operation was not given a single writable buffer";
-            Failure::new(Error::new(ErrorKind::InvalidInput, text), memory)
-        })
+        match (self.error, self.memory) {
+            (None, Memory::Buffer(buffer)) => Ok(buffer.by_words()),
+            (error, memory) => Err(no_buffer(error, memory)),
+        }
     }
+
+    /// Drops it field by field. Dropping it whole would keep it out of registers on every path.
+    #[inline(always)]
+    pub(crate) fn discard(self) {
+        drop((self.error, self.memory));
+    }
+}
+
+#[cold]
+fn no_buffer(error: Option<Error>, memory: Memory) -> Failure {
+    let text = "the operation was not given a single writable buffer";
+    let unsuited = || Error::new(ErrorKind::InvalidInput, text);
+    Failure::new(error.unwrap_or_else(unsuited), memory)
 }
 
 /// Completions in the order in which they happened, errors among the successes.
 #[derive(Debug, Default)]
 pub struct CompletionQueue {
-    entries: VecDeque<Completion>,
+    entries: Fifo<Completion>,
     counters: Option<Box<[Option<Counter>; OPERATIONS]>>,
 }
 
@@ -115,13 +127,22 @@ impl CompletionQueue {
     pub fn push(&mut self, completion: Completion, silent: bool) {
         let (operation, failed) = (completion.operation, completion.error.is_some());
         if !silent || failed {
-            self.entries.push_back(completion);
+            self.entries.push(completion);
+        } else {
+            completion.discard();
         }
         self.tally(operation, failed);
     }
 
+    /// Queues and counts a success without looking into it, so that it moves as one block.
+    #[inline(always)]
+    pub(crate) fn push_success(&mut self, operation: Operation, completion: Completion) {
+        self.entries.push(completion);
+        self.tally(operation, false);
+    }
+
     /// Counts an operation that needs no entry.
-    #[inline]
+    #[inline(always)]
     pub fn tally(&mut self, operation: Operation, failed: bool) {
         match self
             .counters
@@ -135,9 +156,9 @@ impl CompletionQueue {
     }
 
     /// Takes the oldest completion.
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self) -> Option<Completion> {
-        self.entries.pop_front()
+        self.entries.pop()
     }
 
     /// How many wait.
@@ -149,6 +170,6 @@ impl CompletionQueue {
     /// Whether none waits.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.len() == 0
     }
 }

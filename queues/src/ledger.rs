@@ -2,6 +2,8 @@
 //!
 //! This is for those who build an endpoint; its users see only the [`Completion`]s.
 
+use std::mem::ManuallyDrop;
+
 use rxm_buffers::{Buffer, BytePool, Memory};
 use rxm_cmap::Peer;
 use slab::Slab;
@@ -240,10 +242,69 @@ impl Ledger {
         if audience != Audience::Nobody {
             self.completions
                 .push(completion, audience == Audience::UserOnError);
+        } else {
+            completion.discard();
         }
         if let Some(multi) = multi {
             self.close_piece(multi);
         }
+    }
+
+    /// Ends these operations, in order.
+    #[inline(never)]
+    pub fn deliver_all(&mut self, reports: &mut Vec<Report>) {
+        let mut reports = reports.drain(..);
+        while let Some(next) = reports.as_slice().first() {
+            let operation = next.completion.operation;
+            if next.audience != Audience::User
+                || next.multi.is_some()
+                || next.completion.error.is_some()
+            {
+                reports.by_ref().take(1).for_each(|it| self.deliver(it));
+            } else if let Some(report) = reports.next() {
+                self.completions.push_success(operation, report.completion);
+            }
+        }
+    }
+
+    /// The short cut for a whole message whose receive is next in line, and is one buffer with
+    /// room for it. Says whether it was; if not, nothing has changed.
+    #[inline(always)]
+    pub fn deliver_expected(
+        &mut self,
+        posted: &mut Posted<Receive>,
+        peer: Peer,
+        label: Label,
+        payload: &[u8],
+    ) -> bool {
+        let envelope = Envelope {
+            source: peer.slot(),
+            tag: label.tag,
+        };
+        let is_plain = |receive: &Receive| match &receive.memory {
+            Memory::Buffer(buffer) => {
+                payload.len() <= buffer.capacity() && receive.audience == Audience::User
+            }
+            _ => false,
+        };
+        // Its buffer is all that it owns, and any code to drop it would keep it out of registers.
+        let mut taken = ManuallyDrop::new(posted.take_next_if(envelope, is_plain));
+        let Some(Receive {
+            context,
+            memory: Memory::Buffer(buffer),
+            ..
+        }) = &mut *taken
+        else {
+            return false;
+        };
+        let (context, mut buffer) = (*context, std::mem::take(buffer));
+        let len = buffer.overwrite(payload);
+        let mut completion = Completion::new(Operation::Receive, context, buffer.into());
+        (completion.peer, completion.len) = (Some(peer), len);
+        (completion.tag, completion.data) = (label.tag, label.data);
+        self.completions
+            .push_success(Operation::Receive, completion);
+        true
     }
 
     /// Ends a receive that never matched.
@@ -365,7 +426,7 @@ impl Ledger {
 }
 
 /// Checks memory that the CPU may have to fill.
-#[inline]
+#[inline(always)]
 pub fn check_destination(memory: &Memory) -> Result<(), Error> {
     if memory.is_device() {
         let text = "this would fill device memory with the CPU; read into it, or grant it";
@@ -375,7 +436,7 @@ pub fn check_destination(memory: &Memory) -> Result<(), Error> {
 }
 
 /// Checks memory that a device may have to fill.
-#[inline]
+#[inline(always)]
 pub fn check_writable(memory: &Memory) -> Result<(), Error> {
     if memory.is_writable() {
         return Ok(());

@@ -31,6 +31,7 @@ mod claim;
 mod completion;
 mod counter;
 mod error;
+mod fifo;
 mod index;
 pub mod ledger;
 mod pattern;

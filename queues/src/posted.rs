@@ -1,8 +1,9 @@
 //! Receives that wait for a message.
 
 use crate::arena::{Arena, List};
+use crate::fifo::Fifo;
 use crate::index::Index;
-use crate::pattern::{Envelope, Pattern, Shape};
+use crate::pattern::{Envelope, Pattern, Shape, Tag};
 
 const AGE: usize = 0;
 const PATTERN: usize = 1;
@@ -11,7 +12,7 @@ const SOURCE: usize = 2;
 #[derive(Debug)]
 struct Entry<R> {
     pattern: Pattern,
-    /// Zero while fresh; then the entry's place in posting order, counted from one.
+    /// The entry's place in posting order, counted from one.
     rank: u64,
     receive: R,
 }
@@ -22,10 +23,10 @@ struct Entry<R> {
 /// among the receives that earlier messages passed over, and none if the oldest receive matches.
 #[derive(Debug)]
 pub struct Posted<R> {
+    fresh: Fifo<(Pattern, R)>,
+    /// The receives that a search has passed over. All are older than every fresh one.
     entries: Arena<Entry<R>, 3>,
-    /// Entries that a search has passed over. All are older than every fresh one.
     indexed: List<AGE>,
-    fresh: List<AGE>,
     by_pattern: Index<Pattern, PATTERN>,
     by_source: Index<u32, SOURCE>,
     /// The shapes of the indexed entries, and how many have each.
@@ -45,7 +46,7 @@ impl<R> Posted<R> {
         Self {
             entries: Arena::new(),
             indexed: List::EMPTY,
-            fresh: List::EMPTY,
+            fresh: Fifo::default(),
             by_pattern: Index::new(),
             by_source: Index::new(),
             shapes: Vec::new(),
@@ -56,7 +57,7 @@ impl<R> Posted<R> {
     /// How many receives wait.
     #[inline]
     pub fn len(&self) -> usize {
-        self.entries.len()
+        self.entries.len() + self.fresh.len()
     }
 
     /// Whether no receive waits.
@@ -66,25 +67,36 @@ impl<R> Posted<R> {
     }
 
     /// Adds a receive behind all others.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, pattern: Pattern, receive: R) {
-        let at = self.entries.insert(Entry {
-            pattern,
-            rank: 0,
-            receive,
-        });
-        self.entries.append(&mut self.fresh, at);
+        self.fresh.push((pattern, receive));
     }
 
     /// The oldest receive that accepts `envelope`. It keeps its place unless it is
     /// [removed](Matched::remove), which is what a multi-receive buffer needs.
     #[inline]
     pub fn find(&mut self, envelope: Envelope) -> Option<Matched<'_, R>> {
-        let mut at = self.oldest()?;
-        if !self.entries[at].pattern.matches(envelope) {
-            at = self.search(envelope)?;
+        let at = self.find_indexed(envelope);
+        while at.is_none() && !self.fresh.front()?.0.matches(envelope) {
+            self.index_one();
         }
         Some(Matched { queue: self, at })
+    }
+
+    /// Removes the oldest receive that accepts `envelope`, if it is the one that in-order traffic
+    /// would take and is `wanted`. `None` says nothing about the others.
+    #[inline(always)]
+    pub(crate) fn take_next_if(
+        &mut self,
+        envelope: Envelope,
+        wanted: impl FnOnce(&R) -> bool,
+    ) -> Option<R> {
+        if self.find_indexed(envelope).is_some() {
+            return None;
+        }
+        let is_next =
+            |(pattern, receive): &(Pattern, R)| pattern.matches(envelope) && wanted(receive);
+        Some(self.fresh.pop_if(is_next)?.1)
     }
 
     /// Removes the oldest receive that accepts `envelope`.
@@ -95,59 +107,59 @@ impl<R> Posted<R> {
 
     /// Removes the oldest receive for which `wanted` holds, walking the queue to find it.
     pub fn remove_first(&mut self, mut wanted: impl FnMut(&R) -> bool) -> Option<R> {
-        let indexed = self.entries.walk::<AGE>(self.indexed.first());
-        let fresh = self.entries.walk::<AGE>(self.fresh.first());
-        let at = indexed
-            .chain(fresh)
-            .find(|&at| wanted(&self.entries[at].receive))?;
-        Some(self.remove(at))
+        let mut indexed = self.entries.walk::<AGE>(self.indexed.first());
+        let at = indexed.find(|&at| wanted(&self.entries[at].receive));
+        drop(indexed);
+        while at.is_none() && !wanted(&self.fresh.front()?.1) {
+            self.index_one();
+        }
+        Some(Matched { queue: self, at }.remove())
     }
 
     /// Removes the receives directed at `source`, oldest first, as far as the iterator is driven.
     pub fn drain_source(&mut self, source: u32) -> impl Iterator<Item = R> {
-        while let Some(at) = self.fresh.first() {
-            self.index(at);
+        while self.fresh.len() > 0 {
+            self.index_one();
         }
         std::iter::from_fn(move || self.by_source.first(&source).map(|at| self.remove(at)))
     }
 
     /// Removes receives, oldest first, as far as the iterator is driven.
     pub fn drain(&mut self) -> impl Iterator<Item = R> {
-        std::iter::from_fn(|| self.oldest().map(|at| self.remove(at)))
+        std::iter::from_fn(|| self.remove_first(|_| true))
     }
 
-    #[inline]
-    fn oldest(&self) -> Option<u32> {
-        self.indexed.first().or(self.fresh.first())
+    #[inline(always)]
+    fn find_indexed(&self, envelope: Envelope) -> Option<u32> {
+        self.look_up(self.indexed.first()?, envelope.source, envelope.tag)
     }
 
+    /// It takes the envelope in parts, which travel in registers.
     #[inline(never)]
-    fn search(&mut self, envelope: Envelope) -> Option<u32> {
-        let indexed = self
-            .shapes
+    fn look_up(&self, oldest: u32, source: u32, tag: Option<Tag>) -> Option<u32> {
+        let envelope = Envelope { source, tag };
+        if self.entries[oldest].pattern.matches(envelope) {
+            return Some(oldest);
+        }
+        self.shapes
             .iter()
             .filter_map(|(shape, _)| self.by_pattern.first(&shape.accepting(envelope)?))
-            .min_by_key(|&at| self.entries[at].rank);
-        if indexed.is_some() {
-            return indexed;
-        }
-        loop {
-            let at = self.fresh.first()?;
-            if self.entries[at].pattern.matches(envelope) {
-                return Some(at);
-            }
-            self.index(at);
-        }
+            .min_by_key(|&at| self.entries[at].rank)
     }
 
-    /// Moves the oldest fresh entry into the index.
+    /// Moves the oldest fresh receive into the index.
     #[inline(never)]
-    fn index(&mut self, at: u32) {
-        self.entries.unlink(&mut self.fresh, at);
-        self.entries.append(&mut self.indexed, at);
+    fn index_one(&mut self) {
+        let Some((pattern, receive)) = self.fresh.pop() else {
+            return;
+        };
         self.last_rank += 1;
-        self.entries[at].rank = self.last_rank;
-        let pattern = self.entries[at].pattern;
+        let at = self.entries.insert(Entry {
+            pattern,
+            rank: self.last_rank,
+            receive,
+        });
+        self.entries.append(&mut self.indexed, at);
         self.by_pattern.append(&mut self.entries, pattern, at);
         if let Some(source) = pattern.source() {
             self.by_source.append(&mut self.entries, source, at);
@@ -159,7 +171,7 @@ impl<R> Posted<R> {
     }
 
     #[inline(never)]
-    fn unindex(&mut self, at: u32) {
+    fn remove(&mut self, at: u32) -> R {
         self.entries.unlink(&mut self.indexed, at);
         let pattern = self.entries[at].pattern;
         self.by_pattern.unlink(&mut self.entries, pattern, at);
@@ -173,6 +185,7 @@ impl<R> Posted<R> {
         if self.shapes[position].1 == 0 {
             self.shapes.swap_remove(position);
         }
+        self.entries.remove(at).receive
     }
 
     fn shape_position(&self, pattern: Pattern) -> Option<usize> {
@@ -180,35 +193,32 @@ impl<R> Posted<R> {
             .iter()
             .position(|(shape, _)| *shape == pattern.shape())
     }
-
-    #[inline]
-    fn remove(&mut self, at: u32) -> R {
-        if self.entries[at].rank == 0 {
-            self.entries.unlink(&mut self.fresh, at);
-        } else {
-            self.unindex(at);
-        }
-        self.entries.remove(at).receive
-    }
 }
 
 /// A receive that accepts a message. Dropping this leaves the receive where it is.
 #[derive(Debug)]
 pub struct Matched<'a, R> {
     queue: &'a mut Posted<R>,
-    at: u32,
+    /// Its entry, unless it is the oldest fresh one.
+    at: Option<u32>,
 }
 
 impl<R> Matched<'_, R> {
     /// The receive, in place.
     #[inline]
     pub fn get_mut(&mut self) -> &mut R {
-        &mut self.queue.entries[self.at].receive
+        match self.at {
+            Some(at) => &mut self.queue.entries[at].receive,
+            None => &mut self.queue.fresh.front().expect("it was found there").1,
+        }
     }
 
     /// Takes the receive out of the queue.
     #[inline]
     pub fn remove(self) -> R {
-        self.queue.remove(self.at)
+        match self.at {
+            Some(at) => self.queue.remove(at),
+            None => self.queue.fresh.pop().expect("it was found there").1,
+        }
     }
 }

@@ -28,16 +28,33 @@ pub(crate) fn malformed(cause: rxm_wire::Error) -> Error {
 }
 
 impl Core {
-    #[inline]
-    pub(crate) fn on_packet(
-        &mut self,
-        slot: u32,
-        link: Link,
-        mut bytes: &[u8],
-    ) -> Result<(), Error> {
-        if !Record::starts(bytes) {
-            return self.on_full_packet(slot, link, bytes);
+    /// The short cut for records whose receives are next in line. Returns the rest of the packet.
+    #[inline(always)]
+    pub(crate) fn take_expected_records<'a>(&mut self, slot: u32, mut bytes: &'a [u8]) -> &'a [u8] {
+        let connection = &mut self.connections[slot];
+        // A connection that packs has no credits to count.
+        let (true, Some(peer)) = (connection.session.packs, self.map.addresses().peer_at(slot))
+        else {
+            return bytes;
+        };
+        let mut return_due = false;
+        while let Ok((Record { envelope, payload }, rest)) = Record::parse(bytes)
+            && (self.ledger).deliver_expected(&mut self.posted, peer, label_of(envelope), payload)
+        {
+            connection.statistics.received(payload.len() as u64);
+            return_due = connection
+                .session
+                .budget
+                .consumed(budget::cost(payload.len()));
+            bytes = rest;
         }
+        if return_due {
+            self.connections.mark(slot);
+        }
+        bytes
+    }
+
+    pub(crate) fn on_records(&mut self, slot: u32, mut bytes: &[u8]) -> Result<(), Error> {
         while !bytes.is_empty() {
             let (record, rest) = Record::parse(bytes).map_err(malformed)?;
             self.on_eager(slot, label_of(record.envelope), record.payload)?;
@@ -48,7 +65,12 @@ impl Core {
 
     /// The link tells who sent a packet, so its connection id is never looked at.
     #[inline(never)]
-    fn on_full_packet(&mut self, slot: u32, link: Link, bytes: &[u8]) -> Result<(), Error> {
+    pub(crate) fn on_full_packet(
+        &mut self,
+        slot: u32,
+        link: Link,
+        bytes: &[u8],
+    ) -> Result<(), Error> {
         let connection = &mut self.connections[slot];
         connection.inbound = Some(link);
         match Packet::parse(bytes).map_err(malformed)? {
@@ -90,7 +112,6 @@ impl Core {
         Ok(())
     }
 
-    #[inline(always)]
     fn on_eager(&mut self, slot: u32, label: Label, payload: &[u8]) -> Result<(), Error> {
         let size = payload.len() as u64;
         let Some(mut report) = self.match_arrival(slot, label, size)? else {

@@ -62,6 +62,8 @@ pub(crate) struct Core {
     pub(crate) epoch: u64,
     /// The time of the latest housekeeping, unless the next poll has to do it regardless.
     pub(crate) housekept: Option<Duration>,
+    /// How many more polls may make do with a glance at the transport.
+    pub(crate) glances: u32,
     pub(crate) now: Duration,
     pub(crate) closing: Option<Closing>,
 }
@@ -133,6 +135,7 @@ impl<T: Transport> Endpoint<T> {
             depth: settings.queue_depth,
             epoch: 1,
             housekept: None,
+            glances: 0,
             now: transport.now(),
             closing: None,
             settings,

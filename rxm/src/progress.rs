@@ -1,6 +1,7 @@
 //! One step of work: take the transport's events, and send what they and the user have queued.
 
 use rxm_transport::{Event, Handler, Link, Transport};
+use rxm_wire::Record;
 
 use crate::endpoint::Core;
 use crate::loss::suspect_write_mode;
@@ -13,10 +14,12 @@ const POLLS_BETWEEN_PROGRESS: u64 = 128;
 /// One poll of the transport reports only so much, and the answer that a deadline waits for may
 /// be next in line. So a deadline is acted on only once a poll finds nothing, or after so many.
 const POLLS_BEFORE_A_DEADLINE: u32 = 64;
+/// A program that polls in a loop reads the clock only once in so many polls.
+const GLANCES_BETWEEN_POLLS: u32 = 32;
 
 impl<T: Transport> Endpoint<T> {
     /// Takes the oldest completion, and makes progress if there is none. It never blocks.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&mut self) -> Option<Completion> {
         self.core.epoch += 1;
         if self.core.connections.any_marked() {
@@ -41,24 +44,42 @@ impl<T: Transport> Endpoint<T> {
     }
 
     /// Takes the oldest completion, without making progress.
-    #[inline]
+    #[inline(always)]
     pub fn next_completion(&mut self) -> Option<Completion> {
         self.core.ledger.completions.pop()
     }
 
+    #[inline(never)]
     fn take_events(&mut self) {
+        let sufficed = self.core.glances > 0 && {
+            self.core.glances -= 1;
+            self.transport.glance(&mut self.core)
+        };
+        if !sufficed || self.core.map_changed {
+            self.poll_transport();
+        }
+        if self.core.connections.any_marked() {
+            self.serve_marked();
+        }
+    }
+
+    #[inline(never)]
+    fn poll_transport(&mut self) {
         let now = self.transport.now();
         let housekeeping = self.core.housekept.replace(now) != Some(now);
         self.core.now = now;
+        // A program whose polls are far apart gets a whole one each time.
+        self.core.glances = if housekeeping {
+            0
+        } else {
+            GLANCES_BETWEEN_POLLS
+        };
         let mut polls_left = POLLS_BEFORE_A_DEADLINE;
         loop {
             self.transport.poll(now, housekeeping, &mut self.core);
             if !(housekeeping || self.core.map_changed) || self.keep_house(&mut polls_left) {
                 break;
             }
-        }
-        if self.core.connections.any_marked() {
-            self.serve_marked();
         }
     }
 
@@ -84,6 +105,7 @@ impl<T: Transport> Endpoint<T> {
         true
     }
 
+    #[inline(never)]
     pub(crate) fn serve_marked(&mut self) {
         while let Some(slot) = self.core.connections.take_marked() {
             self.serve(slot, true);
@@ -105,7 +127,7 @@ impl<T: Transport> Endpoint<T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn sender(&mut self, slot: u32) -> Option<Sender<'_, T>> {
         let connection = &mut self.core.connections[slot];
         Some(Sender {
@@ -120,14 +142,15 @@ impl<T: Transport> Endpoint<T> {
 }
 
 impl Handler for Core {
-    #[inline]
+    #[inline(never)]
     fn packet(&mut self, link: Link, packet: &[u8]) {
         self.heard = true;
-        if let Some(slot) = self.links.get(link) {
-            self.receive_used(slot);
-            if let Err(error) = self.on_packet(slot, link, packet) {
-                self.reject_input(slot, link, error);
-            }
+        let Some(slot) = self.links.get(link) else {
+            return;
+        };
+        let rest = self.take_expected_records(slot, packet);
+        if !rest.is_empty() {
+            self.take_rest(slot, link, rest, rest.len() == packet.len());
         }
     }
 
@@ -174,6 +197,18 @@ impl Handler for Core {
 }
 
 impl Core {
+    #[inline(never)]
+    fn take_rest(&mut self, slot: u32, link: Link, rest: &[u8], is_whole: bool) {
+        self.receive_used(slot);
+        let outcome = match is_whole && !Record::starts(rest) {
+            true => self.on_full_packet(slot, link, rest),
+            false => self.on_records(slot, rest),
+        };
+        if let Err(error) = outcome {
+            self.reject_input(slot, link, error);
+        }
+    }
+
     #[inline]
     fn receive_used(&mut self, slot: u32) {
         if self.connections[slot].session.credits.receive_used() {

@@ -1,5 +1,7 @@
 //! Posting and cancelling receives.
 
+use std::mem::ManuallyDrop;
+
 use rxm_queues::{Pattern, UnexpectedId};
 use rxm_transport::Transport;
 
@@ -22,20 +24,24 @@ impl<T: Transport> Endpoint<T> {
         memory: impl Into<Memory>,
         options: impl Into<Options>,
     ) -> Result<(), Failure> {
-        let (source, memory) = (source.into(), memory.into());
+        // Never dropped here, which lets it stay in registers.
+        let memory = ManuallyDrop::new(memory.into());
+        let (source, options) = (source.into(), options.into());
         let admitted = check_destination(&memory)
             .and_then(|()| self.core.admit_receive(source, select.into()));
         let pattern = match admitted {
             Ok(pattern) => pattern,
-            Err(error) => return Err(Failure::new(error, memory)),
+            Err(error) => return Err(Failure::new(error, ManuallyDrop::into_inner(memory))),
         };
-        let receive = Receive::new(source, memory, options.into());
-        if !self.core.unexpected.queue.is_empty()
-            && let Some(id) = self.core.unexpected.queue.find(pattern)
-        {
-            self.take_unexpected(id, receive);
-        } else {
-            self.post(pattern, receive);
+        let unexpected = &mut self.core.unexpected.queue;
+        let found = match unexpected.is_empty() {
+            true => None,
+            false => unexpected.find(pattern),
+        };
+        let receive = || Receive::new(source, ManuallyDrop::into_inner(memory), options);
+        match found {
+            Some(id) => self.take_unexpected(id, receive()),
+            None => self.post(pattern, receive()),
         }
         Ok(())
     }
@@ -132,7 +138,7 @@ impl Core {
         Ok(select.pattern(source.map(|peer| self.check_peer(peer)).transpose()?))
     }
 
-    #[inline]
+    #[inline(always)]
     fn admit_receive(&self, source: Option<Peer>, select: Select) -> Result<Pattern, Error> {
         self.check_room(self.posted.len())?;
         Ok(self.pattern(source, select)?)

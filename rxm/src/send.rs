@@ -1,13 +1,26 @@
 //! Posting sends.
 
+use std::mem::ManuallyDrop;
+
 use rxm_transport::Transport;
 
 use crate::budget::{self, Verdict};
+use crate::connection::Connection;
 use crate::ledger::{MAX_COPIED, Report};
 use crate::operation::Stage;
 use crate::{Buffer, Endpoint, Error, ErrorKind, Failure, Label, Memory, Operation, Options, Peer};
 
 const NO_COMPLETION: Options = Options::new(0).silent();
+
+/// What became of a message that the transport took.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fate {
+    Left,
+    /// For company, until the next poll.
+    Waits,
+    /// Until the transport says that it is ready.
+    Stalled,
+}
 
 impl<T: Transport> Endpoint<T> {
     /// Sends a message of any size from a buffer, or from a list of them.
@@ -22,25 +35,25 @@ impl<T: Transport> Endpoint<T> {
         memory: impl Into<Memory>,
         options: impl Into<Options>,
     ) -> Result<(), Failure> {
-        let (label, memory, options) = (label.into(), memory.into(), options.into());
+        // Never dropped here, which lets it stay in registers.
+        let memory = ManuallyDrop::new(memory.into());
+        let (label, options) = (label.into(), options.into());
         let slot = match self.core.admit(peer) {
             Ok(slot) => slot,
-            Err(kind) => return Err(Failure::new(kind, memory)),
+            Err(kind) => return Err(Failure::new(kind, ManuallyDrop::into_inner(memory))),
         };
-        let report = |len, memory| {
+        let len = memory.len();
+        let fate = match memory.as_slice() {
+            Some(bytes) => self.try_eager(slot, label, bytes, options),
+            None => None,
+        };
+        let report = || {
+            let memory = ManuallyDrop::into_inner(memory);
             Report::outbound(Operation::Send, peer, len, memory, options).labelled(label)
         };
-        match memory.as_slice() {
-            Some(bytes) if self.try_eager(slot, label, bytes, options) => {
-                let len = bytes.len();
-                self.complete_on_leaving(slot, options, || report(len, memory));
-            }
-            _ => {
-                let stage = Stage::Message {
-                    delivered: options.delivered,
-                };
-                self.enqueue(slot, stage, report(memory.len(), memory), None, options);
-            }
+        match fate {
+            Some(fate) => self.complete(slot, fate, report()),
+            None => self.enqueue(slot, message(options), report(), None, options),
         }
         Ok(())
     }
@@ -69,14 +82,11 @@ impl<T: Transport> Endpoint<T> {
         let (label, options) = (label.into(), options.into());
         let slot = self.core.admit(peer)?;
         let report = || copy_report(peer, label, bytes.len(), options);
-        if self.try_eager(slot, label, bytes, options) {
-            self.complete_on_leaving(slot, options, report);
+        if let Some(fate) = self.try_eager(slot, label, bytes, options) {
+            self.complete(slot, fate, report());
         } else {
             let copy = self.copy_for(slot, &[bytes])?;
-            let stage = Stage::Message {
-                delivered: options.delivered,
-            };
-            self.enqueue(slot, stage, report(), Some(copy), options);
+            self.enqueue(slot, message(options), report(), Some(copy), options);
         }
         Ok(())
     }
@@ -96,11 +106,14 @@ impl<T: Transport> Endpoint<T> {
     ) -> Result<(), Error> {
         let label = label.into();
         let slot = self.core.admit(peer)?;
-        if !self.try_eager(slot, label, bytes, NO_COMPLETION) {
-            return self.inject_blocked(peer, label, bytes);
-        }
-        let report = || copy_report(peer, label, bytes.len(), NO_COMPLETION);
-        self.complete_on_leaving(slot, NO_COMPLETION, report);
+        let Some(fate) = self.try_eager(slot, label, bytes, NO_COMPLETION) else {
+            return self.inject_blocked(peer, Label::new(label.tag, label.data), bytes);
+        };
+        self.complete(
+            slot,
+            fate,
+            copy_report(peer, label, bytes.len(), NO_COMPLETION),
+        );
         Ok(())
     }
 
@@ -140,43 +153,55 @@ impl<T: Transport> Endpoint<T> {
 
     /// Writes a small message straight into the transport, if nothing is in its way.
     #[inline(always)]
-    fn try_eager(&mut self, slot: u32, label: Label, bytes: &[u8], options: Options) -> bool {
-        let Some(mut sender) = self.sender(slot) else {
-            return false;
-        };
-        let len = bytes.len();
-        !options.delivered
-            && len <= sender.settings.eager_limit
-            && sender.connection.waiting.is_empty()
-            && sender.connection.session.budget.covers(budget::cost(len))
-            && sender.eager(label, len, |_, payload| payload.copy_from_slice(bytes))
-    }
-
-    #[inline(always)]
-    fn complete_on_leaving(
+    fn try_eager(
         &mut self,
         slot: u32,
+        label: Label,
+        bytes: &[u8],
         options: Options,
-        report: impl FnOnce() -> Report,
-    ) {
-        if self.may_wait(slot, options) {
-            self.core.connections[slot].leaving.push(report());
-            self.core.connections.mark(slot);
-        } else if let Some(mut sender) = self.sender(slot) {
-            match sender.try_flush() {
-                true if options.silent => sender.ledger.completions.tally(Operation::Send, false),
-                true => sender.ledger.deliver(report()),
-                false => sender.connection.leaving.push(report()),
-            }
+    ) -> Option<Fate> {
+        let (epoch, len) = (self.core.epoch, bytes.len());
+        let mut sender = self.sender(slot)?;
+        let connection = &mut *sender.connection;
+        let clear = !options.delivered
+            && len <= sender.settings.eager_limit
+            && connection.waiting.is_empty()
+            && connection.session.budget.covers(budget::cost(len));
+        if !clear {
+            return None;
         }
+        let waits = connection.may_wait(epoch, options);
+        let fate = if !waits && sender.eager_now(label, bytes) {
+            Fate::Left
+        } else if !sender.eager(
+            label,
+            len,
+            #[inline(always)]
+            |_, payload| rxm_buffers::copy(bytes, payload),
+        ) {
+            return None;
+        } else if waits {
+            Fate::Waits
+        } else if sender.try_flush() {
+            Fate::Left
+        } else {
+            Fate::Stalled
+        };
+        sender.connection.note_send(epoch, options);
+        Some(fate)
     }
 
-    /// Only a caller that is sure to poll again can have its packet wait for company.
     #[inline(always)]
-    fn may_wait(&mut self, slot: u32, options: Options) -> bool {
-        let sent_in = &mut self.core.connections[slot].sent_in;
-        options.more
-            || (std::mem::replace(sent_in, self.core.epoch) == self.core.epoch && !options.silent)
+    fn complete(&mut self, slot: u32, fate: Fate, report: Report) {
+        if fate == Fate::Left {
+            return self.core.ledger.deliver(report);
+        }
+        let report = ManuallyDrop::new(report);
+        let leaving = &mut self.core.connections[slot].leaving;
+        leaving.extend(std::iter::once_with(|| ManuallyDrop::into_inner(report)));
+        if fate == Fate::Waits {
+            self.core.connections.mark(slot);
+        }
     }
 
     /// Puts an operation behind the others for its peer, and starts what can start.
@@ -193,7 +218,8 @@ impl<T: Transport> Endpoint<T> {
         let index = connection.begin(stage, report, copy);
         connection.waiting.push_back(index);
         if connection.link.is_some() {
-            let flush = !self.may_wait(slot, options);
+            let flush = !connection.may_wait(self.core.epoch, options);
+            connection.note_send(self.core.epoch, options);
             self.serve(slot, flush);
         } else {
             self.dial(slot);
@@ -219,7 +245,29 @@ impl<T: Transport> Endpoint<T> {
     }
 }
 
-#[inline]
+impl Connection {
+    /// Only a caller that is sure to poll again can have its packet wait for company.
+    #[inline(always)]
+    fn may_wait(&self, epoch: u64, options: Options) -> bool {
+        options.more || (self.sent_in == epoch && !options.silent)
+    }
+
+    #[inline(always)]
+    fn note_send(&mut self, epoch: u64, options: Options) {
+        if !options.more {
+            self.sent_in = epoch;
+        }
+    }
+}
+
+#[inline(always)]
+fn message(options: Options) -> Stage {
+    Stage::Message {
+        delivered: options.delivered,
+    }
+}
+
+#[inline(always)]
 fn copy_report(peer: Peer, label: Label, len: usize, options: Options) -> Report {
     Report::outbound(Operation::Send, peer, len, Memory::None, options).labelled(label)
 }

@@ -1,8 +1,8 @@
 //! Turning a connection's queues into packets, as far as credits, budget and room allow.
 
 use rxm_transport::{Link, Transport};
-use rxm_wire::Packet;
 use rxm_wire::cm::Features;
+use rxm_wire::{Packet, Record};
 use slab::Slab;
 
 use crate::budget::{self, Verdict};
@@ -10,6 +10,7 @@ use crate::builder::Settings;
 use crate::connection::{Connection, Reply};
 use crate::ledger::Ledger;
 use crate::operation::{Op, Stage};
+use crate::session::envelope_of;
 use crate::{Error, ErrorKind, Label};
 
 /// The most probes and atomics in flight to one peer. It bounds what the peer must keep for us.
@@ -52,7 +53,7 @@ impl<T: Transport> Sender<'_, T> {
     pub(crate) fn try_flush(&mut self) -> bool {
         let left = self.transport.flush(self.link);
         if left && !self.connection.leaving.is_empty() {
-            self.complete_leaving();
+            self.ledger.deliver_all(&mut self.connection.leaving);
         }
         left
     }
@@ -61,30 +62,28 @@ impl<T: Transport> Sender<'_, T> {
         self.try_flush();
     }
 
-    #[inline(never)]
-    fn complete_leaving(&mut self) {
-        for report in self.connection.leaving.drain(..) {
-            self.ledger.deliver(report);
+    /// Lends the place of a packet if there is a credit and room for it.
+    #[inline(always)]
+    fn reserve(&mut self, len: usize, joinable: bool) -> Option<(&mut Connection, &mut [u8])> {
+        if !self.connection.session.credits.can_send() {
+            return None;
         }
+        let out = self.transport.reserve(self.link, len, joinable)?;
+        self.connection.session.credits.spend();
+        Some((self.connection, out))
     }
 
     /// Queues a packet if there is a credit and room for it. `write` fills it.
-    #[inline(always)]
     pub(crate) fn emit(
         &mut self,
         len: usize,
         joinable: bool,
         write: impl FnOnce(&mut Connection, &mut [u8]),
     ) -> bool {
-        if !self.connection.session.credits.can_send() {
-            return false;
-        }
-        let Some(out) = self.transport.reserve(self.link, len, joinable) else {
-            return false;
-        };
-        write(self.connection, out);
-        self.connection.session.credits.spend();
-        true
+        let place = self.reserve(len, joinable);
+        place
+            .map(|(connection, out)| write(connection, out))
+            .is_some()
     }
 
     pub(crate) fn packet(&mut self, packet: &Packet<'_>) -> bool {
@@ -100,18 +99,38 @@ impl<T: Transport> Sender<'_, T> {
         fill: impl FnOnce(&mut Slab<Op>, &mut [u8]),
     ) -> bool {
         let session = &self.connection.session;
-        self.emit(
-            session.eager_header_len(label) + len,
-            session.packs,
-            |connection, out| {
-                fill(
-                    &mut connection.ops,
-                    connection.session.emit_eager(label, len, out),
-                );
-                connection.session.budget.spend(budget::cost(len));
-                connection.statistics.sent(len);
-            },
-        )
+        let (whole, joinable) = (session.eager_header_len(label) + len, session.packs);
+        let Some((connection, out)) = self.reserve(whole, joinable) else {
+            return false;
+        };
+        fill(
+            &mut connection.ops,
+            connection.session.emit_eager(label, len, out),
+        );
+        self.charge_eager(len);
+        true
+    }
+
+    /// Sends a whole message by the transport's short cut, and says whether it has left.
+    #[inline(always)]
+    pub(crate) fn eager_now(&mut self, label: Label, payload: &[u8]) -> bool {
+        // A connection that packs has records and needs no credits.
+        if !self.connection.session.packs || !self.connection.leaving.is_empty() {
+            return false;
+        }
+        let mut head = [0; Record::MAX_HEADER_LEN];
+        let head_len = Record::emit_header(envelope_of(label), payload.len(), &mut head);
+        let left = (self.transport).send_now(self.link, &head[..head_len], payload);
+        if left {
+            self.charge_eager(payload.len());
+        }
+        left
+    }
+
+    #[inline(always)]
+    fn charge_eager(&mut self, len: usize) {
+        self.connection.session.budget.spend(budget::cost(len));
+        self.connection.statistics.sent(len);
     }
 
     pub(crate) fn conn_id(&self) -> u32 {

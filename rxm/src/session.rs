@@ -107,7 +107,7 @@ impl Session {
 }
 
 #[inline]
-fn envelope_of(label: Label) -> Envelope {
+pub(crate) fn envelope_of(label: Label) -> Envelope {
     Envelope {
         tag: label.tag.map(|tag| tag.0),
         data: label.data,

@@ -117,7 +117,7 @@ impl<T: Transport> Endpoint<T> {
 
     /// Like [`Transport::arm`], with the time left in place of the deadline.
     fn prepare_to_sleep(&mut self) -> Idle {
-        self.core.housekept = None;
+        (self.core.housekept, self.core.glances) = (None, 0);
         if self.core.connections.any_marked() {
             self.serve_marked();
             return Idle::Busy;

@@ -82,6 +82,13 @@ pub trait Transport {
     /// they need no further call to arrive. If not, [`Event::Ready`] or the link's end will follow.
     fn flush(&mut self, link: Link) -> bool;
 
+    /// A short cut for a reserve and a flush: sends `head` and then `payload` as one packet, which
+    /// has left if this returns `true`. Otherwise it has done nothing, and promises no event.
+    #[inline]
+    fn send_now(&mut self, _link: Link, _head: &[u8], _payload: &[u8]) -> bool {
+        false
+    }
+
     /// Flushes, and says whether every packet has reached the peer's host, so that closing loses
     /// nothing. It is asked again after later polls; no event announces the change.
     fn drain(&mut self, link: Link) -> bool;
@@ -118,6 +125,14 @@ pub trait Transport {
     /// Only then must a transport spend system calls on listeners, connection events, timers and
     /// its wake-up descriptors; it also does so while it has a connection half open.
     fn poll(&mut self, now: Duration, housekeeping: bool, handler: &mut impl Handler);
+
+    /// A short cut for a poll without housekeeping, which needs no clock and no system call. It
+    /// reports what is cheap to find, and says whether that was all; if not, a poll must follow.
+    /// No link ends in it.
+    #[inline]
+    fn glance(&mut self, _handler: &mut impl Handler) -> bool {
+        false
+    }
 
     /// Prepares to sleep: asks for wake-ups, and then checks again for work. After
     /// [`Idle::Until`], anything that a poll would report makes a descriptor readable, and

@@ -256,7 +256,7 @@ impl Transport for System {
         on_kind!(self, link.kind(), |it| it.close(link), ())
     }
 
-    #[inline]
+    #[inline(always)]
     fn reserve(&mut self, link: Link, len: usize, joinable: bool) -> Option<&mut [u8]> {
         on_kind!(
             self,
@@ -269,6 +269,16 @@ impl Transport for System {
     #[inline]
     fn flush(&mut self, link: Link) -> bool {
         on_kind!(self, link.kind(), |it| it.flush(link), false)
+    }
+
+    #[inline(always)]
+    fn send_now(&mut self, link: Link, head: &[u8], payload: &[u8]) -> bool {
+        on_kind!(
+            self,
+            link.kind(),
+            |it| it.send_now(link, head, payload),
+            false
+        )
     }
 
     fn drain(&mut self, link: Link) -> bool {
@@ -306,6 +316,14 @@ impl Transport for System {
     #[inline]
     fn poll(&mut self, now: Duration, housekeeping: bool, handler: &mut impl Handler) {
         on_each!(self, |it| it.poll(now, housekeeping, handler));
+    }
+
+    #[inline(always)]
+    fn glance(&mut self, handler: &mut impl Handler) -> bool {
+        on_each!(self, |it| if !it.glance(handler) {
+            return false;
+        });
+        true
     }
 
     fn arm(&mut self) -> Idle {

@@ -105,8 +105,8 @@ impl Duplex {
     }
 
     #[inline(always)]
-    pub(super) fn send_packet(&mut self, packet: &[u8], socket: &OwnedFd) -> bool {
-        let sent = self.ending.is_none() && self.writer.write_packet(packet);
+    pub(super) fn send_packet(&mut self, head: &[u8], rest: &[u8], socket: &OwnedFd) -> bool {
+        let sent = self.ending.is_none() && self.writer.write_packet(head, rest);
         if sent && self.writer.must_wake() {
             wake(socket);
         }

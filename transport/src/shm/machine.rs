@@ -60,7 +60,9 @@ pub(super) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the caller vouches for `len` bytes, and each arm keeps to them.
     unsafe {
         match len {
-            16..=32 => ends::<16>(from, to, len),
+            4 => copy_nonoverlapping(from, to, 4),
+            8..=16 => ends::<8>(from, to, len),
+            17..=32 => ends::<16>(from, to, len),
             33..=64 => ends::<32>(from, to, len),
             _ => copy_nonoverlapping(from, to, len),
         }

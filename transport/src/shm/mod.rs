@@ -126,15 +126,15 @@ impl Pipe for ShmPipe {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_quiet(&self) -> bool {
         self.duplex.as_ref().is_none_or(Duplex::is_quiet)
     }
 
     #[inline(always)]
-    fn send_packet(&mut self, packet: &[u8]) -> bool {
+    fn send_packet(&mut self, head: &[u8], rest: &[u8]) -> bool {
         match &mut self.duplex {
-            Some(duplex) => duplex.send_packet(packet, &self.socket),
+            Some(duplex) => duplex.send_packet(head, rest, &self.socket),
             None => false,
         }
     }

@@ -19,7 +19,7 @@ const LOAN: u64 = 1 << 31;
 /// Marks a slot that holds one whole packet.
 const PACKET: u64 = 1 << 30;
 /// How far ahead of its position a side fetches lines, so that a run of slots waits only once.
-const AHEAD: u64 = 4 * LINE;
+const AHEAD: u64 = 12 * LINE;
 
 /// Values of the words in which a side says whether it must be woken.
 mod wish {
@@ -128,6 +128,7 @@ impl<L: Lane> Writer<L> {
     }
 
     /// Learns how far the reader has come. An impossible answer frees nothing.
+    #[inline(never)]
     fn refresh(&mut self) {
         let consumed = self.lane.control(Control::Consumed).load(Acquire);
         if consumed <= self.position && consumed.is_multiple_of(LINE) {
@@ -159,20 +160,26 @@ impl<L: Lane> Writer<L> {
         while written < len && self.has_room() {
             let part = (len - written).min((self.room() - HEADER) as usize);
             // SAFETY: these are the caller's bytes, and there is room for them.
-            unsafe { self.put(from.add(written), part, 0) };
+            unsafe { self.put(&[], from.add(written), part, 0) };
             written += part;
         }
         written
     }
 
-    /// Writes a packet as one slot, and says whether there was room.
+    /// Writes the two parts of a packet as one slot, and says whether there was room.
     #[inline(always)]
-    pub(super) fn write_packet(&mut self, packet: &[u8]) -> bool {
-        let fits = self.has_room() && HEADER + packet.len() as u64 <= self.room();
+    pub(super) fn write_packet(&mut self, head: &[u8], rest: &[u8]) -> bool {
+        let fits = self.has_room() && HEADER + (head.len() + rest.len()) as u64 <= self.room();
         if fits {
+            let start = self.position;
             // SAFETY: a slice is readable, and there is room for it.
-            unsafe { self.put(packet.as_ptr(), packet.len(), PACKET) };
-            self.lane.prepare(self.position + AHEAD);
+            unsafe { self.put(head, rest.as_ptr(), rest.len(), PACKET) };
+            // A store that waits for its line holds up all later ones, so each line is sent for.
+            let mut line = start;
+            while line < self.position.min(start + AHEAD) {
+                self.lane.prepare(line + AHEAD);
+                line += LINE;
+            }
         }
         fits
     }
@@ -189,16 +196,18 @@ impl<L: Lane> Writer<L> {
         let fits = self.has_room();
         if fits {
             // SAFETY: the description is readable, and any room is at least a line.
-            unsafe { self.put(description.as_ptr().cast(), 8 * N, LOAN) };
+            unsafe { self.put(&[], description.as_ptr().cast(), 8 * N, LOAN) };
         }
         fits
     }
 
+    /// Writes `head` and the `rest` bytes at `from`.
+    ///
     /// # Safety
-    /// `from` is readable for `len` bytes, and the slot ends within the limit and the stride.
+    /// Those are readable, and the slot ends within the limit and the stride.
     #[inline(always)]
-    unsafe fn put(&mut self, from: *const u8, len: usize, kind: u64) {
-        let start = self.position;
+    unsafe fn put(&mut self, head: &[u8], from: *const u8, rest: usize, kind: u64) {
+        let (start, len) = (self.position, head.len() + rest);
         self.position = (start + HEADER + len as u64).next_multiple_of(LINE);
         // The reader looks there next, and a payload of the last lap may happen to look stamped.
         let next = self.lane.header(self.position);
@@ -206,14 +215,24 @@ impl<L: Lane> Writer<L> {
             next.store(0, Relaxed);
         }
         // SAFETY: as the caller promised.
-        unsafe { self.lane.write(start + HEADER, from, len) };
+        unsafe {
+            // In the pieces in which it was stored: a load that spans two would have to wait.
+            let (odd, words) = head.as_rchunks::<8>();
+            self.lane.write(start + HEADER, odd.as_ptr(), odd.len());
+            for (word, at) in words.iter().zip((odd.len()..).step_by(8)) {
+                self.lane
+                    .write(start + HEADER + at as u64, word.as_ptr(), 8);
+            }
+            self.lane
+                .write(start + HEADER + head.len() as u64, from, rest);
+        }
         self.lane
             .header(start)
             .store(u64::from(stamp(start)) << 32 | kind | len as u64, Release);
     }
 
     /// Whether the reader must be woken for what was written.
-    #[inline]
+    #[inline(always)]
     pub(super) fn must_wake(&self) -> bool {
         compiler_fence(SeqCst);
         let relaxed = self.lane.control(Control::WantsData).load(Relaxed) == wish::RELAX;

@@ -110,6 +110,19 @@ impl<P: Pipe> Stream<P> {
         }
     }
 
+    /// Reserves at the start of a frame.
+    #[inline(never)]
+    fn reserve_frame(&mut self, link: Link, len: usize, joinable: bool) -> Option<&mut [u8]> {
+        let limit = self.frame_limit(joinable);
+        let connection = self.links.get(link)?;
+        if !(connection.is_clear() && connection.outbox.fits(len)) {
+            return self.reserve_slowly(link, len, joinable);
+        }
+        let outbox = &mut self.links.get(link)?.outbox;
+        outbox.open_frame(limit);
+        Some(outbox.join_packet(len))
+    }
+
     /// Reserves behind what is queued, sending that first if need be. Stalls the link if it cannot.
     #[inline(never)]
     fn reserve_slowly(&mut self, link: Link, len: usize, joinable: bool) -> Option<&mut [u8]> {
@@ -247,17 +260,21 @@ impl<P: Pipe> Transport for Stream<P> {
 
     #[inline(always)]
     fn reserve(&mut self, link: Link, len: usize, joinable: bool) -> Option<&mut [u8]> {
-        let limit = self.frame_limit(joinable);
-        let connection = self.links.get(link)?;
-        let joins = joinable && connection.outbox.can_join(len);
-        if !(joins || connection.is_clear() && connection.outbox.fits(len)) {
-            return self.reserve_slowly(link, len, joinable);
+        if !(self.links.get(link)?.outbox.can_join(len) && joinable) {
+            return self.reserve_frame(link, len, joinable);
         }
-        let outbox = &mut self.links.get(link)?.outbox;
-        if !joins {
-            outbox.open_frame(limit);
-        }
-        Some(outbox.join_packet(len))
+        Some(self.links.get(link)?.outbox.join_packet(len))
+    }
+
+    #[inline(always)]
+    fn send_now(&mut self, link: Link, head: &[u8], payload: &[u8]) -> bool {
+        !P::IS_SOCKET
+            && self.links.get(link).is_some_and(|connection| {
+                // A link that is not polled, or has stalled, has books to settle in a flush.
+                (connection.attention.polled && !connection.stalled && connection.is_clear())
+                    && connection.pipe.send_packet(head, payload)
+                    && connection.mark_used()
+            })
     }
 
     #[inline(always)]
@@ -339,6 +356,23 @@ impl<P: Pipe> Transport for Stream<P> {
             Some(left) if !housekeeping => self.schedule.countdown = left,
             _ => self.consult(now, housekeeping, handler),
         }
+    }
+
+    #[inline(always)]
+    fn glance(&mut self, handler: &mut impl Handler) -> bool {
+        if self.schedule.countdown == 0 || !self.reports.is_empty() {
+            return false;
+        }
+        let served = |&link| {
+            let connection = self.links.get(link);
+            connection.is_none_or(|it| it.serve_briefly(&mut self.scratch, handler))
+        };
+        let sufficed = match P::IS_SOCKET {
+            true => self.schedule.polled.is_empty(),
+            false => self.schedule.polled.iter().all(served),
+        };
+        self.schedule.countdown -= u32::from(sufficed);
+        sufficed
     }
 
     fn arm(&mut self) -> Idle {

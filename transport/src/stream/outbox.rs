@@ -102,7 +102,7 @@ impl Outbox {
             && self
                 .bytes
                 .get(Frame::MIN_HEADER_LEN..self.end)
-                .is_some_and(|packet| pipe.send_packet(packet));
+                .is_some_and(|packet| pipe.send_packet(&[], packet));
         if sent {
             (self.end, self.packets_end, self.join_limit, self.unsealed) = (0, 0, 0, None);
         }

@@ -64,10 +64,10 @@ pub(crate) trait Pipe: AsFd + Sized {
         false
     }
 
-    /// A short cut for a lone packet, between two frames: sends it whole and without a frame, or
-    /// returns `false` and sends nothing.
+    /// A short cut for a lone packet in two parts, between two frames: sends it whole and without
+    /// a frame, or returns `false` and sends nothing.
     #[inline]
-    fn send_packet(&mut self, _packet: &[u8]) -> bool {
+    fn send_packet(&mut self, _head: &[u8], _rest: &[u8]) -> bool {
         false
     }
 

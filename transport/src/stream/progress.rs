@@ -13,33 +13,9 @@ impl<P: Pipe> Stream<P> {
     /// Asks a polled link's pipe for news.
     #[inline(always)]
     pub(super) fn visit(&mut self, link: Link, handler: &mut impl Handler) {
-        let Some(connection) = self.links.get(link) else {
-            return;
-        };
-        if connection.pipe.is_quiet() && connection.outbox.is_empty() {
-            connection.attention.waiting = true;
-        } else {
-            self.hasten(link, handler);
-        }
-    }
-
-    /// Serves a link by the short cut for lone packets if it can, and in full otherwise.
-    #[inline(never)]
-    fn hasten(&mut self, link: Link, handler: &mut impl Handler) {
-        let Some(connection) = self.links.get(link) else {
-            return;
-        };
-        // A packet that was waited for goes up alone: looking for a second would delay it.
-        let limit = if std::mem::take(&mut connection.attention.waiting) {
-            1
-        } else {
-            PACKETS
-        };
-        if connection.outbox.is_empty()
-            && connection.receive_packets(limit, &mut self.scratch, handler) > 0
+        if let Some(connection) = self.links.get(link)
+            && !connection.serve_briefly(&mut self.scratch, handler)
         {
-            connection.mark_used();
-        } else {
             self.service(link, handler);
         }
     }
@@ -139,6 +115,36 @@ impl<P: Pipe> Stream<P> {
 }
 
 impl<P: Pipe> Connection<P> {
+    /// Takes lone packets by the pipe's short cut, and says whether there is nothing else to do.
+    #[inline(always)]
+    pub(super) fn serve_briefly(
+        &mut self,
+        scratch: &mut Scratch,
+        handler: &mut impl Handler,
+    ) -> bool {
+        if !self.outbox.is_empty() {
+            return false;
+        }
+        if self.pipe.is_quiet() {
+            self.attention.waiting = true;
+            return true;
+        }
+        if self.receive_packets(1, scratch, handler) == 0 {
+            return false;
+        }
+        self.mark_used();
+        // A packet that was waited for goes up alone: looking for a second would delay it.
+        if !std::mem::take(&mut self.attention.waiting) {
+            self.receive_more_packets(scratch, handler);
+        }
+        true
+    }
+
+    #[inline(never)]
+    fn receive_more_packets(&mut self, scratch: &mut Scratch, handler: &mut impl Handler) {
+        self.receive_packets(PACKETS, scratch, handler);
+    }
+
     /// Goes on with opening the pipe, and says whether it is open.
     pub(super) fn open(&mut self) -> Result<bool, Error> {
         let open = self.pipe.open()?;

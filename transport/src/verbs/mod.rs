@@ -244,6 +244,14 @@ impl Transport for VerbsTransport {
         }
     }
 
+    #[inline]
+    fn glance(&mut self, handler: &mut impl Handler) -> bool {
+        if !self.attention {
+            self.take_completions(handler);
+        }
+        !self.attention
+    }
+
     fn arm(&mut self) -> Idle {
         self.prepare_to_sleep()
     }
