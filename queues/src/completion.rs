@@ -134,21 +134,29 @@ impl CompletionQueue {
         self.tally(operation, failed);
     }
 
-    /// Queues and counts a success without looking into it, so that it moves as one block.
+    /// Queues and counts successes without looking into them, so that each moves as one block.
     #[inline(always)]
-    pub(crate) fn push_success(&mut self, operation: Operation, completion: Completion) {
-        self.entries.push(completion);
-        self.tally(operation, false);
+    pub(crate) fn push_successes(
+        &mut self,
+        operation: Operation,
+        completions: impl ExactSizeIterator<Item = Completion>,
+    ) {
+        let count = completions.len() as u64;
+        self.entries.extend(completions);
+        if let Some(counter) = self.counter(operation) {
+            counter.add(count);
+        }
+    }
+
+    #[inline(always)]
+    fn counter(&self, operation: Operation) -> Option<&Counter> {
+        self.counters.as_ref()?[operation as usize].as_ref()
     }
 
     /// Counts an operation that needs no entry.
     #[inline(always)]
     pub fn tally(&mut self, operation: Operation, failed: bool) {
-        match self
-            .counters
-            .as_ref()
-            .and_then(|all| all[operation as usize].as_ref())
-        {
+        match self.counter(operation) {
             Some(counter) if failed => counter.add_errors(1),
             Some(counter) => counter.add(1),
             None => {}

@@ -41,11 +41,27 @@ impl<T> Fifo<T> {
         self.len += 1;
     }
 
+    #[inline(always)]
+    pub(crate) fn extend(&mut self, mut values: impl ExactSizeIterator<Item = T>) {
+        while self.slots.len() - self.len < values.len() {
+            self.grow();
+        }
+        let tail = (self.head + self.len) & self.slots.len().wrapping_sub(1);
+        self.len += values.len();
+        let (start, end) = self.slots.split_at_mut(tail);
+        for slots in [end, start] {
+            for slot in slots.iter_mut().take(values.len()) {
+                std::mem::forget(std::mem::replace(slot, values.next()));
+            }
+        }
+    }
+
     #[cold]
     #[inline(never)]
     fn grow(&mut self) {
         self.slots.rotate_left(std::mem::take(&mut self.head));
-        self.slots.resize_with((2 * self.len).max(4), || None);
+        self.slots
+            .resize_with((2 * self.slots.len()).max(4), || None);
     }
 
     #[inline(always)]
@@ -88,6 +104,8 @@ mod tests {
         for (number, pops) in (0..500).zip([0, 0, 1, 0, 3, 0, 0, 2].into_iter().cycle()) {
             fifo.push(number);
             model.push_back(number);
+            fifo.extend(0..number % 3 * pops);
+            model.extend(0..number % 3 * pops);
             assert_eq!(fifo.pop_if(|_| false), None);
             (0..pops).for_each(|_| assert_eq!(fifo.pop(), model.pop_front()));
             assert_eq!((fifo.len(), fifo.front()), (model.len(), model.front_mut()));

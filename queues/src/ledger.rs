@@ -253,17 +253,17 @@ impl Ledger {
     /// Ends these operations, in order.
     #[inline(never)]
     pub fn deliver_all(&mut self, reports: &mut Vec<Report>) {
-        let mut reports = reports.drain(..);
-        while let Some(next) = reports.as_slice().first() {
-            let operation = next.completion.operation;
-            if next.audience != Audience::User
-                || next.multi.is_some()
-                || next.completion.error.is_some()
-            {
-                reports.by_ref().take(1).for_each(|it| self.deliver(it));
-            } else if let Some(report) = reports.next() {
-                self.completions.push_success(operation, report.completion);
-            }
+        let is_sent = |report: &Report| {
+            let Completion {
+                operation, error, ..
+            } = &report.completion;
+            (*operation, report.audience) == (Operation::Send, Audience::User) && error.is_none()
+        };
+        if reports.iter().all(is_sent) {
+            let sends = reports.drain(..).map(|report| report.completion);
+            self.completions.push_successes(Operation::Send, sends);
+        } else {
+            reports.drain(..).for_each(|report| self.deliver(report));
         }
     }
 
@@ -302,8 +302,7 @@ impl Ledger {
         let mut completion = Completion::new(Operation::Receive, context, buffer.into());
         (completion.peer, completion.len) = (Some(peer), len);
         (completion.tag, completion.data) = (label.tag, label.data);
-        self.completions
-            .push_success(Operation::Receive, completion);
+        self.completions.push(completion, false);
         true
     }
 

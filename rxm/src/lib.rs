@@ -53,6 +53,7 @@ mod claim;
 mod close;
 mod connection;
 mod credits;
+mod eager;
 mod endpoint;
 mod events;
 mod handshake;

@@ -19,7 +19,7 @@ const GLANCES_BETWEEN_POLLS: u32 = 32;
 
 impl<T: Transport> Endpoint<T> {
     /// Takes the oldest completion, and makes progress if there is none. It never blocks.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn poll(&mut self) -> Option<Completion> {
         self.core.epoch += 1;
         if self.core.connections.any_marked() {

@@ -16,7 +16,7 @@ impl<T: Transport> Endpoint<T> {
     /// The message may fill the memory's capacity, and sets its length. One that is longer fails
     /// this receive with `Truncated` and harms nothing else. A receive that names a source fails
     /// when that peer is lost or cannot be reached.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn recv(
         &mut self,
         source: impl Into<Option<Peer>>,

@@ -5,29 +5,18 @@ use std::mem::ManuallyDrop;
 use rxm_transport::Transport;
 
 use crate::budget::{self, Verdict};
-use crate::connection::Connection;
 use crate::ledger::{MAX_COPIED, Report};
 use crate::operation::Stage;
 use crate::{Buffer, Endpoint, Error, ErrorKind, Failure, Label, Memory, Operation, Options, Peer};
 
 const NO_COMPLETION: Options = Options::new(0).silent();
 
-/// What became of a message that the transport took.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Fate {
-    Left,
-    /// For company, until the next poll.
-    Waits,
-    /// Until the transport says that it is ready.
-    Stalled,
-}
-
 impl<T: Transport> Endpoint<T> {
     /// Sends a message of any size from a buffer, or from a list of them.
     ///
     /// The first send to a peer after a poll leaves at once. Later ones may wait for the next
     /// poll, to leave together. A large message completes only after a receive has taken it.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn send(
         &mut self,
         peer: Peer,
@@ -71,7 +60,7 @@ impl<T: Transport> Endpoint<T> {
 
     /// Sends a copy of `bytes`, and completes as `options` say. Once 64 MiB of copies wait for a
     /// peer, more are refused with `QueueFull`.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn send_copy_with(
         &mut self,
         peer: Peer,
@@ -97,7 +86,7 @@ impl<T: Transport> Endpoint<T> {
     /// While the connection is opening or full, it fails with `QueueFull`: poll, and try again.
     /// Once the attempt to connect has failed, it returns that error. One case does need later
     /// polls: a message beyond the peer's budget for unexpected ones stays here until it is matched.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn inject(
         &mut self,
         peer: Peer,
@@ -151,59 +140,6 @@ impl<T: Transport> Endpoint<T> {
         Err(ErrorKind::QueueFull.into())
     }
 
-    /// Writes a small message straight into the transport, if nothing is in its way.
-    #[inline(always)]
-    fn try_eager(
-        &mut self,
-        slot: u32,
-        label: Label,
-        bytes: &[u8],
-        options: Options,
-    ) -> Option<Fate> {
-        let (epoch, len) = (self.core.epoch, bytes.len());
-        let mut sender = self.sender(slot)?;
-        let connection = &mut *sender.connection;
-        let clear = !options.delivered
-            && len <= sender.settings.eager_limit
-            && connection.waiting.is_empty()
-            && connection.session.budget.covers(budget::cost(len));
-        if !clear {
-            return None;
-        }
-        let waits = connection.may_wait(epoch, options);
-        let fate = if !waits && sender.eager_now(label, bytes) {
-            Fate::Left
-        } else if !sender.eager(
-            label,
-            len,
-            #[inline(always)]
-            |_, payload| rxm_buffers::copy(bytes, payload),
-        ) {
-            return None;
-        } else if waits {
-            Fate::Waits
-        } else if sender.try_flush() {
-            Fate::Left
-        } else {
-            Fate::Stalled
-        };
-        sender.connection.note_send(epoch, options);
-        Some(fate)
-    }
-
-    #[inline(always)]
-    fn complete(&mut self, slot: u32, fate: Fate, report: Report) {
-        if fate == Fate::Left {
-            return self.core.ledger.deliver(report);
-        }
-        let report = ManuallyDrop::new(report);
-        let leaving = &mut self.core.connections[slot].leaving;
-        leaving.extend(std::iter::once_with(|| ManuallyDrop::into_inner(report)));
-        if fate == Fate::Waits {
-            self.core.connections.mark(slot);
-        }
-    }
-
     /// Puts an operation behind the others for its peer, and starts what can start.
     #[inline(never)]
     pub(crate) fn enqueue(
@@ -242,21 +178,6 @@ impl<T: Transport> Endpoint<T> {
             at += part.len();
         }
         Ok(copy)
-    }
-}
-
-impl Connection {
-    /// Only a caller that is sure to poll again can have its packet wait for company.
-    #[inline(always)]
-    fn may_wait(&self, epoch: u64, options: Options) -> bool {
-        options.more || (self.sent_in == epoch && !options.silent)
-    }
-
-    #[inline(always)]
-    fn note_send(&mut self, epoch: u64, options: Options) {
-        if !options.more {
-            self.sent_in = epoch;
-        }
     }
 }
 

@@ -43,6 +43,8 @@ enum Step {
     Rxe,
     /// `cargo xtask soak`, until each kind of fault has struck once
     Soak,
+    /// `cargo xtask bench --brief`, which holds instructions and allocations to their bounds
+    Bench,
     /// The code blocks and links of every Markdown file
     Manual,
     /// The oldest supported Rust, aarch64, and rxm-wire without std
@@ -55,7 +57,7 @@ impl Options {
     fn wants(&self, step: Step) -> bool {
         let needs_all = matches!(
             step,
-            Step::Soak | Step::Manual | Step::Portable | Step::Package
+            Step::Soak | Step::Bench | Step::Manual | Step::Portable | Step::Package
         );
         let narrowed = !self.packages.is_empty() || self.suite.is_some();
         self.steps.contains(&step) || (self.steps.is_empty() && !(needs_all && narrowed))
@@ -141,6 +143,9 @@ fn use_from_outside(sh: &Shell, options: &Options, report: &mut Report) {
     let programs = || cmd!(sh, "cargo test {BUILD...} --workspace {LIST_PROGRAMS...}").read();
     if options.wants(Step::Soak) {
         report.step("soak", || soak::briefly(&programs()?));
+    }
+    if options.wants(Step::Bench) {
+        report.step("bench", crate::bench::briefly);
     }
     if options.wants(Step::Manual) {
         report.step("manual", || manual::check(sh, &programs()?));

@@ -3,6 +3,7 @@
 //! No test measures how long anything takes. One that shows a time-out at work sets it to seconds
 //! in one endpoint and to an hour in another.
 
+mod containers;
 mod fork;
 mod network;
 mod processes;

@@ -41,6 +41,18 @@ pub(super) fn prefetch_for_writing(address: *mut u8) {
     let _ = address;
 }
 
+/// Starts to fetch a cache line.
+#[inline(always)]
+pub(super) fn prefetch_for_reading(address: *mut u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: as above.
+    unsafe {
+        std::arch::asm!("prefetcht0 [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
 /// `copy_nonoverlapping`, without a call for the lengths of small packets.
 ///
 /// # Safety

@@ -55,8 +55,8 @@ impl Pipe for ShmPipe {
     const ALWAYS_POLLED: usize = 8;
     const PATIENCE: u32 = 512;
     const BATCH: usize = 20 << 10;
-    // Four lines, so that the reader works on the first packets while the writer makes the next.
-    const BURST: usize = 248;
+    // Eight lines, so that the reader works on the first packets while the writer makes the next.
+    const BURST: usize = 504;
 
     fn connect(config: &Config, peer: SocketAddr) -> Result<Self, Error> {
         let (socket, route) = channel::connect(config.address, tcp::canonical(peer))?;

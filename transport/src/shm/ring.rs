@@ -19,7 +19,7 @@ const LOAN: u64 = 1 << 31;
 /// Marks a slot that holds one whole packet.
 const PACKET: u64 = 1 << 30;
 /// How far ahead of its position a side fetches lines, so that a run of slots waits only once.
-const AHEAD: u64 = 12 * LINE;
+const AHEAD: u64 = 16 * LINE;
 
 /// Values of the words in which a side says whether it must be woken.
 mod wish {
@@ -75,6 +75,9 @@ pub(super) trait Lane {
 
     /// Hints that the line at `position` will soon be written.
     fn prepare(&self, _position: u64) {}
+
+    /// Hints that the line at `position` will soon be read.
+    fn expect(&self, _position: u64) {}
 
     /// # Safety
     /// `from` is readable for `len` bytes, which do not pass the end of the ring.
@@ -337,6 +340,10 @@ impl<L: Lane> Reader<L> {
             return None;
         }
         let packet = space.get_mut(..len as usize)?;
+        if len > LINE {
+            // A writer that packs is in full flow, so the next slot is likely to be there too.
+            self.lane.expect(self.position + HEADER + len + LINE - 1);
+        }
         // SAFETY: a slice is writable, and the slot ends within its stride.
         unsafe {
             self.lane

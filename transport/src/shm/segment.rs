@@ -125,6 +125,11 @@ impl Lane for SharedLane {
         machine::prefetch_for_writing(self.at(position));
     }
 
+    #[inline]
+    fn expect(&self, position: u64) {
+        machine::prefetch_for_reading(self.at(position));
+    }
+
     #[inline(always)]
     unsafe fn write(&self, position: u64, from: *const u8, len: usize) {
         // SAFETY: the caller vouches for both ranges, and no other memory of ours is in the ring.

@@ -70,6 +70,12 @@ fn only_a_sealed_segment_is_mapped() {
 }
 
 #[test]
+fn a_segment_has_no_name_and_opens_only_to_its_user() {
+    let status = rustix::fs::fstat(segment::create().unwrap()).unwrap();
+    assert_eq!((status.st_nlink, status.st_mode & 0o777), (0, 0o600));
+}
+
+#[test]
 fn a_loan_that_cannot_be_read_comes_through_the_ring() {
     let no_such_process = libc::pid_t::MAX;
     let (mut a, mut b, _) = ends(no_such_process);

@@ -26,11 +26,11 @@ pub(super) fn build(
     columns: &[Column],
 ) -> Result<()> {
     let wants = |column| columns.contains(&column);
-    let mut packages = Vec::new();
-    packages.extend(wants(Column::Rxm).then_some("--package=rxm-bench"));
-    packages.extend(wants(Column::Provider).then_some("--package=rxm-provider"));
-    if !packages.is_empty() {
-        cmd!(sh, "cargo build --release {packages...}").run()?;
+    if wants(Column::Rxm) {
+        cmd!(sh, "cargo build --release --package=rxm-bench").run()?;
+    }
+    if wants(Column::Provider) {
+        crate::provider::build(sh, "release")?;
     }
     let compile_as = |name: &str, program: &str, peers: Option<&Path>, libraries: &[&str]| {
         let (source, program) = (format!("bench/c/{name}.c"), folder.join(program));
@@ -100,9 +100,10 @@ pub(super) fn of(row: &Row, folder: &Path) -> Vec<Contestant> {
     }
 
     let mut provider = plain(Column::Provider, folder.join("fabric"), "rxmrs");
+    let library = folder.with_file_name("provider");
     provider
         .variables
-        .push(("FI_PROVIDER_PATH", release.into()));
+        .push(("FI_PROVIDER_PATH", library.into()));
     // Left alone, it chooses shared memory between two processes of one host.
     if row.transport != Transport::Shm {
         provider.variables.push(("FI_RXMRS_TRANSPORT", name.into()));

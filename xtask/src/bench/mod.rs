@@ -103,6 +103,19 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     outcomes.iter().try_for_each(Outcome::check_counts)
 }
 
+/// Every contestant on the host, and in the guest only rxm, since the others start so slowly there.
+pub(crate) fn briefly() -> Result<()> {
+    let options = |rows: &[&str], only: &[Column]| Options {
+        rows: rows.iter().map(|&row| row.into()).collect(),
+        only: only.into(),
+        brief: true,
+        ..Options::default()
+    };
+    run(&options(&["shm", "tcp"], &[]))?;
+    let on_verbs = ["verbs-instr", "verbs-rate", "verbs-bandwidth", "ring"];
+    run(&options(&on_verbs, &[Column::Rxm]))
+}
+
 fn save(outcomes: &[Outcome], folder: &Path) -> Result<()> {
     let lines = outcomes.iter().map(|it| format!("{}\n", it.to_json()));
     Ok(fs::write(folder.join(ROUNDS), lines.collect::<String>())?)

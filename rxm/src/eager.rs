@@ -1,0 +1,138 @@
+//! The way of a small message that nothing holds up: straight into the transport.
+//!
+//! The caller's memory stays in the part that is inlined, and so in registers. The functions that
+//! are not inlined get only its bytes, and exist twice: for a plain tag, and for any label.
+
+use std::mem::ManuallyDrop;
+
+use rxm_transport::Transport;
+
+use crate::connection::Connection;
+use crate::ledger::Report;
+use crate::sender::Sender;
+use crate::{Endpoint, Label, Options, budget};
+
+/// What became of a message that the transport took.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fate {
+    Left,
+    /// It leaves with the next poll, or once the transport says that it is ready.
+    Leaving,
+}
+
+impl<T: Transport> Endpoint<T> {
+    /// `None` means that nothing has been done, and the message has to take its turn.
+    #[inline(always)]
+    pub(crate) fn try_eager(
+        &mut self,
+        slot: u32,
+        label: Label,
+        bytes: &[u8],
+        options: Options,
+    ) -> Option<Fate> {
+        if options.delivered {
+            return None;
+        }
+        let epoch = self.core.epoch;
+        let waits = self.core.connections[slot].may_wait(epoch, options);
+        let fate = match (waits, label.tag, label.data) {
+            (true, Some(tag), None) => self.pack(slot, tag, bytes),
+            (false, Some(tag), None) => self.send_alone(slot, tag, bytes),
+            (true, tag, data) => self.pack(slot, Label::new(tag, data), bytes),
+            (false, tag, data) => self.send_alone(slot, Label::new(tag, data), bytes),
+        }?;
+        if !waits {
+            self.core.connections[slot].note_send(epoch, options);
+        }
+        Some(fate)
+    }
+
+    #[inline(always)]
+    pub(crate) fn complete(&mut self, slot: u32, fate: Fate, report: Report) {
+        if fate == Fate::Left {
+            return self.core.ledger.deliver(report);
+        }
+        // A `push` would build it on the stack first.
+        let report = ManuallyDrop::new(report);
+        let leaving = &mut self.core.connections[slot].leaving;
+        leaving.extend(std::iter::once_with(|| ManuallyDrop::into_inner(report)));
+    }
+
+    #[inline(never)]
+    fn pack(&mut self, slot: u32, label: impl Into<Label>, bytes: &[u8]) -> Option<Fate> {
+        self.clear_sender(slot, bytes.len())?
+            .queue(label.into(), bytes)?;
+        self.core.connections.mark(slot);
+        Some(Fate::Leaving)
+    }
+
+    #[inline(never)]
+    fn send_alone(
+        &mut self,
+        slot: u32,
+        label: impl Into<Label> + Copy,
+        bytes: &[u8],
+    ) -> Option<Fate> {
+        match self
+            .clear_sender(slot, bytes.len())?
+            .eager_now(label.into(), bytes)
+        {
+            true => Some(Fate::Left),
+            false => self.queue_and_flush(slot, label, bytes),
+        }
+    }
+
+    #[inline(never)]
+    fn queue_and_flush(
+        &mut self,
+        slot: u32,
+        label: impl Into<Label>,
+        bytes: &[u8],
+    ) -> Option<Fate> {
+        let mut sender = self.sender(slot)?;
+        sender.queue(label.into(), bytes)?;
+        Some(if sender.try_flush() {
+            Fate::Left
+        } else {
+            Fate::Leaving
+        })
+    }
+
+    /// The connection's sender, if a message of `len` bytes may go in one packet, and next.
+    #[inline(always)]
+    fn clear_sender(&mut self, slot: u32, len: usize) -> Option<Sender<'_, T>> {
+        let sender = self.sender(slot)?;
+        let clear = len <= sender.settings.eager_limit
+            && sender.connection.waiting.is_empty()
+            && sender.connection.session.budget.covers(budget::cost(len));
+        clear.then_some(sender)
+    }
+}
+
+impl<T: Transport> Sender<'_, T> {
+    #[inline(always)]
+    fn queue(&mut self, label: Label, bytes: &[u8]) -> Option<()> {
+        let queued = self.eager(
+            label,
+            bytes.len(),
+            #[inline(always)]
+            |_, payload| rxm_buffers::copy(bytes, payload),
+        );
+        queued.then_some(())
+    }
+}
+
+impl Connection {
+    /// Only a caller that is sure to poll again can have its packet wait for company.
+    #[inline(always)]
+    pub(crate) fn may_wait(&self, epoch: u64, options: Options) -> bool {
+        options.more || (self.sent_in == epoch && !options.silent)
+    }
+
+    #[inline(always)]
+    pub(crate) fn note_send(&mut self, epoch: u64, options: Options) {
+        if !options.more {
+            self.sent_in = epoch;
+        }
+    }
+}
