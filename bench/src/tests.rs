@@ -207,6 +207,8 @@ fn steps(player: &mut Player, count: u64) -> Result<()> {
     for number in 0..count {
         let (mut out, into) = (player.spare()?, player.spare()?);
         stamp(&mut out, number);
+        // These take the work that is due by the clock, which would otherwise fall in every step.
+        (0..3).for_each(|_| player.endpoint.progress());
         counted_posts(player, out, into)?;
         std::thread::sleep(PAUSE);
         for (operation, buffer) in counted_poll(player)? {
