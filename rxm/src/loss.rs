@@ -103,7 +103,7 @@ impl Connection {
 }
 
 /// The rendezvous mode is not negotiated, so a read that fails is the only sign of a mismatch.
-pub(crate) fn suspect_write_mode(error: &Error) -> Error {
+fn suspect_write_mode(error: &Error) -> Error {
     let text = format_args!(
         "{error}; if the peer is libfabric with FI_OFI_RXM_USE_RNDV_WRITE=1, build this endpoint \
          with `Rendezvous::Write`"

@@ -4,7 +4,6 @@ use rxm_transport::{Event, Handler, Link, Transport};
 use rxm_wire::Record;
 
 use crate::endpoint::Core;
-use crate::loss::suspect_write_mode;
 use crate::operation::{Stage, untoken};
 use crate::sender::Sender;
 use crate::{Completion, Endpoint, Error, ErrorKind, Memory, Operation};
@@ -164,12 +163,11 @@ impl Handler for Core {
             (Stage::Transferring, Ok(())) => connection.finish(index, &mut self.ledger),
             (Stage::Transferring, Err(error)) => connection.fail(index, &error, &mut self.ledger),
             (Stage::Abandoned, result) => {
+                // A receive names no key, and keeps the error of its connection.
+                let is_receive = op.report.completion.operation == Operation::Receive;
                 match result {
                     // This operation is why the connection broke, and only it should say so.
-                    Err(mut error) if error.kind() == ErrorKind::RemoteAccess => {
-                        if op.report.completion.operation == Operation::Receive {
-                            error = suspect_write_mode(&error);
-                        }
+                    Err(error) if error.kind() == ErrorKind::RemoteAccess && !is_receive => {
                         connection.fail(index, &error, &mut self.ledger);
                     }
                     _ => connection.finish(index, &mut self.ledger),

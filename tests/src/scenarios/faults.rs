@@ -93,14 +93,7 @@ pub fn another_rendezvous_mode(setup: &Setup, writer: &mut Peer) {
     let len = ONE_OF_EACH[2];
     let _never_done = send(writer, &reader, len, "tag=1");
     let receive = reader.post(&format!("recv tag=1 len={len}"));
-    // libfabric refuses a read over TCP by hanging up.
-    let over_tcp = setup.transport == "tcp";
-    let kind = if over_tcp {
-        "Disconnected"
-    } else {
-        "RemoteAccess"
-    };
-    reader.fails(receive, kind, "FI_OFI_RXM_USE_RNDV_WRITE");
+    reader.fails(receive, "Disconnected", "FI_OFI_RXM_USE_RNDV_WRITE");
 }
 
 /// A process ends as soon as its sends are complete, and they arrive. Its successor at the same
