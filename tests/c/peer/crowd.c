@@ -22,7 +22,7 @@ void crowd(const char *command)
 	struct fi_cq_attr cq = { .format = FI_CQ_FORMAT_CONTEXT, .size = 16 };
 	struct fi_info *info = fi_dupinfo(fabric.info);
 
-	/* Each sends one message, and with the default queues a thousand would not fit in memory. */
+	/* Each sends one message, so short queues are enough. */
 	info->tx_attr->size = info->rx_attr->size = 16;
 	count = number(command, "count");
 	members = calloc(count, sizeof(*members));

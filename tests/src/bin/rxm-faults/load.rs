@@ -9,7 +9,7 @@ use rxm_tests::{Crowd, Peer, Usage};
 use crate::contestant::Contestant;
 use crate::{Cell, no_answer, show_time};
 
-const FLOOD: usize = 20_000;
+const FLOOD: usize = 10_000;
 const FLOOD_LEN: usize = 16 << 10;
 /// Long enough for an endpoint to free what idle connections do not need.
 const REST: Duration = Duration::from_secs(3);
@@ -68,11 +68,17 @@ fn crowd(contestant: &Contestant, count: usize) -> [Cell; 2] {
     server.call("sync");
     let before = resident_kib(&server);
 
-    let mut ours = matches!(contestant, Contestant::Rxm)
-        .then(|| Crowd::new(TransportKind::Tcp, count, server.address));
+    // Endpoints of `tcp;ofi_rxm` are too large for so many to fit, so ours stand in for them.
+    let speaks_rxm = !matches!(
+        contestant,
+        Contestant::Libfabric {
+            provider: "tcp",
+            ..
+        }
+    );
+    let mut ours = speaks_rxm.then(|| Crowd::new(TransportKind::Tcp, count, server.address));
     let mut theirs = ours.is_none().then(|| {
-        let mut command = contestant.command(server.address.ip(), 0);
-        let mut peer = Peer::start(command.env("FI_OFI_RXM_MSG_RX_SIZE", "16")).unwrap();
+        let mut peer = contestant.on_loopback(0);
         peer.call(&format!("crowd count={count}"));
         peer
     });

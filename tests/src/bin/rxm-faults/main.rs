@@ -1,6 +1,7 @@
 //! Puts rxm and libfabric through the same faults over TCP, and prints a table of what came of them.
 //!
-//! Every endpoint has its library's default settings, and its peers run on the same library.
+//! Every endpoint has its library's default settings, and its peers run on the same library
+//! unless a trial says otherwise.
 
 mod contestant;
 mod death;

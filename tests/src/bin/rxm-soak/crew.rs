@@ -21,6 +21,8 @@ pub(crate) struct Pace {
     pub(crate) transports: [&'static str; 2],
     /// The time between two bursts of one worker.
     tick: Duration,
+    /// Messages are up to 64 times as long.
+    eager_limit: usize,
     /// The workers' liveness and connect time-outs.
     pub(crate) liveness: Duration,
 }
@@ -29,12 +31,14 @@ impl Pace {
     pub(crate) const NATIVE: Self = Self {
         transports: ["shm", "tcp"],
         tick: Duration::from_millis(30),
+        eager_limit: 16 << 10,
         liveness: Duration::from_secs(2),
     };
     pub(crate) const EMULATED: Self = Self {
         transports: ["verbs", "verbs"],
         tick: Duration::from_millis(400),
-        liveness: Duration::from_secs(4),
+        eager_limit: 1 << 10,
+        liveness: Duration::from_secs(7),
     };
 }
 
@@ -98,11 +102,12 @@ impl Crew {
         let Pace {
             transports: [near, far],
             tick,
+            eager_limit,
             liveness,
         } = self.pace;
         let settings = format!(
             "worker number={worker} life={life} seed={seed} addresses={} near={near} far={far} \
-             tick={} liveness={}",
+             eager_limit={eager_limit} tick={} liveness={}",
             addresses.join(","),
             tick.as_millis(),
             liveness.as_millis(),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rxm::{Completion, ErrorKind, RemoteKey, Tag};
 use rxm_tests::pattern;
 
-use super::message::{Name, Stream, length};
+use super::message::{Name, Sizes, Stream};
 
 /// What one peer has sent us.
 #[derive(Default)]
@@ -23,7 +23,7 @@ pub(super) enum Arrival {
 
 impl Inbound {
     /// Checks a receive of worker `own`. Receives must come in the order in which they were posted.
-    pub(super) fn check(&mut self, receive: &Completion, own: usize) -> Arrival {
+    pub(super) fn check(&mut self, receive: &Completion, own: usize, sizes: Sizes) -> Arrival {
         let Some(name) = receive.tag.map(Name::of) else {
             assert!(receive.error.is_some(), "a message has no tag: {receive:?}");
             return Arrival::Nothing;
@@ -47,7 +47,8 @@ impl Inbound {
             };
         }
         let seed = name.seed(own);
-        let expected = (length(seed), pattern::expected(seed, length(seed)));
+        let len = sizes.length(seed);
+        let expected = (len, pattern::expected(seed, len));
         assert_eq!(
             (bytes.len(), pattern::digest(bytes)),
             expected,

@@ -3,10 +3,6 @@
 use fastrand::Rng;
 use rxm::Tag;
 
-pub(super) const LARGEST: usize = 1 << 20;
-/// The eager limit and the segment limit, where rxm changes protocol.
-const BOUNDARIES: [usize; 2] = [16 << 10, 128 << 10];
-
 /// The messages that one life of a worker sent to a peer between two losses of that peer. Later
 /// ones compare greater.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,16 +53,32 @@ impl Name {
     }
 }
 
-/// A length of any size class, and often one at the edge of a class.
-pub(super) fn length(seed: u64) -> usize {
-    let mut random = Rng::with_seed(seed);
-    let [eager, segmented] = BOUNDARIES;
-    match random.u32(0..32) {
-        0 => 0,
-        1 => random.usize(segmented..=LARGEST),
-        2 | 3 => BOUNDARIES[random.usize(..2)] + random.usize(0..3) - 1,
-        4..8 => random.usize(eager..segmented),
-        8..16 => random.usize(256..eager),
-        _ => random.usize(1..256),
+/// The size classes, which all follow from the eager limit.
+#[derive(Clone, Copy)]
+pub(super) struct Sizes {
+    pub(super) eager_limit: usize,
+}
+
+impl Sizes {
+    pub(super) fn segment_limit(self) -> usize {
+        8 * self.eager_limit
+    }
+
+    pub(super) fn largest(self) -> usize {
+        64 * self.eager_limit
+    }
+
+    /// A length of any class, and often one at the edge of a class.
+    pub(super) fn length(self, seed: u64) -> usize {
+        let mut random = Rng::with_seed(seed);
+        let limits @ [eager, segmented] = [self.eager_limit, self.segment_limit()];
+        match random.u32(0..32) {
+            0 => 0,
+            1 => random.usize(segmented..=self.largest()),
+            2 | 3 => limits[random.usize(..2)] + random.usize(0..3) - 1,
+            4..8 => random.usize(eager..segmented),
+            8..16 => random.usize(256..eager),
+            _ => random.usize(1..256),
+        }
     }
 }

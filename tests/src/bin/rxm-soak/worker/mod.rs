@@ -30,6 +30,7 @@ use rxm::{
 use rxm_tests::Line;
 
 use crate::crew::host_of;
+use message::Sizes;
 use partner::{Manner, Partner};
 
 const LONGEST_BURST: usize = 12;
@@ -89,17 +90,19 @@ pub(crate) fn run(settings: &Line) -> ExitCode {
 }
 
 /// Each life has other settings, so that every pairing of them meets.
-fn bind(settings: &Line, address: SocketAddr, random: &mut Rng) -> Endpoint {
+fn bind(settings: &Line, address: SocketAddr, sizes: Sizes, random: &mut Rng) -> Endpoint {
     let liveness = Duration::from_millis(settings.get("liveness"));
     let [near, far] = ["near", "far"].map(|name| settings.get::<TransportKind>(name));
     let builder = Endpoint::builder()
         .transport((near == far).then_some(near))
+        .eager_limit(sizes.eager_limit)
+        .segment_limit(sizes.segment_limit())
         .peer_events(true)
         .liveness(liveness)
         .connect_timeout(liveness)
         .rendezvous([Rendezvous::Read, Rendezvous::Write][random.usize(..2)])
         .receive_queues([ReceiveQueues::Shared, ReceiveQueues::PerPeer][random.usize(..2)])
-        .unexpected_budget([64 << 10, 4 << 20][random.usize(..2)]);
+        .unexpected_budget([4, 256][random.usize(..2)] * sizes.eager_limit);
     builder.bind(address).expect("the worker's own address")
 }
 
@@ -109,9 +112,12 @@ impl Worker {
         let addresses: String = settings.get("addresses");
         let addresses: Vec<SocketAddr> = addresses.split(',').flat_map(str::parse).collect();
         let mut random = Rng::with_seed(settings.get("seed"));
-        let mut endpoint = bind(settings, addresses[number], &mut random);
+        let sizes = Sizes {
+            eager_limit: settings.get("eager_limit"),
+        };
+        let mut endpoint = bind(settings, addresses[number], sizes, &mut random);
         let slots = endpoint
-            .buffer(addresses.len() * remote::SLOT)
+            .buffer(addresses.len() * remote::slot_len(sizes))
             .expect("memory");
         let others = (0..addresses.len()).filter(|&other| other != number);
         let mut partner = |other: usize| {
@@ -120,6 +126,7 @@ impl Worker {
                 endpoint.peer(addresses[other]).unwrap(),
                 number,
                 life,
+                sizes,
             )
         };
         Self {

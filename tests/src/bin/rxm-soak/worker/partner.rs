@@ -7,7 +7,7 @@ use rxm_tests::pattern;
 
 use super::Tally;
 use super::inbound::{Arrival, Inbound};
-use super::message::{LARGEST, Name, Stream, length};
+use super::message::{Name, Sizes, Stream};
 use super::remote::Remote;
 
 /// Fewer than a burst holds, so that messages are both expected and unexpected.
@@ -37,6 +37,7 @@ pub(super) struct Partner {
     pub(super) number: usize,
     pub(super) peer: Peer,
     own: usize,
+    sizes: Sizes,
     pub(super) remote: Remote,
 
     next: Name,
@@ -56,12 +57,13 @@ pub(super) struct Partner {
 }
 
 impl Partner {
-    pub(super) fn new(number: usize, peer: Peer, own: usize, life: u16) -> Self {
+    pub(super) fn new(number: usize, peer: Peer, own: usize, life: u16, sizes: Sizes) -> Self {
         Self {
             number,
             peer,
             own,
-            remote: Remote::default(),
+            sizes,
+            remote: Remote::new(sizes),
             next: Name {
                 stream: Stream { life, losses: 0 },
                 ..Name::default()
@@ -71,7 +73,7 @@ impl Partner {
             owed_a_marker: false,
             inbound: Inbound::default(),
             spare: (0..RECEIVES)
-                .map(|_| Buffer::new(LARGEST).expect("memory"))
+                .map(|_| Buffer::new(sizes.largest()).expect("memory"))
                 .collect(),
             receives: VecDeque::new(),
             checked: 0,
@@ -104,9 +106,10 @@ impl Partner {
     pub(super) fn send(&mut self, endpoint: &mut Endpoint, manner: Manner) {
         if self.sending.len() < MOST_SENDS {
             let seed = self.next.seed(self.number);
+            let len = self.sizes.length(seed);
             let mut buffer = match manner {
-                Manner::Native => endpoint.buffer(length(seed)).expect("memory"),
-                _ => vec![0; length(seed)].into(),
+                Manner::Native => endpoint.buffer(len).expect("memory"),
+                _ => vec![0; len].into(),
             };
             pattern::fill(&mut buffer, seed);
             self.post(endpoint, self.next, buffer, manner);
@@ -172,7 +175,7 @@ impl Partner {
         while let Some(receive) = self.receives.front_mut().and_then(Option::take) {
             self.receives.pop_front();
             self.checked += 1;
-            match self.inbound.check(&receive, self.own) {
+            match self.inbound.check(&receive, self.own, self.sizes) {
                 Arrival::Nothing => {}
                 Arrival::Message => tally.add_message(receive.len),
                 Arrival::Marker { round, key } => {

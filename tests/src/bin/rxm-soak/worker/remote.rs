@@ -3,15 +3,18 @@
 use rxm::{Atomic, AtomicOp, Completion, Element, Endpoint, Operation, Peer, RemoteKey};
 use rxm_tests::pattern;
 
-use super::message::{LARGEST, length};
+use super::message::Sizes;
 
 const COUNTER: usize = size_of::<u64>();
+
 /// A counter, and room for a write.
-pub(super) const SLOT: usize = COUNTER + LARGEST;
+pub(super) fn slot_len(sizes: Sizes) -> usize {
+    COUNTER + sizes.largest()
+}
 
 /// One chain of operations on a peer: write, read that back, and add to the counter.
-#[derive(Default)]
 pub(super) struct Remote {
+    sizes: Sizes,
     /// Our slot. It is forgotten when the peer is lost, since a new life has new keys.
     slot: Option<RemoteKey>,
     /// The seed of the bytes, while a chain is under way.
@@ -21,9 +24,19 @@ pub(super) struct Remote {
 }
 
 impl Remote {
+    pub(super) fn new(sizes: Sizes) -> Self {
+        Self {
+            sizes,
+            slot: None,
+            seed: None,
+            counter: None,
+        }
+    }
+
     /// Takes the key to the peer's memory, as worker `own`.
     pub(super) fn learn(&mut self, key: RemoteKey, own: usize) {
-        self.slot = key.slice((own * SLOT) as u64..((own + 1) * SLOT) as u64);
+        let len = slot_len(self.sizes);
+        self.slot = key.slice((own * len) as u64..((own + 1) * len) as u64);
     }
 
     pub(super) fn forget(&mut self) {
@@ -37,7 +50,7 @@ impl Remote {
     /// Starts a chain, if one can start.
     pub(super) fn start(&mut self, endpoint: &mut Endpoint, peer: Peer, seed: u64) {
         if let (Some(slot), None) = (self.slot, self.seed) {
-            let bytes = pattern::bytes(seed, length(seed));
+            let bytes = pattern::bytes(seed, self.sizes.length(seed));
             endpoint
                 .write(peer, area(slot), bytes, 0)
                 .expect("room for a write");
@@ -48,7 +61,10 @@ impl Remote {
     /// Checks one step, and posts the next.
     pub(super) fn advance(&mut self, endpoint: &mut Endpoint, peer: Peer, step: &Completion) {
         let seed = self.seed.take().expect("an operation completed twice");
-        let (len, bytes) = (length(seed), step.memory.as_slice().expect("one buffer"));
+        let (len, bytes) = (
+            self.sizes.length(seed),
+            step.memory.as_slice().expect("one buffer"),
+        );
         let (Some(slot), None) = (self.slot, &step.error) else {
             return self.forget();
         };
