@@ -49,6 +49,8 @@ pub(super) struct Connection {
     /// Every open link has one.
     pub(super) lane: usize,
     pub(super) route: Route,
+    /// The longest packet that may take the short cut; 0 if its requests need the route.
+    pub(super) express_limit: u8,
     /// The packet being written, which is in no queue yet.
     pub(super) open: Option<Packet>,
     /// Its own receive buffers, when there is no shared queue.
@@ -79,6 +81,7 @@ impl Connection {
             waiting: false,
             lane: NO_LANE,
             route: Route::default(),
+            express_limit: 0,
             open: None,
             receives: None,
             exposures: Vec::new(),
@@ -157,8 +160,10 @@ impl Connections {
 
     #[inline]
     pub(super) fn in_state(&mut self, link: Link, state: State) -> Option<&mut Connection> {
-        self.get(link)
-            .filter(|connection| connection.state == state)
+        match self.table.get_mut(link.index()) {
+            Some(found) if found.link == link && found.state == state => Some(found),
+            _ => None,
+        }
     }
 
     pub(super) fn state(&mut self, link: Link) -> State {
@@ -199,12 +204,15 @@ impl Connections {
     }
 
     /// The open link that receives through this queue pair.
-    #[inline]
+    #[inline(always)]
     pub(super) fn open_receiver(&mut self, number: u32) -> Option<Link> {
-        if self.recent.0 != number {
-            let link = self.by_queue_pair(number)?;
-            self.recent = (number, self.in_state(link, State::Open)?.link);
-        }
-        Some(self.recent.1)
+        (self.recent.0 == number || self.make_recent(number).is_some()).then_some(self.recent.1)
+    }
+
+    #[inline(never)]
+    fn make_recent(&mut self, number: u32) -> Option<()> {
+        let link = self.by_queue_pair(number)?;
+        self.recent = (number, self.in_state(link, State::Open)?.link);
+        Some(())
     }
 }

@@ -281,6 +281,9 @@ impl VerbsTransport {
     pub(super) fn board(&mut self, link: Link, lane: usize) {
         if let Some(connection) = self.connections.get(link) {
             connection.lane = lane;
+            if self.xrc.is_none() {
+                connection.express_limit = self.lanes[lane].inline.try_into().unwrap_or(u8::MAX);
+            }
             self.lanes[lane].links.push(link);
         }
     }

@@ -85,6 +85,8 @@ pub(super) struct Lane {
     posted: u32,
     signalled: u32,
     completed: u32,
+    /// The last number that fits the queue and need not be signalled.
+    last_quiet: u32,
     last_bind: u32,
     last_probe: u32,
 }
@@ -105,6 +107,7 @@ impl Lane {
             posted: 0,
             signalled: 0,
             completed: 0,
+            last_quiet: (depth / 2).saturating_sub(1),
             last_bind: 0,
             last_probe: 0,
         }
@@ -182,6 +185,25 @@ impl Lane {
     pub(super) fn signal(&mut self, last: &mut SendRequest) {
         last.send_flags |= SendFlags::SIGNALED;
         self.signalled = self.posted;
+        self.update_last_quiet();
+    }
+
+    #[inline]
+    fn update_last_quiet(&mut self) {
+        let unsignalled = self.posted.wrapping_sub(self.signalled);
+        let quiet = (self.depth / 2).saturating_sub(unsignalled + 1);
+        self.last_quiet = self.posted.wrapping_add(quiet.min(self.room()));
+    }
+
+    /// Counts an unsignalled request and gives its id, unless it would have to wait or be signalled.
+    /// Such a request completes only by failing, so the id needs no number.
+    #[inline(always)]
+    pub(super) fn number_quietly(&mut self) -> Option<u64> {
+        if self.posted == self.last_quiet || !self.backlog.is_empty() {
+            return None;
+        }
+        self.posted = self.posted.wrapping_add(1);
+        Some(self.id)
     }
 
     /// Keeps `held` until the request that was numbered last has completed.
@@ -192,6 +214,7 @@ impl Lane {
 
     pub(super) fn complete(&mut self, number: u32) {
         self.completed = number;
+        self.update_last_quiet();
     }
 
     /// The oldest thing that completed requests held.

@@ -6,6 +6,7 @@
 mod connection;
 mod device;
 mod exposure;
+mod express;
 mod handshake;
 mod ib_cm;
 mod lane;
@@ -32,6 +33,7 @@ use slab::Slab;
 use self::connection::Connections;
 pub use self::device::{LocalKey, VerbsDevice};
 use self::exposure::Exposed;
+use self::express::Express;
 use self::lane::{Chain, Lane};
 use self::mailbox::Mailbox;
 use self::manager::Manager;
@@ -69,6 +71,7 @@ pub struct VerbsTransport {
     /// How much of `polled` was taken by the check before sleeping, and waits for the next poll.
     prefetched: usize,
     chain: Box<Chain>,
+    express: Express,
 
     /// Whether the next poll has more to do than to look at the completion queue.
     attention: bool,
@@ -124,6 +127,7 @@ impl VerbsTransport {
             } else {
                 Opcode::SEND
             }),
+            express: Express::new(),
             xrc,
             shared,
             connections: Connections::default(),
@@ -209,6 +213,11 @@ impl Transport for VerbsTransport {
         self.flush_link(link)
     }
 
+    #[inline(always)]
+    fn send_now(&mut self, link: Link, head: &[u8], payload: &[u8]) -> bool {
+        self.send_express(link, head, payload)
+    }
+
     fn drain(&mut self, link: Link) -> bool {
         self.flush_link(link) && self.confirm_arrival(link)
     }
@@ -247,7 +256,7 @@ impl Transport for VerbsTransport {
     #[inline]
     fn glance(&mut self, handler: &mut impl Handler) -> bool {
         if !self.attention {
-            self.take_completions(handler);
+            self.take_fresh_completions(handler);
         }
         !self.attention
     }

@@ -66,12 +66,13 @@ impl Wakeups {
     }
 
     /// The sources that are readable. An interrupted call finds none, and the next one finds them.
+    #[inline]
     fn ready(&self) -> u64 {
         let mut events = [MaybeUninit::<epoll::Event>::uninit(); 4];
-        let found = epoll::wait(&self.epoll, &mut events, Some(&Timespec::default()));
-        found.map_or(0, |(events, _)| {
-            events.iter().fold(0, |all, event| all | event.data.u64())
-        })
+        match epoll::wait(&self.epoll, &mut events, Some(&Timespec::default())) {
+            Ok(([], _)) | Err(_) => 0,
+            Ok((events, _)) => events.iter().fold(0, |all, event| all | event.data.u64()),
+        }
     }
 
     /// Stops watching a dead device, whose descriptors stay readable for ever.
@@ -117,15 +118,28 @@ impl VerbsTransport {
     /// Handles one batch of completions, and says how many.
     #[inline]
     pub(super) fn take_completions(&mut self, handler: &mut impl Handler) -> usize {
-        let count = match self.prefetched {
-            0 => self.fetch(),
-            _ => std::mem::take(&mut self.prefetched),
-        };
+        match std::mem::take(&mut self.prefetched) {
+            0 => self.take_fresh_completions(handler),
+            count => self.handle_batch(count, handler),
+        }
+    }
+
+    /// The same, when none has been prefetched.
+    #[inline(always)]
+    pub(super) fn take_fresh_completions(&mut self, handler: &mut impl Handler) -> usize {
+        let count = self.fetch();
+        if count == 0 || (count == 1 && self.deliver_plainly(0, handler)) {
+            self.wakeups.burst = 0;
+            return count;
+        }
+        self.handle_batch(count, handler)
+    }
+
+    #[inline(never)]
+    fn handle_batch(&mut self, count: usize, handler: &mut impl Handler) -> usize {
         for index in 0..count.min(POLL_BATCH) {
-            let completion = self.polled[index];
-            match Lane::request_of(&completion) {
-                Some((lane, number)) => self.sent(lane, number, &completion, handler),
-                None => self.received(&completion, handler),
+            if !self.deliver_plainly(index, handler) {
+                self.dispatch(index, handler);
             }
         }
         match count {
@@ -135,7 +149,16 @@ impl VerbsTransport {
         count
     }
 
-    #[inline]
+    #[inline(never)]
+    fn dispatch(&mut self, index: usize, handler: &mut impl Handler) {
+        let completion = self.polled[index];
+        match Lane::request_of(&completion) {
+            Some((lane, number)) => self.sent(lane, number, &completion, handler),
+            None => self.received(&completion, handler),
+        }
+    }
+
+    #[inline(always)]
     fn fetch(&mut self) -> usize {
         self.completions
             .poll(&mut self.polled[..])
@@ -160,9 +183,23 @@ impl VerbsTransport {
     /// Everything that a poll does besides taking completions.
     #[inline(never)]
     pub(super) fn attend(&mut self, now: Duration, housekeeping: bool, handler: &mut impl Handler) {
-        if self.dead.is_none() && (housekeeping || self.connections.has_half_open()) {
-            self.keep_house(now, handler);
+        if (housekeeping || self.connections.has_half_open()) && self.dead.is_none() {
+            let mut ready = self.wakeups.ready();
+            if self.manager.deadline().is_some_and(|due| due <= now) {
+                ready |= NOTICES;
+            }
+            if ready != 0 || self.sweep.due <= now {
+                self.keep_house(ready, now, handler);
+            }
         }
+        if self.attention {
+            self.report(now, handler);
+        }
+    }
+
+    /// Tells the owner what has ended, come back or gained room.
+    #[inline(never)]
+    fn report(&mut self, now: Duration, handler: &mut impl Handler) {
         self.xrc_take_turns(now);
         self.release_ended(handler);
         for (token, result, memory) in self.finished.drain(..) {
@@ -174,8 +211,8 @@ impl VerbsTransport {
         self.attention = self.connections.has_half_open();
     }
 
-    fn keep_house(&mut self, now: Duration, handler: &mut impl Handler) {
-        let ready = self.wakeups.ready();
+    #[inline(never)]
+    fn keep_house(&mut self, ready: u64, now: Duration, handler: &mut impl Handler) {
         if ready & COMPLETIONS != 0 {
             while self.wakeups.channel.take_event() == Ok(true) {}
         }
@@ -185,9 +222,7 @@ impl VerbsTransport {
                 .into_iter()
                 .for_each(|event| self.on_device_event(event));
         }
-        if self.dead.is_none()
-            && (ready & NOTICES != 0 || self.manager.deadline().is_some_and(|due| due <= now))
-        {
+        if ready & NOTICES != 0 && self.dead.is_none() {
             self.take_notices(now, handler);
         }
         if self.sweep.due <= now {
@@ -258,6 +293,7 @@ impl VerbsTransport {
                 Ok(()) => self.prefetched = self.fetch(),
                 Err(error) => self.die(explain(error)),
             }
+            self.attention |= self.prefetched > 0;
         }
         let has_turns = self.xrc.as_ref().is_some_and(|xrc| !xrc.turns.is_empty());
         if self.prefetched > 0

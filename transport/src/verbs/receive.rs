@@ -122,17 +122,22 @@ impl Receives {
         }
     }
 
+    /// What a send put in the buffer of a successful receive that has not been recycled.
+    #[inline(always)]
+    fn packet(&self, completion: &Completion) -> &[u8] {
+        let buffer = &self.buffers[buffer_of(completion)];
+        let start = ptr::with_exposed_provenance(buffer.addr as usize);
+        // SAFETY: the range is inside a buffer that the device has finished with. Posting it again
+        // needs `&mut self`.
+        unsafe {
+            std::slice::from_raw_parts(start, completion.byte_len.min(buffer.length) as usize)
+        }
+    }
+
     /// Reports what a successful receive brought.
-    #[inline]
     fn deliver(&self, link: Link, completion: &Completion, handler: &mut impl Handler) {
         if completion.is_message() {
-            let buffer = &self.buffers[(completion.wr_id >> 1) as usize];
-            let start = ptr::with_exposed_provenance(buffer.addr as usize);
-            // SAFETY: the range is inside a buffer that the device has finished with, and that is
-            // posted again only after the call.
-            handler.packet(link, unsafe {
-                std::slice::from_raw_parts(start, completion.byte_len.min(buffer.length) as usize)
-            });
+            handler.packet(link, self.packet(completion));
         } else if let Some(data) = completion.immediate() {
             handler.event(
                 link,
@@ -157,41 +162,40 @@ impl Receives {
     }
 }
 
+#[inline(always)]
+fn buffer_of(completion: &Completion) -> usize {
+    (completion.wr_id >> 1) as usize
+}
+
 #[cold]
 fn refused(error: PostError) -> Error {
     Error::new(ErrorKind::System, error)
 }
 
 impl VerbsTransport {
-    #[inline]
-    pub(super) fn received(&mut self, completion: &Completion, handler: &mut impl Handler) {
-        let link = self.connections.open_receiver(completion.qp_num);
-        match (link, &mut self.shared) {
-            (Some(link), Some(shared)) if completion.status == Status::SUCCESS => {
-                shared.deliver(link, completion, handler);
-                self.recycle_shared(completion);
-            }
-            _ => self.received_otherwise(link, completion, handler),
-        }
-    }
-
-    #[inline]
-    fn recycle_shared(&mut self, completion: &Completion) {
-        if let Some(shared) = &mut self.shared
-            && let Err(error) = shared.recycle((completion.wr_id >> 1) as usize, None)
+    /// Handles a polled completion if it is the usual kind: a packet in the shared queue, on an
+    /// open link.
+    #[inline(always)]
+    pub(super) fn deliver_plainly(&mut self, index: usize, handler: &mut impl Handler) -> bool {
+        let completion = &self.polled[index];
+        if completion.status == Status::SUCCESS
+            && completion.is_message()
+            && let Some(shared) = &mut self.shared
+            && let Some(link) = self.connections.open_receiver(completion.qp_num)
         {
-            self.die(refused(error));
+            let buffer = buffer_of(completion);
+            handler.packet(link, shared.packet(completion));
+            if let Err(error) = shared.recycle(buffer, None) {
+                self.die(refused(error));
+            }
+            return true;
         }
+        false
     }
 
-    /// A failure, a link that is not open, a link with buffers of its own, or XRC.
-    #[inline(never)]
-    fn received_otherwise(
-        &mut self,
-        open: Option<Link>,
-        completion: &Completion,
-        handler: &mut impl Handler,
-    ) {
+    /// Handles a receive's completion of any kind.
+    pub(super) fn received(&mut self, completion: &Completion, handler: &mut impl Handler) {
+        let open = self.connections.open_receiver(completion.qp_num);
         let link = match &self.xrc {
             Some(xrc) => xrc.receiver(completion),
             None => open.or_else(|| self.connections.by_queue_pair(completion.qp_num)),
@@ -203,7 +207,11 @@ impl VerbsTransport {
                 self.deliver_to(link, completion, handler);
             }
         }
-        self.recycle_shared(completion);
+        if let Some(shared) = &mut self.shared
+            && let Err(error) = shared.recycle(buffer_of(completion), None)
+        {
+            self.die(refused(error));
+        }
     }
 
     /// Completes the handshake of a link whose first packet has overtaken it.
@@ -232,7 +240,7 @@ impl VerbsTransport {
         // Credits promise that the buffer is back before the poll returns.
         let queue_pair = Some(&self.lanes[connection.lane].queue_pair);
         let posted = own
-            .recycle((completion.wr_id >> 1) as usize, queue_pair)
+            .recycle(buffer_of(completion), queue_pair)
             .and_then(|()| own.post(queue_pair));
         if let Err(error) = posted {
             self.end(link, Some(refused(error)));

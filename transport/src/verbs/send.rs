@@ -286,7 +286,7 @@ impl VerbsTransport {
     }
 
     #[cold]
-    fn post_failed(&mut self, lane: usize, error: PostError) {
+    pub(super) fn post_failed(&mut self, lane: usize, error: PostError) {
         self.break_lane(lane, &Error::new(ErrorKind::System, error));
     }
 

@@ -15,7 +15,8 @@ const MIN_DEPTH: u32 = 4;
 const MAX_SLOTS: u32 = 1024;
 /// The fewest slots to work with; well above the batch in which receives are posted again.
 const MIN_SLOTS: u32 = 32;
-const INLINE: u32 = 256;
+/// The longest packet that is copied into its request, if the device allows as much.
+pub(super) const INLINE: u32 = 256;
 
 #[derive(Clone, Debug)]
 pub(super) struct Sizes {
