@@ -9,6 +9,7 @@ mod fuzz;
 mod guest;
 mod install;
 mod manual;
+mod memcheck;
 mod package;
 mod portable;
 mod provider;

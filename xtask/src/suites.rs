@@ -1,7 +1,7 @@
 //! The suites of ignored tests. The name of a test file says where its ignored tests run.
 
 use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -9,10 +9,10 @@ use serde_json::Value;
 use xshell::{Shell, cmd};
 
 use crate::guest::{Guest, Pair};
-use crate::install;
+use crate::{install, memcheck};
 
 /// A hang guard for one suite, far above what any needs.
-const LIMIT: Duration = Duration::from_secs(900);
+pub(crate) const LIMIT: Duration = Duration::from_secs(900);
 
 /// One at a time, because most of these tests keep several processes busy.
 const ARGUMENTS: [&str; 2] = ["--ignored", "--test-threads=1"];
@@ -36,44 +36,71 @@ const PLACES: &[(&str, Place)] = &[
 /// `--install` cannot provide.
 const NEEDS: &[(&str, &str)] = &[("libfabric_1_5.rs", "RXM_LIBFABRIC_1_5")];
 
+/// A test program.
+pub(crate) struct Program {
+    /// Its source file, from the top of the workspace.
+    pub(crate) name: String,
+    pub(crate) path: PathBuf,
+    /// Its crate's folder, where Cargo would run it.
+    pub(crate) directory: PathBuf,
+    /// Its name in the crate's `tests` folder. Unit tests have none.
+    file: Option<String>,
+}
+
 /// A test program with ignored tests.
 pub(crate) struct Suite {
     /// Its source file, from the top of the workspace.
     pub(crate) name: String,
     pub(crate) place: Place,
+    /// Whether it runs under valgrind.
+    pub(crate) valgrind: bool,
     program: PathBuf,
     /// Its crate's folder, where Cargo would run it.
     directory: PathBuf,
 }
 
-/// Finds the suites among the JSON `messages` of `cargo test --no-run`.
-///
-/// Fails if an ignored test would run nowhere, or a suite would run nothing.
-pub(crate) fn discover(sh: &Shell, messages: &str) -> Result<Vec<Suite>> {
+/// The test programs among the JSON `messages` of `cargo test --no-run`, in order of name.
+pub(crate) fn programs(sh: &Shell, messages: &str) -> Result<Vec<Program>> {
     let workspace = sh.current_dir().canonicalize()?;
-    let mut suites = Vec::new();
+    let mut programs = Vec::new();
     for message in messages.lines() {
         let artifact: Value = serde_json::from_str(message)?;
         if artifact["profile"]["test"] != true {
             continue;
         }
         let path = |field: &Value| field.as_str().map(PathBuf::from).context("no path");
-        let program = path(&artifact["executable"])?;
         let source = path(&artifact["target"]["src_path"])?;
         let name = source.strip_prefix(&workspace).unwrap_or(&source);
-        let listing = cmd!(sh, "{program} --list --ignored --format terse").read()?;
         let target = artifact["target"]["name"].as_str();
         let file = target.filter(|_| artifact["target"]["kind"][0] == "test");
-        if let Some(place) = place_of(file, &listing).context(name.display().to_string())? {
-            suites.push(Suite {
-                name: name.display().to_string(),
-                place,
-                program,
-                directory: path(&artifact["manifest_path"])?.with_file_name(""),
-            });
-        }
+        programs.push(Program {
+            name: name.display().to_string(),
+            path: path(&artifact["executable"])?,
+            directory: path(&artifact["manifest_path"])?.with_file_name(""),
+            file: file.map(str::to_owned),
+        });
     }
-    suites.sort_by(|a, b| a.name.cmp(&b.name));
+    programs.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(programs)
+}
+
+/// Finds the suites among the [`programs`].
+///
+/// Fails if an ignored test would run nowhere, or a suite would run nothing.
+pub(crate) fn discover(sh: &Shell, messages: &str) -> Result<Vec<Suite>> {
+    let mut suites = Vec::new();
+    for found in programs(sh, messages)? {
+        let program = found.path;
+        let listing = cmd!(sh, "{program} --list --ignored --format terse").read()?;
+        let place = place_of(found.file.as_deref(), &listing).context(found.name.clone())?;
+        suites.extend(place.map(|place| Suite {
+            name: found.name,
+            place,
+            valgrind: false,
+            program,
+            directory: found.directory,
+        }));
+    }
     Ok(suites)
 }
 
@@ -130,17 +157,27 @@ impl Suite {
 
     fn run_on_host(&self, sh: &Shell) -> Result<()> {
         let _inside = sh.push_dir(&self.directory);
-        let (program, limit): (&Path, _) = (&self.program, LIMIT.as_secs().to_string());
-        let command = cmd!(sh, "timeout --foreground {limit} {program} {ARGUMENTS...}");
+        let limit = LIMIT.as_secs().to_string();
+        let command = cmd!(sh, "timeout --foreground {limit}").args(self.command());
         Ok(command.envs(install::conda_variable()).quiet().run()?)
     }
 
     fn run_through(&self, run: impl FnOnce(&[&OsStr]) -> Result<u8>) -> Result<()> {
-        let mut command = vec![self.program.as_os_str()];
-        command.extend(ARGUMENTS.map(OsStr::new));
-        let status = run(&command)?;
+        let status = run(&self.command())?;
         ensure!(status == 0, "the suite ended with status {status}");
         Ok(())
+    }
+
+    fn command(&self) -> Vec<&OsStr> {
+        let mut command = Vec::new();
+        if self.valgrind {
+            command.extend(memcheck::VALGRIND.map(OsStr::new));
+            // Valgrind does not see what a device's driver writes.
+            command.push(OsStr::new("--undef-value-errors=no"));
+        }
+        command.push(self.program.as_os_str());
+        command.extend(ARGUMENTS.map(OsStr::new));
+        command
     }
 }
 

@@ -5,7 +5,7 @@ use xshell::{Shell, cmd};
 
 use crate::report::Report;
 use crate::suites::{self, Place, Suite};
-use crate::{install, manual, package, portable, soak};
+use crate::{install, manual, memcheck, package, portable, soak};
 
 /// All tests share one build: optimised enough for an emulated guest, and quick to compile.
 pub(crate) const BUILD: [&str; 3] = ["--all-features", "--profile", "suite"];
@@ -22,6 +22,9 @@ pub(crate) struct Options {
     /// Of the host and rxe suites, run only those with this text in their path
     #[arg(long, value_name = "TEXT")]
     suite: Option<String>,
+    /// Run the host and rxe suites under valgrind, which is slow
+    #[arg(long)]
+    valgrind: bool,
     /// The steps to run; all of them if none is named
     #[arg(value_name = "STEP")]
     steps: Vec<Step>,
@@ -37,6 +40,8 @@ enum Step {
     Doc,
     /// The tests and doctests that plain `cargo test` runs
     Tests,
+    /// The tests of buffers, TCP and shared memory, under valgrind
+    Memcheck,
     /// The ignored tests of each tests/host*.rs, on this host
     Host,
     /// The ignored tests of each tests/rxe*.rs, in a Soft-RoCE guest; of rxe_pair*.rs, in two
@@ -57,7 +62,12 @@ impl Options {
     fn wants(&self, step: Step) -> bool {
         let needs_all = matches!(
             step,
-            Step::Soak | Step::Bench | Step::Manual | Step::Portable | Step::Package
+            Step::Memcheck
+                | Step::Soak
+                | Step::Bench
+                | Step::Manual
+                | Step::Portable
+                | Step::Package
         );
         let narrowed = !self.packages.is_empty() || self.suite.is_some();
         self.steps.contains(&step) || (self.steps.is_empty() && !(needs_all && narrowed))
@@ -108,17 +118,20 @@ fn lint(sh: &Shell, options: &Options, report: &mut Report) {
 
 fn test(sh: &Shell, options: &Options, report: &mut Report) {
     let wants_suites = options.wants(Step::Host) || options.wants(Step::Rxe);
-    if !wants_suites && !options.wants(Step::Tests) {
+    if !wants_suites && !options.wants(Step::Tests) && !options.wants(Step::Memcheck) {
         return;
     }
     let cargo_test = || cmd!(sh, "cargo test {BUILD...}").args(options.scope());
-    let Some(mut suites) = report.step("build", || {
-        let build = cargo_test().args(LIST_PROGRAMS);
-        let mut suites = suites::discover(sh, &build.read()?)?;
+    let Some((messages, mut suites)) = report.step("build", || {
+        let messages = cargo_test().args(LIST_PROGRAMS).read()?;
+        let mut suites = suites::discover(sh, &messages)?;
         suites.retain(|suite| options.wants_suite(suite));
         let asked = options.suite.is_some() || (wants_suites && !options.steps.is_empty());
         ensure!(!asked || !suites.is_empty(), "no suite fits the request");
-        Ok(suites)
+        for suite in &mut suites {
+            suite.valgrind = options.valgrind;
+        }
+        Ok((messages, suites))
     }) else {
         return;
     };
@@ -128,6 +141,9 @@ fn test(sh: &Shell, options: &Options, report: &mut Report) {
     }
     if options.wants(Step::Tests) {
         report.step("tests", || Ok(cargo_test().arg("--no-fail-fast").run()?));
+    }
+    if options.wants(Step::Memcheck) {
+        report.step("memcheck", || memcheck::run(sh, &messages));
     }
     for place in [Place::Host, Place::SoftRoce, Place::Pair] {
         for suite in suites.iter().filter(|suite| suite.place == place) {

@@ -1,0 +1,63 @@
+//! The tests of the crates with `unsafe` code, under valgrind.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use xshell::{Shell, cmd};
+
+use crate::suites::{self, LIMIT};
+
+/// Runs the program that follows, and fails on a bad access or a leak. Valgrind runs one thread at
+/// a time, so without fair turns a thread that polls would starve the one that it waits for.
+pub(crate) const VALGRIND: [&str; 7] = [
+    "valgrind",
+    "--quiet",
+    "--error-exitcode=99",
+    "--fair-sched=yes",
+    "--leak-check=full",
+    "--show-leak-kinds=definite",
+    "--errors-for-leak-kinds=definite",
+    concat!(
+        "--suppressions=",
+        env!("CARGO_MANIFEST_DIR"),
+        "/valgrind.supp"
+    ),
+];
+
+/// The start of a test program's source path, and the arguments that choose among its tests.
+const PROGRAMS: &[(&str, &[&str])] = &[
+    ("buffers/", &[]),
+    ("transport/src/", &["shm::tests::"]),
+    ("transport/tests/shm", &[]),
+    ("transport/tests/tcp", &[]),
+];
+
+/// Runs those of [`PROGRAMS`] that the JSON `messages` of `cargo test --no-run` name.
+pub(crate) fn run(sh: &Shell, messages: &str) -> Result<()> {
+    let (mut ran, mut failed) = (0, Vec::new());
+    for program in suites::programs(sh, messages)? {
+        let listed = |(start, _): &&(&str, _)| program.name.starts_with(start);
+        if let Some((_, arguments)) = PROGRAMS.iter().find(listed) {
+            eprintln!("---- {}", program.name);
+            let _inside = sh.push_dir(&program.directory);
+            ran += 1;
+            if let Err(error) = check(sh, &program.path, arguments) {
+                eprintln!("xtask: {error:#}");
+                failed.push(program.name);
+            }
+        }
+    }
+    ensure!(ran > 0, "none of these packages has tests for valgrind");
+    ensure!(failed.is_empty(), "failed: {}", failed.join(", "));
+    Ok(())
+}
+
+fn check(sh: &Shell, program: &Path, arguments: &[&str]) -> Result<()> {
+    let listing = cmd!(sh, "{program} --list {arguments...}").read()?;
+    let chosen = arguments.is_empty() || listing.contains(": test");
+    ensure!(chosen, "{arguments:?} names no test");
+    let limit = LIMIT.as_secs().to_string();
+    let command = cmd!(sh, "timeout --foreground {limit} {VALGRIND...} {program}");
+    let command = command.args(arguments).arg("--quiet");
+    Ok(command.env("PROPTEST_CASES", "16").quiet().run()?)
+}
