@@ -21,7 +21,11 @@ struct Mix {
 
 impl World {
     pub(crate) fn storm(&mut self) {
-        self.cross();
+        match self.rng.u8(..8) {
+            0 | 1 => self.cross(),
+            2 => self.come_back(),
+            _ => {}
+        }
         let mut conditions = self.conditions;
         if self.one_in(4) {
             conditions.failure_rate = self.rng.u8(1..64);
@@ -78,20 +82,38 @@ impl World {
         }
     }
 
-    /// Now and then two nodes dial each other at the same moment. libfabric keeps the request
-    /// from the higher address, so the opposite rule would work between rxm peers and be wrong.
+    fn connect(&mut self, node: usize, peer: usize) {
+        let handle = self.handle(node, peer).expect("the table has room");
+        self.endpoint(node)
+            .connect(handle)
+            .expect("the endpoint is open");
+    }
+
+    /// A host dies without a word and is back at once. Its peer still has the old connection, and
+    /// must not make the new process wait until that is found dead.
+    fn come_back(&mut self) {
+        let node = self.any_node();
+        let peer = self.any_peer_of(node);
+        self.connect(node, peer);
+        self.settle();
+        self.set_isolated(node, true);
+        self.kill(node);
+        self.set_isolated(node, false);
+        self.start(node, false);
+        self.connect(node, peer);
+        self.settle();
+        let losses = self.process(node).losses[peer];
+        assert_eq!(losses, 0, "node {node} was turned away after its restart");
+        self.nodes[node].disturbed = false;
+    }
+
+    /// Two nodes dial each other at the same moment. libfabric keeps the request from the higher
+    /// address, so the opposite rule would work between rxm peers and be wrong.
     fn cross(&mut self) {
-        if !self.one_in(4) {
-            return;
-        }
         let high = self.rng.usize(1..self.nodes.len());
         let low = self.rng.usize(..high);
-        for (node, peer) in [(low, high), (high, low)] {
-            let handle = self.handle(node, peer).expect("the table has room");
-            self.endpoint(node)
-                .connect(handle)
-                .expect("the endpoint is open");
-        }
+        self.connect(low, high);
+        self.connect(high, low);
         self.settle();
         let dialled = [low, high].map(|node| self.network.dialled_links(address(node)));
         assert_eq!(

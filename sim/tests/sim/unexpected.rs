@@ -80,6 +80,20 @@ fn the_budget_comes_back_a_quarter_at_a_time() {
 }
 
 #[test]
+fn messages_of_an_earlier_connection_add_nothing_to_the_budget_of_this_one() {
+    let mut cluster = cluster();
+    cluster.add_client(Builder::default());
+    send(&mut cluster, 0, 20, 0, LEN);
+    let client = &mut cluster.clients[0];
+    client.endpoint.disconnect(client.to_server).unwrap();
+    cluster.settle();
+    send(&mut cluster, 0, 20, 1, LEN);
+    receive(&mut cluster, 20, 0);
+    send(&mut cluster, 0, 1, 1, LEN);
+    assert_eq!(held(&cluster), (21, BUDGET + HEADER));
+}
+
+#[test]
 fn the_default_budget_is_four_mebibytes() {
     let mut cluster = Cluster::new(Builder::default());
     cluster.add_client(Builder::default());

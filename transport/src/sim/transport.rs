@@ -266,7 +266,11 @@ impl Transport for SimTransport {
         state.serial += 1;
         let exposed = Exposed::new(state.serial as u32, token, memory, len, access);
         match usable(&mut state, port) {
-            Ok(end) => Ok(end.exposed.push_mut(exposed).exposure()),
+            Ok(end) => {
+                let exposure = exposed.exposure();
+                end.exposed.push(exposed);
+                Ok(exposure)
+            }
             Err(error) => Err(Failure::new(error, exposed.memory)),
         }
     }
