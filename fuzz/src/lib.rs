@@ -27,6 +27,8 @@ mod address;
 mod fault;
 #[path = "../../cli/src/quantity.rs"]
 mod quantity;
+#[path = "../../transport/src/verbs/xrc/offer.rs"]
+mod xrc;
 
 /// Runs one input.
 pub type Target = fn(&[u8]);

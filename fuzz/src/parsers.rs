@@ -44,6 +44,9 @@ fn private_data(bytes: &[u8]) {
     if let Ok(accept) = Accept::parse(bytes) {
         assert_eq!(Accept::parse(&accept.to_bytes()), Ok(accept));
     }
+    if let Some(offer) = crate::xrc::Offer::find(bytes) {
+        assert!(bytes.starts_with(&offer.after(&bytes[..=bytes[0].into()])));
+    }
     let reject = Reject::parse(bytes);
     assert_eq!(Reject::parse(&reject.to_bytes()), reject);
 }
