@@ -17,11 +17,6 @@ pub(crate) const VALGRIND: [&str; 7] = [
     "--leak-check=full",
     "--show-leak-kinds=definite",
     "--errors-for-leak-kinds=definite",
-    concat!(
-        "--suppressions=",
-        env!("CARGO_MANIFEST_DIR"),
-        "/valgrind.supp"
-    ),
 ];
 
 /// The start of a test program's source path, and the arguments that choose among its tests.
