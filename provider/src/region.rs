@@ -19,6 +19,9 @@ use crate::status::*;
 const FILLED: u64 = FI_RECV | FI_READ | FI_REMOTE_WRITE;
 const ANY_ACCESS: u64 = FILLED | FI_SEND | FI_WRITE | FI_REMOTE_READ;
 
+/// So few bytes are cheaper to copy than a registration is to share.
+const ALWAYS_COPIED: usize = 256;
+
 /// A region's part of the state.
 pub(crate) struct Registration {
     _grant: Option<Grant>,
@@ -35,6 +38,9 @@ pub(crate) fn block_for(
     part: IoVec,
     fills: bool,
 ) -> Option<Arc<Block>> {
+    if part.iov_len <= ALWAYS_COPIED {
+        return None;
+    }
     let block = regions.get(descriptor.checked_sub(1)?)?.block.as_ref()?;
     let offset = part.iov_base.addr().checked_sub(block.base().addr())?;
     let covers = offset.checked_add(part.iov_len)? <= block.size();

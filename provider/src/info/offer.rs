@@ -159,8 +159,10 @@ fn registration_modes(version: u32, hints: &Hints, on_device: bool) -> Checked<u
             FI_MR_SCALABLE
         }),
         _ if version < abi::version(1, 5) => Err("registration mode bits before API 1.5"),
-        _ if on_device && (!hints.has_domain || modes & DEVICE_MODES == DEVICE_MODES) => {
-            Ok(DEVICE_MODES)
+        _ if on_device && !hints.has_domain => Ok(DEVICE_MODES),
+        // A program that is able to register its buffers saves a registration per large message.
+        _ if on_device && modes & DEVICE_MODES == DEVICE_MODES => {
+            Ok(DEVICE_MODES | modes & FI_MR_LOCAL)
         }
         // As on `tcp;ofi_rxm`, so that a program on either addresses the other's memory alike.
         _ => Ok(modes & FI_MR_ALLOCATED),
