@@ -17,6 +17,8 @@ ln -s fd/0 /host/dev/stdin
 ln -s fd/1 /host/dev/stdout
 ln -s fd/2 /host/dev/stderr
 ip link set lo up
+# Open MPI refuses the kernel's default name.
+hostname localhost
 ulimit -l unlimited
 ulimit -n 65536
 
