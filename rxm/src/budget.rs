@@ -11,6 +11,10 @@ use rxm_buffers::BytePool;
 /// indices, and the allocator's share. Both ends must count alike, so this is part of the protocol.
 pub(crate) const HEADER_COST: usize = 448;
 
+/// An inject this short carries its payload even past the budget, since its sender may never poll
+/// again. It holds little more of the peer's memory than a header would.
+pub(crate) const ALWAYS_INJECTED: usize = 64;
+
 /// Too much to run out, towards a peer that keeps no budget.
 const UNLIMITED: i64 = 1 << 62;
 /// So many peers get the whole budget each; more than that share as much.

@@ -6,6 +6,7 @@
 use std::mem::ManuallyDrop;
 
 use rxm_transport::Transport;
+use rxm_wire::HEADER_LEN;
 
 use crate::connection::Connection;
 use crate::ledger::Report;
@@ -45,6 +46,43 @@ impl<T: Transport> Endpoint<T> {
             self.core.connections[slot].note_send(epoch, options);
         }
         Some(fate)
+    }
+
+    /// Like [`try_eager`](Self::try_eager), but only if the transport has room to send it now.
+    #[inline(always)]
+    pub(crate) fn try_inject(&mut self, slot: u32, label: Label, bytes: &[u8]) -> Option<Fate> {
+        match (label.tag, label.data) {
+            (Some(tag), None) => self.inject_alone(slot, tag, bytes),
+            (tag, data) => self.inject_alone(slot, Label::new(tag, data), bytes),
+        }
+    }
+
+    #[inline(never)]
+    fn inject_alone(
+        &mut self,
+        slot: u32,
+        label: impl Into<Label> + Copy,
+        bytes: &[u8],
+    ) -> Option<Fate> {
+        match self
+            .clear_sender(slot, bytes.len())?
+            .eager_now(label.into(), bytes)
+        {
+            true => Some(Fate::Left),
+            false => self.flush_if_clear(slot, label, bytes),
+        }
+    }
+
+    #[inline(never)]
+    pub(crate) fn flush_if_clear(
+        &mut self,
+        slot: u32,
+        label: impl Into<Label>,
+        bytes: &[u8],
+    ) -> Option<Fate> {
+        let link = self.core.connections[slot].link?;
+        (self.transport.is_clear_for(link, HEADER_LEN + bytes.len()))
+            .then(|| self.queue_and_flush(slot, label, bytes))?
     }
 
     #[inline(always)]

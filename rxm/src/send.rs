@@ -3,6 +3,7 @@
 use std::mem::ManuallyDrop;
 
 use rxm_transport::Transport;
+use rxm_wire::HEADER_LEN;
 
 use crate::budget::{self, Verdict};
 use crate::ledger::{MAX_COPIED, Report};
@@ -85,7 +86,8 @@ impl<T: Transport> Endpoint<T> {
     ///
     /// While the connection is opening or full, it fails with `QueueFull`: poll, and try again.
     /// Once the attempt to connect has failed, it returns that error. One case does need later
-    /// polls: a message beyond the peer's budget for unexpected ones stays here until it is matched.
+    /// polls: a message of more than 64 bytes that is beyond the peer's budget for unexpected ones
+    /// stays here until it is matched.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn inject(
         &mut self,
@@ -95,7 +97,7 @@ impl<T: Transport> Endpoint<T> {
     ) -> Result<(), Error> {
         let label = label.into();
         let slot = self.core.admit(peer)?;
-        let Some(fate) = self.try_eager(slot, label, bytes, NO_COMPLETION) else {
+        let Some(fate) = self.try_inject(slot, label, bytes) else {
             return self.inject_blocked(peer, Label::new(label.tag, label.data), bytes);
         };
         self.complete(
@@ -118,6 +120,12 @@ impl<T: Transport> Endpoint<T> {
             return Err(ErrorKind::QueueFull.into());
         };
         match sender.connection.session.budget.judge(budget::cost(len)) {
+            Verdict::SendHeader if len <= budget::ALWAYS_INJECTED => {
+                let fate = self.flush_if_clear(peer.slot(), label, bytes);
+                let report = copy_report(peer, label, len, NO_COMPLETION);
+                self.complete(peer.slot(), fate.ok_or(ErrorKind::QueueFull)?, report);
+                return Ok(());
+            }
             Verdict::SendHeader => return self.send_copy(peer, label, bytes),
             Verdict::Ask => _ = sender.ask_for_budget(),
             Verdict::SendPayload | Verdict::Wait => {}
@@ -126,18 +134,21 @@ impl<T: Transport> Endpoint<T> {
         Err(ErrorKind::QueueFull.into())
     }
 
-    /// Succeeds if `peer` is connected and no earlier operation waits to start. Otherwise it
-    /// connects if need be and fails as [`inject`](Self::inject) does.
+    /// Succeeds if `peer` is connected, no earlier operation waits to start, and a packet would
+    /// leave now. Otherwise it connects if need be and fails as [`inject`](Self::inject) does.
     pub fn ready(&mut self, peer: Peer) -> Result<(), Error> {
         let slot = self.core.admit(peer)?;
         let connection = &mut self.core.connections[slot];
-        if connection.link.is_none() {
+        let Some(link) = connection.link else {
             connection.injector.wait()?;
             self.dial(slot);
-        } else if connection.waiting.is_empty() {
-            return Ok(());
+            return Err(ErrorKind::QueueFull.into());
+        };
+        let longest = HEADER_LEN + self.core.settings.eager_limit;
+        match connection.waiting.is_empty() && self.transport.is_clear_for(link, longest) {
+            true => Ok(()),
+            false => Err(ErrorKind::QueueFull.into()),
         }
-        Err(ErrorKind::QueueFull.into())
     }
 
     /// Puts an operation behind the others for its peer, and starts what can start.

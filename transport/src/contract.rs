@@ -89,6 +89,12 @@ pub trait Transport {
         false
     }
 
+    /// Flushes, and says whether a packet of `len` bytes would now leave in one more flush. If not,
+    /// it is worth asking again after a poll; no event announces the change.
+    fn is_clear_for(&mut self, link: Link, _len: usize) -> bool {
+        self.flush(link)
+    }
+
     /// Flushes, and says whether every packet has reached the peer's host, so that closing loses
     /// nothing. It is asked again after later polls; no event announces the change.
     fn drain(&mut self, link: Link) -> bool;

@@ -281,6 +281,10 @@ impl Transport for System {
         )
     }
 
+    fn is_clear_for(&mut self, link: Link, len: usize) -> bool {
+        on_kind!(self, link.kind(), |it| it.is_clear_for(link, len), false)
+    }
+
     fn drain(&mut self, link: Link) -> bool {
         on_kind!(self, link.kind(), |it| it.drain(link), false)
     }

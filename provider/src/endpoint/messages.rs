@@ -42,14 +42,14 @@ impl Post<'_> {
         terms: Terms,
     ) -> Result<()> {
         require(local.len() <= self.eager_limit, TOO_LONG)?;
-        if terms.is_forgotten() {
-            self.port.inner.ready(peer)?;
-        }
+        let (inner, options) = (&mut self.port.inner, terms.options());
         let bytes = local.bytes(&mut self.port.scratch[0]);
-        Ok(self
-            .port
-            .inner
-            .send_copy_with(peer, label, bytes, terms.options())?)
+        match (terms.is_forgotten(), options.delivered) {
+            (true, false) => return Ok(inner.inject(peer, label, bytes)?),
+            (true, true) => inner.ready(peer)?,
+            (false, _) => {}
+        }
+        Ok(inner.send_copy_with(peer, label, bytes, options)?)
     }
 
     #[inline(always)]

@@ -197,6 +197,40 @@ pub(crate) fn inject_leaves_at_once_or_not_at_all(bed: &Bed) {
     assert!(pair.a.poll().is_none());
 }
 
+fn pair_with_budget(bed: &Bed, bytes: usize) -> Pair {
+    let receiver = bed.bind(bed.builder().unexpected_budget(bytes));
+    Pair::new(bed.endpoint(), receiver)
+}
+
+/// Receives `count` messages of `len` bytes, while their sender does nothing.
+fn receive_unaided(pair: &mut Pair, count: usize, len: usize) {
+    for _ in 0..count {
+        pair.b.recv(None, Tag(1), room(len), 0).unwrap();
+        assert_eq!(pair.b.wait(PATIENCE).unwrap().ok().unwrap().len, len);
+    }
+}
+
+pub(crate) fn injects_into_a_full_connection_need_no_further_poll(bed: &Bed) {
+    for len in [200, 16_000] {
+        let mut pair = pair_with_budget(bed, 1 << 30);
+        let message = vec![1; len];
+        pair.until(|pair| pair.a.inject(pair.to_b, Tag(1), &message).ok());
+        let mut count = 1;
+        while pair.a.inject(pair.to_b, Tag(1), &message).is_ok() {
+            count += 1;
+        }
+        receive_unaided(&mut pair, count, len);
+    }
+}
+
+pub(crate) fn short_injects_past_the_budget_need_no_further_poll(bed: &Bed) {
+    let mut pair = pair_with_budget(bed, 10_000);
+    for _ in 0..100 {
+        pair.until(|pair| pair.a.inject(pair.to_b, Tag(1), &[1; 64]).ok());
+    }
+    receive_unaided(&mut pair, 100, 64);
+}
+
 pub(crate) fn the_users_own_memory_travels_and_comes_back(bed: &Bed) {
     let mut pair = bed.pair();
     let len = THREE_WAYS[2];

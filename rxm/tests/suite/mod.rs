@@ -35,6 +35,8 @@ macro_rules! tests {
                 messages::lists_gather_and_scatter
                 messages::truncation_fails_one_receive_only
                 messages::inject_leaves_at_once_or_not_at_all
+                messages::injects_into_a_full_connection_need_no_further_poll
+                messages::short_injects_past_the_budget_need_no_further_poll
                 messages::the_users_own_memory_travels_and_comes_back
                 messages::mapped_files_are_sent_and_filled
                 messages::one_buffer_goes_to_many_peers_and_lands_in_parts
@@ -56,6 +58,7 @@ macro_rules! tests {
                 peers::unexpected_messages_are_bounded
                 peers::past_the_budget_an_awaited_message_still_gets_through
                 remote::granted_memory_is_read_and_written
+                remote::a_chosen_key_and_address_work_unless_a_device_chooses
                 remote::lists_on_both_sides_are_one_run_of_bytes
                 remote::the_target_hears_of_a_write_by_data_or_by_a_later_message
                 remote::a_wrong_key_range_or_right_fails_and_changes_nothing

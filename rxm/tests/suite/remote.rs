@@ -37,6 +37,26 @@ pub(crate) fn granted_memory_is_read_and_written(bed: &Bed) {
     assert!(pair.b.poll().is_none());
 }
 
+pub(crate) fn a_chosen_key_and_address_work_unless_a_device_chooses(bed: &Bed) {
+    let mut pair = bed.pair();
+    let domain = pair.b.domain().clone();
+    let grant_as = |key| domain.grant_as(room(100), Access::ReadWrite, key, 0);
+    if domain.verbs_device().is_some() {
+        return assert_eq!(grant_as(1).unwrap_err().kind(), ErrorKind::Unsupported);
+    }
+    for key in [0, 1 << 63, u64::MAX] {
+        let grant = grant_as(key).unwrap();
+        assert_eq!(grant_as(key).unwrap_err().kind(), ErrorKind::AddressInUse);
+        let (address, len) = (40, 60);
+        let remote = RemoteKey { address, len, key };
+        pair.a.write(pair.to_b, remote, pattern(60, 1), 0).unwrap();
+        pair.at_a().ok().unwrap();
+        assert!(granted(&grant)[40..] == pattern(60, 1));
+    }
+    let reserved = grant_as(0xfe << 56 | 5).unwrap_err();
+    assert_eq!(reserved.kind(), ErrorKind::InvalidInput);
+}
+
 pub(crate) fn lists_on_both_sides_are_one_run_of_bytes(bed: &Bed) {
     let mut pair = bed.pair();
     let grants =

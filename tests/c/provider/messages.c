@@ -139,6 +139,21 @@ TEST(an_inject_has_left_when_it_is_accepted)
 	}
 }
 
+TEST(so_has_the_last_inject_that_fits_the_connection)
+{
+	uint64_t count = 0;
+
+	setenv("FI_RXMRS_UNEXPECTED_BUDGET", "1G", 1);
+	open_pair((struct wishes){ .bind_flags = FI_SELECTIVE_COMPLETION });
+	unsetenv("FI_RXMRS_UNEXPECTED_BUDGET");
+	ping(a, b);
+	while (fi_inject(a->ep, out, 16000, 0) == 0)
+		count++;
+	for (uint64_t i = 0; i < count; i++)
+		OK(fi_recv(b->ep, in, 16000, NULL, 0, NULL));
+	OK(fi_cntr_wait(b->received, count + 1, PATIENCE));
+}
+
 TEST(a_peer_that_is_gone_is_an_error_with_its_cause)
 {
 	struct fi_cq_err_entry error;

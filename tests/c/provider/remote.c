@@ -47,7 +47,7 @@ static void write_every_way(size_t len)
 	OK(fi_writemsg(a->ep, &message, FI_REMOTE_CQ_DATA));
 	done(FI_RMA | FI_WRITE);
 	written(4, len, 44);
-	if (len > a->info->tx_attr->inject_size)
+	if (len > 16384)
 		return;
 	POST(fi_inject_write(a->ep, local, len, 0, base + 8, key));
 	fill(local, len, 0);

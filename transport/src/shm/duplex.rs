@@ -80,6 +80,10 @@ impl Duplex {
         }
     }
 
+    pub(super) fn takes(&mut self, len: usize) -> bool {
+        self.writer.has_room_for(len)
+    }
+
     pub(super) fn has_heard(&self) -> bool {
         self.reader.position() > 0
     }

@@ -144,6 +144,10 @@ impl Pipe for ShmPipe {
         self.duplex.as_mut()?.receive_packet(space, &self.socket)
     }
 
+    fn takes(&mut self, len: usize) -> bool {
+        self.duplex.as_mut().is_some_and(|duplex| duplex.takes(len))
+    }
+
     #[inline]
     fn send(&mut self, bytes: &[u8]) -> usize {
         // SAFETY: a slice is readable.

@@ -147,6 +147,16 @@ impl<L: Lane> Writer<L> {
         self.position < self.limit
     }
 
+    /// Whether `len` bytes and a short header fit, or all is free that the reader need give back.
+    pub(super) fn has_room_for(&mut self, len: usize) -> bool {
+        let slots = len as u64 / L::STRIDE + 3;
+        let wanted = (len as u64 + slots * LINE).min(L::SIZE - L::STRIDE);
+        if self.limit - self.position < wanted {
+            self.refresh();
+        }
+        self.limit - self.position >= wanted
+    }
+
     /// Whether the reader has given back every slot.
     pub(super) fn is_drained(&mut self) -> bool {
         self.refresh();

@@ -287,6 +287,13 @@ impl<P: Pipe> Transport for Stream<P> {
         done || self.flush_slowly(link)
     }
 
+    fn is_clear_for(&mut self, link: Link, len: usize) -> bool {
+        self.flush(link)
+            && self.links.get(link).is_some_and(|connection| {
+                connection.outbox.is_empty() && connection.pipe.takes(len)
+            })
+    }
+
     fn drain(&mut self, link: Link) -> bool {
         self.flush(link)
             && self

@@ -77,6 +77,10 @@ pub(crate) trait Pipe: AsFd + Sized {
         None
     }
 
+    /// Whether `send` would now take all of a frame around `len` bytes, or the pipe is as empty as
+    /// it gets.
+    fn takes(&mut self, len: usize) -> bool;
+
     /// Sends the start of `bytes`, and returns how many were taken.
     fn send(&mut self, bytes: &[u8]) -> usize;
 

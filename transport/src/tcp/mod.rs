@@ -29,6 +29,8 @@ pub(crate) struct TcpPipe {
     /// Whether the last upkeep found the peer's host silent.
     suspect: bool,
     is_shut: bool,
+    /// At least this much of the send buffer is free.
+    free: usize,
 }
 
 impl TcpPipe {
@@ -39,13 +41,17 @@ impl TcpPipe {
             error,
             suspect: false,
             is_shut: false,
+            free: 0,
         }
     }
 
     #[inline]
     fn taken(&mut self, sent: Result<usize, Errno>) -> usize {
         match sent {
-            Ok(taken) => taken,
+            Ok(taken) => {
+                self.free = self.free.saturating_sub(socket::most_memory_for(taken));
+                taken
+            }
             Err(Errno::AGAIN | Errno::INTR) => 0,
             Err(error) => {
                 self.error.get_or_insert(error);
@@ -116,6 +122,17 @@ impl Pipe for TcpPipe {
     fn route(&self) -> Result<Route, Error> {
         socket::route(&self.socket)
             .map_err(|cause| Error::system("finding a connection's addresses", cause))
+    }
+
+    fn takes(&mut self, len: usize) -> bool {
+        let wanted = socket::most_memory_for(len);
+        if self.free < wanted {
+            // A kernel that does not say is given the benefit of the doubt.
+            let (used, size) = socket::send_buffer(&self.socket).unwrap_or((0, usize::MAX));
+            self.free = size.saturating_sub(used);
+            return used == 0 || self.free >= wanted;
+        }
+        true
     }
 
     #[inline]

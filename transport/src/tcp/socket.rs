@@ -112,3 +112,21 @@ pub(super) fn set_hint(socket: &OwnedFd, level: i32, name: i32, value: i32) {
         )
     };
 }
+
+/// A bound on what one send takes of the send buffer, which also pays for the kernel's records.
+#[inline]
+pub(super) fn most_memory_for(len: usize) -> usize {
+    2 * len + 2048
+}
+
+/// How much of the send buffer is in use, and its size.
+pub(super) fn send_buffer(socket: &OwnedFd) -> Option<(usize, usize)> {
+    const SO_MEMINFO: i32 = 55;
+    let mut words = [0u32; 6];
+    let mut len = size_of_val(&words) as libc::socklen_t;
+    let (fd, to) = (socket.as_raw_fd(), words.as_mut_ptr().cast());
+    // SAFETY: the kernel writes at most `len` bytes.
+    let status = unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, SO_MEMINFO, to, &mut len) };
+    let [_, _, _, size, _, used] = words;
+    (status == 0).then_some((used as usize, size as usize))
+}

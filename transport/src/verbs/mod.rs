@@ -218,6 +218,10 @@ impl Transport for VerbsTransport {
         self.send_express(link, head, payload)
     }
 
+    fn is_clear_for(&mut self, link: Link, _len: usize) -> bool {
+        self.flush_link(link) && self.lane_is_clear(link)
+    }
+
     fn drain(&mut self, link: Link) -> bool {
         self.flush_link(link) && self.confirm_arrival(link)
     }

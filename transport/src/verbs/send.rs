@@ -193,6 +193,13 @@ impl VerbsTransport {
         left
     }
 
+    /// Whether the link's next packet would be posted at once.
+    pub(super) fn lane_is_clear(&mut self, link: Link) -> bool {
+        let connection = self.connections.in_state(link, State::Open);
+        let lane = connection.map(|connection| &self.lanes[connection.lane]);
+        lane.is_some_and(|lane| lane.backlog.is_empty() && lane.room() > 0)
+    }
+
     /// Whether all that the link posted has been acknowledged. If not, it sees that we will hear.
     pub(super) fn confirm_arrival(&mut self, link: Link) -> bool {
         let Some(lane) = self.seal(link) else {
