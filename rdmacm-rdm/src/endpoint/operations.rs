@@ -14,7 +14,7 @@ impl Endpoint {
     /// A message that fits a slot completes once it has been copied there and posted, or with
     /// [`delivered`](Options::delivered()) once it is in the peer's ring. A longer one completes
     /// after a receive has taken it.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn send(
         &mut self,
         peer: Peer,
@@ -39,7 +39,7 @@ impl Endpoint {
 
     /// Sends a copy of `bytes`, and completes as `options` say. Once 64 MiB of copies wait for a
     /// peer, more are refused with `QueueFull`.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn send_copy_with(
         &mut self,
         peer: Peer,
@@ -56,7 +56,7 @@ impl Endpoint {
     ///
     /// While the connection is opening or its ring is full, it fails with `QueueFull`: poll, and
     /// try again. Once the attempt to connect has failed, it returns that error.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn inject(
         &mut self,
         peer: Peer,
@@ -72,7 +72,7 @@ impl Endpoint {
     /// The message may fill the memory's capacity, and sets its length. One that is longer fails
     /// this receive with `Truncated` and harms nothing else. A receive that names a source fails
     /// when that peer is lost or cannot be reached.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn recv(
         &mut self,
         source: impl Into<Option<Peer>>,

@@ -12,7 +12,7 @@ const MAX_BUSY_POLLS: u32 = 64;
 
 impl Endpoint {
     /// Takes the oldest completion, and makes progress if there is none. It never blocks.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn poll(&mut self) -> Option<Completion> {
         self.busy_polls += 1;
         if self.engine.ledger.completions.is_empty() || self.busy_polls >= MAX_BUSY_POLLS {
@@ -29,7 +29,7 @@ impl Endpoint {
     }
 
     /// Takes the oldest completion, without making progress.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn next_completion(&mut self) -> Option<Completion> {
         self.engine.ledger.completions.pop()
     }

@@ -51,7 +51,7 @@ fn violation(what: impl Display) -> Error {
 
 impl<F: Fabric> Engine<F> {
     /// `len` bytes have arrived in the ring of a link that exists.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn on_transfer(&mut self, id: LinkId, len: usize) {
         let result = self.empty_ring(id, len);
         let Some(link) = find(&mut self.links, id) else {
@@ -64,7 +64,7 @@ impl<F: Fabric> Engine<F> {
         enlist(&mut self.backlog, link);
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn empty_ring(&mut self, id: LinkId, len: usize) -> Result<(), Error> {
         let Some(mut link) = find(&mut self.links, id).filter(|link| !link.deaf) else {
             return Ok(());
@@ -72,15 +72,14 @@ impl<F: Fabric> Engine<F> {
         let source = link.slot;
         link.rings.receive.announce(len);
         while let Some(len) = link.rings.receive.front().map_err(violation)? {
-            match Packet::parse(&link.rings.receive.head(), len).map_err(violation)? {
-                Packet::Eager { tag, len } => self.on_eager(
-                    id,
-                    Envelope {
-                        source,
-                        tag: tag.map(Tag),
-                    },
-                    len,
-                )?,
+            let head = link.rings.receive.head();
+            match Packet::parse(&head, len).map_err(violation)? {
+                Packet::Eager { tag, len } => {
+                    let (tag, short) = (tag.map(Tag), head[HEADER_LEN..].get(..len));
+                    if !short.is_some_and(|payload| self.deliver_expected(source, tag, payload)) {
+                        self.on_eager(id, Envelope { source, tag }, len)?;
+                    }
+                }
                 Packet::Rts(rts) => self.on_offer(
                     id,
                     Envelope {
@@ -105,7 +104,17 @@ impl<F: Fabric> Engine<F> {
         Ok(())
     }
 
+    /// The short cut for a payload that was copied out along with its header.
     #[inline(always)]
+    fn deliver_expected(&mut self, source: u32, tag: Option<Tag>, payload: &[u8]) -> bool {
+        let Some(peer) = self.addresses.peer_at(source) else {
+            return false;
+        };
+        let label = Label::new(tag, None);
+        (self.ledger).deliver_expected(&mut self.posted, peer, label, payload)
+    }
+
+    #[inline(never)]
     fn on_eager(&mut self, id: LinkId, envelope: Envelope, len: usize) -> Result<(), Error> {
         let matched = self.match_arrival(envelope, len as u64);
         let ring = &self.links[id.index as usize]

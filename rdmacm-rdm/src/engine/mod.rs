@@ -90,7 +90,7 @@ impl<F: Fabric> Engine<F> {
     }
 
     /// Handles a batch of finished work and gives each link its turn. Says whether there was any.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn progress(&mut self) -> bool {
         let reaped = self.reap() > 0;
         (!self.backlog.is_empty() && self.serve_backlog()) || reaped
@@ -110,6 +110,7 @@ impl<F: Fabric> Engine<F> {
         }
     }
 
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn reap(&mut self) -> usize {
         let count = match self.fabric.poll(&mut self.finished) {
             Ok(count) => count,
@@ -128,7 +129,7 @@ impl<F: Fabric> Engine<F> {
         count
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn on_finished(&mut self, id: LinkId, kind: WorkKind, status: Status, len: usize) {
         if find(&mut self.links, id).is_none() {
             self.adopt_links();

@@ -1,5 +1,7 @@
 //! Posting, claiming and cancelling receives.
 
+use std::mem::ManuallyDrop;
+
 use rxm_buffers::{Buffer, Memory};
 use rxm_cmap::Peer;
 use rxm_queues::ledger::{Receive, check_destination};
@@ -12,7 +14,7 @@ use super::arrival::Body;
 use crate::fabric::Fabric;
 
 impl<F: Fabric> Engine<F> {
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn recv(
         &mut self,
         source: Option<Peer>,
@@ -20,15 +22,21 @@ impl<F: Fabric> Engine<F> {
         memory: Memory,
         options: Options,
     ) -> Result<(), Failure> {
-        let pattern =
-            match check_destination(&memory).and_then(|()| self.admit_receive(source, select)) {
-                Ok(pattern) => pattern,
-                Err(error) => return Err(Failure::new(error, memory)),
-            };
-        let receive = Receive::new(source, memory, options);
-        match self.unexpected.find(pattern) {
-            Some(id) => self.take_unexpected(id, receive),
-            None => self.post_receive(pattern, receive),
+        // Never dropped here, which lets it stay in registers.
+        let memory = ManuallyDrop::new(memory);
+        let admitted = check_destination(&memory).and_then(|()| self.admit_receive(source, select));
+        let pattern = match admitted {
+            Ok(pattern) => pattern,
+            Err(error) => return Err(Failure::new(error, ManuallyDrop::into_inner(memory))),
+        };
+        let found = match self.unexpected.is_empty() {
+            true => None,
+            false => self.unexpected.find(pattern),
+        };
+        let receive = || Receive::new(source, ManuallyDrop::into_inner(memory), options);
+        match found {
+            Some(id) => self.take_unexpected(id, receive()),
+            None => self.post_receive(pattern, receive()),
         }
         Ok(())
     }
@@ -125,7 +133,7 @@ impl<F: Fabric> Engine<F> {
         Ok(select.pattern(source.map(|peer| self.check_peer(peer)).transpose()?))
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn admit_receive(&self, source: Option<Peer>, select: Select) -> Result<Pattern, Error> {
         self.check_room(self.posted.len())?;
         Ok(self.pattern(source, select)?)

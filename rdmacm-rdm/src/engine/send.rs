@@ -1,5 +1,7 @@
 //! Posting sends, reads and writes.
 
+use std::mem::ManuallyDrop;
+
 use rxm_buffers::Memory;
 use rxm_cmap::Peer;
 use rxm_queues::ledger::{MAX_COPIED, Report, check_writable};
@@ -19,7 +21,7 @@ pub(crate) fn no_remote_data() -> Error {
 }
 
 impl<F: Fabric> Engine<F> {
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn send(
         &mut self,
         peer: Peer,
@@ -27,31 +29,30 @@ impl<F: Fabric> Engine<F> {
         memory: Memory,
         options: Options,
     ) -> Result<(), Failure> {
+        // Never dropped here, which lets it stay in registers.
+        let memory = ManuallyDrop::new(memory);
         let slot = match self.admit_message(peer, label) {
             Ok(slot) => slot,
-            Err(error) => return Err(Failure::new(error, memory)),
+            Err(error) => return Err(Failure::new(error, ManuallyDrop::into_inner(memory))),
         };
-        let report = |len, memory| {
+        let len = memory.len();
+        let sent = match memory.as_slice() {
+            Some(bytes) => self.try_send(slot, label, bytes, options),
+            None => false,
+        };
+        let report = || {
+            let memory = ManuallyDrop::into_inner(memory);
             Report::outbound(Operation::Send, peer, len, memory, options).labelled(label)
         };
-        match memory.as_slice() {
-            Some(bytes) if self.try_send(slot, label, bytes, options) => {
-                self.ledger.deliver(report(bytes.len(), memory))
-            }
-            _ => self.enqueue(
-                slot,
-                Op::new(
-                    report(memory.len(), memory),
-                    Stage::Message {
-                        delivered: options.delivered,
-                    },
-                ),
-            ),
+        let delivered = options.delivered;
+        match sent {
+            true => self.ledger.deliver(report()),
+            false => self.enqueue(slot, Op::new(report(), Stage::Message { delivered })),
         }
         Ok(())
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn send_copy(
         &mut self,
         peer: Peer,
@@ -84,7 +85,7 @@ impl<F: Fabric> Engine<F> {
         Ok(())
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn inject(&mut self, peer: Peer, label: Label, bytes: &[u8]) -> Result<(), Error> {
         let slot = self.admit_message(peer, label)?;
         if bytes.len() > self.settings.inject_limit || !self.try_eager(slot, label, bytes) {
@@ -148,7 +149,7 @@ impl<F: Fabric> Engine<F> {
     }
 
     /// The slot of `peer`, if it can take another operation.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn admit(&mut self, peer: Peer) -> Result<u32, ErrorKind> {
         let slot = self.check_peer(peer)?;
         let state = &self.peers[slot as usize];
@@ -158,7 +159,7 @@ impl<F: Fabric> Engine<F> {
         Ok(slot)
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn admit_message(&mut self, peer: Peer, label: Label) -> Result<u32, Error> {
         if label.data.is_some() {
             return Err(no_remote_data());

@@ -27,7 +27,7 @@ impl<F: Fabric> Link<F> {
                 tag: tag.map(|tag| tag.0),
                 len: bytes.len(),
             };
-            self.send_packet(packet, None, |_, payload| payload.copy_from_slice(bytes));
+            self.send_packet(packet, None, |_, payload| rxm_buffers::copy(bytes, payload));
         }
         possible
     }
