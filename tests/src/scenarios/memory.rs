@@ -50,7 +50,7 @@ impl Granted {
 
 /// libfabric's own RDM endpoint takes no lists.
 fn len_field(initiator: &Peer, parts: &[usize]) -> String {
-    if initiator.is_ring() && initiator.is_libfabric() {
+    if initiator.is_ring() && initiator.greeting.has("provider") {
         return format!("len={}", parts.iter().sum::<usize>());
     }
     let parts: Vec<_> = parts.iter().map(usize::to_string).collect();
