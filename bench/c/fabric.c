@@ -44,7 +44,9 @@ static void choose(const char *provider, const char *host)
 	hints->domain_attr->threading = FI_THREAD_DOMAIN;
 	hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
 	hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
-	hints->tx_attr->op_flags = FI_INJECT_COMPLETE;
+	/* libfabric 1.5's own RDM endpoint completes sends that early, but refuses to be asked. */
+	if (strcmp(provider, "verbs"))
+		hints->tx_attr->op_flags = FI_INJECT_COMPLETE;
 	/* libfabric's shared memory has names of its own in place of IP addresses. */
 	if (!strcmp(provider, "shm"))
 		host = NULL;

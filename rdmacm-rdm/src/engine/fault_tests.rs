@@ -83,7 +83,7 @@ fn an_enormous_offer_allocates_nothing_and_a_reserved_packet_is_skipped() {
     let mut pair = connected(Builder::default().segment_size(1000));
     let rts = Rts {
         tag: Some(1),
-        address: u64::MAX,
+        address: 0,
         key: 0,
         len: u64::MAX,
         id: 0,

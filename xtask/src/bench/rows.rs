@@ -227,7 +227,7 @@ pub(super) fn all() -> Vec<Row> {
         row(Verbs, Latency, Median(1.2)).under(PostedReceives),
         row(Verbs, Latency, Median(1.2)).under(IdlePeers),
         row(Verbs, Instructions, Median(1.05)).under(FeaturesInUse),
-        row(Ring, Instructions, Median(0.6)).bound(2000),
+        row(Ring, Instructions, Median(0.6)).bound(1500),
     ]
 }
 
