@@ -234,7 +234,7 @@ impl Lane {
     ) -> bool {
         let inline = packet.len <= self.inline;
         *piece = Sge {
-            addr: packet.slot.as_ptr().addr() as u64,
+            addr: packet.slot.as_ptr().expose_provenance() as u64,
             length: packet.len,
             lkey: packet.slot.key(),
         };

@@ -92,7 +92,7 @@ impl Receives {
         self.post(own).map_err(refused)
     }
 
-    #[inline]
+    #[inline(always)]
     fn recycle(&mut self, index: usize, own: Option<&QueuePair>) -> Result<(), PostError> {
         self.first -= 1;
         let request = &mut self.batch[self.first % REPOST_BATCH];

@@ -5,7 +5,8 @@
 //! [`remote_srqn`](crate::SendRequest::remote_srqn), and that may be any queue of the target's
 //! [`XrcDomain`], whichever process made it. [`Initiators`] decides who shares which initiator.
 //!
-//! These calls are checked against the C headers and a model of a device, but have not met hardware.
+//! The layouts are checked against the C headers and the sharing against a model. None of the calls
+//! has met a device that has XRC.
 
 mod domain;
 mod sharing;
