@@ -63,6 +63,8 @@ static bool take_commands(const struct timespec *timeout)
 
 int main(int argc, char **argv)
 {
+	/* A benchmark must not charge libfabric for our long naps. */
+	unsigned nap_steps = getenv("RXM_SHORT_NAPS") ? 1 : MAX_NAP_STEPS;
 	unsigned idle = 0;
 
 	if (argc != 3 && argc != 4)
@@ -76,6 +78,6 @@ int main(int argc, char **argv)
 		busy = take_commands(paused ? NULL : &nap);
 		busy |= post_waiting();
 		busy |= !paused && report_completions();
-		idle = busy ? 0 : idle + (idle < SPINS + MAX_NAP_STEPS);
+		idle = busy ? 0 : idle + (idle < SPINS + nap_steps);
 	}
 }

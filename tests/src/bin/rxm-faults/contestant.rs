@@ -48,6 +48,7 @@ impl Contestant {
         };
         let mut command = Command::new(peer);
         command.args([provider, &*host.to_string(), &*port.to_string()]);
+        command.env("RXM_SHORT_NAPS", "1");
         command
     }
 
