@@ -61,8 +61,7 @@ impl Hosts {
         (id, answer)
     }
 
-    /// Runs `meanwhile` between the REP and the RTU.
-    fn connect_to_ucmatose(&self, meanwhile: impl FnOnce()) {
+    fn connect_to_ucmatose(&self) {
         let server = Program::serve(&ucmatose(), self.there);
         let end = End::new();
         let (id, answer) = self.request(end.qpn());
@@ -70,7 +69,6 @@ impl Hosts {
             matches!(answer, EventKind::RepReceived { .. }),
             "{answer:?}"
         );
-        meanwhile();
         end.connect(&id);
         id.send_rtu(b"").unwrap();
         end.receive();
@@ -114,7 +112,7 @@ fn ucmatose() -> String {
 #[ignore = "needs two guests"]
 fn we_connect_move_data_and_are_disconnected() {
     for family in ["", "6"] {
-        Hosts::new(rxe::fixture().device, family).connect_to_ucmatose(|| {});
+        Hosts::new(rxe::fixture().device, family).connect_to_ucmatose();
     }
 }
 
@@ -130,7 +128,7 @@ fn we_accept_move_data_and_disconnect() {
 #[ignore = "needs two guests"]
 fn a_connector_recovers_from_a_lost_rep_and_rtu() {
     let hosts = Hosts::new(losing::device(), "");
-    hosts.connect_to_ucmatose(|| {});
+    hosts.connect_to_ucmatose();
     // The kernel shows that it missed the RTU by repeating its REP.
     assert!(hosts.f.device.counters().unwrap().duplicates >= 1);
 }
@@ -152,8 +150,11 @@ fn we_are_rejected_by_the_kernel_and_by_a_program() {
         assert_eq!(answer, EventKind::RejReceived(reason));
     };
     is_rejected(RejectReason::INVALID_SERVICE_ID);
-    // The server takes one connection only.
-    hosts.connect_to_ucmatose(|| is_rejected(RejectReason::CONSUMER));
+    // The server expects one connection, and gives up when a second is asked for.
+    let server = Program::serve("ucmatose", hosts.there);
+    let _first = hosts.request(crate::fixture::fresh_qpn());
+    is_rejected(RejectReason::CONSUMER);
+    server.ends(false, "failing connection request");
 }
 
 #[test]
