@@ -1,6 +1,10 @@
 //! Every parser of bytes from a peer or the kernel. What parses must come back the same when it is written.
 
+use std::time::{Duration, Instant};
+
+use ibcm::machine::Machine;
 use ibcm::mad::{self, Datagram};
+use ibcm::{Call, Gid, Guid, Path, Port, QpState, Qpn, Rep, ServiceId};
 use rxm_wire::cm::{Accept, Connect, Reject, strip_length_byte};
 use rxm_wire::tcp::{Frame, FrameKind, Handshake};
 use rxm_wire::{Packet, Record, rdm};
@@ -13,6 +17,7 @@ pub(crate) fn run(bytes: &[u8]) {
     stream(bytes, out);
     ring_protocol(bytes, out);
     connection_manager(bytes);
+    connection_requests(bytes);
 }
 
 /// For formats of one length, which a fuzzer would seldom hit.
@@ -98,4 +103,32 @@ fn connection_manager(bytes: &[u8]) {
     if let Ok((event, _)) = ibcm::ucm::Event::read_from_prefix(&padded::<512>(bytes)) {
         _ = event.decode();
     }
+    if let Ok((response, _)) = ibcm::ucm::QpAttr::read_from_prefix(&padded::<512>(bytes)) {
+        _ = ibcm::QpAttr::from(response);
+    }
+}
+
+/// Only a listener reads a request's paths and IP header. This one accepts whatever it can.
+fn connection_requests(bytes: &[u8]) {
+    let (now, from) = (Instant::now(), Path::default());
+    let mut machine = Machine::new(Port::new(Guid(1), Gid::default()), 0);
+    let mut ids = vec![machine.create_id()];
+    machine.listen(ids[0], ServiceId(0), 1 << 63).unwrap();
+    for chunk in bytes.chunks(mad::LEN) {
+        let mut datagram = padded::<{ mad::LEN }>(chunk);
+        // The versions, class and method, and one of the eleven attributes.
+        datagram[..4].copy_from_slice(&[1, 7, 2, 3]);
+        (datagram[16], datagram[17]) = (0, 0x10 + datagram[17] % 11);
+        machine.handle_datagram(&from, &datagram, now);
+        while let Some(report) = machine.poll_event() {
+            ids.extend(report.listener.map(|_| report.handle));
+            _ = machine.qp_attr(report.handle, QpState::Rtr);
+            _ = machine.send(report.handle, Call::Rep(&Rep::new(Qpn(1))), &[], now);
+        }
+    }
+    for id in ids {
+        machine.destroy_id(id, now).unwrap();
+    }
+    machine.handle_timeout(now + Duration::from_secs(86_400));
+    assert!(machine.is_empty(), "an id outlived the longest time-wait");
 }
