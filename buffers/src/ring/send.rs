@@ -74,7 +74,7 @@ impl SendRing {
     ///
     /// # Panics
     /// If the packet is longer than [`Geometry::max_packet`].
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) -> Option<Transfer<'_>> {
         assert!(
             len <= self.geometry.max_packet(),

@@ -45,7 +45,7 @@ fn refused(cause: PostError) -> Error {
 }
 
 impl Port for VerbsPort {
-    #[inline]
+    #[inline(always)]
     unsafe fn post(&mut self, work: &Work, signalled: bool) -> Result<(), Error> {
         let request = &mut self.request;
         request.wr_id = self.id.work_id(if signalled {

@@ -76,7 +76,11 @@ impl<F: Fabric> Engine<F> {
             match Packet::parse(&head, len).map_err(violation)? {
                 Packet::Eager { tag, len } => {
                     let (tag, short) = (tag.map(Tag), head[HEADER_LEN..].get(..len));
-                    if !short.is_some_and(|payload| self.deliver_expected(source, tag, payload)) {
+                    let taken = match short {
+                        Some(payload) => self.deliver_expected(source, tag, payload),
+                        None => false,
+                    };
+                    if !taken {
                         self.on_eager(id, Envelope { source, tag }, len)?;
                     }
                 }

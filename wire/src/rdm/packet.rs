@@ -166,7 +166,7 @@ impl Packet {
     ///
     /// # Panics
     /// If `out` is too short for that.
-    #[inline]
+    #[inline(always)]
     pub fn emit(&self, out: &mut [u8]) {
         let (kind, tag) = match *self {
             Self::Eager { tag: None, .. } => (UNTAGGED, None),
