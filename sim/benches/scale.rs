@@ -1,4 +1,7 @@
 //! How one endpoint's time and memory grow with ten times the peers, receives and messages.
+//!
+//! With `--once` it only runs each load at each size. Callgrind then writes the server's
+//! instructions for each, given `--toggle-collect='*on_server*' --dump-after='*server_time*'`.
 
 #[allow(dead_code)]
 #[path = "../tests/sim/cluster.rs"]
@@ -13,6 +16,7 @@ use loads::{Load, PEERS, RECEIVES, UNEXPECTED};
 const COUNTS: [u64; 2] = [1_000, 10_000];
 const RUNS: usize = 9;
 
+#[inline(never)]
 fn server_time(load: &Load, count: u64) -> Duration {
     let mut cluster = (load.fill)(count);
     (load.drain)(&mut cluster, count);
@@ -20,6 +24,12 @@ fn server_time(load: &Load, count: u64) -> Duration {
 }
 
 fn main() {
+    if std::env::args().any(|argument| argument == "--once") {
+        for load in [PEERS, RECEIVES, UNEXPECTED] {
+            _ = COUNTS.map(|count| server_time(&load, count));
+        }
+        return;
+    }
     println!("The server's processor time (best of {RUNS}) and heap memory, at {COUNTS:?}");
     for load in [PEERS, RECEIVES, UNEXPECTED] {
         // The sizes take turns, so that both meet the same noise.

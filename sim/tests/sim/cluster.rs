@@ -53,6 +53,8 @@ impl Cluster {
         self.clients.last_mut().unwrap()
     }
 
+    /// Never inlined, so that callgrind can count the instructions inside it.
+    #[inline(never)]
     pub(crate) fn on_server<R>(&mut self, calls: impl FnOnce(&mut SimEndpoint) -> R) -> R {
         let start = processor_time();
         let result = calls(&mut self.server);
