@@ -72,9 +72,9 @@ impl<T> Withheld<T> {
         name: impl FnOnce(&T) -> Entry,
     ) -> Result<Self, E> {
         static HANDLERS: Once = Once::new();
-        // SAFETY: the handlers may run in any thread at any `fork`. This fails only for lack of
-        // memory, and children then inherit everything.
         HANDLERS.call_once(|| {
+            // SAFETY: the handlers may run in any thread at any `fork`. This fails only for lack
+            // of memory, and children then inherit everything.
             _ = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) }
         });
         let mut list = lock();

@@ -219,9 +219,11 @@ impl Lane {
 
     /// The oldest thing that completed requests held.
     pub(super) fn release(&mut self) -> Option<Held> {
-        let completed = self.completed;
-        let is_done = |(number, _): &mut (u32, Held)| completed.wrapping_sub(*number) as i32 >= 0;
-        self.flight.pop_front_if(is_done).map(|(_, held)| held)
+        let &(number, _) = self.flight.front()?;
+        if (self.completed.wrapping_sub(number) as i32) < 0 {
+            return None;
+        }
+        self.flight.pop_front().map(|(_, held)| held)
     }
 
     /// Makes `request` send `packet`. An inline packet's slot is free once that is posted.

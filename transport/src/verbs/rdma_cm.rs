@@ -128,7 +128,8 @@ impl RdmaCm {
     }
 
     fn knock_where_due(&mut self, now: Duration) {
-        while let Some((_, link)) = self.unanswered.pop_front_if(|&mut (due, _)| due <= now) {
+        while let Some(&(_, link)) = self.unanswered.front().filter(|&&(due, _)| due <= now) {
+            self.unanswered.pop_front();
             let waiting = self
                 .sessions
                 .get(&link)
