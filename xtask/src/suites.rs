@@ -208,6 +208,7 @@ mod tests {
             let suite = |name: &&str| Suite {
                 name: name.to_string(),
                 place: Place::SoftRoce,
+                valgrind: false,
                 program: PathBuf::new(),
                 directory: PathBuf::new(),
             };

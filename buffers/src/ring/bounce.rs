@@ -35,8 +35,7 @@ impl BounceRing {
 
     /// A slot with the length `len`, unless all are busy or too short.
     pub fn take(&mut self, len: usize) -> Option<Buffer> {
-        self.free.front().filter(|slot| len <= slot.capacity())?;
-        let mut slot = self.free.pop_front()?;
+        let mut slot = self.free.pop_front_if(|slot| len <= slot.capacity())?;
         slot.set_len(len);
         Some(slot)
     }

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use super::state::{Port, Stage, State, pop_front_if};
+use super::state::{Port, Stage, State};
 use super::wire::Frame;
 use crate::{ErrorKind, Event, Handler};
 
@@ -13,9 +13,9 @@ impl State {
     pub(super) fn poll(&mut self, node: usize, housekeeping: bool, handler: &mut impl Handler) {
         // Like a real one, the listener is looked at during housekeeping only.
         let seen =
-            |(_, frame): &(_, Frame)| housekeeping || !matches!(frame, Frame::Request { .. });
+            |(_, frame): &mut (_, Frame)| housekeeping || !matches!(frame, Frame::Request { .. });
         for _ in 0..self.nodes[node].host.poll_batch {
-            let Some((link, frame)) = pop_front_if(&mut self.nodes[node].inbox, seen) else {
+            let Some((link, frame)) = self.nodes[node].inbox.pop_front_if(seen) else {
                 break;
             };
             self.report(Port { node, link }, frame, handler);

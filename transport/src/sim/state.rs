@@ -13,11 +13,6 @@ use super::wire::{Flight, Frame};
 use super::{Conditions, Host};
 use crate::{Error, ErrorKind, Link, Transfer, TransportKind};
 
-/// The standard library's is newer than the oldest Rust that we support.
-pub(super) fn pop_front_if<T>(queue: &mut VecDeque<T>, wanted: impl Fn(&T) -> bool) -> Option<T> {
-    wanted(queue.front()?).then(|| queue.pop_front())?
-}
-
 /// One end of a link, anywhere in the network.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Port {

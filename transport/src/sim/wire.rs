@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::state::{Port, State, pop_front_if};
+use super::state::{Port, State};
 use crate::{ErrorKind, Ranges};
 
 pub(super) enum Frame {
@@ -121,8 +121,8 @@ impl State {
         let window = self.nodes[port.node].host.window;
         let posted = self.receives_posted_for(port);
         while let Some(end) = self.end(port) {
-            let fits = |frame: &Frame| end.unpolled < window || !frame.uses_a_receive();
-            let Some(frame) = pop_front_if(&mut end.staged, fits) else {
+            let fits = |frame: &mut Frame| end.unpolled < window || !frame.uses_a_receive();
+            let Some(frame) = end.staged.pop_front_if(fits) else {
                 return end.staged.is_empty();
             };
             if frame.uses_a_receive() {
