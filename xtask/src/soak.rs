@@ -42,12 +42,13 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     soak(&build("rxm-soak")?, options)
 }
 
-/// Each kind of fault once, with the program that Cargo's JSON `messages` name.
+/// Each kind of fault once, with the program that Cargo's JSON `messages` name. A guest would take
+/// minutes for that, so verbs are left to their own fault tests.
 pub(crate) fn briefly(messages: &str) -> Result<()> {
     let options = Options {
         seconds: 0,
         seed: Some(1),
-        only: None,
+        only: Some(Half::Host),
     };
     soak(&find(messages, "rxm-soak")?, &options)
 }

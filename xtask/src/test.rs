@@ -46,7 +46,7 @@ enum Step {
     Host,
     /// The ignored tests of each tests/rxe*.rs, in a Soft-RoCE guest; of rxe_pair*.rs, in two
     Rxe,
-    /// `cargo xtask soak`, until each kind of fault has struck once
+    /// `cargo xtask soak --only host`, until each kind of fault has struck once
     Soak,
     /// `cargo xtask bench --brief`, which holds instructions and allocations to their bounds
     Bench,

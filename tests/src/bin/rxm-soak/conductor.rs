@@ -49,7 +49,7 @@ impl Conductor {
         }
         self.settle();
         let start = Instant::now();
-        while start.elapsed() < time || self.inflicted.len() < Kind::ALL.len() {
+        while start.elapsed() < time || self.inflicted.len() < self.crew.pace.faults.len() {
             self.play_round();
             self.settle();
         }
@@ -108,7 +108,7 @@ impl Conductor {
         let mut faults: Vec<Fault> = Vec::new();
         for _ in 0..self.random.usize(1..=MOST_FAULTS_AT_ONCE) {
             if self.deck.is_empty() {
-                self.deck = Kind::ALL.into();
+                self.deck = self.crew.pace.faults.into();
                 self.random.shuffle(&mut self.deck);
             }
             let kind = self.deck[0];
@@ -244,11 +244,8 @@ impl Conductor {
     fn hear(&mut self, deadline: Instant) -> Option<(usize, Line)> {
         let (worker, line) = self.crew.listen(deadline)?;
         if line.verb() == "lost" {
-            let (peer, on_verbs) = (line.get("peer"), self.crew.pace.transports[0] == "verbs");
-            let explained = self
-                .faults
-                .iter()
-                .any(|fault| fault.may_part(worker, peer, on_verbs));
+            let peer = line.get("peer");
+            let explained = self.faults.iter().any(|fault| fault.may_part(worker, peer));
             // Workers start one after the other, and the first may tire of waiting for the last.
             assert!(
                 explained || self.round == 0,

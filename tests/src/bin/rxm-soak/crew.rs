@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 use rxm_tests::{Line, Network, Usage};
 
+use crate::fault::Kind;
+
 /// Whatever takes longer than this has hung.
 const HANG: Duration = Duration::from_secs(90);
 /// Below the ports that the kernel hands out, so that a worker always gets its own back.
@@ -19,6 +21,7 @@ const FIRST_PORT: u16 = 7000;
 pub(crate) struct Pace {
     /// The transports within a host, and between hosts.
     pub(crate) transports: [&'static str; 2],
+    pub(crate) faults: &'static [Kind],
     /// The time between two bursts of one worker.
     tick: Duration,
     /// Messages are up to 64 times as long.
@@ -30,12 +33,14 @@ pub(crate) struct Pace {
 impl Pace {
     pub(crate) const NATIVE: Self = Self {
         transports: ["shm", "tcp"],
+        faults: &Kind::ALL,
         tick: Duration::from_millis(30),
         eager_limit: 16 << 10,
         liveness: Duration::from_secs(2),
     };
     pub(crate) const EMULATED: Self = Self {
         transports: ["verbs", "verbs"],
+        faults: Kind::ON_SOFT_ROCE,
         tick: Duration::from_millis(400),
         eager_limit: 1 << 10,
         liveness: Duration::from_secs(7),
@@ -104,6 +109,7 @@ impl Crew {
             tick,
             eager_limit,
             liveness,
+            ..
         } = self.pace;
         let settings = format!(
             "worker number={worker} life={life} seed={seed} addresses={} near={near} far={far} \

@@ -37,6 +37,15 @@ impl Kind {
         Self::LinkDown,
     ];
 
+    /// Soft-RoCE in Linux 6.1 accepts no connection ever again once it has failed to send a
+    /// connection message, and busy workers are sure to send one while their link is down.
+    pub(crate) const ON_SOFT_ROCE: &[Self] = {
+        let [others @ .., Self::LinkDown] = &Self::ALL else {
+            panic!("it comes last")
+        };
+        others
+    };
+
     pub(crate) fn hits_the_host(self) -> bool {
         matches!(
             self,
@@ -56,13 +65,11 @@ pub(crate) struct Fault {
 }
 
 impl Fault {
-    /// Whether the connection between two workers may break. Verbs cannot outlive their
-    /// interface, even within one host.
-    pub(crate) fn may_part(self, one: usize, other: usize, on_verbs: bool) -> bool {
+    /// Whether the connection between two workers may break.
+    pub(crate) fn may_part(self, one: usize, other: usize) -> bool {
         let on_the_host = [one, other].map(|worker| host_of(worker) == host_of(self.worker));
         match self.kind {
             Kind::Stop => false,
-            Kind::LinkDown if on_verbs => on_the_host.contains(&true),
             kind if kind.hits_the_host() => on_the_host[0] != on_the_host[1],
             _ => self.worker == one || self.worker == other,
         }
@@ -70,7 +77,7 @@ impl Fault {
 
     /// Whether the fault lasts until `observer` has lost `peer`.
     pub(crate) fn must_part(self, observer: usize, peer: usize) -> bool {
-        matches!(self.kind, Kind::Kill | Kind::Partition) && self.may_part(observer, peer, false)
+        matches!(self.kind, Kind::Kill | Kind::Partition) && self.may_part(observer, peer)
     }
 
     /// Whether `worker` is kept from noticing anything.
@@ -83,11 +90,7 @@ impl Fault {
         match (self.kind.hits_the_host(), other.kind.hits_the_host()) {
             (true, true) => host_of(self.worker) == host_of(other.worker),
             (false, false) => self.worker == other.worker,
-            // An endpoint on verbs cannot be bound while its interface is down.
-            _ => {
-                [self.kind, other.kind].contains(&Kind::LinkDown)
-                    && host_of(self.worker) == host_of(other.worker)
-            }
+            _ => false,
         }
     }
 }
