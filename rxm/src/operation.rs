@@ -62,7 +62,10 @@ pub(crate) enum Stage {
 
     // Waiting for the transport to hand the memory back.
     /// A read or write of the user's.
-    Transferring,
+    Transferring {
+        /// It carries remote data, and so has spent a credit.
+        paid: bool,
+    },
     Fetching {
         msg_id: u64,
     },

@@ -160,8 +160,16 @@ impl Handler for Core {
         let op = connection.op(index);
         op.take_back(memory);
         match (op.stage, result) {
-            (Stage::Transferring, Ok(())) => connection.finish(index, &mut self.ledger),
-            (Stage::Transferring, Err(error)) => connection.fail(index, &error, &mut self.ledger),
+            (Stage::Transferring { .. }, Ok(())) => connection.finish(index, &mut self.ledger),
+            (Stage::Transferring { paid }, Err(error)) => {
+                connection.fail(index, &error, &mut self.ledger);
+                // A write that failed on our side used no receive, so the peer will never
+                // return its credit.
+                if paid && error.kind() != ErrorKind::RemoteAccess {
+                    connection.session.credits.add(1);
+                    self.connections.mark(slot);
+                }
+            }
             (Stage::Abandoned, result) => {
                 // A receive names no key, and keeps the error of its connection.
                 let is_receive = op.report.completion.operation == Operation::Receive;

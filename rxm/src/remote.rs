@@ -114,12 +114,13 @@ impl<T: Transport> Sender<'_, T> {
     pub(crate) fn start_read(&mut self, index: u32, remote: Ranges) -> Step {
         let transfer = self.transfer(index, remote);
         self.transport.read(self.link, transfer);
-        self.wait_in(index, Stage::Transferring)
+        self.wait_in(index, Stage::Transferring { paid: false })
     }
 
     pub(crate) fn start_write(&mut self, index: u32, remote: Ranges, data: Option<u32>) -> Step {
         // Remote data uses one of the peer's receives.
-        if data.is_some() {
+        let paid = data.is_some();
+        if paid {
             if !self.connection.session.credits.can_send() {
                 return Step::Blocked;
             }
@@ -127,7 +128,7 @@ impl<T: Transport> Sender<'_, T> {
         }
         let transfer = self.transfer(index, remote);
         self.transport.write(self.link, transfer, data);
-        self.wait_in(index, Stage::Transferring)
+        self.wait_in(index, Stage::Transferring { paid })
     }
 }
 

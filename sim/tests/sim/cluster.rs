@@ -11,6 +11,9 @@ pub(crate) type SimEndpoint = Endpoint<SimTransport>;
 
 pub(crate) const SERVER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1)), 1);
 
+/// The receives of each verbs link. Those links use credits, and TCP links do not.
+const RECEIVE_DEPTH: u32 = 8;
+
 pub(crate) struct Client {
     pub(crate) endpoint: SimEndpoint,
     pub(crate) to_server: Peer,
@@ -30,6 +33,7 @@ impl Cluster {
         let network = Network::new(1, Conditions::default());
         let mut host = Host::new(SERVER);
         host.kinds.push(TransportKind::Verbs);
+        host.receive_depth = Some(RECEIVE_DEPTH);
         Self {
             server: start(&network, server, host, 0),
             network,
@@ -39,11 +43,16 @@ impl Cluster {
         }
     }
 
-    /// Starts a client at an address that none has had.
     pub(crate) fn add_client(&mut self, builder: Builder) -> &mut Client {
+        self.add_client_on(TransportKind::Tcp, builder)
+    }
+
+    /// Starts a client at an address that none has had.
+    pub(crate) fn add_client_on(&mut self, kind: TransportKind, builder: Builder) -> &mut Client {
         self.started += 1;
         let ip = Ipv4Addr::from_bits(Ipv4Addr::new(198, 18, 0, 0).to_bits() + self.started);
-        let host = Host::new((ip, 1).into());
+        let mut host = Host::new((ip, 1).into());
+        (host.kinds, host.receive_depth) = (vec![kind], Some(RECEIVE_DEPTH));
         let mut endpoint = start(&self.network, builder, host, self.started.into());
         let to_server = endpoint.peer(SERVER).unwrap();
         self.clients.push(Client {
