@@ -71,16 +71,12 @@ impl Backlog {
         self.entries.remove(place)
     }
 
-    #[inline(never)]
     fn move_into(&mut self, reader: &mut Reader) {
-        while reader.has_room()
+        while reader.room > 0
             && let Some(entry @ Entry { fault: None, .. }) = self.entries.front()
         {
             reader.push(entry.fields, || entry.source);
             self.entries.pop_front();
-        }
-        if !self.is_empty() {
-            reader.stop();
         }
     }
 }
@@ -92,7 +88,6 @@ pub(crate) struct Reader {
     sources: *mut u64,
     /// Each format is the start of the next, so its size says it all.
     entry_size: usize,
-    len: usize,
     room: usize,
 }
 
@@ -112,31 +107,22 @@ impl Reader {
             entries,
             sources,
             entry_size,
-            len: 0,
             room: count,
         })
     }
 
     #[inline(always)]
-    pub(crate) fn has_room(&self) -> bool {
-        self.len < self.room
-    }
-
-    /// Takes no more, because an older entry has to wait.
-    #[inline(always)]
-    pub(crate) fn stop(&mut self) {
-        self.room = self.len;
+    pub(crate) fn room(&self) -> usize {
+        self.room
     }
 
     #[inline(always)]
     pub(crate) fn push(&mut self, fields: CqEntry, source: impl FnOnce() -> u64) {
-        assert!(self.has_room());
+        self.room = self.room.checked_sub(1).expect("the reader has room");
         // SAFETY: there is room for this entry, and only the fields within its size are written.
         unsafe {
-            let entry = self
-                .entries
-                .add(self.len * self.entry_size)
-                .cast::<CqEntry>();
+            let entry = self.entries.cast::<CqEntry>();
+            self.entries = self.entries.add(self.entry_size);
             (&raw mut (*entry).op_context).write_unaligned(fields.op_context);
             if self.entry_size > std::mem::offset_of!(CqEntry, flags) {
                 (&raw mut (*entry).flags).write_unaligned(fields.flags);
@@ -150,54 +136,43 @@ impl Reader {
                 (&raw mut (*entry).tag).write_unaligned(fields.tag);
             }
             if !self.sources.is_null() {
-                self.sources.add(self.len).write(source());
+                self.sources.write(source());
+                self.sources = self.sources.add(1);
             }
         }
-        self.len += 1;
     }
 }
 
 impl State {
-    /// `fi_cq_read`.
+    /// `fi_cq_read`, with its result as C gets it.
     #[inline(always)]
-    pub(crate) fn read(&mut self, queue: usize, mut reader: Reader) -> Result<usize> {
-        let wanted = reader.room;
-        if !self.queues[queue].is_empty() {
-            self.queues[queue].move_into(&mut reader);
+    pub(crate) fn read(&mut self, queue: usize, mut reader: Reader) -> isize {
+        let (backlog, wanted) = (&self.queues[queue], reader.room);
+        if let [port] = backlog.feed.ports[..]
+            && backlog.is_empty()
+            && wanted > 0
+        {
+            let took_all = self.ports[port].collect(queue, &mut reader);
+            match wanted - reader.room {
+                0 if took_all => return AGAIN.negated(),
+                0 => {}
+                len => return len as isize,
+            }
         }
-        let (mut index, mut deferred) = (0, false);
-        while let Some(&port) = self.queues[queue].feed.ports.get(index) {
-            deferred |= self.ports[port].collect(queue, &mut reader, &mut self.queues);
-            index += 1;
-        }
-        match reader.len {
-            0 if deferred || !self.queues[queue].is_empty() => self.read_again(
-                queue,
-                Reader {
-                    room: wanted,
-                    ..reader
-                },
-                deferred,
-            ),
-            0 => Err(AGAIN),
-            len => Ok(len),
-        }
+        // Built anew, so that only this path needs it in memory.
+        self.read_backlog(queue, Reader { ..reader })
     }
 
-    /// An endpoint that has a completion at hand does not look at the network. If that one was
-    /// not for this reader, it has to be made to.
-    #[cold]
-    fn read_again(&mut self, queue: usize, mut reader: Reader, advance: bool) -> Result<usize> {
-        if advance {
-            self.advance(Outlet::Queue(queue));
-        }
-        let backlog = &mut self.queues[queue];
+    #[inline(never)]
+    fn read_backlog(&mut self, queue: usize, mut reader: Reader) -> isize {
+        self.advance(Outlet::Queue(queue));
+        let (backlog, wanted) = (&mut self.queues[queue], reader.room);
         backlog.move_into(&mut reader);
         match backlog.entries.front() {
-            _ if reader.len > 0 => Ok(reader.len),
-            Some(Entry { fault: Some(_), .. }) => Err(ERROR_WAITS),
-            Some(_) => Ok(0),
-            None => Err(AGAIN),
+            _ if reader.room < wanted => (wanted - reader.room) as isize,
+            Some(Entry { fault: Some(_), .. }) => ERROR_WAITS.negated(),
+            Some(_) => 0,
+            None => AGAIN.negated(),
         }
     }
 }

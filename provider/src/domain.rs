@@ -45,11 +45,14 @@ impl Shared {
     /// Works on the state, and then wakes all sleepers: any work may have undone their arming.
     #[inline(always)]
     pub(crate) fn enter<R>(&self, work: impl FnOnce(&mut State) -> R) -> R {
-        self.enter_quietly(|state| {
-            let outcome = work(state);
-            state.sleepers.wake_all();
-            outcome
-        })
+        self.enter_quietly(
+            #[inline(always)]
+            move |state| {
+                let outcome = work(state);
+                state.sleepers.wake_all();
+                outcome
+            },
+        )
     }
 
     /// For those who sleep themselves, and so see to the sleepers. `work` must not enter again.

@@ -14,7 +14,7 @@ use crate::handle::{Handle, Object};
 use crate::info::ERROR_TEXT_SIZE;
 use crate::libfabric::libfabric;
 use crate::sleep::{self, Bell};
-use crate::state::Outlet;
+use crate::state::{Outlet, State};
 use crate::status::*;
 
 /// Added to the `prov_errno` of an entry whose error data is a sentence.
@@ -152,26 +152,42 @@ fn entry_size(format: u32) -> Result<usize> {
     }
 }
 
-unsafe extern "C" fn read(queue: &Handle<Queue>, entries: *mut u8, room: usize) -> isize {
+/// # Safety
+/// As for [`Reader::new`].
+#[inline(always)]
+unsafe fn read_now(queue: &Queue, entries: *mut u8, room: usize, sources: *mut u64) -> isize {
     // SAFETY: the caller's promise.
-    unsafe { readfrom(queue, entries, room, ptr::null_mut()) }
+    let Ok(reader) = (unsafe { Reader::new(entries, sources, room, queue.entry_size) }) else {
+        return INVALID.negated();
+    };
+    let (domain, key) = (&*queue.member.domain, queue.member.key);
+    contain(
+        OUR_FAULT.negated(),
+        #[inline(always)]
+        move || {
+            let outcome = domain.enter(
+                #[inline(always)]
+                move |state| state.read(key, reader),
+            );
+            domain.note_read(outcome >= 0);
+            outcome
+        },
+    )
 }
 
-#[inline(never)]
+unsafe extern "C" fn read(queue: &Handle<Queue>, entries: *mut u8, room: usize) -> isize {
+    // SAFETY: the caller's promise.
+    unsafe { read_now(queue, entries, room, ptr::null_mut()) }
+}
+
 unsafe extern "C" fn readfrom(
     queue: &Handle<Queue>,
     entries: *mut u8,
     room: usize,
     sources: *mut u64,
 ) -> isize {
-    count(|| {
-        // SAFETY: the caller's promise.
-        let reader = unsafe { Reader::new(entries, sources, room, queue.entry_size) }?;
-        let Member { domain, key } = &queue.member;
-        let outcome = domain.enter(|state| state.read(*key, reader));
-        domain.note_read(outcome.is_ok());
-        outcome
-    })
+    // SAFETY: the caller's promise.
+    unsafe { read_now(queue, entries, room, sources) }
 }
 
 unsafe extern "C" fn sread(
@@ -202,21 +218,24 @@ unsafe extern "C" fn sreadfrom(
     _condition: *const c_void,
     milliseconds: c_int,
 ) -> isize {
-    count(|| {
-        let Member { domain, key } = &queue.member;
-        let found = domain.block(
-            queue.outlet(),
-            timeout(milliseconds),
-            Some(queue.signal()?),
-            |state| {
-                // SAFETY: the caller's promise.
-                let reader = unsafe { Reader::new(entries, sources, room, queue.entry_size) };
-                Some(reader.and_then(|reader| state.read(*key, reader)))
-                    .filter(|read| *read != Err(AGAIN))
-            },
-        );
-        found?.unwrap_or(Err(AGAIN))
-    })
+    let Member { domain, key } = &queue.member;
+    let read = |state: &mut State| {
+        // SAFETY: the caller's promise.
+        let reader = unsafe { Reader::new(entries, sources, room, queue.entry_size) };
+        let outcome = reader.map_or_else(Errno::negated, |reader| state.read(*key, reader));
+        (outcome != AGAIN.negated()).then_some(outcome)
+    };
+    let block = || {
+        domain
+            .block(
+                queue.outlet(),
+                timeout(milliseconds),
+                Some(queue.signal()?),
+                read,
+            )?
+            .ok_or(AGAIN)
+    };
+    contain(Err(OUR_FAULT), block).unwrap_or_else(Errno::negated)
 }
 
 unsafe extern "C" fn readerr(queue: &Handle<Queue>, to: *mut CqErrEntry, flags: u64) -> isize {

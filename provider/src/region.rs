@@ -20,7 +20,7 @@ const FILLED: u64 = FI_RECV | FI_READ | FI_REMOTE_WRITE;
 const ANY_ACCESS: u64 = FILLED | FI_SEND | FI_WRITE | FI_REMOTE_READ;
 
 /// So few bytes are cheaper to copy than a registration is to share.
-const ALWAYS_COPIED: usize = 256;
+pub(crate) const ALWAYS_COPIED: usize = 256;
 
 /// A region's part of the state.
 pub(crate) struct Registration {

@@ -24,6 +24,17 @@ pub(crate) const NOT_OFFERED: Errno = Errno(libc::ENOSYS);
 pub(crate) const TOO_LONG: Errno = Errno(libc::EMSGSIZE);
 pub(crate) const TOO_SMALL: Errno = Errno(FI_ETOOSMALL);
 
+/// What a panic becomes.
+pub(crate) const OUR_FAULT: Errno = Errno(FI_EOTHER);
+
+impl Errno {
+    /// As C gets it.
+    #[inline(always)]
+    pub(crate) const fn negated(self) -> isize {
+        -(self.0 as isize)
+    }
+}
+
 impl From<ErrorKind> for Errno {
     fn from(kind: ErrorKind) -> Self {
         Self(match kind {
@@ -97,9 +108,9 @@ pub(crate) fn contain<T>(otherwise: T, work: impl FnOnce() -> T) -> T {
 /// Does the work of a function that returns a count or a negative error number.
 #[inline(always)]
 pub(crate) fn count(work: impl FnOnce() -> Result<usize>) -> isize {
-    match contain(Err(Errno(FI_EOTHER)), work) {
+    match contain(Err(OUR_FAULT), work) {
         Ok(count) => count as isize,
-        Err(Errno(number)) => -(number as isize),
+        Err(error) => error.negated(),
     }
 }
 

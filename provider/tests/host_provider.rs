@@ -139,7 +139,7 @@ fn fi_pingpong_passes() {
 #[test]
 #[ignore = "needs Open MPI and hpcc"]
 fn open_mpi_runs_hpcc() {
-    on("tcp").hpcc("tcp", 1000);
+    on("tcp").hpcc("tcp");
 }
 
 #[test]

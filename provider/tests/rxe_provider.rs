@@ -1,5 +1,9 @@
 //! The provider on verbs.
 
+#[expect(
+    dead_code,
+    reason = "hpcc moves gigabytes, which takes an emulated device too long"
+)]
 mod support;
 
 use rxm_tests::{Libfabric, Setup};
@@ -41,10 +45,4 @@ fn fi_pingpong_passes() {
 #[ignore = "needs an RDMA device and conda-forge's MPICH"]
 fn mpich_runs_four_ranks() {
     verbs().mpich("verbs");
-}
-
-#[test]
-#[ignore = "needs an RDMA device, Open MPI and hpcc"]
-fn open_mpi_runs_hpcc() {
-    verbs().hpcc("verbs", 100);
 }

@@ -169,6 +169,12 @@ impl CompletionQueue {
         self.entries.pop()
     }
 
+    /// Shows the oldest completion to `take`, and drops it if that returns `true`.
+    #[inline(always)]
+    pub fn drop_if(&mut self, take: impl FnOnce(&Completion) -> bool) -> bool {
+        self.entries.drop_if(take)
+    }
+
     /// How many wait.
     #[inline]
     pub fn len(&self) -> usize {

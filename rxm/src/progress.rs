@@ -32,6 +32,42 @@ impl<T: Transport> Endpoint<T> {
         self.core.ledger.completions.pop()
     }
 
+    /// Like up to `most` [polls](Self::poll), for a caller that does not want its memory back and
+    /// so need not move the completions. Each is shown to `take`, oldest first, and dropped if
+    /// that returns `true`. Returns `false` if `take` left one.
+    #[doc(hidden)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn poll_in_place(
+        &mut self,
+        most: usize,
+        mut take: impl FnMut(&Completion) -> bool,
+    ) -> bool {
+        self.core.epoch += 1;
+        if self.core.connections.any_marked() {
+            self.serve_marked();
+        }
+        if self.core.ledger.completions.len() < most
+            || self.core.epoch.is_multiple_of(POLLS_BETWEEN_PROGRESS)
+        {
+            self.take_events();
+        }
+        let completions = &mut self.core.ledger.completions;
+        for _ in 0..most.min(completions.len()) {
+            #[allow(
+                clippy::redundant_closure,
+                reason = "a call through `&mut` is not inlined"
+            )]
+            let taken = completions.drop_if(
+                #[inline(always)]
+                |completion| take(completion),
+            );
+            if !taken {
+                return false;
+            }
+        }
+        true
+    }
+
     /// Makes progress, and leaves the completions in their queue. It never blocks.
     #[inline]
     pub fn progress(&mut self) {

@@ -88,7 +88,9 @@ impl Post<'_> {
             Form::Fetch { results } => (AtomicForm::Fetch, Elements::default(), results),
             Form::Compare { compare, results } => (AtomicForm::Compare, compare, results),
         };
-        let terms = request.call.terms(&self.port.transmit, TRANSMIT_FLAGS)?;
+        let terms = request
+            .call
+            .terms(&self.port.routes.transmit, TRANSMIT_FLAGS)?;
         let (datatype, operation) = decode(form, request.datatype, request.operation)?;
         let size = datatype.size();
         // A read has no operands, so its results say how long it is.

@@ -3,38 +3,34 @@
 use rxm::{Completion, Error, ErrorKind, Label, Memory, Operation};
 use slab::Slab;
 
-use super::Port;
+use super::port::{Port, Routes};
 use crate::abi::*;
 use crate::backlog::{Backlog, Entry, Fault, Reader};
 
 impl Port {
-    /// Makes progress, and gives `reader` the completions for `queue` while it has room. Says
-    /// whether any went to a backlog instead.
+    /// Makes progress, and gives `reader` completions while it has room. Returns `false` if it
+    /// stopped at an error, or at one for another queue.
     #[inline(always)]
-    pub(crate) fn collect(
-        &mut self,
-        queue: usize,
-        reader: &mut Reader,
-        queues: &mut Slab<Backlog>,
-    ) -> bool {
-        let (mut next, mut deferred) = (self.inner.poll(), false);
-        while let Some(completion) = next {
-            let ours = self.queue_for(completion.operation) == Some(queue);
-            if ours && completion.error.is_none() && reader.has_room() {
-                reader.push(fields(&completion), || self.source_of(&completion));
-            } else {
-                self.defer(completion, queues);
-                deferred = true;
-                if ours {
-                    reader.stop();
+    pub(crate) fn collect(&mut self, queue: usize, reader: &mut Reader) -> bool {
+        let Self { inner, routes, .. } = self;
+        let [sends, receives] =
+            [&routes.transmit, &routes.receive].map(|side| side.queue == Some(queue));
+        inner.poll_in_place(
+            reader.room(),
+            #[inline(always)]
+            |completion| {
+                let ours = if is_inbound(completion.operation) {
+                    receives
+                } else {
+                    sends
+                };
+                let taken = ours && completion.error.is_none();
+                if taken {
+                    reader.push(fields(completion), || routes.source_of(completion));
                 }
-            }
-            if !reader.has_room() {
-                break;
-            }
-            next = self.inner.next_completion();
-        }
-        deferred
+                taken
+            },
+        )
     }
 
     /// Makes progress, and moves every completion to its backlog.
@@ -45,17 +41,19 @@ impl Port {
 
     pub(super) fn defer_all(&mut self, queues: &mut Slab<Backlog>) {
         while let Some(completion) = self.inner.next_completion() {
-            self.defer(completion, queues);
+            self.routes.defer(completion, queues);
         }
     }
+}
 
-    #[inline(always)]
+impl Routes {
     fn queue_for(&self, operation: Operation) -> Option<usize> {
-        if is_inbound(operation) {
-            self.receive.queue
+        let side = if is_inbound(operation) {
+            &self.receive
         } else {
-            self.transmit.queue
-        }
+            &self.transmit
+        };
+        side.queue
     }
 
     fn source_of(&self, completion: &Completion) -> u64 {

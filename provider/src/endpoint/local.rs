@@ -6,7 +6,7 @@ use slab::Slab;
 use crate::abi::IoVec;
 use crate::arguments::array;
 use crate::info::{MAX_PARTS, MAX_SIZE};
-use crate::region::{Registration, block_for};
+use crate::region::{ALWAYS_COPIED, Registration, block_for};
 use crate::status::{INVALID, Result, require};
 
 /// Parts that stay valid until their operation completes, each with its descriptor if it has one.
@@ -54,6 +54,28 @@ impl<'a> Local<'a> {
             [part] => Self::One(part, descriptors.first().copied().unwrap_or(0)),
             _ => Self::Many(parts, descriptors),
         })
+    }
+
+    /// The same, if it is one part that has no use for a region.
+    #[inline(always)]
+    pub(super) fn unregistered(self) -> Option<Self> {
+        match self {
+            Self::One(part, descriptor) if descriptor == 0 || part.iov_len <= ALWAYS_COPIED => {
+                Some(Self::One(part, 0))
+            }
+            _ => None,
+        }
+    }
+
+    /// A copy for a function that is not inlined, so that only that path needs it in memory.
+    #[inline(always)]
+    pub(super) fn anew(self) -> Self {
+        match self {
+            Self::One(IoVec { iov_base, iov_len }, descriptor) => {
+                Self::One(IoVec { iov_base, iov_len }, descriptor)
+            }
+            Self::Many(parts, descriptors) => Self::Many(parts, descriptors),
+        }
     }
 
     #[inline(always)]

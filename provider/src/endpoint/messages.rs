@@ -1,19 +1,51 @@
 //! Sending and receiving, with a tag or without.
 
-use rxm::{Claim, Label, Memory, MessageInfo, Peer, Select};
+use rxm::{Claim, Label, Memory, MessageInfo, Peer, Select, Tag};
 
 use super::completion::received;
 use super::local::Local;
 use super::post::{Call, Post, TRANSMIT_FLAGS, Terms};
 use crate::abi::*;
 use crate::backlog::Entry;
+use crate::region::ALWAYS_COPIED;
 use crate::status::*;
 
 /// The flags that any receive may be given.
 const RECEIVE_FLAGS: u64 = FI_COMPLETION | FI_MORE;
 
+/// A tag and the bits to ignore in it, unless the receive is for untagged messages.
+type Tags = Option<(Tag, u64)>;
+
+#[inline(always)]
+fn select(tags: Tags) -> Select {
+    tags.map_or(rxm::Untagged.into(), |(tag, ignore)| tag.ignoring(ignore))
+}
+
 impl Post<'_> {
+    /// [`send`](Self::send) for one part and no flags, with a short cut for the usual short message.
     #[inline(always)]
+    pub(super) fn send_one(
+        &mut self,
+        local: Local<'_>,
+        to: u64,
+        label: Label,
+        context: Context,
+    ) -> Result<()> {
+        if local.len() > ALWAYS_COPIED || !self.port.routes.transmit.is_ordinary {
+            let label = Label::new(label.tag, label.data);
+            return self
+                .lend()
+                .send(local.anew(), to, label, Call::Plain(context));
+        }
+        let peer = self.port.peer(to)?;
+        let bytes = local.bytes(&mut self.port.scratch[0]);
+        Ok(self
+            .port
+            .inner
+            .send_copy_with(peer, label, bytes, context as u64)?)
+    }
+
+    #[inline(never)]
     pub(super) fn send(
         &mut self,
         local: Local<'_>,
@@ -21,7 +53,10 @@ impl Post<'_> {
         label: Label,
         call: Call,
     ) -> Result<()> {
-        let terms = call.terms(&self.port.transmit, TRANSMIT_FLAGS | FI_REMOTE_CQ_DATA)?;
+        let terms = call.terms(
+            &self.port.routes.transmit,
+            TRANSMIT_FLAGS | FI_REMOTE_CQ_DATA,
+        )?;
         let peer = self.port.peer(to)?;
         let is_short_list = matches!(local, Local::Many(..)) && local.len() <= self.eager_limit;
         if terms.has(FI_INJECT) || is_short_list {
@@ -33,7 +68,6 @@ impl Post<'_> {
             .send(peer, label, local.source(self.regions), terms.options())?)
     }
 
-    #[inline(never)]
     fn send_copy(
         &mut self,
         local: Local<'_>,
@@ -70,25 +104,52 @@ impl Post<'_> {
         self.port.peer(from).map(Some)
     }
 
+    /// [`receive`](Self::receive) for one part and no flags, with a short cut for the usual case.
     #[inline(always)]
-    pub(super) fn receive_untagged(
+    pub(super) fn receive_one(
         &mut self,
         local: Local<'_>,
         from: u64,
+        tags: Tags,
+        context: Context,
+    ) -> Result<()> {
+        match local.unregistered() {
+            Some(local) if self.port.routes.receive.is_ordinary => {
+                let (source, memory) = (self.source(from)?, local.destination(self.regions));
+                Ok(self
+                    .port
+                    .inner
+                    .recv(source, select(tags), memory, context as u64)?)
+            }
+            _ => self.lend().receive(
+                local.anew(),
+                from,
+                tags.map(|(tag, ignore)| (Tag(tag.0), ignore)),
+                Call::Plain(context),
+            ),
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn receive(
+        &mut self,
+        local: Local<'_>,
+        from: u64,
+        tags: Tags,
         call: Call,
     ) -> Result<()> {
-        let terms = call.terms(&self.port.receive, RECEIVE_FLAGS | FI_MULTI_RECV)?;
+        let many = if tags.is_none() { FI_MULTI_RECV } else { 0 };
+        let terms = call.terms(&self.port.routes.receive, RECEIVE_FLAGS | many)?;
         let (source, memory) = (self.source(from)?, local.destination(self.regions));
-        if terms.has(FI_MULTI_RECV) {
+        if terms.has(many) {
             return self.receive_many(source, memory, terms);
         }
         Ok(self
             .port
             .inner
-            .recv(source, rxm::Untagged, memory, terms.options())?)
+            .recv(source, select(tags), memory, terms.options())?)
     }
 
-    #[inline(never)]
     fn receive_many(&mut self, source: Option<Peer>, memory: Memory, terms: Terms) -> Result<()> {
         let (buffer, minimum) = (
             memory.try_into().map_err(|_| INVALID)?,
@@ -100,26 +161,10 @@ impl Post<'_> {
             .recv_multi(source, rxm::Untagged, buffer, minimum, terms.options())?)
     }
 
-    #[inline(always)]
-    pub(super) fn receive_tagged(
-        &mut self,
-        local: Local<'_>,
-        from: u64,
-        select: Select,
-        call: Call,
-    ) -> Result<()> {
-        let terms = call.terms(&self.port.receive, RECEIVE_FLAGS)?;
-        let (source, memory) = (self.source(from)?, local.destination(self.regions));
-        Ok(self
-            .port
-            .inner
-            .recv(source, select, memory, terms.options())?)
-    }
-
     /// Looks for a message, and claims or discards it if the flags say so.
     pub(super) fn peek(&mut self, from: u64, select: Select, call: Call) -> Result<()> {
         let terms = call.terms(
-            &self.port.receive,
+            &self.port.routes.receive,
             RECEIVE_FLAGS | FI_PEEK | FI_CLAIM | FI_DISCARD,
         )?;
         let source = self.source(from)?;
@@ -153,7 +198,10 @@ impl Post<'_> {
 
     /// Receives or discards the message that was claimed with the same context.
     pub(super) fn receive_claimed(&mut self, local: Result<Local<'_>>, call: Call) -> Result<()> {
-        let terms = call.terms(&self.port.receive, RECEIVE_FLAGS | FI_CLAIM | FI_DISCARD)?;
+        let terms = call.terms(
+            &self.port.routes.receive,
+            RECEIVE_FLAGS | FI_CLAIM | FI_DISCARD,
+        )?;
         let local = if terms.has(FI_DISCARD) {
             None
         } else {
@@ -173,7 +221,7 @@ impl Post<'_> {
 
     /// The answer to a peek or a discard is all its point, so it is never left out.
     fn report(&mut self, found: Option<MessageInfo>, terms: Terms) -> Result<()> {
-        let queue = self.port.receive.queue.ok_or(Errno(FI_ENOCQ))?;
+        let queue = self.port.routes.receive.queue.ok_or(Errno(FI_ENOCQ))?;
         let mut fields = CqEntry {
             op_context: terms.context,
             flags: FI_RECV | FI_TAGGED,
@@ -185,7 +233,7 @@ impl Post<'_> {
         }
         self.queues[queue].push(Entry {
             fields,
-            source: self.port.source(found.map(|info| info.peer)),
+            source: self.port.routes.source(found.map(|info| info.peer)),
             fault: found.is_none().then(|| Errno(libc::ENOMSG).into()),
         });
         Ok(())

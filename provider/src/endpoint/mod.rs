@@ -45,13 +45,14 @@ impl Endpoint {
     fn default_flags(&self, flags: &mut u64, replace: bool) -> Result<()> {
         self.with_port(|port| {
             let (side, allowed) = match *flags & (FI_SEND | FI_RECV) {
-                FI_SEND => (&mut port.transmit, TRANSMIT_DEFAULTS),
-                FI_RECV => (&mut port.receive, RECEIVE_DEFAULTS),
+                FI_SEND => (&mut port.routes.transmit, TRANSMIT_DEFAULTS),
+                FI_RECV => (&mut port.routes.receive, RECEIVE_DEFAULTS),
                 _ => return Err(INVALID),
             };
             if replace {
                 check_flags(*flags, allowed | FI_SEND | FI_RECV)?;
                 side.defaults = *flags & allowed;
+                port.choose_short_cuts();
             } else {
                 *flags = side.defaults;
             }
@@ -65,7 +66,10 @@ impl State {
         check_flags(flags, FI_SEND | FI_RECV | FI_SELECTIVE_COMPLETION)?;
         require(flags & (FI_SEND | FI_RECV) != 0, BAD_FLAGS)?;
         let port = &mut *self.ports[key];
-        let sides = [(FI_SEND, &mut port.transmit), (FI_RECV, &mut port.receive)];
+        let sides = [
+            (FI_SEND, &mut port.routes.transmit),
+            (FI_RECV, &mut port.routes.receive),
+        ];
         let named: Vec<_> = sides
             .into_iter()
             .filter(|(flag, _)| flags & flag != 0)
@@ -111,8 +115,8 @@ impl State {
         let table = &self.tables[port.table.ok_or(Errno(FI_ENOAV))?];
         let counted = port.counters.iter().fold(0, |all, (flags, _)| all | flags);
         let sides = [
-            (FI_SEND | FI_READ | FI_WRITE, &port.transmit),
-            (FI_RECV, &port.receive),
+            (FI_SEND | FI_READ | FI_WRITE, &port.routes.transmit),
+            (FI_RECV, &port.routes.receive),
         ];
         let is_heard = |(caps, side): &(u64, &port::Side)| {
             port.caps & caps == 0 || side.queue.is_some() || counted & caps != 0
@@ -122,6 +126,7 @@ impl State {
             port.count(flags, &counter);
         }
         port.enabled = true;
+        port.choose_short_cuts();
         table
             .iter()
             .try_for_each(|(number, address)| port.name_peer(number, address))

@@ -10,7 +10,7 @@ use rxm::{Claim, Counter, Operation, Peer};
 use crate::abi::*;
 use crate::domain::Shared;
 use crate::info::Hints;
-use crate::status::{BAD_STATE, INVALID, Result};
+use crate::status::{BAD_STATE, Errno, INVALID, Result};
 
 /// The operations that a counter counts, for each flag that it can be bound with.
 const COUNTED: [(u64, &[Operation]); 4] = [
@@ -31,21 +31,29 @@ pub(super) struct Side {
     pub(super) defaults: u64,
     /// `FI_COMPLETION`, if there is a queue and completions are not selective.
     pub(super) forced: u64,
+    /// Whether the endpoint is enabled, and a call without flags just has a completion.
+    pub(super) is_ordinary: bool,
+}
+
+/// Where an endpoint's completions go, and what they say of their source.
+pub(super) struct Routes {
+    pub(super) transmit: Side,
+    pub(super) receive: Side,
+    reports_sources: bool,
+    /// Each peer's `fi_addr_t`, by its slot.
+    numbers: Vec<Option<(Peer, u64)>>,
 }
 
 pub(crate) struct Port {
     pub(super) inner: rxm::Endpoint,
     pub(super) caps: u64,
     pub(super) enabled: bool,
-    pub(super) transmit: Side,
-    pub(super) receive: Side,
+    pub(super) routes: Routes,
     /// Each with the flags that it was bound with. They count once the endpoint is enabled.
     pub(super) counters: Vec<(u64, Counter)>,
     pub(crate) table: Option<usize>,
     /// By `fi_addr_t`. It is empty until the endpoint is enabled.
     peers: Vec<Option<Peer>>,
-    /// The way back, by the peer's slot.
-    numbers: Vec<Option<(Peer, u64)>>,
     pub(super) claims: HashMap<Context, Claim>,
     pub(super) min_multi_receive: usize,
     /// Where short lists are gathered.
@@ -78,12 +86,15 @@ impl Port {
             inner: listen(domain, info.source)?,
             caps: info.caps,
             enabled: false,
-            transmit: side(info.tx.op_flags),
-            receive: side(info.rx.op_flags),
+            routes: Routes {
+                transmit: side(info.tx.op_flags),
+                receive: side(info.rx.op_flags),
+                reports_sources: info.caps & FI_SOURCE != 0,
+                numbers: Vec::new(),
+            },
             counters: Vec::new(),
             table: None,
             peers: Vec::new(),
-            numbers: Vec::new(),
             claims: HashMap::new(),
             min_multi_receive: MIN_MULTI_RECEIVE,
             scratch: Default::default(),
@@ -102,14 +113,14 @@ impl Port {
         if self.enabled {
             let peer = self.inner.peer(address)?;
             *grow_to(&mut self.peers, number) = Some(peer);
-            *grow_to(&mut self.numbers, peer.slot() as usize) = Some((peer, number as u64));
+            *grow_to(&mut self.routes.numbers, peer.slot() as usize) = Some((peer, number as u64));
         }
         Ok(())
     }
 
     pub(crate) fn forget_peer(&mut self, number: usize) {
         if let Some(peer) = self.peers.get_mut(number).and_then(Option::take) {
-            self.numbers[peer.slot() as usize] = None;
+            self.routes.numbers[peer.slot() as usize] = None;
             // It fails only for a stale handle, and ours never are.
             _ = self.inner.remove_peer(peer);
         }
@@ -118,18 +129,20 @@ impl Port {
     #[inline(always)]
     pub(super) fn peer(&self, number: u64) -> Result<Peer> {
         let found = self.peers.get(number as usize).copied().flatten();
-        found.ok_or(if self.enabled { INVALID } else { BAD_STATE })
+        found.ok_or_else(|| self.why_no_peer())
     }
 
-    /// The `fi_addr_t` to report for a message from `peer`.
-    pub(super) fn source(&self, peer: Option<Peer>) -> u64 {
-        let number = peer
-            .filter(|_| self.caps & FI_SOURCE != 0)
-            .and_then(|peer| {
-                let (known, number) = (*self.numbers.get(peer.slot() as usize)?)?;
-                (known == peer).then_some(number)
-            });
-        number.unwrap_or(FI_ADDR_NOTAVAIL)
+    #[cold]
+    fn why_no_peer(&self) -> Errno {
+        if self.enabled { INVALID } else { BAD_STATE }
+    }
+
+    /// Follows any change to the flags, or to whether the endpoint is enabled.
+    pub(super) fn choose_short_cuts(&mut self) {
+        for side in [&mut self.routes.transmit, &mut self.routes.receive] {
+            let flags = (side.defaults | side.forced) & !FI_INJECT_COMPLETE;
+            side.is_ordinary = self.enabled && flags == FI_COMPLETION;
+        }
     }
 
     /// Arms the endpoint and gives its descriptor, unless it has work.
@@ -145,6 +158,17 @@ impl Port {
     /// Moves an endpoint that is not enabled to another address.
     pub(super) fn replace(&mut self, inner: rxm::Endpoint) {
         (self.inner, self.descriptor) = (inner, None);
+    }
+}
+
+impl Routes {
+    /// The `fi_addr_t` to report for a message from `peer`.
+    pub(super) fn source(&self, peer: Option<Peer>) -> u64 {
+        let number = peer.filter(|_| self.reports_sources).and_then(|peer| {
+            let (known, number) = (*self.numbers.get(peer.slot() as usize)?)?;
+            (known == peer).then_some(number)
+        });
+        number.unwrap_or(FI_ADDR_NOTAVAIL)
     }
 }
 

@@ -9,7 +9,7 @@ use crate::abi::*;
 use crate::backlog::Backlog;
 use crate::info::TRANSMIT_DEFAULTS;
 use crate::region::Registration;
-use crate::status::{AGAIN, Result, check_flags, count};
+use crate::status::{AGAIN, Errno, OUR_FAULT, Result, check_flags, contain};
 
 /// The flags that any transmit may be given.
 pub(super) const TRANSMIT_FLAGS: u64 = TRANSMIT_DEFAULTS | FI_MORE;
@@ -77,29 +77,49 @@ pub(super) struct Post<'a> {
     pub(super) eager_limit: usize,
 }
 
+impl Post<'_> {
+    /// Lends it to a function that is not inlined, so that only that path needs it in memory.
+    #[inline(always)]
+    pub(super) fn lend(&mut self) -> Post<'_> {
+        Post {
+            port: self.port,
+            regions: self.regions,
+            queues: self.queues,
+            eager_limit: self.eager_limit,
+        }
+    }
+}
+
+/// Some programs try again without reading a queue in between.
+#[cold]
+fn refuse(port: &mut Port, queues: &mut Slab<Backlog>, error: Errno) -> isize {
+    if error == AGAIN {
+        port.advance(queues);
+    }
+    error.negated()
+}
+
 impl Endpoint {
     #[inline(always)]
     pub(super) fn post(&self, work: impl FnOnce(&mut Post<'_>) -> Result<()>) -> isize {
-        let domain = &self.member.domain;
-        count(|| {
-            let outcome = domain.enter(|state| {
+        let (domain, key) = (&*self.member.domain, self.member.key);
+        let outcome = contain(OUR_FAULT.negated(), move || {
+            domain.enter(move |state| {
                 let mut post = Post {
-                    port: &mut state.ports[self.member.key],
+                    port: &mut state.ports[key],
                     regions: &state.regions,
                     queues: &mut state.queues,
                     eager_limit: domain.settings.eager_limit,
                 };
-                // Some programs try again without reading a queue in between.
-                work(&mut post).inspect_err(|&error| {
-                    if error == AGAIN {
-                        post.port.advance(post.queues);
-                    }
-                })
-            });
-            if outcome == Err(AGAIN) {
-                domain.note_read(false);
-            }
-            outcome.map(|()| 0)
-        })
+                match work(&mut post) {
+                    Ok(()) => 0,
+                    Err(error) => refuse(post.port, post.queues, error),
+                }
+            })
+        });
+        if outcome == AGAIN.negated() {
+            domain.note_read(false);
+        }
+        outcome
     }
 }

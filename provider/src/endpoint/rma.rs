@@ -50,7 +50,7 @@ impl Remote {
 
 impl Post<'_> {
     fn read(&mut self, local: Local<'_>, remote: &Remote, call: Call) -> Result<()> {
-        let terms = call.terms(&self.port.transmit, TRANSMIT_FLAGS)?;
+        let terms = call.terms(&self.port.routes.transmit, TRANSMIT_FLAGS)?;
         let (peer, memory) = (
             self.port.peer(remote.peer)?,
             local.destination(self.regions),
@@ -68,7 +68,10 @@ impl Post<'_> {
         data: Option<u64>,
         call: Call,
     ) -> Result<()> {
-        let terms = call.terms(&self.port.transmit, TRANSMIT_FLAGS | FI_REMOTE_CQ_DATA)?;
+        let terms = call.terms(
+            &self.port.routes.transmit,
+            TRANSMIT_FLAGS | FI_REMOTE_CQ_DATA,
+        )?;
         let (peer, ranges) = (self.port.peer(remote.peer)?, remote.ranges());
         // `cq_data_size` says that only four bytes travel.
         let (data, options) = (data.map(|data| data as u32), terms.options());

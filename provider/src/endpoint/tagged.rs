@@ -23,14 +23,7 @@ unsafe extern "C" fn recv(
 ) -> isize {
     // SAFETY: the caller's promise.
     let local = unsafe { Local::one(bytes, len, descriptor) };
-    endpoint.post(|post| {
-        post.receive_tagged(
-            local?,
-            from,
-            Tag(tag).ignoring(ignore),
-            Call::Plain(context),
-        )
-    })
+    endpoint.post(move |post| post.receive_one(local?, from, Some((Tag(tag), ignore)), context))
 }
 
 unsafe extern "C" fn recvv(
@@ -45,14 +38,7 @@ unsafe extern "C" fn recvv(
 ) -> isize {
     // SAFETY: the caller's promise.
     let local = unsafe { Local::list(parts, descriptors, count) };
-    endpoint.post(|post| {
-        post.receive_tagged(
-            local?,
-            from,
-            Tag(tag).ignoring(ignore),
-            Call::Plain(context),
-        )
-    })
+    endpoint.post(|post| post.receive(local?, from, Some((Tag(tag), ignore)), Call::Plain(context)))
 }
 
 unsafe extern "C" fn recvmsg(
@@ -65,13 +51,13 @@ unsafe extern "C" fn recvmsg(
         // SAFETY: the caller's promise.
         let local = unsafe { Local::list(message.msg_iov, message.desc, message.iov_count) };
         let call = Call::Flagged(message.context, flags);
-        let select = Tag(message.tag).ignoring(message.ignore);
+        let (tag, ignore) = (Tag(message.tag), message.ignore);
         if flags & FI_PEEK != 0 {
-            post.peek(message.addr, select, call)
+            post.peek(message.addr, tag.ignoring(ignore), call)
         } else if flags & FI_CLAIM != 0 {
             post.receive_claimed(local, call)
         } else {
-            post.receive_tagged(local?, message.addr, select, call)
+            post.receive(local?, message.addr, Some((tag, ignore)), call)
         }
     })
 }
@@ -87,7 +73,7 @@ unsafe extern "C" fn send(
 ) -> isize {
     // SAFETY: the caller's promise.
     let local = unsafe { Local::one(bytes, len, descriptor) };
-    endpoint.post(|post| post.send(local?, to, Tag(tag).into(), Call::Plain(context)))
+    endpoint.post(move |post| post.send_one(local?, to, Tag(tag).into(), context))
 }
 
 unsafe extern "C" fn sendv(
@@ -133,7 +119,7 @@ unsafe extern "C" fn inject(
 ) -> isize {
     // SAFETY: the caller's promise.
     let local = unsafe { Local::one(bytes, len, 0) };
-    endpoint.post(|post| post.inject(local?, to, Tag(tag).into()))
+    endpoint.post(move |post| post.inject(local?, to, Tag(tag).into()))
 }
 
 unsafe extern "C" fn senddata(
@@ -148,7 +134,7 @@ unsafe extern "C" fn senddata(
 ) -> isize {
     // SAFETY: the caller's promise.
     let local = unsafe { Local::one(bytes, len, descriptor) };
-    endpoint.post(|post| post.send(local?, to, Tag(tag).with_data(data), Call::Plain(context)))
+    endpoint.post(move |post| post.send_one(local?, to, Tag(tag).with_data(data), context))
 }
 
 unsafe extern "C" fn injectdata(
@@ -161,5 +147,5 @@ unsafe extern "C" fn injectdata(
 ) -> isize {
     // SAFETY: the caller's promise.
     let local = unsafe { Local::one(bytes, len, 0) };
-    endpoint.post(|post| post.inject(local?, to, Tag(tag).with_data(data)))
+    endpoint.post(move |post| post.inject(local?, to, Tag(tag).with_data(data)))
 }

@@ -21,7 +21,7 @@ unsafe extern "C" fn recv(
 ) -> isize {
     // SAFETY: the caller's promise.
     let local = unsafe { Local::one(bytes, len, descriptor) };
-    endpoint.post(|post| post.receive_untagged(local?, from, Call::Plain(context)))
+    endpoint.post(move |post| post.receive_one(local?, from, None, context))
 }
 
 unsafe extern "C" fn recvv(
@@ -34,7 +34,7 @@ unsafe extern "C" fn recvv(
 ) -> isize {
     // SAFETY: the caller's promise.
     let local = unsafe { Local::list(parts, descriptors, count) };
-    endpoint.post(|post| post.receive_untagged(local?, from, Call::Plain(context)))
+    endpoint.post(|post| post.receive(local?, from, None, Call::Plain(context)))
 }
 
 unsafe extern "C" fn recvmsg(
@@ -47,7 +47,7 @@ unsafe extern "C" fn recvmsg(
         // SAFETY: the caller's promise.
         let local = unsafe { Local::list(message.msg_iov, message.desc, message.iov_count) };
         let call = Call::Flagged(message.context, flags);
-        post.receive_untagged(local?, message.addr, call)
+        post.receive(local?, message.addr, None, call)
     })
 }
 
@@ -61,7 +61,7 @@ unsafe extern "C" fn send(
 ) -> isize {
     // SAFETY: the caller's promise.
     let local = unsafe { Local::one(bytes, len, descriptor) };
-    endpoint.post(|post| post.send(local?, to, Untagged.into(), Call::Plain(context)))
+    endpoint.post(move |post| post.send_one(local?, to, Untagged.into(), context))
 }
 
 unsafe extern "C" fn sendv(
@@ -100,7 +100,7 @@ unsafe extern "C" fn inject(
 ) -> isize {
     // SAFETY: the caller's promise.
     let local = unsafe { Local::one(bytes, len, 0) };
-    endpoint.post(|post| post.inject(local?, to, Untagged.into()))
+    endpoint.post(move |post| post.inject(local?, to, Untagged.into()))
 }
 
 unsafe extern "C" fn senddata(
@@ -114,7 +114,7 @@ unsafe extern "C" fn senddata(
 ) -> isize {
     // SAFETY: the caller's promise.
     let local = unsafe { Local::one(bytes, len, descriptor) };
-    endpoint.post(|post| post.send(local?, to, Untagged.with_data(data), Call::Plain(context)))
+    endpoint.post(move |post| post.send_one(local?, to, Untagged.with_data(data), context))
 }
 
 unsafe extern "C" fn injectdata(
@@ -126,5 +126,5 @@ unsafe extern "C" fn injectdata(
 ) -> isize {
     // SAFETY: the caller's promise.
     let local = unsafe { Local::one(bytes, len, 0) };
-    endpoint.post(|post| post.inject(local?, to, Untagged.with_data(data)))
+    endpoint.post(move |post| post.inject(local?, to, Untagged.with_data(data)))
 }

@@ -28,14 +28,13 @@ impl Provider {
         log
     }
 
-    /// Runs Debian's `hpcc` on two ranks. Its example has a matrix of order 1000.
-    pub(crate) fn hpcc(&self, transport: &str, order: u32) {
+    /// Runs Debian's `hpcc` on two ranks, with its example input.
+    pub(crate) fn hpcc(&self, transport: &str) {
         let example = fs::read_to_string(HPCC_EXAMPLE).expect(HPCC_EXAMPLE);
         let input = example
             .lines()
             .map(|line| match line.split_whitespace().nth(1) {
                 Some("Ps") => "1 Ps\n".to_owned(),
-                Some("Ns") => format!("{order} Ns\n"),
                 _ => format!("{line}\n"),
             });
         fs::write(
