@@ -134,16 +134,11 @@ impl CompletionQueue {
         self.tally(operation, failed);
     }
 
-    /// Queues and counts successes without looking into them, so that each moves as one block.
-    #[inline(always)]
-    pub(crate) fn push_successes(
-        &mut self,
-        operation: Operation,
-        completions: impl ExactSizeIterator<Item = Completion>,
-    ) {
-        let count = completions.len() as u64;
-        self.entries.extend(completions);
-        if let Some(counter) = self.counter(operation) {
+    /// Queues and counts successful sends.
+    pub(crate) fn append_sends(&mut self, sends: &mut Fifo<Completion>) {
+        let count = sends.len() as u64;
+        self.entries.append(sends);
+        if let Some(counter) = self.counter(Operation::Send).filter(|_| count > 0) {
             counter.add(count);
         }
     }

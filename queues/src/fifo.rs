@@ -41,18 +41,20 @@ impl<T> Fifo<T> {
         self.len += 1;
     }
 
-    #[inline(always)]
-    pub(crate) fn extend(&mut self, mut values: impl ExactSizeIterator<Item = T>) {
-        while self.slots.len() - self.len < values.len() {
-            self.grow();
-        }
-        let tail = (self.head + self.len) & self.slots.len().wrapping_sub(1);
-        self.len += values.len();
-        let (start, end) = self.slots.split_at_mut(tail);
-        for slots in [end, start] {
-            for slot in slots.iter_mut().take(values.len()) {
-                std::mem::forget(std::mem::replace(slot, values.next()));
+    /// Empties `later` into this queue. If that is the longer one, the two trade rings and only
+    /// our values move. Ours never shrinks by that, so no ring grows beyond its owner's need.
+    pub(crate) fn append(&mut self, later: &mut Self) {
+        let room = later.slots.len();
+        if self.len < later.len && self.len + later.len <= room && self.slots.len() <= room {
+            later.head = later.head.wrapping_sub(self.len) & (room - 1);
+            later.len += self.len;
+            for at in later.head..later.head + self.len {
+                later.slots[at & (room - 1)] = self.pop();
             }
+            return std::mem::swap(self, later);
+        }
+        while let Some(value) = later.pop() {
+            self.push(value);
         }
     }
 
@@ -115,10 +117,12 @@ mod tests {
     #[test]
     fn it_keeps_order_while_it_wraps_and_grows() {
         let (mut fifo, mut model) = (Fifo::default(), VecDeque::new());
+        let mut later = Fifo::default();
         for (number, pops) in (0..500).zip([0, 0, 1, 0, 3, 0, 0, 2].into_iter().cycle()) {
             fifo.push(number);
             model.push_back(number);
-            fifo.extend(0..number % 3 * pops);
+            (0..number % 3 * pops).for_each(|value| later.push(value));
+            fifo.append(&mut later);
             model.extend(0..number % 3 * pops);
             assert_eq!(fifo.pop_if(|_| false), None);
             (0..pops).for_each(|_| assert_eq!(fifo.pop(), model.pop_front()));

@@ -8,6 +8,7 @@ use rxm_buffers::{Buffer, BytePool, Memory};
 use rxm_cmap::Peer;
 use slab::Slab;
 
+pub use crate::leaving::Leaving;
 use crate::{
     Completion, CompletionQueue, Envelope, Error, ErrorKind, Label, Operation, Options, Posted,
 };
@@ -87,8 +88,16 @@ impl Report {
         let mut completion = Completion::new(operation, options.context, memory);
         (completion.peer, completion.len) = (Some(peer), len);
         Self {
-            completion,
             audience: Audience::of(options),
+            ..Self::for_user(completion)
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn for_user(completion: Completion) -> Self {
+        Self {
+            completion,
+            audience: Audience::User,
             multi: None,
         }
     }
@@ -247,23 +256,6 @@ impl Ledger {
         }
         if let Some(multi) = multi {
             self.close_piece(multi);
-        }
-    }
-
-    /// Ends these operations, in order.
-    #[inline(never)]
-    pub fn deliver_all(&mut self, reports: &mut Vec<Report>) {
-        let is_sent = |report: &Report| {
-            let Completion {
-                operation, error, ..
-            } = &report.completion;
-            (*operation, report.audience) == (Operation::Send, Audience::User) && error.is_none()
-        };
-        if reports.iter().all(is_sent) {
-            let sends = reports.drain(..).map(|report| report.completion);
-            self.completions.push_successes(Operation::Send, sends);
-        } else {
-            reports.drain(..).for_each(|report| self.deliver(report));
         }
     }
 

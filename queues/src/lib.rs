@@ -33,6 +33,7 @@ mod counter;
 mod error;
 mod fifo;
 mod index;
+mod leaving;
 pub mod ledger;
 mod pattern;
 mod posted;

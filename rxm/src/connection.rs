@@ -9,7 +9,7 @@ use rxm_wire::atomic::Response;
 use slab::Slab;
 
 use crate::budget::HEADER_COST;
-use crate::ledger::{Injector, Ledger, Report};
+use crate::ledger::{Injector, Leaving, Ledger, Report};
 use crate::operation::{Op, Stage};
 use crate::segments::Assembly;
 use crate::session::Session;
@@ -53,7 +53,7 @@ pub(crate) struct Connection {
     pub(crate) waiting: VecDeque<u32>,
     pub(crate) replies: VecDeque<Reply>,
     /// Operations that are complete as soon as the packets queued so far have left.
-    pub(crate) leaving: Vec<Report>,
+    pub(crate) leaving: Leaving,
     pub(crate) assemblies: Vec<Assembly>,
     /// The receives that the peer is writing into, by its ids for their messages.
     pub(crate) targeted: HashMap<u64, u32>,
@@ -83,7 +83,7 @@ impl Connection {
             ops: Slab::new(),
             waiting: VecDeque::new(),
             replies: VecDeque::new(),
-            leaving: Vec::new(),
+            leaving: Leaving::default(),
             assemblies: Vec::new(),
             targeted: HashMap::new(),
             sent_in: 0,

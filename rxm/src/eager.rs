@@ -87,13 +87,15 @@ impl<T: Transport> Endpoint<T> {
 
     #[inline(always)]
     pub(crate) fn complete(&mut self, slot: u32, fate: Fate, report: Report) {
-        if fate == Fate::Left {
-            return self.core.ledger.deliver(report);
+        match fate {
+            Fate::Left => self.core.ledger.deliver(report),
+            Fate::Leaving => {
+                // Not to be dropped should the index panic, which would keep it out of registers.
+                let report = ManuallyDrop::new(report);
+                let leaving = &mut self.core.connections[slot].leaving;
+                leaving.push(ManuallyDrop::into_inner(report));
+            }
         }
-        // A `push` would build it on the stack first.
-        let report = ManuallyDrop::new(report);
-        let leaving = &mut self.core.connections[slot].leaving;
-        leaving.extend(std::iter::once_with(|| ManuallyDrop::into_inner(report)));
     }
 
     #[inline(never)]

@@ -51,7 +51,7 @@ impl Core {
     }
 
     fn fail_leaving(&mut self, slot: u32, error: &Error) {
-        for mut report in std::mem::take(&mut self.connections[slot].leaving) {
+        for mut report in std::mem::take(&mut self.connections[slot].leaving).into_reports() {
             // A receive has its message, and only waited for the sender to be told.
             if report.completion.operation != Operation::Receive {
                 report.fail(error.clone());

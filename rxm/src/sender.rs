@@ -53,7 +53,7 @@ impl<T: Transport> Sender<'_, T> {
     pub(crate) fn try_flush(&mut self) -> bool {
         let left = self.transport.flush(self.link);
         if left && !self.connection.leaving.is_empty() {
-            self.ledger.deliver_all(&mut self.connection.leaving);
+            self.connection.leaving.deliver(self.ledger);
         }
         left
     }

@@ -168,7 +168,7 @@ impl Endpoint {
                 .ops
                 .iter()
                 .map(|(_, op)| &op.report)
-                .chain(&connection.leaving)
+                .chain(connection.leaving.receives())
         });
         reports
             .map(|report| &report.completion)

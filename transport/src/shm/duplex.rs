@@ -80,6 +80,12 @@ impl Duplex {
         }
     }
 
+    /// The reader is watching the next line, so taking it from there is half of a message's delay.
+    #[inline(always)]
+    pub(super) fn expect_to_send(&self) {
+        self.writer.lane.prepare(self.writer.position());
+    }
+
     pub(super) fn takes(&mut self, len: usize) -> bool {
         self.writer.has_room_for(len)
     }

@@ -144,6 +144,13 @@ impl Pipe for ShmPipe {
         self.duplex.as_mut()?.receive_packet(space, &self.socket)
     }
 
+    #[inline(always)]
+    fn expect_to_send(&self) {
+        if let Some(duplex) = &self.duplex {
+            duplex.expect_to_send();
+        }
+    }
+
     fn takes(&mut self, len: usize) -> bool {
         self.duplex.as_mut().is_some_and(|duplex| duplex.takes(len))
     }

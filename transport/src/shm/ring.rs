@@ -115,6 +115,8 @@ pub(super) struct Writer<L> {
     position: u64,
     /// How far there was room when we last looked.
     limit: u64,
+    /// Up to here, a line may start with payload of the lap before, and not with a header.
+    littered: u64,
 }
 
 impl<L: Lane> Writer<L> {
@@ -123,6 +125,7 @@ impl<L: Lane> Writer<L> {
             lane,
             position: 0,
             limit: L::SIZE,
+            littered: 0,
         }
     }
 
@@ -223,9 +226,14 @@ impl<L: Lane> Writer<L> {
         let (start, len) = (self.position, head.len() + rest);
         self.position = (start + HEADER + len as u64).next_multiple_of(LINE);
         // The reader looks there next, and a payload of the last lap may happen to look stamped.
-        let next = self.lane.header(self.position);
-        if is_stamped(next.load(Relaxed), self.position) {
-            next.store(0, Relaxed);
+        if self.position < self.littered {
+            let next = self.lane.header(self.position);
+            if is_stamped(next.load(Relaxed), self.position) {
+                next.store(0, Relaxed);
+            }
+        }
+        if self.position - start > LINE {
+            self.littered = self.position + L::SIZE;
         }
         // SAFETY: as the caller promised.
         unsafe {

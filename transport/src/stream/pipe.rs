@@ -77,6 +77,10 @@ pub(crate) trait Pipe: AsFd + Sized {
         None
     }
 
+    /// Hints that a packet may soon be sent.
+    #[inline]
+    fn expect_to_send(&self) {}
+
     /// Whether `send` would now take all of a frame around `len` bytes, or the pipe is as empty as
     /// it gets.
     fn takes(&mut self, len: usize) -> bool;

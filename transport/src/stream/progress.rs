@@ -129,6 +129,10 @@ impl<P: Pipe> Connection<P> {
             self.attention.waiting = true;
             return true;
         }
+        if self.attention.waiting {
+            // What was waited for is often answered at once.
+            self.pipe.expect_to_send();
+        }
         if self.receive_packets(1, scratch, handler) == 0 {
             return false;
         }

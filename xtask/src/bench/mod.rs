@@ -160,7 +160,7 @@ impl Options {
         let (lives, rounds, milliseconds) = match (self.brief, self.in_guest.is_some()) {
             (true, _) => (1, 3, 10),
             (false, false) => (7, 9, 20),
-            (false, true) => (3, 7, 200),
+            (false, true) => (2, 9, 150),
         };
         Effort {
             lives,

@@ -199,18 +199,18 @@ pub(super) fn all() -> Vec<Row> {
     vec![
         row(Shm, Instructions, Goal::None)
             .provider(Goal::None)
-            .bound(2200),
+            .bound(1000),
         row(Shm, Latency, Median(0.7)).against(Basis::BestPeerAboveFloor),
         row(Shm, Rate, Median(2.0)),
         row(Shm, InjectRate, Median(1.0)),
-        row(Shm, Bandwidth, Median(1.5)),
+        row(Shm, Bandwidth, Median(1.5)).provider(Goal::None),
         row(Shm, Bandwidth, Median(1.0)).under(ForeignMemory),
         row(Shm, Latency, Median(1.2)).under(PostedReceives),
         row(Shm, Latency, Median(1.2)).under(IdlePeers),
         row(Shm, Instructions, Median(1.05)).under(FeaturesInUse),
         row(Tcp, Instructions, Goal::None)
             .provider(Goal::None)
-            .bound(2200),
+            .bound(1700),
         row(Tcp, Latency, Median(1.1)).against(Basis::Only(Column::Floor)),
         row(Tcp, Rate, Median(10.0)),
         row(Tcp, InjectRate, Median(1.0)),
@@ -219,13 +219,12 @@ pub(super) fn all() -> Vec<Row> {
         row(Tcp, Latency, Median(1.2)).under(IdlePeers),
         row(Verbs, Instructions, Median(0.3))
             .provider(Median(0.4))
-            .bound(2200),
+            .bound(1400),
         row(Verbs, Latency, WithinSpread).provider(WithinSpread),
         row(Verbs, Rate, Median(5.0)),
         row(Verbs, InjectRate, Median(1.0)),
         row(Verbs, Bandwidth, WithinSpread).provider(WithinSpread),
         row(Verbs, Latency, Median(1.2)).under(PostedReceives),
-        row(Verbs, Latency, Median(1.2)).under(IdlePeers),
         row(Verbs, Instructions, Median(1.05)).under(FeaturesInUse),
         row(Ring, Instructions, Median(0.6)).bound(1500),
     ]

@@ -1,0 +1,106 @@
+//! Operations that are complete as soon as the packets queued so far have left.
+
+use std::mem::ManuallyDrop;
+
+use crate::fifo::Fifo;
+use crate::ledger::{Audience, Ledger, Report};
+use crate::{Completion, Operation};
+
+/// One connection's reports, in order.
+#[derive(Debug, Default)]
+pub struct Leaving {
+    /// The oldest ones, for as long as they are sends that the user hears of. They are kept as
+    /// the completion queue keeps them, so that it can take them over without moving each.
+    sends: Fifo<Completion>,
+    others: Vec<Report>,
+}
+
+impl Leaving {
+    /// Adds a report behind all others.
+    #[inline(always)]
+    pub fn push(&mut self, report: Report) {
+        let completion = &report.completion;
+        if (completion.operation, report.audience) == (Operation::Send, Audience::User)
+            && completion.error.is_none()
+            && self.others.is_empty()
+        {
+            return self.sends.push(report.completion);
+        }
+        // A `push` would keep it out of registers on the other path too.
+        let report = ManuallyDrop::new(report);
+        let report = || ManuallyDrop::into_inner(report);
+        self.others.extend(std::iter::once_with(report));
+    }
+
+    /// How many wait.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.sends.len() + self.others.len()
+    }
+
+    /// Whether none waits.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The reports of receives among them.
+    pub fn receives(&self) -> impl Iterator<Item = &Report> {
+        let is_receive = |report: &&Report| report.completion.operation == Operation::Receive;
+        self.others.iter().filter(is_receive)
+    }
+
+    /// Ends them all as they are.
+    #[inline(never)]
+    pub fn deliver(&mut self, ledger: &mut Ledger) {
+        ledger.completions.append_sends(&mut self.sends);
+        self.others.drain(..).for_each(|it| ledger.deliver(it));
+    }
+
+    /// All of them, to be ended in another way.
+    pub fn into_reports(mut self) -> impl Iterator<Item = Report> {
+        let sends = std::iter::from_fn(move || self.sends.pop());
+        sends.map(Report::for_user).chain(self.others)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rxm_buffers::Memory;
+
+    use super::*;
+    use crate::Counter;
+
+    fn report(operation: Operation, context: u64) -> Report {
+        Report::for_user(Completion::new(operation, context, Memory::None))
+    }
+
+    fn mixed(first: u64, sends: u64) -> Leaving {
+        let mut leaving = Leaving::default();
+        (first..first + sends).for_each(|at| leaving.push(report(Operation::Send, at)));
+        leaving.push(report(Operation::Receive, first + sends));
+        leaving.push(report(Operation::Send, first + sends + 1));
+        leaving
+    }
+
+    #[test]
+    fn they_follow_the_unread_completions_in_order_and_are_counted() {
+        for (unread, sends) in (0..10).flat_map(|unread| (0..20).map(move |n| (unread, n))) {
+            let (mut ledger, counter) = (Ledger::new(), Counter::new());
+            (0..unread).for_each(|at| ledger.deliver(report(Operation::Read, at)));
+            ledger.completions.count(Operation::Send, counter.clone());
+            let mut leaving = mixed(unread, sends);
+            leaving.deliver(&mut ledger);
+            let contexts = std::iter::from_fn(|| Some(ledger.completions.pop()?.context));
+            assert!(contexts.eq(0..unread + sends + 2), "{unread}, {sends}");
+            assert!(leaving.is_empty());
+            assert!(counter.reached(sends + 1) && !counter.reached(sends + 2));
+        }
+    }
+
+    #[test]
+    fn they_fail_in_order() {
+        let reports = mixed(0, 5).into_reports();
+        assert!(reports.map(|report| report.completion.context).eq(0..7));
+    }
+}
