@@ -5,19 +5,19 @@
 //! at the endpoints rings only those for whom it found something, or two would wake each other
 //! for ever.
 
-use std::ffi::{c_int, c_void};
+mod exported;
+
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, epoll};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 
-use crate::abi::*;
-use crate::arguments::store;
+pub(crate) use self::exported::{Exported, control, has_descriptor};
 use crate::counter::Counts;
 use crate::domain::Shared;
 use crate::state::{Outlet, State};
-use crate::status::{AGAIN, INVALID, NO_DATA, NOT_OFFERED, Result, require};
+use crate::status::Result;
 
 /// A descriptor that is readable from when it is rung until it is silenced.
 pub(crate) struct Bell(OwnedFd);
@@ -257,129 +257,4 @@ impl Shared {
             Err(error) => Step::Done(Err(error)),
         }
     }
-
-    /// `fi_trywait`. `is_ready` says, after progress, whether the program has something to read.
-    pub(crate) fn try_wait(
-        &self,
-        outlet: Outlet,
-        signal: Option<&Bell>,
-        is_ready: impl FnOnce(&mut State) -> bool,
-    ) -> Result<()> {
-        self.enter_quietly(|state| {
-            let bell = state.exported(outlet, signal)?.bell.clone();
-            state.sleepers.rise(&bell);
-            state.advance(outlet);
-            let watch = state.watch(outlet);
-            let armed = if is_ready(state) {
-                Ok(None)
-            } else {
-                state.arm(watch)
-            };
-            let outcome = armed
-                .and_then(|descriptors| descriptors.ok_or(AGAIN))
-                .and_then(|descriptors| state.exported(outlet, signal)?.follow(descriptors));
-            match outcome {
-                Ok(()) => state.sleepers.asleep.push((bell, watch)),
-                Err(_) => state.sleepers.wake_all(),
-            }
-            state.wake_due();
-            outcome
-        })
-    }
-
-    /// The descriptor that the program sleeps on after `fi_trywait`.
-    pub(crate) fn descriptor(&self, outlet: Outlet, signal: Option<&Bell>) -> Result<RawFd> {
-        self.enter_quietly(|state| Ok(state.exported(outlet, signal)?.epoll.as_raw_fd()))
-    }
-}
-
-/// One descriptor for a bell and for all the endpoints of a queue or a counter.
-pub(crate) struct Exported {
-    epoll: OwnedFd,
-    bell: Arc<Bell>,
-    followed: Vec<Arc<OwnedFd>>,
-}
-
-impl State {
-    fn exported(&mut self, outlet: Outlet, signal: Option<&Bell>) -> Result<&mut Exported> {
-        let place = &mut self.feed(outlet).exported;
-        let exported = place.take().map_or_else(|| Exported::new(signal), Ok)?;
-        Ok(place.insert(exported))
-    }
-}
-
-impl Exported {
-    fn new(signal: Option<&Bell>) -> Result<Self> {
-        let exported = Self {
-            epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
-            bell: Arc::new(Bell::new()?),
-            followed: Vec::new(),
-        };
-        signal
-            .into_iter()
-            .chain([&*exported.bell])
-            .try_for_each(|bell| exported.add(bell))?;
-        Ok(exported)
-    }
-
-    fn add(&self, descriptor: impl AsFd) -> Result<()> {
-        let nothing = epoll::EventData::new_u64(0);
-        Ok(epoll::add(
-            &self.epoll,
-            descriptor,
-            nothing,
-            epoll::EventFlags::IN,
-        )?)
-    }
-
-    /// Catches up with the endpoints that were bound or closed since the last time.
-    fn follow(&mut self, descriptors: Vec<Arc<OwnedFd>>) -> Result<()> {
-        if self
-            .followed
-            .iter()
-            .map(Arc::as_ptr)
-            .eq(descriptors.iter().map(Arc::as_ptr))
-        {
-            return Ok(());
-        }
-        for old in self.followed.drain(..) {
-            epoll::delete(&self.epoll, old)?;
-        }
-        for new in descriptors {
-            self.add(&new)?;
-            self.followed.push(new);
-        }
-        Ok(())
-    }
-}
-
-/// Whether a queue or a counter with this wait object has a descriptor. Blocking calls work on all.
-pub(crate) fn has_descriptor(wait_object: u32) -> Result<bool> {
-    match wait_object {
-        FI_WAIT_UNSPEC | FI_WAIT_FD => Ok(true),
-        FI_WAIT_NONE | FI_WAIT_YIELD => Ok(false),
-        _ => Err(NOT_OFFERED),
-    }
-}
-
-/// Answers the commands that ask about a wait object.
-///
-/// # Safety
-/// `argument` is null or what `command` takes.
-pub(crate) unsafe fn control(
-    has_descriptor: bool,
-    command: c_int,
-    argument: *mut c_void,
-    descriptor: impl FnOnce() -> Result<RawFd>,
-) -> Result<()> {
-    require([FI_GETWAIT, FI_GETWAITOBJ].contains(&command), NOT_OFFERED)?;
-    require(!argument.is_null(), INVALID)?;
-    require(has_descriptor, NO_DATA)?;
-    let answer = if command == FI_GETWAIT {
-        descriptor()?
-    } else {
-        FI_WAIT_FD as c_int
-    };
-    // SAFETY: both commands take an `int`.
-    unsafe { store(argument, answer) }
 }
