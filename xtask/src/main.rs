@@ -55,6 +55,9 @@ enum Job {
     Package,
     /// Check that what was written against REV still works, and that REV talks to this checkout
     Compat(compat::Options),
+    /// One suite of `test`
+    #[command(hide = true)]
+    Suite(suites::Suite),
     /// The part of `compat` that runs inside a guest
     #[command(hide = true)]
     CompatCommands { old: PathBuf, new: PathBuf },
@@ -81,6 +84,7 @@ fn main() -> ExitCode {
         Job::Fuzz(options) => fuzz::run(&options).map(|()| 0),
         Job::Remote { command } => guest::remote::call(&command),
         Job::ServeRemote => guest::remote::serve().map(|()| 0),
+        Job::Suite(suite) => shell().and_then(|sh| suite.run(&sh)).map(|()| 0),
         Job::Package => shell().and_then(|sh| package::run(&sh)).map(|()| 0),
         Job::Compat(options) => compat::run(&options).map(|()| 0),
         Job::CompatCommands { old, new } => compat::compare_commands(old, new).map(|()| 0),

@@ -2,9 +2,11 @@
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
@@ -17,7 +19,7 @@ pub(crate) const LIMIT: Duration = Duration::from_secs(900);
 /// One at a time, because most of these tests keep several processes busy.
 const ARGUMENTS: [&str; 2] = ["--ignored", "--test-threads=1"];
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub(crate) enum Place {
     Host,
     SoftRoce,
@@ -48,11 +50,13 @@ pub(crate) struct Program {
 }
 
 /// A test program with ignored tests.
+#[derive(clap::Args)]
 pub(crate) struct Suite {
     /// Its source file, from the top of the workspace.
     pub(crate) name: String,
     pub(crate) place: Place,
     /// Whether it runs under valgrind.
+    #[arg(long)]
     pub(crate) valgrind: bool,
     program: PathBuf,
     /// Its crate's folder, where Cargo would run it.
@@ -144,15 +148,32 @@ impl Suite {
             Place::Host => self.run_on_host(sh),
             Place::SoftRoce => {
                 let mut guest = Guest::soft_roce(LIMIT)?;
-                guest.directory.clone_from(&self.directory);
+                self.settle_in(&mut guest);
                 self.run_through(|command| guest.run(command))
             }
             Place::Pair => {
                 let mut pair = Pair::new(LIMIT)?;
-                pair.first.directory.clone_from(&self.directory);
+                self.settle_in(&mut pair.first);
+                self.settle_in(&mut pair.second);
                 self.run_through(|command| pair.run(command))
             }
         }
+    }
+
+    /// The xtask command that [runs](Self::run) it.
+    pub(crate) fn job(&self) -> Result<Command> {
+        let place = self.place.to_possible_value().context("a hidden place")?;
+        let mut job = Command::new(std::env::current_exe()?);
+        job.args(["suite", &self.name, place.get_name()])
+            .args([&self.program, &self.directory])
+            .args(self.valgrind.then_some("--valgrind"));
+        Ok(job)
+    }
+
+    /// Two guests with one emulated processor each do more work than one guest with two.
+    fn settle_in(&self, guest: &mut Guest) {
+        guest.directory.clone_from(&self.directory);
+        guest.processors = 1;
     }
 
     fn run_on_host(&self, sh: &Shell) -> Result<()> {

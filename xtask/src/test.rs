@@ -145,11 +145,12 @@ fn test(sh: &Shell, options: &Options, report: &mut Report) {
     if options.wants(Step::Memcheck) {
         report.step("memcheck", || memcheck::run(sh, &messages));
     }
-    for place in [Place::Host, Place::SoftRoce, Place::Pair] {
-        for suite in suites.iter().filter(|suite| suite.place == place) {
-            report.step(&suite.name, || suite.run(sh));
-        }
+    // The host's suites build the C programs, which takes a guest far longer.
+    let (on_host, in_guests): (Vec<_>, _) = suites.iter().partition(|it| it.place == Place::Host);
+    for suite in on_host {
+        report.step(&suite.name, || suite.run(sh));
     }
+    report.side_by_side(in_guests.iter().map(|it| (&it.name[..], it.job())));
     if wants_suites {
         install::warn_without_conda();
     }

@@ -96,6 +96,7 @@ pub(crate) struct Guest {
     pub(crate) writable: Vec<PathBuf>,
     /// More arguments for QEMU, such as a network card.
     pub(crate) qemu_arguments: Vec<OsString>,
+    pub(crate) processors: u32,
     /// How long the guest may live, boot included.
     pub(crate) limit: Duration,
 }
@@ -109,6 +110,7 @@ impl Guest {
             directory: std::env::current_dir()?,
             writable: Vec::new(),
             qemu_arguments: Vec::new(),
+            processors: 2,
             limit,
         };
         guest.set_variable("PATH", crate::path_with_sbin());
@@ -191,7 +193,9 @@ impl Guest {
         if has_kvm() {
             qemu.args(["-accel", "kvm"]);
         }
-        qemu.args("-accel tcg,thread=multi -cpu max -smp 2 -m 6G".split(' '))
+        // String copies and five-level paging are slow to emulate.
+        qemu.args("-accel tcg,thread=multi -cpu max,-erms,-fsrm,-la57 -m 6G".split(' '))
+            .args(["-smp", &self.processors.to_string()])
             .args("-nodefaults -display none -no-reboot -serial chardev:console".split(' '))
             .args("-chardev stdio,id=agent,signal=off -device virtio-serial-pci".split(' '))
             .args(["-device", "virtserialport,chardev=agent", "-chardev"])
