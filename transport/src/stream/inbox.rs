@@ -45,7 +45,9 @@ pub(super) struct Inbox {
 
 impl Inbox {
     pub(super) fn shrink(&mut self) {
-        self.partial.shrink_to_fit();
+        if self.partial.is_empty() {
+            super::pages::release(std::mem::take(&mut self.partial));
+        }
     }
 }
 

@@ -8,6 +8,7 @@ mod inbox;
 mod listener;
 mod memory;
 mod outbox;
+mod pages;
 mod pipe;
 mod progress;
 mod schedule;

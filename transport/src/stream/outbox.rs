@@ -249,6 +249,7 @@ impl Outbox {
     /// Frees the queue's memory if nothing is in it.
     pub(super) fn shrink(&mut self) {
         if self.is_empty() {
+            super::pages::release(std::mem::take(&mut self.bytes));
             *self = Self {
                 sequence: self.sequence,
                 ..Self::default()
