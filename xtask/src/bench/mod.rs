@@ -59,6 +59,9 @@ pub(crate) struct Options {
     /// Use the programs of the last run as they are
     #[arg(long)]
     no_build: bool,
+    /// Measure nothing, and make the table and the chart from these saved rounds
+    #[arg(long, value_name = "FILE", conflicts_with = "rows")]
+    from: Option<PathBuf>,
     /// Measure with the programs in this folder, and only save the rounds: what a guest does
     #[arg(long, hide = true)]
     in_guest: Option<PathBuf>,
@@ -76,26 +79,33 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let folder = sh
         .create_dir(Path::new(&target).join("bench"))?
         .canonicalize()?;
-    if !options.no_build {
-        contestants::build(sh, &folder, options.prefix().as_deref(), &options.columns())?;
-    }
-
     let device = rxe::host_address(sh);
     let emulated = device.is_none();
     let mut outcomes = Vec::new();
-    println!("{}", table::HEADING);
-    for rows in rows.chunk_by(|a, b| emulated && on_verbs(a) && on_verbs(b)) {
-        let measured = match (on_verbs(&rows[0]), &device) {
-            (false, _) => vec![options.measure(&rows[0], &folder, "127.0.0.1")?],
-            (true, Some(host)) => vec![options.measure(&rows[0], &folder, host)?],
-            (true, None) => options.measure_in_guest(rows, &folder)?,
-        };
-        for outcome in measured {
-            println!("{}", table::line(&outcome, emulated));
-            outcomes.push(outcome);
+    let mut show = |outcome: Outcome| {
+        if outcomes.is_empty() {
+            println!("{}", table::HEADING);
         }
+        println!("{}", table::line(&outcome, emulated));
+        outcomes.push(outcome);
+    };
+    if let Some(file) = &options.from {
+        load(file)?.into_iter().for_each(show);
+    } else {
+        if !options.no_build {
+            contestants::build(sh, &folder, options.prefix().as_deref(), &options.columns())?;
+        }
+        for rows in rows.chunk_by(|a, b| emulated && on_verbs(a) && on_verbs(b)) {
+            match (on_verbs(&rows[0]), &device) {
+                (false, _) => show(options.measure(&rows[0], &folder, "127.0.0.1")?),
+                (true, Some(host)) => show(options.measure(&rows[0], &folder, host)?),
+                (true, None) => {
+                    (options.measure_in_guest(rows, &folder)?.into_iter()).for_each(&mut show)
+                }
+            }
+        }
+        save(&outcomes, &folder)?;
     }
-    save(&outcomes, &folder)?;
     sh.write_file(
         folder.join("performance.svg"),
         chart::draw(&outcomes, emulated),
@@ -119,6 +129,13 @@ pub(crate) fn briefly() -> Result<()> {
 fn save(outcomes: &[Outcome], folder: &Path) -> Result<()> {
     let lines = outcomes.iter().map(|it| format!("{}\n", it.to_json()));
     Ok(fs::write(folder.join(ROUNDS), lines.collect::<String>())?)
+}
+
+fn load(file: &Path) -> Result<Vec<Outcome>> {
+    let name = file.display();
+    let rounds = fs::read_to_string(file).with_context(|| format!("cannot read {name}"))?;
+    let outcomes: Option<_> = rounds.lines().map(Outcome::from_json).collect();
+    outcomes.with_context(|| format!("{name} does not hold a benchmark's rounds"))
 }
 
 fn on_verbs(row: &Row) -> bool {
@@ -201,8 +218,6 @@ impl Options {
         guest.writable.push(folder.to_owned());
         let status = guest.run(&command)?;
         ensure!(status == 0, "the guest ended with status {status}");
-        let rounds = fs::read_to_string(folder.join(ROUNDS))?;
-        let outcomes: Option<_> = rounds.lines().map(Outcome::from_json).collect();
-        outcomes.with_context(|| format!("the guest left these rounds:\n{rounds}"))
+        load(&folder.join(ROUNDS))
     }
 }
