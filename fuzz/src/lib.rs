@@ -19,10 +19,10 @@ mod tcp;
 mod text;
 
 // Parsers that their own crates do not export, compiled here from the same files.
-#[allow(dead_code)]
+#[allow(dead_code, reason = "only the parser is fuzzed")]
 #[path = "../../cli/src/address.rs"]
 mod address;
-#[allow(dead_code)]
+#[allow(dead_code, reason = "only the parser is fuzzed")]
 #[path = "../../cli/src/fault.rs"]
 mod fault;
 #[path = "../../cli/src/quantity.rs"]

@@ -3,7 +3,7 @@
 //! With `--once` it only runs each load at each size. Callgrind then writes the server's
 //! instructions for each, given `--toggle-collect='*on_server*' --dump-after='*server_time*'`.
 
-#[allow(dead_code)]
+#[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../tests/sim/cluster.rs"]
 mod cluster;
 #[path = "../tests/sim/loads.rs"]
