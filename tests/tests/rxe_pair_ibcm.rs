@@ -25,7 +25,9 @@ fn address(variable: &str) -> std::net::IpAddr {
 #[ignore = "needs two guests and libfabric"]
 fn libfabric_is_met_in_both_roles_and_in_both_at_once() {
     for libfabric in Libfabric::all() {
-        let (mut c, sizes) = (there().libfabric(&libfabric), sizes(MIB / 4));
+        // Its default. With a shared receive queue, libfabric loses the remote data of writes.
+        let mut c = there().with_credits().libfabric(&libfabric);
+        let sizes = sizes(MIB / 4);
         exchange::connect_and_exchange(&mut here().rxm(), &mut c, &sizes);
         exchange::connect_and_exchange(&mut c, &mut here().rxm(), &sizes);
         let mut rxm = here().rxm();
