@@ -110,6 +110,7 @@ impl<P: Pipe> Stream<P> {
         if connection.state.is_half_open() {
             self.listener.forget(link);
         }
+        self.prune_upkeep();
         Some(connection)
     }
 }

@@ -194,6 +194,15 @@ impl<P: Pipe> Stream<P> {
         self.schedule.polled = polled;
     }
 
+    /// Forgets ended links once they are the majority, so that the list does not grow with the
+    /// rate at which connections come and go.
+    pub(super) fn prune_upkeep(&mut self) {
+        let (tended, links) = (&mut self.schedule.tended, &mut self.links);
+        if tended.len() > 2 * links.len() {
+            tended.retain(|&link| links.get(link).is_some());
+        }
+    }
+
     /// Looks after the links that have been used, until they are idle and need nothing more.
     fn tend(&mut self, handler: &mut impl Handler) {
         let mut tended = std::mem::take(&mut self.schedule.tended);
