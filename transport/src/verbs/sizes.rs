@@ -17,6 +17,9 @@ const MAX_SLOTS: u32 = 1024;
 const MIN_SLOTS: u32 = 32;
 /// The longest packet that is copied into its request, if the device allows as much.
 pub(super) const INLINE: u32 = 256;
+/// Soft-RoCE paces requests, but sends the whole answer to a read in one go. Many long answers at
+/// once keep its kernel busy past every time-out.
+const SOFT_ROCE_READ: u32 = 256 << 10;
 
 #[derive(Clone, Debug)]
 pub(super) struct Sizes {
@@ -27,8 +30,9 @@ pub(super) struct Sizes {
     pub(super) own_receives: u32,
     /// Past this the send pool grows only for links that hold none of it.
     pub(super) send_slots: usize,
-    /// Bytes in one read or write request.
-    pub(super) max_message: u64,
+    /// Bytes in one write request, and in one read request.
+    pub(super) max_write: u64,
+    pub(super) max_read: u64,
     pub(super) write_pieces: usize,
     pub(super) read_pieces: usize,
     pub(super) max_send_depth: u32,
@@ -71,7 +75,12 @@ impl Sizes {
             },
             own_receives: if share { 0 } else { depth },
             send_slots: slots(8) as usize,
-            max_message: max_message.into(),
+            max_write: max_message.into(),
+            max_read: if limits.soft_roce {
+                max_message.min(SOFT_ROCE_READ).into()
+            } else {
+                max_message.into()
+            },
             write_pieces: pieces(limits.max_sge),
             read_pieces: pieces(limits.max_sge_rd),
             max_send_depth: depth,

@@ -255,7 +255,10 @@ impl VerbsTransport {
         let cursor = running.cursor.get_or_insert_default();
         let last = cursor.advance(
             &running.transfer.remote,
-            self.sizes.max_message,
+            match running.direction {
+                Direction::Read => self.sizes.max_read,
+                Direction::Write(_) => self.sizes.max_write,
+            },
             request,
             &mut list[..width],
         );
