@@ -12,23 +12,12 @@ mod forge;
 mod input;
 mod parsers;
 mod script;
+mod settings;
 mod simulated;
 #[cfg(fuzzing)]
 mod sysfs;
 mod tcp;
 mod text;
-
-// Parsers that their own crates do not export, compiled here from the same files.
-#[allow(dead_code, reason = "only the parser is fuzzed")]
-#[path = "../../cli/src/address.rs"]
-mod address;
-#[allow(dead_code, reason = "only the parser is fuzzed")]
-#[path = "../../cli/src/fault.rs"]
-mod fault;
-#[path = "../../cli/src/quantity.rs"]
-mod quantity;
-#[path = "../../transport/src/verbs/xrc/offer.rs"]
-mod xrc;
 
 /// Runs one input.
 pub type Target = fn(&[u8]);

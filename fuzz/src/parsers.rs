@@ -18,6 +18,10 @@ pub(crate) fn run(bytes: &[u8]) {
     ring_protocol(bytes, out);
     connection_manager(bytes);
     connection_requests(bytes);
+    ibcm::fuzz::bytes(bytes);
+    rxm_cli::fuzz::bytes(bytes);
+    rxm_transport::fuzz::bytes(bytes);
+    rxmrs_fi::fuzz::bytes(bytes);
 }
 
 /// For formats of one length, which a fuzzer would seldom hit.
@@ -48,9 +52,6 @@ fn private_data(bytes: &[u8]) {
     }
     if let Ok(accept) = Accept::parse(bytes) {
         assert_eq!(Accept::parse(&accept.to_bytes()), Ok(accept));
-    }
-    if let Some(offer) = crate::xrc::Offer::find(bytes) {
-        assert!(bytes.starts_with(&offer.after(&bytes[..=bytes[0].into()])));
     }
     let reject = Reject::parse(bytes);
     assert_eq!(Reject::parse(&reject.to_bytes()), reject);

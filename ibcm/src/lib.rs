@@ -35,6 +35,9 @@
 
 #![deny(unsafe_code)]
 
+#[cfg(feature = "__fuzz")]
+#[doc(hidden)]
+pub mod fuzz;
 pub mod limits;
 pub mod machine;
 pub mod mad;

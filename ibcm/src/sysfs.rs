@@ -96,7 +96,12 @@ pub(crate) fn read(path: &Path) -> Option<String> {
 }
 
 fn read_hex(path: &Path) -> Option<u64> {
-    u64::from_str_radix(&read(path)?.trim_start_matches("0x").replace(':', ""), 16).ok()
+    parse_hex(&read(path)?)
+}
+
+/// Reads a number such as `0xffff`, or a GUID such as `0002:c903:0001:0203`.
+pub(crate) fn parse_hex(text: &str) -> Option<u64> {
+    u64::from_str_radix(&text.trim_start_matches("0x").replace(':', ""), 16).ok()
 }
 
 /// Opens a device node for commands that never block.

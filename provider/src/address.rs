@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, CString};
 use std::mem::MaybeUninit;
-use std::net::{SocketAddr, SocketAddrV6};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::ptr;
 
 use crate::abi::*;
@@ -88,10 +88,8 @@ pub(crate) fn spell(address: SocketAddr) -> String {
 /// The addresses that a node and a service name, IPv4 first. The node may also be in the
 /// [text form](spell). `flags` are those of `getaddrinfo`.
 pub(crate) fn resolve(node: Option<&CStr>, service: Option<&CStr>, flags: i32) -> Vec<SocketAddr> {
-    let text = node.and_then(|node| node.to_str().ok());
-    let mut found = match text.and_then(|text| text.split_once("://")) {
-        Some((scheme, rest)) if scheme.starts_with("fi_sockaddr") => {
-            let (host, port) = split_port(rest.split(['/', '?']).next().unwrap_or(rest));
+    let mut found = match node.and_then(|node| unspell(node.to_str().ok()?)) {
+        Some((host, port)) => {
             let part = |text: &str| CString::new(text).ok().filter(|text| !text.is_empty());
             look_up(
                 part(host).as_deref(),
@@ -99,18 +97,41 @@ pub(crate) fn resolve(node: Option<&CStr>, service: Option<&CStr>, flags: i32) -
                 flags,
             )
         }
-        _ => look_up(node, service, flags),
+        None => look_up(node, service, flags),
     };
     found.sort_by_key(SocketAddr::is_ipv6);
     found.dedup();
     found
 }
 
-fn split_port(text: &str) -> (&str, &str) {
-    match text.strip_prefix('[').and_then(|text| text.split_once(']')) {
-        Some((host, port)) => (host, port.trim_start_matches(':')),
-        None => text.split_once(':').unwrap_or((text, "")),
-    }
+/// The host and the port in the [text form](spell). Either may be empty.
+pub(crate) fn unspell(text: &str) -> Option<(&str, &str)> {
+    let (_, rest) = text.strip_prefix("fi_sockaddr")?.split_once("://")?;
+    let rest = rest.split(['/', '?']).next()?;
+    Some(
+        match rest.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+            Some((host, port)) => (host, port.trim_start_matches(':')),
+            None => rest.split_once(':').unwrap_or((rest, "")),
+        },
+    )
+}
+
+/// The node `step` after `first`: the next address, or the name with a higher number at its end.
+pub(crate) fn nth_node(first: &str, step: usize) -> Option<String> {
+    Some(match first.parse() {
+        _ if step == 0 => first.into(),
+        Ok(IpAddr::V4(ip)) => {
+            Ipv4Addr::from(ip.to_bits().checked_add(step.try_into().ok()?)?).to_string()
+        }
+        Ok(IpAddr::V6(ip)) => Ipv6Addr::from(ip.to_bits().checked_add(step as u128)?).to_string(),
+        Err(_) => {
+            let stem = first.trim_end_matches(|c: char| c.is_ascii_digit());
+            let digits = &first[stem.len()..];
+            let number = digits.parse::<usize>().ok()?.checked_add(step)?.to_string();
+            let zeros = "0".repeat(digits.len().saturating_sub(number.len()));
+            format!("{stem}{zeros}{number}")
+        }
+    })
 }
 
 fn look_up(node: Option<&CStr>, service: Option<&CStr>, flags: i32) -> Vec<SocketAddr> {

@@ -32,6 +32,9 @@ mod domain;
 mod endpoint;
 mod event_queue;
 mod fabric;
+#[cfg(feature = "__fuzz")]
+#[doc(hidden)]
+pub mod fuzz;
 mod handle;
 mod info;
 mod libfabric;

@@ -93,6 +93,14 @@ pub(crate) fn define(libfabric: &Libfabric) {
 impl Settings {
     /// Reads the environment, which a program may have changed since it was last read.
     pub(crate) fn read() -> Result<Self> {
+        Self::parse(|name| libfabric().setting(name)).map_err(|problem| {
+            complain(format_args!("{problem}"));
+            INVALID
+        })
+    }
+
+    /// Asks `value_of` for each variable.
+    pub(crate) fn parse(mut value_of: impl FnMut(&'static CStr) -> Option<String>) -> Parsed<Self> {
         let mut settings = Self {
             transport: None,
             interface: None,
@@ -105,13 +113,12 @@ impl Settings {
             builder: Endpoint::builder().watch_sources(false),
         };
         for (name, _, apply) in VARIABLES {
-            let value = libfabric().setting(name).unwrap_or_default();
+            let value = value_of(name).unwrap_or_default();
             if !value.trim().is_empty()
                 && let Err(problem) = apply(&mut settings, value.trim())
             {
                 let name = name.to_string_lossy().to_uppercase();
-                complain(format_args!("FI_RXMRS_{name}={value:?}: {problem}"));
-                return Err(INVALID);
+                return Err(format!("FI_RXMRS_{name}={value:?}: {problem}"));
             }
         }
         Ok(settings)

@@ -9,6 +9,9 @@ mod config;
 mod contract;
 mod domain;
 mod fork;
+#[cfg(feature = "__fuzz")]
+#[doc(hidden)]
+pub mod fuzz;
 mod link;
 mod remote;
 mod shm;

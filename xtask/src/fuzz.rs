@@ -38,7 +38,7 @@ pub(crate) struct Options {
 enum Target {
     /// Every parser of bytes from a peer or the kernel
     Parsers,
-    /// Every parser of text: the command's arguments, names in settings, and sysfs
+    /// Every parser of text: the command's arguments, the provider's names and settings, and sysfs
     Text,
     /// An endpoint on the simulated transport, whose peer may say anything
     Endpoint,

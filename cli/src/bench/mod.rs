@@ -3,7 +3,7 @@
 mod child;
 mod client;
 mod pattern;
-mod plan;
+pub(crate) mod plan;
 mod report;
 mod server;
 

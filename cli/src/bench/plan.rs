@@ -98,7 +98,7 @@ impl Trial {
 
 /// A run of messages, numbered so that none repeats an earlier one's bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Round {
+pub(crate) struct Round {
     pub(super) trial: Trial,
     pub(super) coverage: Coverage,
     pub(super) messages: Range<u64>,
@@ -106,24 +106,24 @@ pub(super) struct Round {
 
 impl Round {
     /// The messages, a window at a time.
-    pub(super) fn windows(&self) -> impl Iterator<Item = Range<u64>> + use<> {
+    pub(crate) fn windows(&self) -> impl Iterator<Item = Range<u64>> + use<> {
         let (window, end) = (self.trial.window(), self.messages.end);
         let starts = self.messages.clone().step_by(window);
         starts.map(move |start| start..end.min(start.saturating_add(window as u64)))
     }
 
     #[inline]
-    pub(super) fn holds(&self, bytes: &[u8], message: u64) -> bool {
+    pub(crate) fn holds(&self, bytes: &[u8], message: u64) -> bool {
         self.coverage.holds(bytes, self.trial.size, message)
     }
 
-    pub(super) fn to_bytes(&self) -> Vec<u8> {
+    pub(crate) fn to_bytes(&self) -> Vec<u8> {
         let (Trial { test, size }, Range { start, end }) = (self.trial, &self.messages);
         let words = [test as u64, size as u64, self.coverage as u64, *start, *end];
         words.map(u64::to_le_bytes).concat()
     }
 
-    pub(super) fn from_bytes(bytes: &[u8]) -> Result<Self> {
+    pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let (&[test, size, coverage, start, end], []) = bytes.as_chunks() else {
             return Err(garbled());
         };

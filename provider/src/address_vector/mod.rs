@@ -4,7 +4,7 @@
 mod table;
 
 use std::ffi::{CStr, CString, c_char, c_int};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use self::table::Table;
@@ -149,24 +149,8 @@ impl Handle<AddressVector> {
             .find(|found| found.is_ipv4() == ours.is_ipv4())
     }
 
-    /// The node `step` after `first`: the next address, or the name with a higher number at its end.
     fn nth_node(&self, first: &CStr, step: usize, service: Option<&CStr>) -> Option<SocketAddr> {
-        let text = first.to_str().ok()?;
-        let name = match text.parse() {
-            _ if step == 0 => text.into(),
-            Ok(IpAddr::V4(ip)) => {
-                Ipv4Addr::from(ip.to_bits().checked_add(step as u32)?).to_string()
-            }
-            Ok(IpAddr::V6(ip)) => {
-                Ipv6Addr::from(ip.to_bits().checked_add(step as u128)?).to_string()
-            }
-            Err(_) => {
-                let stem = text.trim_end_matches(|c: char| c.is_ascii_digit());
-                let digits = &text[stem.len()..];
-                let number = digits.parse::<usize>().ok()?.checked_add(step)?;
-                format!("{stem}{number:0width$}", width = digits.len())
-            }
-        };
+        let name = address::nth_node(first.to_str().ok()?, step)?;
         self.resolve(&CString::new(name).ok()?, service)
     }
 }

@@ -4,7 +4,7 @@
 //! Listeners have abstract names, which leave nothing in the file system and, like IP addresses,
 //! belong to a network namespace.
 
-use std::io::{IoSlice, IoSliceMut};
+use std::io::{IoSlice, IoSliceMut, Write};
 use std::mem::MaybeUninit;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
@@ -22,11 +22,11 @@ use crate::{Error, ErrorKind};
 
 /// Part of every name, so that builds that lay out their segments differently never meet.
 const VERSION: u8 = 1;
-const MAX_NOTE: usize = 160;
+pub(crate) const MAX_NOTE: usize = 160;
 
 /// One message on the socket.
-#[derive(Clone, Copy)]
-pub(super) enum Note {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Note {
     /// The first, from the connector. It carries the segment.
     Hello(Route),
     /// Look at the rings.
@@ -38,7 +38,7 @@ pub(super) enum Note {
 }
 
 impl Note {
-    fn parse(bytes: &[u8]) -> Option<Self> {
+    pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
         Some(match bytes {
             [b'H', route @ ..] => {
                 let (remote, local) = str::from_utf8(route).ok()?.split_once(' ')?;
@@ -54,17 +54,20 @@ impl Note {
         })
     }
 
+    pub(crate) fn emit(self, out: &mut [u8; MAX_NOTE]) -> &[u8] {
+        let mut rest = &mut out[..];
+        match self {
+            Self::Hello(Route { remote, local }) => write!(rest, "H{remote} {local}"),
+            Self::Wake => rest.write_all(b"W"),
+            Self::Share(slot) => rest.write_all(&[b'S', slot]),
+            Self::Forget => rest.write_all(b"F"),
+        }
+        .expect("the two longest addresses fit");
+        let len = MAX_NOTE - rest.len();
+        &out[..len]
+    }
+
     pub(super) fn send(self, socket: &OwnedFd, file: Option<BorrowedFd<'_>>) -> Result<(), Errno> {
-        let hello;
-        let bytes: &[u8] = match self {
-            Self::Hello(Route { remote, local }) => {
-                hello = format!("H{remote} {local}");
-                hello.as_bytes()
-            }
-            Self::Wake => b"W",
-            Self::Share(slot) => &[b'S', slot],
-            Self::Forget => b"F",
-        };
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         if file.is_some() {
@@ -72,7 +75,7 @@ impl Note {
         }
         net::sendmsg(
             socket,
-            &[IoSlice::new(bytes)],
+            &[IoSlice::new(self.emit(&mut [0; MAX_NOTE]))],
             &mut control,
             SendFlags::NOSIGNAL,
         )

@@ -1,6 +1,6 @@
 //! Shared memory as a pipe, between processes of one user on one host.
 
-mod channel;
+pub(crate) mod channel;
 mod duplex;
 mod loan;
 mod machine;

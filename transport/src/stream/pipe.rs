@@ -18,7 +18,7 @@ pub(crate) struct Span<'a> {
 }
 
 /// The two ends of an incoming connection.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Route {
     pub(crate) remote: SocketAddr,
     pub(crate) local: SocketAddr,

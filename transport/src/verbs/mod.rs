@@ -20,7 +20,7 @@ mod send;
 mod sizes;
 mod teardown;
 mod transfer;
-mod xrc;
+pub(crate) mod xrc;
 
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};

@@ -8,7 +8,7 @@
 //! The connection manager wants a queue-pair number for each link, so each reserves one with a queue
 //! pair that is never used. Packets carry the receiver's as their immediate value.
 
-mod offer;
+pub(crate) mod offer;
 
 use std::fs::File;
 use std::net::IpAddr;

@@ -2,7 +2,7 @@
 
 /// How a side will send.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Sends {
+pub(crate) enum Sends {
     /// Through this new initiator, which needs a target.
     From(u32),
     /// Through an initiator that is connected to this target on the other's host.
@@ -11,16 +11,16 @@ pub(super) enum Sends {
 
 /// The same in a request and a response. Numbers travel as three bytes, big-endian.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Offer {
-    pub(super) sends: Sends,
+pub(crate) struct Offer {
+    pub(crate) sends: Sends,
     /// The queue that this side receives in.
-    pub(super) receive_queue: u32,
+    pub(crate) receive_queue: u32,
     /// The target for the other side's initiator, should that be new.
-    pub(super) target: u32,
+    pub(crate) target: u32,
 }
 
 impl Offer {
-    pub(super) fn after(self, framed: &[u8]) -> Vec<u8> {
+    pub(crate) fn after(self, framed: &[u8]) -> Vec<u8> {
         let (kind, sends) = match self.sends {
             Sends::From(initiator) => (b'I', initiator),
             Sends::To(target) => (b'T', target),
@@ -33,7 +33,7 @@ impl Offer {
     }
 
     /// Finds the offer behind the private data that a length byte counts.
-    pub(super) fn find(padded: &[u8]) -> Option<Self> {
+    pub(crate) fn find(padded: &[u8]) -> Option<Self> {
         let (&len, rest) = padded.split_first()?;
         let ([b'X', kind], numbers) = rest.get(len.into()..)?.split_first_chunk()? else {
             return None;

@@ -1,0 +1,14 @@
+//! The private parsers, for the fuzz targets. Each function panics only if it has found a fault.
+
+use crate::shm::channel::{MAX_NOTE, Note};
+use crate::verbs::xrc::offer::Offer;
+
+/// A note on the shared-memory socket, and an XRC offer.
+pub fn bytes(bytes: &[u8]) {
+    if let Some(note) = Note::parse(bytes) {
+        assert_eq!(Note::parse(note.emit(&mut [0; MAX_NOTE])), Some(note));
+    }
+    if let Some(offer) = Offer::find(bytes) {
+        assert!(bytes.starts_with(&offer.after(&bytes[..=bytes[0].into()])));
+    }
+}
