@@ -61,6 +61,23 @@ struct Granted {
     access: Access,
     /// Zero for device memory, which software must not touch.
     host_address: usize,
+    turns: Arc<Turns>,
+}
+
+/// Keeps this process's threads from writing a grant's bytes while another uses them, which would
+/// be a data race. It is the last lock to be taken.
+#[derive(Default)]
+struct Turns(RwLock<()>);
+
+impl Turns {
+    fn take<R>(&self, access: Access, touch: impl FnOnce() -> R) -> R {
+        let (_shared, _sole);
+        match access {
+            Access::Read => _shared = self.0.read().unwrap_or_else(PoisonError::into_inner),
+            _ => _sole = self.0.write().unwrap_or_else(PoisonError::into_inner),
+        }
+        touch()
+    }
 }
 
 /// The top byte of the keys that TCP and shared memory give to exposures. No grant has it.
@@ -199,10 +216,12 @@ impl Domain {
             len: len as u64,
             key: grants.unused_key(device_key.as_ref().map(|key| key.rkey)),
         });
+        let turns = Arc::default();
         let granted = Granted {
             range,
             access,
             host_address,
+            turns: Arc::clone(&turns),
         };
         if grants.by_key.try_insert(range.key, granted).is_err() {
             let text = format_args!("another grant has the key {:#x}", range.key);
@@ -212,13 +231,15 @@ impl Domain {
             domain: self.clone(),
             key: range,
             host_address,
+            turns,
             _device_key: device_key,
         })
     }
 
     /// Calls `touch` with the first byte of `range`, if a grant of host memory covers the range
-    /// and allows `access`. The grant outlives the call, but others may use the same bytes, so no
-    /// reference to them may be made. A transfer in several steps asks again for each.
+    /// and allows `access`. The grant outlives the call, and no other thread races with it. A device
+    /// may still use the bytes, so no reference to them may be made. A transfer in several steps
+    /// asks again for each.
     pub(crate) fn with_granted<R>(
         &self,
         range: RemoteKey,
@@ -229,8 +250,9 @@ impl Domain {
         let granted = grants.by_key.get(&range.key)?;
         let offset = granted.range.offset_of(range)?;
         let address = granted.host_address + offset as usize;
+        let touch = || touch(std::ptr::with_exposed_provenance_mut(address));
         (granted.host_address != 0 && granted.access.allows(access))
-            .then(|| touch(std::ptr::with_exposed_provenance_mut(address)))
+            .then(|| granted.turns.take(access, touch))
     }
 
     /// Acts for a peer on granted memory in one indivisible step: gathers `ranges` into `values`,
@@ -314,6 +336,7 @@ struct Entry {
     domain: Domain,
     key: RemoteKey,
     host_address: usize,
+    turns: Arc<Turns>,
     _device_key: Option<DeviceKey>,
 }
 
@@ -348,8 +371,11 @@ impl Grant {
     pub fn load(&self, offset: usize, to: &mut [u8]) -> Result<(), Error> {
         let from = self.host_address(offset, to.len())?;
         let _indivisible = self.entry.domain.lock_atomics();
-        // SAFETY: the range is inside host memory that `self` owns and lends to nobody.
-        unsafe { std::ptr::copy_nonoverlapping(from, to.as_mut_ptr(), to.len()) };
+        // SAFETY: the range is inside host memory that `self` owns and lends to nobody, and no
+        // thread writes it during our turn. A device that does changes only which bytes we get.
+        self.entry.turns.take(Access::Read, || unsafe {
+            std::ptr::copy_nonoverlapping(from, to.as_mut_ptr(), to.len())
+        });
         Ok(())
     }
 
@@ -363,8 +389,10 @@ impl Grant {
             ));
         }
         let _indivisible = self.entry.domain.lock_atomics();
-        // SAFETY: as in `load`, and the memory is writable.
-        unsafe { std::ptr::copy_nonoverlapping(from.as_ptr(), to, from.len()) };
+        // SAFETY: as in `load`. The memory is writable, and no thread reads it during this turn.
+        self.entry.turns.take(Access::Write, || unsafe {
+            std::ptr::copy_nonoverlapping(from.as_ptr(), to, from.len())
+        });
         Ok(())
     }
 
@@ -388,5 +416,46 @@ impl Grant {
 impl fmt::Debug for Grant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Grant({} bytes)", self.key().len)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+    use std::time::Duration;
+
+    use super::*;
+
+    /// Whether `second`, in another thread, ends while a transfer with `access` touches the grant.
+    fn overlaps(access: Access, patience: Duration, second: fn(&Domain, &Grant)) -> bool {
+        let domain = Domain::new();
+        let grant = domain.grant(vec![0; 8], .., Access::ReadWrite).unwrap();
+        let (done, ended) = mpsc::channel();
+        std::thread::scope(|scope| {
+            let first = |_| {
+                scope.spawn(|| {
+                    second(&domain, &grant);
+                    done.send(()).unwrap();
+                });
+                ended.recv_timeout(patience).is_ok()
+            };
+            domain.with_granted(grant.key(), access, first).unwrap()
+        })
+    }
+
+    #[test]
+    fn only_readers_touch_a_grant_at_the_same_time() {
+        let load = |_: &Domain, grant: &Grant| grant.load(0, &mut [0; 8]).unwrap();
+        let store = |_: &Domain, grant: &Grant| grant.store(0, &[1; 8]).unwrap();
+        let write = |domain: &Domain, grant: &Grant| {
+            domain
+                .with_granted(grant.key(), Access::Write, drop)
+                .unwrap()
+        };
+        let moment = Duration::from_millis(50);
+        assert!(!overlaps(Access::Write, moment, load));
+        assert!(!overlaps(Access::Write, moment, write));
+        assert!(!overlaps(Access::Read, moment, store));
+        assert!(overlaps(Access::Read, Duration::from_secs(60), load));
     }
 }
