@@ -71,6 +71,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             "{program} {LIMITS...} -max_total_time={seconds} -artifact_prefix=target/fuzz/{name}-"
         )
         .args(LENGTHS)
+        .arg("-dict=fuzz/words.dict")
         .arg(replay.as_ref().unwrap_or(&corpus))
         .env("RXM_FUZZ_TARGET", &name)
         .env("TMPDIR", scratch.path())
