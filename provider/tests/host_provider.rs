@@ -141,10 +141,3 @@ fn fi_pingpong_passes() {
 fn open_mpi_runs_hpcc() {
     on("tcp").hpcc("tcp");
 }
-
-#[test]
-#[ignore = "needs conda-forge's MPICH"]
-fn mpich_runs_four_ranks() {
-    on("tcp").mpich("tcp");
-    on("auto").mpich("shm");
-}

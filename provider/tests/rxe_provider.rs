@@ -1,9 +1,5 @@
-//! The provider on verbs.
+//! The provider on verbs. hpcc is left out: its gigabytes take an emulated device too long.
 
-#[expect(
-    dead_code,
-    reason = "hpcc moves gigabytes, which takes an emulated device too long"
-)]
 mod support;
 
 use rxm_tests::{Libfabric, Setup};
@@ -39,10 +35,4 @@ fn fi_pingpong_passes() {
     verbs().pingpong("msg", "rxmrs", "rxmrs");
     verbs().pingpong("tagged", "rxmrs", "rxmrs");
     verbs().pingpong("tagged", "rxmrs", "verbs;ofi_rxm");
-}
-
-#[test]
-#[ignore = "needs an RDMA device and conda-forge's MPICH"]
-fn mpich_runs_four_ranks() {
-    verbs().mpich("verbs");
 }

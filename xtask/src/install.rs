@@ -41,7 +41,7 @@ const SUITE_PACKAGES: &[&str] = &[
 const CONDA_PACKAGES: &[&str] = &["libfabric=2.6", "ucx=1.22", "mpich=5.0"];
 
 /// Tells tests and benchmarks the prefix under which [`CONDA_PACKAGES`] are installed.
-const CONDA_VARIABLE: &str = "RXM_CONDA_PREFIX";
+pub(crate) const CONDA_VARIABLE: &str = "RXM_CONDA_PREFIX";
 
 /// Installs whatever is missing.
 pub(crate) fn everything(sh: &Shell) -> Result<()> {

@@ -35,8 +35,11 @@ const PLACES: &[(&str, Place)] = &[
 ];
 
 /// The end of a file's name, and the variable that leads its suite to something which
-/// `--install` cannot provide.
-const NEEDS: &[(&str, &str)] = &[("libfabric_1_5.rs", "RXM_LIBFABRIC_1_5")];
+/// `--install` may be unable to provide.
+const NEEDS: &[(&str, &str)] = &[
+    ("libfabric_1_5.rs", "RXM_LIBFABRIC_1_5"),
+    ("mpich.rs", install::CONDA_VARIABLE),
+];
 
 /// A test program.
 pub(crate) struct Program {
@@ -242,6 +245,11 @@ mod tests {
         assert_eq!(choose(&both, false), (1, notice.into()));
         assert_eq!(choose(&both, true), (2, "".into()));
         assert_eq!(choose(&both[1..], false), (1, "".into()));
+        let notice = "host_mpich.rs: needs RXM_CONDA_PREFIX";
+        assert_eq!(
+            choose(&["host_provider.rs", "host_mpich.rs"], false),
+            (1, notice.into())
+        );
     }
 
     #[test]

@@ -135,6 +135,7 @@ fn test(sh: &Shell, options: &Options, report: &mut Report) {
     }) else {
         return;
     };
+    let _conda = install::conda_variable().map(|(name, prefix)| sh.push_env(name, prefix));
     let is_set = |variable: &str| sh.var(variable).is_ok_and(|value| !value.is_empty());
     for notice in suites::leave_out(&mut suites, is_set) {
         report.not_run(&notice);

@@ -1,4 +1,5 @@
 //! Running libfabric programs on the provider that Cargo has just built.
+#![allow(dead_code, reason = "each suite uses a part")]
 
 mod mpi;
 mod scenarios;

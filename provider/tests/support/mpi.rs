@@ -58,12 +58,10 @@ impl Provider {
         assert!(report.lines().any(|line| line == "Success=1"), "{report}");
     }
 
-    /// Runs `tests/c/mpi` on four ranks of conda-forge's MPICH. Without conda-forge's packages,
-    /// `cargo xtask test` says loudly what was not tested.
+    /// Runs `tests/c/mpi` on four ranks of conda-forge's MPICH.
     pub(crate) fn mpich(&self, transport: &str) {
-        let Some(prefix) = std::env::var_os("RXM_CONDA_PREFIX").map(PathBuf::from) else {
-            return eprintln!("NOT TESTED: MPICH, because RXM_CONDA_PREFIX is not set");
-        };
+        let prefix = std::env::var_os("RXM_CONDA_PREFIX").map(PathBuf::from);
+        let prefix = prefix.expect("RXM_CONDA_PREFIX names a conda environment with MPICH");
         let at = prefix.display();
         let flags = [
             format!("-I{at}/include"),
