@@ -22,6 +22,15 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 
 /// Builds the provider, and returns the folder that `FI_PROVIDER_PATH` must name.
 pub(crate) fn build(sh: &Shell, profile: &str) -> Result<PathBuf> {
+    let built = compile(sh, profile)?;
+    let target = built.ancestors().nth(2).context("no target folder")?;
+    let folder = target.join("provider");
+    install(&built, &folder)?;
+    Ok(folder)
+}
+
+/// Builds the library, and returns it under Cargo's name for it.
+pub(crate) fn compile(sh: &Shell, profile: &str) -> Result<PathBuf> {
     // Cargo optimises across crates only if the shared library is all that it builds.
     let messages = cmd!(
         sh,
@@ -31,15 +40,17 @@ pub(crate) fn build(sh: &Shell, profile: &str) -> Result<PathBuf> {
     .arg("--message-format=json-render-diagnostics")
     .read()?;
     let built = messages.lines().rev().find_map(shared_library);
-    let built = built.context("Cargo built no shared library")?;
-    let target = built.ancestors().nth(2).map(Path::to_owned);
-    let folder = target.context("no target folder")?.join("provider");
-    fs::create_dir_all(&folder)?;
+    built.context("Cargo built no shared library")
+}
+
+/// Copies the library into `folder`, under the name that libfabric looks for.
+pub(crate) fn install(built: &Path, folder: &Path) -> Result<()> {
+    fs::create_dir_all(folder)?;
     // Writing over a library would crash the programs that have it loaded.
     let unfinished = folder.join("unfinished");
-    fs::copy(&built, &unfinished)?;
+    fs::copy(built, &unfinished)?;
     fs::rename(unfinished, folder.join("librxmrs-fi.so"))?;
-    Ok(folder)
+    Ok(())
 }
 
 fn shared_library(message: &str) -> Option<PathBuf> {

@@ -7,6 +7,7 @@ use xshell::{Shell, cmd};
 pub(crate) struct Package {
     pub(crate) name: String,
     pub(crate) version: String,
+    pub(crate) features: Vec<String>,
     /// Rust programs can depend on it.
     pub(crate) has_library: bool,
 }
@@ -26,6 +27,7 @@ fn describe(package: &Value) -> Option<Package> {
     Some(Package {
         name: package["name"].as_str()?.to_owned(),
         version: package["version"].as_str()?.to_owned(),
+        features: package["features"].as_object()?.keys().cloned().collect(),
         has_library: targets.any(|target| target["kind"][0] == "lib"),
     })
 }

@@ -1,67 +1,126 @@
 //! Compares the public Rust API of two revisions.
 //!
-//! Two tools are needed. cargo-semver-checks knows which additions break a program, but does not
-//! look at types or at what is re-exported from another crate; cargo-public-api does.
+//! Each revision becomes a set of lines, and every earlier line must still be there. Most are
+//! signatures, from the `public-api` crate. The rest name a Cargo feature, or a list that breaks
+//! programs by growing. It errs towards failing: a harmless change of a signature counts too.
 
-use std::path::PathBuf;
+use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
+use serde_json::Value;
 use xshell::{Shell, cmd};
 
-use super::Both;
-use crate::{cache, workspace};
-
-const TOOLS: [&str; 2] = ["cargo-public-api@0.52.0", "cargo-semver-checks@0.51.0"];
+use super::{Both, Names, require_kept};
+use crate::workspace::{self, Package};
 
 pub(super) fn compare(trees: &Both<Shell>) -> Result<()> {
-    let sh = &trees.new;
-    let tools = cache::entry(&TOOLS.join("-"), |root| {
-        Ok(cmd!(
-            sh,
-            "cargo install --locked --debug --root {root} {TOOLS...}"
-        )
-        .run()?)
-    })?;
-    let (listing, rules) = (
-        tools.join("bin/cargo-public-api"),
-        tools.join("bin/cargo-semver-checks"),
-    );
-    let mut broken = Vec::new();
-    for package in workspace::published(&trees.old)? {
-        if !package.has_library {
-            continue;
+    require_kept(trees.map(|sh| {
+        let mut libraries = workspace::published(sh)?;
+        libraries.retain(|package| package.has_library);
+        let folder = crate::target_dir(sh).join("api");
+        describe(sh, &libraries, &folder)?;
+        let mut names = Names::new();
+        for Package { name, features, .. } in libraries {
+            let file = folder.join(format!("doc/{}.json", name.replace('-', "_")));
+            names.extend(signatures(&trees.new, &file)?);
+            names.extend(closed_lists(&serde_json::from_str(&sh.read_file(file)?)?));
+            names.extend(features.iter().map(|each| format!("feature {name}/{each}")));
         }
-        let Both { old, new } = trees.map(|sh| describe(sh, &package.name))?;
-        let kept = cmd!(
-            sh,
-            "{listing} diff --deny removed --deny changed {old} {new}"
-        )
-        .run();
-        let harmless = cmd!(sh, "{rules} semver-checks --release-type minor")
-            .args([
-                "--baseline-rustdoc".into(),
-                old,
-                "--current-rustdoc".into(),
-                new,
-            ])
-            .run();
-        if kept.and(harmless).is_err() {
-            broken.push(package.name);
-        }
-    }
-    ensure!(broken.is_empty(), "changed: {}", broken.join(", "));
+        Ok(names)
+    })?)
+}
+
+/// Writes each library's API as rustdoc's JSON. Stable Rust gives that only to `RUSTC_BOOTSTRAP`,
+/// which makes Cargo build everything again; hence a `folder` of its own.
+fn describe(sh: &Shell, libraries: &[Package], folder: &Path) -> Result<()> {
+    let names = libraries.iter().map(|each| format!("-p{}", each.name));
+    let doc = cmd!(sh, "cargo doc --quiet --no-deps --lib --all-features");
+    doc.args(names)
+        .env("CARGO_TARGET_DIR", folder)
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("RUSTDOCFLAGS", "-Zunstable-options --output-format=json")
+        .run()?;
     Ok(())
 }
 
-/// Writes the API of a package as rustdoc's JSON, an output that is not stable yet.
-fn describe(sh: &Shell, package: &str) -> Result<PathBuf> {
-    let folder = crate::target_dir(sh).join("api");
-    cmd!(
-        sh,
-        "cargo rustdoc --lib --all-features --package {package} --target-dir {folder}"
-    )
-    .args(["--", "-Zunstable-options", "--output-format=json"])
-    .env("RUSTC_BOOTSTRAP", "1")
-    .run()?;
-    Ok(folder.join(format!("doc/{}.json", package.replace('-', "_"))))
+fn signatures(sh: &Shell, file: &Path) -> Result<Names> {
+    let run = "run --quiet --locked --manifest-path xtask/signatures/Cargo.toml".split(' ');
+    let listing = cmd!(sh, "cargo {run...} -- {file}")
+        .env("CARGO_TARGET_DIR", crate::target_dir(sh).join("signatures"))
+        .read()
+        .context("after a Rust upgrade, xtask/signatures may need a newer `public-api`")?;
+    // That a type lacks `Sync`, say, is no promise.
+    let promises = listing.lines().filter(|line| !line.contains(" !core::"));
+    Ok(promises.map(str::to_owned).collect())
+}
+
+/// A line for each type whose variants or fields a program may list in full, and for each trait
+/// that a program may implement.
+fn closed_lists(krate: &Value) -> Names {
+    let item = |id: &Value| &krate["index"][id.to_string()];
+    let items = krate["index"].as_object().into_iter().flatten();
+    let line = |(id, owner): (&String, &Value)| {
+        let path = krate["paths"][id]["path"].as_array()?;
+        let path: Vec<_> = path.iter().filter_map(Value::as_str).collect();
+        let members = closed_members(owner)?.iter().map(item);
+        let mut members: Vec<_> = members
+            .filter(|member| member["inner"]["function"]["has_body"] != true)
+            .filter_map(|member| member["name"].as_str())
+            .collect();
+        members.sort_unstable();
+        Some(format!("{} has only {members:?}", path.join("::")))
+    };
+    items.filter_map(line).collect()
+}
+
+fn closed_members(item: &Value) -> Option<&Vec<Value>> {
+    let (kind, inner) = item["inner"].as_object()?.iter().next()?;
+    let mentions = |value: &Value, word| value.to_string().contains(word);
+    if item["crate_id"] != 0 || mentions(&item["attrs"], "\"non_exhaustive\"") {
+        return None;
+    }
+    match kind.as_str() {
+        "enum" => inner["variants"].as_array(),
+        "trait" if !mentions(&inner["bounds"], "Sealed\"") => inner["items"].as_array(),
+        "struct" | "variant" => {
+            // The signature of a tuple already shows its length.
+            let (_, shape) = inner["kind"].as_object()?.iter().next()?;
+            let all_public = shape["has_stripped_fields"] == false;
+            shape["fields"].as_array().filter(|_| all_public)
+        }
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LIBRARY: &str = "
+        pub enum Closed { Unit, Named { field: u8 } }
+        #[non_exhaustive] pub enum Open { Unit }
+        pub struct Public { pub b: u8, pub a: u8 }
+        pub struct Partly { pub a: u8, _b: u8 }
+        pub trait Free { fn required(); fn provided() {} }
+        mod private { pub trait Sealed {} }
+        pub trait Ours: private::Sealed { fn required(); }";
+
+    #[test]
+    fn only_what_cannot_grow_is_listed_in_full() {
+        let sh = Shell::new().unwrap();
+        let json = cmd!(sh, "rustdoc - --crate-name x --output -")
+            .args(["-Zunstable-options", "--output-format=json"])
+            .env("RUSTC_BOOTSTRAP", "1")
+            .stdin(LIBRARY)
+            .read();
+        let mut lists = closed_lists(&serde_json::from_str(&json.unwrap()).unwrap());
+        lists.retain(|line| !line.contains("Sealed"));
+        let expected = [
+            r#"x::Closed has only ["Named", "Unit"]"#,
+            r#"x::Closed::Named has only ["field"]"#,
+            r#"x::Free has only ["required"]"#,
+            r#"x::Public has only ["a", "b"]"#,
+        ];
+        assert_eq!(Vec::from_iter(lists), expected);
+    }
 }

@@ -15,6 +15,9 @@ pub(super) const BENCH_TESTS: [&str; 6] =
 /// An eager, a segmented and a rendezvous message.
 const SIZES: &str = "--size=8,40k,300k";
 
+/// Several chunks, and a part of one.
+const FILE_WORDS: u32 = 700_001;
+
 pub(super) fn on_every_transport(sh: &Shell, Both { old, new }: &Both<PathBuf>) -> Result<()> {
     let address = format!("{}:0", sh.var("RXM_TEST_ADDR")?);
     for (listener, caller) in [(old, new), (new, old)] {
@@ -68,11 +71,12 @@ impl Pair<'_> {
             address,
         } = *self;
         let folder = sh.create_temp_dir()?;
-        let copy = folder.path().join("copy");
-        let bytes = sh.read_binary_file(caller)?;
+        let [original, copy] = ["original", "copy"].map(|name| folder.path().join(name));
+        let bytes: Vec<_> = (0..FILE_WORDS).flat_map(u32::to_le_bytes).collect();
+        sh.write_file(&original, &bytes)?;
         let receive = cmd!(sh, "{listener} recv {choice} {address} --output {copy}");
         converse_with(receive, |at| {
-            cmd!(sh, "{caller} send {choice} {at} {caller}")
+            cmd!(sh, "{caller} send {choice} {at} {original}")
         })?;
         ensure!(
             sh.read_binary_file(copy)? == bytes,

@@ -4,6 +4,7 @@ mod api;
 mod conversation;
 mod surface;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -21,6 +22,9 @@ pub(crate) struct Options {
     /// The commit, tag or branch to stay compatible with
     #[arg(value_name = "REV")]
     revision: String,
+    /// The Cargo profile to build both commands and providers with
+    #[arg(long, value_name = "NAME", default_value = "suite")]
+    profile: String,
 }
 
 /// The same thing from the earlier revision and from today's checkout.
@@ -38,17 +42,35 @@ impl<T> Both<T> {
     }
 }
 
+/// What users rely on, one line for each thing.
+type Names = BTreeSet<String>;
+
+fn require_kept(Both { old, new }: Both<Names>) -> Result<()> {
+    ensure!(!old.is_empty(), "found nothing to compare");
+    let gone: String = old
+        .difference(&new)
+        .flat_map(|name| ["\n  ", name])
+        .collect();
+    ensure!(gone.is_empty(), "gone or changed:{gone}");
+    eprintln!("all {} are kept", old.len());
+    Ok(())
+}
+
 pub(crate) fn run(options: &Options) -> Result<()> {
     let new = crate::shell()?;
     let old = check_out(&new, &options.revision)?;
     let trees = Both { old, new };
     let mut report = Report::default();
     report.step("Rust API", || api::compare(&trees));
-    if let Some(commands) = report.step("build", || trees.map(build_command)) {
+    let profile = &options.profile;
+    let build = || trees.map(|sh| build_command(sh, profile));
+    if let Some(commands) = report.step("build", build) {
         report.step("flags", || surface::compare_flags(&trees.new, &commands));
         report.step("JSON keys and conversations", || run_in_guest(&commands));
     }
-    report.step("provider settings", || surface::compare_settings(&trees));
+    report.step("provider settings", || {
+        surface::compare_settings(&trees, profile)
+    });
     report.finish()
 }
 
@@ -69,9 +91,10 @@ fn check_out(sh: &Shell, revision: &str) -> Result<Shell> {
     Ok(old)
 }
 
-fn build_command(sh: &Shell) -> Result<PathBuf> {
-    cmd!(sh, "cargo build --release --package rxm-cli").run()?;
-    Ok(crate::target_dir(sh).join("release/rxm"))
+fn build_command(sh: &Shell, profile: &str) -> Result<PathBuf> {
+    cmd!(sh, "cargo build --profile {profile} --package rxm-cli").run()?;
+    let folder = if profile == "dev" { "debug" } else { profile };
+    Ok(crate::target_dir(sh).join(folder).join("rxm"))
 }
 
 /// Only where there is a device do all transports work, and all keys appear.
@@ -91,6 +114,10 @@ fn run_in_guest(commands: &Both<PathBuf>) -> Result<()> {
 /// The part that runs in the guest.
 pub(crate) fn compare_commands(old: PathBuf, new: PathBuf) -> Result<()> {
     let (sh, commands) = (&Shell::new()?, &Both { old, new });
-    surface::compare_json_keys(sh, commands)?;
-    conversation::on_every_transport(sh, commands)
+    let mut report = Report::default();
+    report.step("JSON keys", || surface::compare_json_keys(sh, commands));
+    report.step("conversations", || {
+        conversation::on_every_transport(sh, commands)
+    });
+    report.finish()
 }

@@ -1,23 +1,13 @@
 //! The names that scripts rely on: subcommands, flags, JSON keys and the provider's settings.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
-use super::Both;
-
-type Names = BTreeSet<String>;
-
-fn require_kept(Both { old, new }: Both<Names>) -> Result<()> {
-    ensure!(!old.is_empty(), "found nothing to compare");
-    let gone: Vec<_> = old.difference(&new).collect();
-    ensure!(gone.is_empty(), "gone: {gone:?}");
-    eprintln!("all {} are kept", old.len());
-    Ok(())
-}
+use super::{Both, Names, require_kept};
+use crate::provider;
 
 pub(super) fn compare_flags(sh: &Shell, commands: &Both<PathBuf>) -> Result<()> {
     require_kept(commands.map(|command| flags(sh, command))?)
@@ -90,11 +80,11 @@ fn add_keys(path: &str, value: &Value, names: &mut Names) {
     names.insert(format!("{path}: {kind}"));
 }
 
-pub(super) fn compare_settings(trees: &Both<Shell>) -> Result<()> {
+pub(super) fn compare_settings(trees: &Both<Shell>, profile: &str) -> Result<()> {
     require_kept(trees.map(|sh| {
-        cmd!(sh, "cargo xtask provider").run()?;
-        let folder = crate::target_dir(sh).join("provider");
-        let listing = cmd!(sh, "fi_info --env").env("FI_PROVIDER_PATH", folder);
+        let folder = sh.create_temp_dir()?;
+        provider::install(&provider::compile(sh, profile)?, folder.path())?;
+        let listing = cmd!(sh, "fi_info --env").env("FI_PROVIDER_PATH", folder.path());
         // Some of libfabric's own descriptions are not UTF-8.
         let listing = String::from_utf8_lossy(&listing.output()?.stdout).into_owned();
         let settings = listing
