@@ -1,13 +1,10 @@
 //! The API on a host whose kernel holds the port, which leaves the rdma_cm back end.
 
-#[path = "support/fixture.rs"]
-mod fixture;
-#[path = "support/rxe.rs"]
-mod rxe;
-#[path = "support/subset.rs"]
-mod subset;
+mod support;
 
 use ibcm::*;
+
+use crate::support::{rxe, subset};
 
 subset::tests!(rxe::fixture(), #[ignore = "needs an RDMA device"]);
 
@@ -64,4 +61,10 @@ fn a_path_must_start_at_the_device() {
     let req = Req::new(service, Path::roce(loopback, loopback), Qpn(1));
     let sent = f.id().send_req(&req, b"");
     assert!(matches!(sent, Err(Error::ForeignGid(_))), "{sent:?}");
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn the_example_connects_two_queue_pairs() {
+    rxe::run_the_example();
 }

@@ -5,14 +5,14 @@ use std::os::fd::{AsFd, BorrowedFd};
 use ibcm::*;
 
 use crate::IP;
-use crate::fixture::{Fixture, PATIENCE};
+use crate::support::fixture::{Fixture, PATIENCE};
 
 fn fixture() -> Fixture {
     Fixture::new(Device::over_link(Loopback::new(IP).unwrap()).unwrap(), IP)
 }
 
-crate::subset::tests!(fixture());
-crate::whole::tests!(fixture());
+crate::support::subset::tests!(fixture());
+crate::support::whole::tests!(fixture());
 
 #[test]
 fn an_rdma_cm_service_carries_addresses_in_front_of_its_data() {

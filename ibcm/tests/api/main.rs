@@ -1,11 +1,7 @@
 //! The API on the back ends that need no device: a loopback link, and a model of the ucm device.
 
-#[path = "../support/fixture.rs"]
-mod fixture;
-#[path = "../support/subset.rs"]
-mod subset;
-#[path = "../support/whole.rs"]
-mod whole;
+#[path = "../support/mod.rs"]
+mod support;
 
 mod discovery;
 mod link;

@@ -5,8 +5,8 @@ use ibcm::*;
 use rustix::io::Errno;
 
 use crate::IP;
-use crate::fixture::Fixture;
 use crate::model::Node;
+use crate::support::fixture::Fixture;
 
 fn modelled(abi: Abi) -> (Fixture, Node) {
     let node = Node::new(if abi == Abi::V4 { 4 } else { 5 });
@@ -17,13 +17,13 @@ fn modelled(abi: Abi) -> (Fixture, Node) {
     (fixture, node)
 }
 
-crate::subset::tests!(modelled(Abi::V5).0);
-crate::whole::tests!(modelled(Abi::V5).0);
+crate::support::subset::tests!(modelled(Abi::V5).0);
+crate::support::whole::tests!(modelled(Abi::V5).0);
 
 mod abi_4 {
     use super::*;
 
-    crate::subset::tests!(modelled(Abi::V4).0);
+    crate::support::subset::tests!(modelled(Abi::V4).0);
 
     #[test]
     fn path_migration_is_refused_by_name() {

@@ -7,10 +7,11 @@ use std::net::IpAddr;
 
 use ibcm::*;
 
-use crate::fixture::Fixture;
+use crate::losing;
 use crate::program::Program;
 use crate::queue_pair::{End, MESSAGE_LEN};
-use crate::{losing, rxe};
+use crate::support::fixture::Fixture;
+use crate::support::rxe;
 
 const UCMATOSE: ServiceId = ServiceId::tcp(7471);
 const UDADDY: ServiceId = ServiceId::udp(7174);
@@ -146,13 +147,13 @@ fn an_acceptor_recovers_from_a_lost_rep_and_rtu() {
 fn we_are_rejected_by_the_kernel_and_by_a_program() {
     let hosts = Hosts::usual();
     let is_rejected = |reason| {
-        let (_, answer) = hosts.request(crate::fixture::fresh_qpn());
+        let (_, answer) = hosts.request(crate::support::fixture::fresh_qpn());
         assert_eq!(answer, EventKind::RejReceived(reason));
     };
     is_rejected(RejectReason::INVALID_SERVICE_ID);
     // The server expects one connection, and gives up when a second is asked for.
     let server = Program::serve("ucmatose", hosts.there);
-    let _first = hosts.request(crate::fixture::fresh_qpn());
+    let _first = hosts.request(crate::support::fixture::fresh_qpn());
     is_rejected(RejectReason::CONSUMER);
     server.ends(false, "failing connection request");
 }

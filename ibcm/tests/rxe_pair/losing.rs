@@ -14,7 +14,7 @@ struct Losing {
 
 pub(crate) fn device() -> Device {
     let link = Losing {
-        umad: Umad::open(&Options::new(&crate::rxe::device_name())).unwrap(),
+        umad: Umad::open(&Options::new(&crate::support::rxe::device_name())).unwrap(),
         lost_rep: false.into(),
         lost_rtu: false.into(),
     };

@@ -1,18 +1,14 @@
 //! The umad back end, in a guest without `ib_cm`: against itself, and against the kernel of another.
 
-#[path = "../support/fixture.rs"]
-mod fixture;
-#[path = "../support/rxe.rs"]
-mod rxe;
-#[path = "../support/subset.rs"]
-mod subset;
-#[path = "../support/whole.rs"]
-mod whole;
+#[path = "../support/mod.rs"]
+mod support;
 
 mod kernel;
 mod losing;
 mod program;
 mod queue_pair;
+
+use crate::support::{rxe, subset, whole};
 
 subset::tests!(rxe::fixture(), #[ignore = "needs two guests"]);
 whole::tests!(rxe::fixture(), #[ignore = "needs two guests"]);
@@ -32,4 +28,10 @@ fn umad_is_chosen_and_held_until_the_last_device_closes() {
     assert!(matches!(taken, Err(ibcm::Error::PortTaken)), "{taken:?}");
     drop(second);
     ibcm::Umad::open(&options).unwrap();
+}
+
+#[test]
+#[ignore = "needs two guests"]
+fn the_example_connects_two_queue_pairs() {
+    rxe::run_the_example();
 }

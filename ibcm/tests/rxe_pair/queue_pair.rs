@@ -6,7 +6,7 @@ use ibcm::{Id, QpState, Qpn};
 use rxm_verbs::{Access, Completion, CompletionQueue, Context, MemoryRegion, ProtectionDomain};
 use rxm_verbs::{Opcode, QpCapacity, QueuePair, RecvRequest, SendFlags, SendRequest, Sge, Status};
 
-use crate::fixture::PATIENCE;
+use crate::support::fixture::PATIENCE;
 
 /// Several packets, so that both sides must agree on the MTU.
 pub(crate) const MESSAGE_LEN: u32 = 10_000;
@@ -21,7 +21,7 @@ pub(crate) struct End {
 
 impl End {
     pub(crate) fn new() -> Self {
-        let context = Context::open(&crate::rxe::device_name()).unwrap();
+        let context = Context::open(&crate::support::rxe::device_name()).unwrap();
         let domain = ProtectionDomain::new(&context).unwrap();
         let [sends, receives] = [(); 2].map(|()| CompletionQueue::new(&context, 1, None).unwrap());
         let capacity = QpCapacity {

@@ -5,10 +5,9 @@ use std::net::IpAddr;
 use ibcm::Device;
 use rxm_verbs::discovery::Host;
 
-use crate::fixture::Fixture;
+use crate::support::fixture::Fixture;
 
 #[path = "../../examples/connect.rs"]
-#[expect(dead_code, reason = "the test takes the place of `main`")]
 mod example;
 
 pub(crate) fn ip(variable: &str) -> IpAddr {
@@ -27,9 +26,7 @@ pub(crate) fn fixture() -> Fixture {
     Fixture::new(Device::open(&device_name()).unwrap(), ip("RXM_TEST_ADDR"))
 }
 
-#[test]
-#[ignore = "needs an RDMA device"]
-fn the_example_connects_two_queue_pairs() {
+pub(crate) fn run_the_example() {
     example::connect(ip("RXM_TEST_ADDR")).unwrap();
     example::connect(ip("RXM_TEST_ADDR6")).unwrap();
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use ibcm::*;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::fixture::{Fixture, PATIENCE, fresh_qpn, pattern};
+use crate::support::fixture::{Fixture, PATIENCE, fresh_qpn, pattern};
 
 /// Declares a test for each function that is named, run on the fixture that `$fixture` makes.
 macro_rules! cases {
@@ -13,9 +13,9 @@ macro_rules! cases {
         #[test]
         $(#[$attribute])?
         fn $name() {
-            crate::$module::$name(&$fixture);
+            crate::support::$module::$name(&$fixture);
         }
-        crate::subset::cases!([$(#[$attribute])?] $fixture, $module: $($rest)*);
+        crate::support::subset::cases!([$(#[$attribute])?] $fixture, $module: $($rest)*);
     };
     ([$(#[$attribute:meta])?] $fixture:expr, $module:ident:) => {};
 }
@@ -23,7 +23,7 @@ pub(crate) use cases;
 
 macro_rules! tests {
     ($fixture:expr $(, #[$attribute:meta])?) => {
-        crate::subset::cases!([$(#[$attribute])?] $fixture, subset:
+        crate::support::subset::cases!([$(#[$attribute])?] $fixture, subset:
             a_handshake_carries_offers_data_and_context
             either_side_disconnects
             a_request_is_rejected_with_data

@@ -5,11 +5,11 @@ use std::time::Duration;
 use ibcm::*;
 use rxm_verbs::QpMask;
 
-use crate::fixture::{Fixture, fresh_qpn, pattern};
+use crate::support::fixture::{Fixture, fresh_qpn, pattern};
 
 macro_rules! tests {
     ($fixture:expr $(, #[$attribute:meta])?) => {
-        crate::subset::cases!([$(#[$attribute])?] $fixture, whole:
+        crate::support::subset::cases!([$(#[$attribute])?] $fixture, whole:
             a_mask_covers_a_range_of_services
             a_request_carries_its_paths_and_timing
             every_message_carries_private_data
