@@ -35,7 +35,9 @@ impl Buffer {
         Ok(Self(Region::whole(Block::shareable(len)?)))
     }
 
-    /// Adopts a mapping without a copy. Mapping a file is the `unsafe` step: whoever did it has
+    /// Adopts a mapping of memmap2 0.9 without a copy.
+    ///
+    /// Mapping a file is the `unsafe` step: whoever did it has
     /// promised that nothing else changes the file.
     pub fn from_map(map: MmapMut) -> Self {
         Self(Region::whole(Block::mapped(map)))
@@ -202,3 +204,11 @@ impl AsMut<[u8]> for Buffer {
         self
     }
 }
+
+impl<T: AsRef<[u8]> + ?Sized> PartialEq<T> for Buffer {
+    fn eq(&self, other: &T) -> bool {
+        **self == *other.as_ref()
+    }
+}
+
+impl Eq for Buffer {}

@@ -19,6 +19,8 @@
 //!
 //! This crate knows nothing of devices or protocols.
 
+#![warn(missing_debug_implementations)]
+
 mod block;
 mod buffer;
 mod copy;

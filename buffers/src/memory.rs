@@ -5,6 +5,9 @@ use std::ops::Range;
 use crate::{Buffer, DeviceBuffer, Region, SharedBuffer};
 
 /// The memory of one operation, seen as one run of bytes.
+///
+/// `Buffer::try_from(memory)` takes a buffer out again, or returns the memory if it holds
+/// something else. The same goes for the other variants.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub enum Memory {
@@ -161,7 +164,7 @@ macro_rules! conversions {
             #[inline]
             fn try_from(memory: Memory) -> Result<Self, Memory> {
                 match memory {
-                    Memory::$variant(inner) => Ok(inner),
+                    Memory::$variant(inner) => Ok(inner$(.$moved())?),
                     other => Err(other),
                 }
             }

@@ -82,3 +82,11 @@ impl AsRef<[u8]> for SharedBuffer {
         self
     }
 }
+
+impl<T: AsRef<[u8]> + ?Sized> PartialEq<T> for SharedBuffer {
+    fn eq(&self, other: &T) -> bool {
+        **self == *other.as_ref()
+    }
+}
+
+impl Eq for SharedBuffer {}

@@ -90,3 +90,12 @@ fn others_can_read_a_shareable_buffer_but_not_write_or_shrink_it() {
 fn an_impossible_size_is_an_error() {
     assert!(Buffer::new(usize::MAX / 2).is_err());
 }
+
+#[test]
+fn buffers_compare_by_the_bytes_within_their_length() {
+    let mut buffer = Buffer::from(b"hello there".to_vec());
+    buffer.set_len(5);
+    assert_eq!(buffer, b"hello");
+    assert_ne!(buffer, b"hello there");
+    assert_eq!(buffer.freeze(), Buffer::from(b"hello".to_vec()));
+}

@@ -1,10 +1,12 @@
 //! What a connection map tells its owner.
 
+use std::fmt;
 use std::net::SocketAddr;
 
 /// Something that the owner of a [`ConnectionMap`](crate::ConnectionMap) has to do.
 ///
-/// The slot that an action names stays in use at least until the next action is polled.
+/// None may be ignored, so the list is closed. The slot that an action names stays in use at least
+/// until the next action is polled.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action<L, C> {
     /// Open a link, and answer with [`dialled`](crate::ConnectionMap::dialled) or
@@ -41,6 +43,7 @@ pub enum Action<L, C> {
 
 /// Why a peer was lost. `C` is the caller's own error type.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Loss<C> {
     /// The connection was reported closed, or we ended it, with this cause.
     Closed(C),
@@ -59,8 +62,26 @@ pub enum Loss<C> {
     Shutdown,
 }
 
+impl<C: fmt::Display> fmt::Display for Loss<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Closed(cause) | Self::Refused(cause) => return cause.fmt(f),
+            Self::Unreachable(Some(cause)) => {
+                return write!(f, "no connection by the connect timeout: {cause}");
+            }
+            Self::Unreachable(None) => "nothing answered by the connect timeout",
+            Self::Unanswered => {
+                "the peer listens, but did not poll its endpoint by the busy timeout"
+            }
+            Self::Restarted => "the peer restarted",
+            Self::Abandoned => "the peer gave up the connection, and has asked for a new one",
+            Self::Shutdown => "this endpoint was closed first",
+        })
+    }
+}
+
 /// Why a connection request is rejected, by us or by the peer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Reason {
     /// The two sides do not suit each other, or a policy forbids the connection.
@@ -77,13 +98,25 @@ pub enum Reason {
 
 impl Reason {
     /// Whether the connector should try again after a pause, rather than fail at once.
-    pub fn is_transient(self) -> bool {
+    pub(crate) fn is_transient(self) -> bool {
         matches!(self, Self::AlreadyConnecting | Self::TooManyHalfOpen)
     }
 }
 
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Refused => "the connection is not allowed",
+            Self::AlreadyConnecting => "another connection exists or is on its way",
+            Self::TooManyPeers => "the limit on peers is reached",
+            Self::TooManyHalfOpen => "the limit on half-open connections is reached",
+            Self::ShuttingDown => "the endpoint is closing",
+        })
+    }
+}
+
 /// How far the connection to one peer has come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Status {
     /// There is no connection, and none is wanted.

@@ -21,6 +21,7 @@
 //! assert_eq!(map.poll_action(), Some(Action::Connected { slot, link: 7 }));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+#![warn(missing_debug_implementations)]
 #![forbid(unsafe_code)]
 
 mod action;

@@ -191,10 +191,9 @@ fn action(input: &mut Input<'_>) -> Action {
 /// The private data of a request, or of an accept.
 pub(crate) fn greeting(input: &mut Input<'_>, accepts: bool) -> PrivateData {
     let features = Features::from_bits_truncate((!input.byte()).into());
-    let offer = input.flag().then(|| Offer {
-        features,
-        budget: input.number().wrapping_sub(1),
-    });
+    let offer = input
+        .flag()
+        .then(|| Offer::new(features, input.number().wrapping_sub(1)));
     let flow_control = input.pick(&[FlowControl::Off, FlowControl::On, FlowControl::Legacy]);
     let conn_id = ConnId {
         incarnation: input.number() as u32,

@@ -93,15 +93,8 @@ impl Peer {
             key: it.key,
         });
         if let Some(remote) = Ranges::covering(keys, buffers.total_len().min(2048)) {
-            self.transport.write(
-                link,
-                Transfer {
-                    token: 0,
-                    memory,
-                    remote,
-                },
-                Some(1),
-            );
+            self.transport
+                .write(link, Transfer::new(0, memory, remote), Some(1));
             self.transport.flush(link);
         }
     }

@@ -33,6 +33,7 @@
 //! # Ok::<(), ibcm::Error>(())
 //! ```
 
+#![warn(missing_debug_implementations)]
 #![deny(unsafe_code)]
 
 #[cfg(feature = "__fuzz")]
@@ -41,6 +42,10 @@ pub mod fuzz;
 pub mod limits;
 pub mod machine;
 pub mod mad;
+#[allow(
+    missing_debug_implementations,
+    reason = "zerocopy derives marker types"
+)]
 pub mod ucm;
 
 mod backend;

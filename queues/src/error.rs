@@ -116,6 +116,7 @@ impl Error {
 
     /// The same error, with `subject` in front of its text.
     #[cold]
+    #[must_use]
     pub fn about(&self, subject: impl fmt::Display) -> Self {
         Self::detailed(self.kind, format!("{subject}: {self}"), self.message_len())
     }
@@ -156,6 +157,12 @@ fn kind_of(cause: &io::Error) -> ErrorKind {
     }
 }
 
+impl fmt::Display for ErrorKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.describe())
+    }
+}
+
 impl From<ErrorKind> for Error {
     #[inline]
     fn from(kind: ErrorKind) -> Self {
@@ -180,6 +187,34 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
+
+impl From<Error> for io::Error {
+    /// Takes the nearest kind. [`io::Error::downcast`] gives the error back.
+    fn from(error: Error) -> Self {
+        Self::new(nearest_io_kind(error.kind), error)
+    }
+}
+
+fn nearest_io_kind(kind: ErrorKind) -> io::ErrorKind {
+    use io::ErrorKind as Io;
+    match kind {
+        ErrorKind::QueueFull => Io::WouldBlock,
+        ErrorKind::Refused => Io::ConnectionRefused,
+        ErrorKind::Unreachable => Io::HostUnreachable,
+        ErrorKind::Disconnected => Io::ConnectionReset,
+        ErrorKind::Protocol | ErrorKind::Truncated => Io::InvalidData,
+        ErrorKind::LimitExceeded => Io::QuotaExceeded,
+        ErrorKind::RemoteAccess => Io::PermissionDenied,
+        ErrorKind::Closed => Io::NotConnected,
+        ErrorKind::TimedOut => Io::TimedOut,
+        ErrorKind::UnknownPeer | ErrorKind::InvalidInput => Io::InvalidInput,
+        ErrorKind::Unsupported | ErrorKind::Unavailable => Io::Unsupported,
+        ErrorKind::AddressInUse => Io::AddrInUse,
+        ErrorKind::OutOfResources => Io::OutOfMemory,
+        // Not `Interrupted`, which callers answer by trying again.
+        ErrorKind::Cancelled | ErrorKind::System => Io::Other,
+    }
+}
 
 /// An error, and the memory that the operation was given.
 #[derive(Debug)]
@@ -212,6 +247,12 @@ impl From<Failure> for Error {
     }
 }
 
+impl From<Failure> for io::Error {
+    fn from(failure: Failure) -> Self {
+        failure.error.into()
+    }
+}
+
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.error.fmt(f)
@@ -219,3 +260,17 @@ impl fmt::Display for Failure {
 }
 
 impl std::error::Error for Failure {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_io_error_keeps_the_meaning_the_text_and_the_error() {
+        let error = Error::new(ErrorKind::Refused, "nothing listens");
+        let io = io::Error::from(Failure::new(error.clone(), Memory::None));
+        assert_eq!(io.kind(), io::ErrorKind::ConnectionRefused);
+        assert_eq!(io.to_string(), "nothing listens");
+        assert_eq!(io.downcast::<Error>().unwrap(), error);
+    }
+}

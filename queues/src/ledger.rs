@@ -207,6 +207,7 @@ struct Multi {
 }
 
 /// What a multi-receive buffer does with a message.
+#[derive(Debug)]
 pub struct Carved {
     /// Nothing if the message has to look further.
     pub piece: Option<Receive>,

@@ -23,6 +23,7 @@
 //! let id = unexpected.find(Pattern::tagged(Some(3), Tag(0x20), 0)).unwrap();
 //! assert_eq!(unexpected.remove(id), Some((early, b"payload")));
 //! ```
+#![warn(missing_debug_implementations)]
 #![forbid(unsafe_code)]
 
 mod answers;

@@ -1,6 +1,9 @@
 //! What a message says about itself, and what a receive asks for.
 
 /// The 64-bit label by which a receive selects a message.
+///
+/// To receive several tags, see [`ignoring`](Self::ignoring) and
+/// [`Select::ANY_TAG`](crate::Select::ANY_TAG).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Tag(pub u64);
 

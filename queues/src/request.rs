@@ -3,11 +3,11 @@
 use crate::{Pattern, Tag};
 
 /// Stands where a [`Tag`] would, to send or receive an untagged message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Untagged;
 
 /// What is sent along with a message's bytes. A [`Tag`] or [`Untagged`] converts to it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Label {
     /// The tag, if the message has one.
@@ -39,7 +39,7 @@ impl From<Untagged> for Label {
 }
 
 /// The tags that a receive accepts. A [`Tag`] or [`Untagged`] converts to it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Select {
     tag: Option<Tag>,
     ignore: u64,

@@ -106,6 +106,11 @@ impl Core {
             Packet::ProbeAck { id, .. } => self.on_probe_ack(slot, id)?,
             Packet::Budget { bytes, .. } => connection.session.budget.refill(bytes),
             Packet::Goodbye { .. } => connection.session.heard_goodbye = true,
+            _ => {
+                return Err(violation(
+                    "it sent a packet of an extension that was not agreed",
+                ));
+            }
         }
         // Each of these either needs an answer or frees something that sends may wait for.
         self.connections.mark(slot);

@@ -7,7 +7,8 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rxm_transport::{Config, System, Transport, resolve};
+use rxm_transport::os::resolve;
+use rxm_transport::{Config, System, Transport};
 use rxm_wire::HEADER_LEN;
 
 use crate::{ConnectionManager, Domain, Endpoint, Error, ErrorKind, ReceiveQueues, TransportKind};
@@ -276,8 +277,8 @@ impl Builder {
         Err(first_error.unwrap_or_else(no_address))
     }
 
-    /// Runs over a transport of the caller's, whose packets must hold 64 bytes more than the
-    /// eager limit. The settings that belong to the transport are not used.
+    /// Runs over a transport that the caller made, such as a simulated one. Its packets must hold
+    /// 64 bytes more than the eager limit. The settings that belong to it are not used.
     pub fn over<T: Transport>(self, transport: T) -> Result<Endpoint<T>, Error> {
         self.check()?;
         let seed = self.seed.unwrap_or_else(fresh_seed);

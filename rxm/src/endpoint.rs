@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use rxm_cmap::{ConnectionMap, canonical};
 use rxm_queues::Posted;
-use rxm_transport::{Link, System, Transport, Waiter};
+use rxm_transport::os::Waiter;
+use rxm_transport::{Link, System, Transport};
 
 use crate::builder::Settings;
 use crate::close::Closing;
@@ -35,7 +36,7 @@ use crate::{
 pub struct Endpoint<T: Transport = System> {
     pub(crate) transport: T,
     pub(crate) core: Core,
-    pub(crate) waiter: Option<Waiter>,
+    pub(crate) waiter: Waiter,
 }
 
 /// All state but the transport, so that it can take the transport's events while that is
@@ -143,7 +144,7 @@ impl<T: Transport> Endpoint<T> {
         Self {
             transport,
             core,
-            waiter: None,
+            waiter: Waiter::default(),
         }
     }
 

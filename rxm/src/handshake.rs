@@ -61,10 +61,10 @@ impl Core {
             index: slot,
             flow_control: depth.map_or(FlowControl::Off, |_| FlowControl::On),
             rx_size: depth.map_or(SHARED_RX_SIZE, |entry| entry.1),
-            offer: self.settings.extensions.then_some(Offer {
-                features: Features::all(),
-                budget,
-            }),
+            offer: self
+                .settings
+                .extensions
+                .then_some(Offer::new(Features::all(), budget)),
         }
     }
 
@@ -104,7 +104,7 @@ impl Core {
                 self.map.rejected(link, reason, error, self.now);
             }
             Event::Closed(error) => self.on_closed(link, error),
-            Event::Ready | Event::Written { .. } => {}
+            _ => {}
         }
     }
 

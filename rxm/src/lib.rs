@@ -41,6 +41,7 @@
 //! let first = buffer[0];
 //! # Ok::<(), rxm::Error>(())
 //! ```
+#![warn(missing_debug_implementations)]
 #![forbid(unsafe_code)]
 
 mod arrival;

@@ -112,22 +112,12 @@ fn suspect_write_mode(error: &Error) -> Error {
 }
 
 fn explain(cause: Loss<Error>) -> Error {
-    match cause {
-        Loss::Closed(error) | Loss::Refused(error) => error,
-        Loss::Unreachable(Some(error)) => error.about("no connection by the connect timeout"),
-        Loss::Unreachable(None) => Error::new(
-            ErrorKind::Unreachable,
-            "nothing answered by the connect timeout",
-        ),
-        Loss::Unanswered => Error::new(
-            ErrorKind::Unreachable,
-            "the peer listens, but did not poll its endpoint by the busy timeout",
-        ),
-        Loss::Restarted => Error::new(ErrorKind::Disconnected, "the peer restarted"),
-        Loss::Abandoned => Error::new(
-            ErrorKind::Disconnected,
-            "the peer gave up the connection, and has asked for a new one",
-        ),
-        Loss::Shutdown => Error::new(ErrorKind::Closed, "this endpoint was closed first"),
-    }
+    let kind = match cause {
+        Loss::Closed(error) | Loss::Refused(error) => return error,
+        Loss::Unreachable(Some(ref error)) => error.kind(),
+        Loss::Unreachable(None) | Loss::Unanswered => ErrorKind::Unreachable,
+        Loss::Shutdown => ErrorKind::Closed,
+        _ => ErrorKind::Disconnected,
+    };
+    Error::new(kind, cause)
 }

@@ -104,11 +104,7 @@ impl<T: Transport> Endpoint<T> {
 impl<T: Transport> Sender<'_, T> {
     pub(crate) fn transfer(&mut self, index: u32, remote: Ranges) -> Transfer {
         let memory = self.connection.op(index).lend();
-        Transfer {
-            token: token(self.slot, index),
-            memory,
-            remote,
-        }
+        Transfer::new(token(self.slot, index), memory, remote)
     }
 
     pub(crate) fn start_read(&mut self, index: u32, remote: Ranges) -> Step {

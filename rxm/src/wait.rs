@@ -1,9 +1,10 @@
 //! Sleeping until there is something to do.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use rxm_transport::{Idle, Transport, Waiter, sleep_on};
+use rxm_transport::os::sleep_on;
+use rxm_transport::{Idle, Transport};
 
 use crate::{Completion, Counter, Endpoint, Error, ErrorKind};
 
@@ -72,11 +73,7 @@ impl<T: Transport> Endpoint<T> {
     /// A descriptor for `epoll` or `poll`, which becomes readable when the endpoint has work. Call
     /// [`arm`](Self::arm) before each sleep on it, and never read it.
     pub fn descriptor(&mut self) -> Result<BorrowedFd<'_>, Error> {
-        let waiter = match self.waiter.take() {
-            Some(waiter) => waiter,
-            None => Waiter::new(self.transport.descriptors())?,
-        };
-        Ok(Waiter::as_fd(self.waiter.insert(waiter)))
+        self.waiter.descriptor(self.transport.descriptors())
     }
 
     /// Says whether it is safe to sleep on the [`descriptor`](Self::descriptor). If not, there is
@@ -94,9 +91,7 @@ impl<T: Transport> Endpoint<T> {
         let Idle::Until(nap) = self.prepare_to_sleep() else {
             return false;
         };
-        self.waiter
-            .as_mut()
-            .is_none_or(|waiter| waiter.set_timer(nap).is_ok())
+        self.waiter.set_timer(nap).is_ok()
     }
 
     /// A descriptor that can be slept on while the endpoint is in other hands.

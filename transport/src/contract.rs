@@ -6,7 +6,18 @@ use std::time::Duration;
 
 use rxm_buffers::Memory;
 
+use self::sealed::Sealed;
 use crate::{Access, Domain, Error, Failure, Link, Ranges, TransportKind};
+
+mod sealed {
+    pub trait Sealed {}
+
+    impl Sealed for crate::System {}
+    impl Sealed for crate::VerbsTransport {}
+    impl<P: crate::stream::Pipe> Sealed for crate::stream::Stream<P> {}
+    #[cfg(feature = "sim")]
+    impl Sealed for crate::sim::SimTransport {}
+}
 
 /// Reliable, ordered connections, driven by one owner. No call blocks.
 ///
@@ -28,7 +39,10 @@ use crate::{Access, Domain, Error, Failure, Link, Ranges, TransportKind};
 /// reach it any more. When a link ends, all its memory comes back with an error by the end of the
 /// next poll, and after the `Closed` if there is one. Dropping a transport frees memory only after
 /// access to it has ended.
-pub trait Transport {
+///
+/// # Sealed
+/// Only this crate implements the trait, so that the contract can grow.
+pub trait Transport: Sealed {
     /// The address that it listens at.
     fn local_addr(&self) -> SocketAddr;
 
@@ -161,8 +175,9 @@ pub trait Handler {
     fn event(&mut self, link: Link, event: Event<'_>);
 }
 
-/// News of one link.
+/// News of one link. A kind that you do not know can be ignored.
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Event<'a> {
     /// A peer asks to connect. It waits for `accept`, `reject` or `close`.
     Request {
@@ -201,6 +216,7 @@ pub enum Event<'a> {
 
 /// One remote read or write.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Transfer {
     /// Comes back in [`Handler::done`].
     pub token: u64,
@@ -211,8 +227,21 @@ pub struct Transfer {
     pub remote: Ranges,
 }
 
+impl Transfer {
+    /// A transfer between `memory` and the peer's `remote` ranges.
+    #[inline]
+    pub fn new(token: u64, memory: Memory, remote: Ranges) -> Self {
+        Self {
+            token,
+            memory,
+            remote,
+        }
+    }
+}
+
 /// Memory that a link's peer can reach.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Exposure {
     /// What to [withdraw](Transport::withdraw).
     pub id: u32,

@@ -326,6 +326,7 @@ fn needs_a_device() -> Error {
 
 /// A buffer that peers can reach. Its bytes can be copied in and out, but not borrowed, since a
 /// peer may change them at any moment.
+#[must_use = "dropping a grant revokes it"]
 pub struct Grant {
     // Declared first, so that access ends before the memory is freed.
     entry: Entry,

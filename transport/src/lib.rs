@@ -3,6 +3,55 @@
 //! [`Transport`] is the contract. It knows nothing of tags or rendezvous: it opens [`Link`]s with
 //! private data, moves packets in order, reads and writes remote memory, and hands back every
 //! piece of memory that it was given. A [`Domain`] holds the memory that peers may reach.
+//!
+//! [`System`] is the real transports behind one address. Here it connects to itself:
+//!
+//! ```
+//! use rxm_buffers::Memory;
+//! use rxm_transport::{Config, Error, Event, Handler, Link, System, Transport, TransportKind};
+//!
+//! #[derive(Default)]
+//! struct News {
+//!     request: Option<Link>,
+//!     established: Vec<Link>,
+//!     bytes: Vec<u8>,
+//! }
+//!
+//! impl Handler for News {
+//!     fn event(&mut self, link: Link, event: Event<'_>) {
+//!         match event {
+//!             Event::Request { .. } => self.request = Some(link),
+//!             Event::Established { .. } => self.established.push(link),
+//!             Event::Closed(cause) => panic!("{cause}"),
+//!             _ => {}
+//!         }
+//!     }
+//!     fn packet(&mut self, _: Link, packet: &[u8]) {
+//!         self.bytes.extend(packet);
+//!     }
+//!     fn done(&mut self, _token: u64, _: Result<(), Error>, _: Memory) {}
+//! }
+//!
+//! let mut transport = System::bind(&Config::new("127.0.0.1:0".parse()?))?;
+//! let link = transport.connect(TransportKind::Tcp, transport.local_addr(), b"")?;
+//! let mut news = News::default();
+//! while !news.established.contains(&link) {
+//!     transport.poll(transport.now(), true, &mut news);
+//!     if let Some(request) = news.request.take() {
+//!         transport.accept(request, b"");
+//!     }
+//! }
+//!
+//! transport.reserve(link, 5, false).expect("a new link has room").copy_from_slice(b"hello");
+//! transport.flush(link);
+//! while news.bytes.is_empty() {
+//!     transport.poll(transport.now(), true, &mut news);
+//! }
+//! assert_eq!(news.bytes, b"hello");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![warn(missing_debug_implementations)]
 
 mod clock;
 mod config;
@@ -23,13 +72,23 @@ mod tcp;
 mod verbs;
 mod waiter;
 
-pub use clock::coarse_now;
-pub use config::{Config, ConnectionManager, ReceiveQueues, resolve};
+pub use config::{Config, ConnectionManager, ReceiveQueues};
 pub use contract::{Event, Exposure, Handler, Idle, Transfer, Transport};
 pub use domain::{Domain, Grant};
 pub use link::{Link, TransportKind};
 pub use remote::{Access, MAX_RANGES, Ranges, RemoteKey};
 pub use rxm_queues::{Error, ErrorKind, Failure};
 pub use system::System;
-pub use verbs::{LocalKey, VerbsDevice, VerbsTransport, ack_timeout, explain};
-pub use waiter::{Waiter, sleep_on};
+use verbs::VerbsTransport;
+
+/// For a protocol that drives queue pairs itself, and shares a [`Domain`] with the transports.
+pub mod device {
+    pub use crate::verbs::{LocalKey, VerbsDevice, ack_timeout, explain};
+}
+
+/// What an endpoint needs of the operating system besides a transport: names, the time and sleep.
+pub mod os {
+    pub use crate::clock::coarse_now;
+    pub use crate::config::resolve;
+    pub use crate::waiter::{Waiter, sleep_on};
+}

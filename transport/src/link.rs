@@ -59,7 +59,7 @@ impl Link {
     /// The link at `index` in the table of the `kind` transport. Indices are reused, and stay
     /// small and below 2^30.
     #[inline]
-    pub fn new(kind: TransportKind, index: u32, generation: u32) -> Self {
+    pub(crate) fn new(kind: TransportKind, index: u32, generation: u32) -> Self {
         Self(u64::from(generation) << 32 | u64::from(index << 2) | kind as u64)
     }
 

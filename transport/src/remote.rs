@@ -6,6 +6,7 @@ use crate::{Error, ErrorKind};
 
 /// What a peer may do with some memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Access {
     /// Read it.
     Read,

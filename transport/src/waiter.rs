@@ -31,21 +31,42 @@ pub fn sleep_on<'a>(descriptors: impl IntoIterator<Item = BorrowedFd<'a>>, nap: 
     _ = rustix::event::poll(&mut watched[..count], Some(&timespec(nap)));
 }
 
-/// One descriptor for everything that can give an endpoint work.
+/// One descriptor for everything that can give an endpoint work. It costs nothing until the
+/// descriptor is asked for.
+#[derive(Debug, Default)]
+pub struct Waiter(Option<Watch>);
+
+impl Waiter {
+    /// A descriptor that is readable when one of `watched` is, or the timer has expired. Only the
+    /// first call looks at `watched`.
+    pub fn descriptor<'a>(
+        &mut self,
+        watched: impl IntoIterator<Item = BorrowedFd<'a>>,
+    ) -> Result<BorrowedFd<'_>, Error> {
+        let watch = self
+            .0
+            .take()
+            .map_or_else(|| Watch::open(watched.into_iter()), Ok);
+        let watch =
+            watch.map_err(|cause| Error::system("creating the endpoint's descriptor", cause))?;
+        Ok(self.0.insert(watch).epoll.as_fd())
+    }
+
+    /// Makes the descriptor, if there is one, readable after `nap`, which is not zero. Any earlier
+    /// expiry is forgotten.
+    pub fn set_timer(&mut self, nap: Option<Duration>) -> std::io::Result<()> {
+        self.0.as_mut().map_or(Ok(()), |watch| watch.set_timer(nap))
+    }
+}
+
 #[derive(Debug)]
-pub struct Waiter {
+struct Watch {
     epoll: OwnedFd,
     timer: OwnedFd,
     timer_running: bool,
 }
 
-impl Waiter {
-    /// Watches `descriptors` and a timer.
-    pub fn new<'a>(descriptors: impl IntoIterator<Item = BorrowedFd<'a>>) -> Result<Self, Error> {
-        Self::open(descriptors.into_iter())
-            .map_err(|cause| Error::system("creating the endpoint's descriptor", cause))
-    }
-
+impl Watch {
     fn open<'a>(mut descriptors: impl Iterator<Item = BorrowedFd<'a>>) -> rustix::io::Result<Self> {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let timer = rustix::time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
@@ -66,8 +87,7 @@ impl Waiter {
         })
     }
 
-    /// Makes it readable after `nap`, which is not zero, and forgets any earlier expiry.
-    pub fn set_timer(&mut self, nap: Option<Duration>) -> std::io::Result<()> {
+    fn set_timer(&mut self, nap: Option<Duration>) -> std::io::Result<()> {
         if std::mem::replace(&mut self.timer_running, nap.is_some()) || nap.is_some() {
             let setting = Itimerspec {
                 it_interval: timespec(Duration::ZERO),
@@ -76,12 +96,6 @@ impl Waiter {
             rustix::time::timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &setting)?;
         }
         Ok(())
-    }
-}
-
-impl AsFd for Waiter {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.epoll.as_fd()
     }
 }
 

@@ -124,6 +124,7 @@ pub struct Limits {
 
 /// What a port's cable speaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum LinkLayer {
     /// InfiniBand.
     InfiniBand,

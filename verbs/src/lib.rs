@@ -29,6 +29,8 @@
 //! # Ok::<(), rxm_verbs::Error>(())
 //! ```
 
+#![warn(missing_debug_implementations)]
+
 pub mod cm;
 pub mod discovery;
 pub mod xrc;
@@ -50,6 +52,5 @@ pub use error::Error;
 pub use event::AsyncEvent;
 pub use memory::{Access, MemoryRegion, MemoryWindow, ProtectionDomain};
 pub use queue_pair::{PostError, QueuePair, SharedReceiveQueue};
-#[doc(hidden)]
-pub use sys::abi_facts;
+pub use sys::header_check;
 pub use work::{Opcode, RecvRequest, SendFlags, SendRequest, Sge};

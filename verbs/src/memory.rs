@@ -180,6 +180,7 @@ impl ProtectionDomain {
 
 /// Registered memory. Dropping it ends all access through its keys; windows bound to it must be
 /// invalidated or dropped first, or the device keeps the registration.
+#[must_use = "dropping it ends the registration"]
 pub struct MemoryRegion {
     // Declared first, so that the registration ends before a copy is freed.
     raw: Owned<verbs::Mr>,

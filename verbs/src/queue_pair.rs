@@ -13,6 +13,7 @@ use crate::{QpAttributes, QpCapacity, QpMask, QpState};
 /// A post that the driver refused. The requests before the refused one were accepted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the driver refused a work request: {}", std::io::Error::from_raw_os_error(*.errno))]
+#[non_exhaustive]
 pub struct PostError {
     /// The system's error number; `ENOMEM` when the queue is full.
     pub errno: i32,

@@ -1,18 +1,9 @@
 //! Holds every size, offset and constant to the installed C headers.
 
-use std::fmt::Write;
 use std::process::Command;
 
-/// Compiles one static assertion per fact, and returns the compiler's complaints.
-fn compile(facts: &[(String, u64)]) -> Result<(), String> {
-    let mut source = String::from("#include <stddef.h>\n#include <rdma/rdma_cma.h>\n");
-    for (expression, value) in facts {
-        writeln!(
-            source,
-            "_Static_assert(({expression}) == {value}, \"{expression} is not {value}\");"
-        )
-        .unwrap();
-    }
+/// Returns the compiler's complaints.
+fn compile(source: &str) -> Result<(), String> {
     let file = tempfile::Builder::new().suffix(".c").tempfile().unwrap();
     std::fs::write(&file, source).unwrap();
     let output = Command::new("cc")
@@ -29,12 +20,13 @@ fn compile(facts: &[(String, u64)]) -> Result<(), String> {
 #[test]
 #[ignore = "needs a C compiler, libibverbs-dev and librdmacm-dev"]
 fn declarations_match_the_c_headers() {
-    let mut facts = rxm_verbs::abi_facts();
-    compile(&facts).unwrap_or_else(|complaints| panic!("{complaints}"));
+    let source = rxm_verbs::header_check();
+    compile(&source).unwrap_or_else(|complaints| panic!("{complaints}"));
 
-    facts[0].1 += 1;
+    let wrong = source.replacen(") == ", ") == 1 + ", 1);
+    let first_message = source.split('"').nth(1).unwrap();
     assert!(
-        compile(&facts).unwrap_err().contains(&facts[0].0),
+        compile(&wrong).unwrap_err().contains(first_message),
         "a wrong offset is noticed"
     );
 }

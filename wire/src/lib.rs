@@ -26,6 +26,7 @@
 //! # Ok::<(), rxm_wire::Error>(())
 //! ```
 
+#![warn(missing_debug_implementations)]
 #![no_std]
 #![forbid(unsafe_code)]
 

@@ -11,6 +11,7 @@ use crate::{BufferList, Error, Message, Segment};
 /// A variant with a payload pairs it with a header type that states the payload's length and can
 /// be emitted alone, for senders that gather the payload themselves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Packet<'a> {
     /// A whole message.
     Eager(Message, &'a [u8]),

@@ -67,7 +67,7 @@ impl Geometry {
 
     /// The bytes in all slots.
     #[inline]
-    pub fn ring_size(self) -> usize {
+    pub(crate) fn ring_size(self) -> usize {
         self.slots * self.slot_size
     }
 

@@ -51,9 +51,13 @@ impl<L: Copy + Eq + Hash, C> ConnectionMap<L, C> {
     /// `peer` is the requester's listener. `local` is our own, with the concrete IP address that
     /// the request came to, so that both sides compare the same pair under a wildcard bind.
     ///
+    /// `incarnation` is a number that the requester draws anew each time it starts, and sends with
+    /// every request and accept; 0 means that it has none.
+    ///
     /// Carry out the pending actions before setting anything up for the slot: they close what the
     /// new link replaces, and report the loss of a restarted peer's earlier life. If accepting
     /// then fails, report `link` as [`closed`](Self::closed). A rejected link is not remembered.
+    /// An accepted one counts as half open until it is reported [`established`](Self::established).
     pub fn request(
         &mut self,
         link: L,

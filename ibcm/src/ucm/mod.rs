@@ -3,7 +3,7 @@
 //! A command is one `write` of a [`Header`] and a body. The kernel reads private data and paths, and
 //! stores its response, through addresses in the body; 0 stands for none. Fields keep the kernel's
 //! names, are in host order unless their type says otherwise, and have their offsets checked at
-//! compile time.
+//! compile time. The records implement the traits of zerocopy 0.8, which is how to read a response.
 //!
 //! ```
 //! use ibcm::ucm::{Command, Notify};

@@ -96,7 +96,7 @@ impl Connector {
             match self.channel.next_event() {
                 Ok(Some(event)) => self.on_event(event),
                 Ok(None) => break,
-                Err(cause) => return self.lose_all(&rxm_transport::explain(cause)),
+                Err(cause) => return self.lose_all(&rxm_transport::device::explain(cause)),
             }
         }
         let now = self.now();

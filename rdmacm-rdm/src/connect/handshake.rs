@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 use rxm_queues::{Error, ErrorKind};
-use rxm_transport::{ack_timeout, explain};
+use rxm_transport::device::{ack_timeout, explain};
 use rxm_verbs::QueuePair;
 use rxm_verbs::cm::{self, EventKind, Id, Parameters, PortSpace};
 use rxm_wire::rdm::{Hello, Layout, Refusal, RingKeys};
@@ -204,7 +204,7 @@ impl Connector {
                 Event::WrongRole
             }
             None if event.status == cm::REJECT_NO_LISTENER => refused("nothing listens there"),
-            None => refused(
+            _ => refused(
                 "the peer refused the connection; it may be full, closing, or of another protocol",
             ),
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rustix::event::EventfdFlags;
 use rxm_queues::Error;
-use rxm_transport::sleep_on;
+use rxm_transport::os::sleep_on;
 use rxm_verbs::cm::Channel;
 
 use super::Connector;

@@ -3,7 +3,8 @@
 use std::net::{IpAddr, SocketAddr, SocketAddrV4, ToSocketAddrs};
 
 use rxm_queues::{Error, ErrorKind};
-use rxm_transport::{Domain, VerbsDevice, explain};
+use rxm_transport::Domain;
+use rxm_transport::device::{VerbsDevice, explain};
 use rxm_verbs::cm::{Channel, Id, PortSpace};
 use rxm_verbs::discovery::Host;
 use rxm_verbs::{CompletionChannel, CompletionQueue, Context};
@@ -28,7 +29,7 @@ pub(crate) fn ipv4(address: SocketAddr) -> Result<SocketAddrV4, Error> {
 }
 
 fn resolve(address: impl ToSocketAddrs) -> Result<SocketAddrV4, Error> {
-    let first = rxm_transport::resolve(address)?
+    let first = rxm_transport::os::resolve(address)?
         .map(ipv4)
         .reduce(Result::or);
     let nothing = || Error::new(ErrorKind::InvalidInput, "the name has no address");

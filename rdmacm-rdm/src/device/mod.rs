@@ -9,7 +9,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use rxm_buffers::Region;
 use rxm_queues::Error;
-use rxm_transport::{Access, Domain, VerbsDevice, explain};
+use rxm_transport::device::{VerbsDevice, explain};
+use rxm_transport::{Access, Domain};
 use rxm_verbs::{Access as Rights, Completion, CompletionChannel, CompletionQueue, MemoryRegion};
 
 pub(crate) use self::bind::ipv4;

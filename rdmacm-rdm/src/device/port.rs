@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rxm_buffers::Region;
 use rxm_queues::{Error, ErrorKind};
-use rxm_transport::explain;
+use rxm_transport::device::explain;
 use rxm_verbs::cm::Id;
 use rxm_verbs::{
     Access, CompletionQueue, MemoryRegion, PostError, ProtectionDomain, QpCapacity, QueuePair,

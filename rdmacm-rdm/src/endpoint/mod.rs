@@ -10,7 +10,7 @@ use std::net::{SocketAddr, SocketAddrV4, ToSocketAddrs};
 use std::ops::RangeBounds;
 use std::time::{Duration, Instant};
 
-use rxm_transport::Waiter;
+use rxm_transport::os::Waiter;
 
 use crate::device::{Verbs, ipv4};
 use crate::engine::Engine;
@@ -29,7 +29,7 @@ use crate::{
 /// connected to on first use.
 pub struct Endpoint {
     engine: Engine<Verbs>,
-    waiter: Option<Waiter>,
+    waiter: Waiter,
     process: u32,
     /// Polls since the clock was last read.
     busy_polls: u32,
@@ -57,7 +57,7 @@ impl Endpoint {
     pub(crate) fn new(verbs: Verbs, settings: Settings) -> Self {
         Self {
             engine: Engine::new(verbs, settings),
-            waiter: None,
+            waiter: Waiter::default(),
             process: std::process::id(),
             busy_polls: 0,
             housekept: None,

@@ -1,9 +1,9 @@
 //! Sleeping until there is something to do.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
-use rxm_transport::{Waiter, coarse_now, sleep_on};
+use rxm_transport::os::{coarse_now, sleep_on};
 
 use crate::{Completion, Counter, Endpoint, Error, ErrorKind};
 
@@ -66,11 +66,7 @@ impl Endpoint {
     /// A descriptor for `epoll` or `poll`, which becomes readable when the endpoint has work. Call
     /// [`arm`](Self::arm) before each sleep on it, and never read it.
     pub fn descriptor(&mut self) -> Result<BorrowedFd<'_>, Error> {
-        let waiter = match self.waiter.take() {
-            Some(waiter) => waiter,
-            None => Waiter::new(self.engine.fabric.descriptors())?,
-        };
-        Ok(Waiter::as_fd(self.waiter.insert(waiter)))
+        self.waiter.descriptor(self.engine.fabric.descriptors())
     }
 
     /// Says whether it is safe to sleep on the [`descriptor`](Self::descriptor). If not, there is
@@ -78,10 +74,9 @@ impl Endpoint {
     #[must_use]
     pub fn arm(&mut self) -> bool {
         self.engine.ledger.completions.is_empty()
-            && self.prepare_to_sleep().is_some_and(|nap| {
-                let waiter = self.waiter.as_mut();
-                waiter.is_none_or(|waiter| waiter.set_timer(Some(nap)).is_ok())
-            })
+            && self
+                .prepare_to_sleep()
+                .is_some_and(|nap| self.waiter.set_timer(Some(nap)).is_ok())
     }
 
     /// Asks for a wake-up, and returns how long a sleep may last, unless something has happened.

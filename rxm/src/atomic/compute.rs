@@ -3,9 +3,11 @@
 use std::cmp::Ordering;
 use std::ops::{Add, Mul, Sub};
 
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
 use crate::{AtomicOp, Datatype, Element};
 
-trait Number: Element + PartialEq {
+trait Number: Element + PartialEq + FromBytes + IntoBytes + Immutable {
     const ZERO: Self;
     const ONE: Self;
 
@@ -87,7 +89,8 @@ pub(super) fn apply(
         Datatype::F64 => apply_to::<f64>,
         Datatype::ComplexF32 => apply_to::<[f32; 2]>,
         Datatype::ComplexF64 => apply_to::<[f64; 2]>,
-        Datatype::LongDouble | Datatype::ComplexLongDouble => return,
+        // C's `long double`, which is refused before this.
+        _ => return,
     };
     apply(operation, targets, operands, compare);
 }
@@ -147,7 +150,7 @@ mod tests {
     use super::AtomicOp::*;
     use super::*;
 
-    fn after<E: Element>(operation: AtomicOp, mut target: E, operand: E, compare: E) -> E {
+    fn after<E: Number>(operation: AtomicOp, mut target: E, operand: E, compare: E) -> E {
         apply(
             E::DATATYPE,
             operation,

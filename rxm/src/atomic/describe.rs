@@ -2,12 +2,16 @@
 
 use rxm_wire::HEADER_LEN;
 use rxm_wire::atomic::{Action, Request};
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 use crate::{AtomicForm, AtomicOp, Datatype, Error, ErrorKind};
 
 mod sealed {
-    pub trait Sealed: zerocopy::FromBytes + zerocopy::IntoBytes + zerocopy::Immutable {}
+    /// Methods and not supertraits, which would make zerocopy's version part of our API.
+    pub trait Sealed: Sized {
+        fn bytes_of(elements: &[Self]) -> &[u8];
+        fn read(bytes: &[u8]) -> Option<Self>;
+    }
 }
 
 /// A type that atomics work on: the integers, `f32`, `f64`, and complex numbers as
@@ -18,15 +22,22 @@ pub trait Element: Copy + sealed::Sealed {
 
     /// The elements in `bytes`, such as the result of a fetching atomic.
     fn decode(bytes: &[u8]) -> impl Iterator<Item = Self> {
-        bytes
-            .chunks_exact(size_of::<Self>())
-            .filter_map(|chunk| Self::read_from_bytes(chunk).ok())
+        bytes.chunks_exact(size_of::<Self>()).filter_map(Self::read)
     }
 }
 
 macro_rules! elements {
     ($($element:ty => $datatype:ident),*) => {$(
-        impl sealed::Sealed for $element {}
+        impl sealed::Sealed for $element {
+            fn bytes_of(elements: &[Self]) -> &[u8] {
+                elements.as_bytes()
+            }
+
+            fn read(bytes: &[u8]) -> Option<Self> {
+                Self::read_from_bytes(bytes).ok()
+            }
+        }
+
         impl Element for $element {
             const DATATYPE: Datatype = Datatype::$datatype;
         }
@@ -110,8 +121,8 @@ impl<'a> Atomic<'a> {
             E::DATATYPE,
             operation,
             operands.len(),
-            operands.as_bytes(),
-            compare.as_bytes(),
+            E::bytes_of(operands),
+            E::bytes_of(compare),
         )
     }
 

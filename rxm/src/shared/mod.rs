@@ -160,6 +160,7 @@ impl Drop for Owner {
 
 /// Sole use of a [`SharedEndpoint`].
 #[derive(Debug)]
+#[must_use = "dropping it unlocks the endpoint"]
 pub struct EndpointGuard<'a>(Guard<'a, Endpoint, Descriptors>);
 
 impl Deref for EndpointGuard<'_> {

@@ -101,6 +101,12 @@ impl Host {
 #[derive(Clone)]
 pub struct Network(Rc<RefCell<State>>);
 
+impl std::fmt::Debug for Network {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Network").finish_non_exhaustive()
+    }
+}
+
 impl Network {
     /// An empty network at time zero.
     pub fn new(seed: u64, conditions: Conditions) -> Self {

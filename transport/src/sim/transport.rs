@@ -30,6 +30,12 @@ pub struct SimTransport {
     reserved: Option<(Link, Vec<u8>, bool)>,
 }
 
+impl std::fmt::Debug for SimTransport {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("SimTransport").finish_non_exhaustive()
+    }
+}
+
 impl SimTransport {
     pub(super) fn new(network: Network, node: usize, host: Host) -> Self {
         Self {

@@ -51,7 +51,7 @@ use crate::{ReceiveQueues, Transfer, Transport, TransportKind};
 const POLL_BATCH: usize = 32;
 
 /// The [`Transport`] over an RDMA device.
-pub struct VerbsTransport {
+pub(crate) struct VerbsTransport {
     // Fields drop in this order: whatever lets a device or peer reach memory goes before the memory.
     manager: Box<dyn Manager>,
     lanes: Slab<Lane>,
@@ -96,7 +96,7 @@ pub struct VerbsTransport {
 
 impl VerbsTransport {
     /// Opens the device of `config.address`, or joins `config.domain`, and listens.
-    pub fn bind(config: &Config) -> Result<Self, Error> {
+    pub(crate) fn bind(config: &Config) -> Result<Self, Error> {
         let (domain, device) = device::for_config(config)?;
         let context = device.protection_domain().context();
         let sizes = Sizes::new(config, context)?;

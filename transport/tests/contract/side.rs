@@ -96,6 +96,7 @@ impl Handler for Log {
             Event::Closed(error) => Seen::Closed(error.kind()),
             Event::Ready => Seen::Ready,
             Event::Written { data, len } => Seen::Written { data, len },
+            _ => panic!("the contract tests do not know {event:?}"),
         };
         if matches!(
             seen,
@@ -162,14 +163,8 @@ impl<T: Transport> Side<T> {
         memory: impl Into<Memory>,
         remote: Ranges,
     ) {
-        self.transport.read(
-            link,
-            Transfer {
-                token,
-                memory: memory.into(),
-                remote,
-            },
-        );
+        self.transport
+            .read(link, Transfer::new(token, memory.into(), remote));
         self.transport.flush(link);
     }
 
@@ -181,15 +176,8 @@ impl<T: Transport> Side<T> {
         remote: Ranges,
         data: Option<u32>,
     ) {
-        self.transport.write(
-            link,
-            Transfer {
-                token,
-                memory: memory.into(),
-                remote,
-            },
-            data,
-        );
+        self.transport
+            .write(link, Transfer::new(token, memory.into(), remote), data);
         self.transport.flush(link);
     }
 }

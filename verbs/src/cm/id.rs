@@ -14,6 +14,7 @@ use crate::{Error, Gid, QpAttributes, QpMask, QpState, QueuePair};
 
 /// Which set of port numbers an id lives in. Neither is shared with sockets, except on iWARP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum PortSpace {
     /// Reliable connections.
     Tcp = 0x106,

@@ -53,8 +53,19 @@ macro_rules! constants {
     ($facts:ident, $prefix:literal, $owner:ident $(.$field:tt)?:) => {};
 }
 
-/// C expressions, each with the value that this crate relies on. For the layout test.
-pub fn abi_facts() -> Vec<(String, u64)> {
+/// C source that compiles only if rdma-core's headers agree with every size, offset and constant
+/// that this crate relies on. Give it to `cc -fsyntax-only` before trusting a new platform.
+pub fn header_check() -> String {
+    let assertions = facts().into_iter().map(|(expression, value)| {
+        format!("_Static_assert(({expression}) == {value}, \"{expression} is not {value}\");\n")
+    });
+    let mut source = String::from("#include <stddef.h>\n#include <rdma/rdma_cma.h>\n");
+    source.extend(assertions);
+    source
+}
+
+/// C expressions, each with the value that this crate relies on.
+fn facts() -> Vec<(String, u64)> {
     let mut facts: Vec<_> = LAYOUTS.iter().flat_map(layout_facts).collect();
     facts.extend(flag_facts::<Access>("IBV_ACCESS_"));
     facts.extend(flag_facts::<SendFlags>("IBV_SEND_"));

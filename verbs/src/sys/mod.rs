@@ -42,7 +42,7 @@ pub(crate) mod xrc;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::ptr::NonNull;
 
-pub use facts::abi_facts;
+pub use facts::header_check;
 
 use crate::error::{Error, check};
 

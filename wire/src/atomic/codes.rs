@@ -40,6 +40,7 @@ impl Form {
 /// The type of the elements of an atomic operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(u8)]
+#[non_exhaustive]
 pub enum Datatype {
     /// `i8`.
     I8 = 0,
@@ -79,13 +80,13 @@ impl TryFrom<u8> for Datatype {
     type Error = Error;
 
     fn try_from(code: u8) -> Result<Self, Error> {
-        decode("the atomic datatype", &Self::ALL, code, |known| known as u8)
+        decode("the atomic datatype", Self::ALL, code, |known| known as u8)
     }
 }
 
 impl Datatype {
     /// Every value, in order of its code.
-    pub const ALL: [Self; 16] = [
+    pub const ALL: &[Self] = &[
         Self::I8,
         Self::U8,
         Self::I16,
@@ -131,6 +132,7 @@ impl Datatype {
 /// What an atomic operation does to each target element.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(u8)]
+#[non_exhaustive]
 pub enum Operation {
     /// Keeps the smaller of target and operand.
     Min = 0,
@@ -176,15 +178,13 @@ impl TryFrom<u8> for Operation {
     type Error = Error;
 
     fn try_from(code: u8) -> Result<Self, Error> {
-        decode("the atomic operation", &Self::ALL, code, |known| {
-            known as u8
-        })
+        decode("the atomic operation", Self::ALL, code, |known| known as u8)
     }
 }
 
 impl Operation {
     /// Every value, in order of its code.
-    pub const ALL: [Self; 19] = [
+    pub const ALL: &[Self] = &[
         Self::Min,
         Self::Max,
         Self::Sum,

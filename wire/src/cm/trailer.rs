@@ -36,6 +36,7 @@ bitflags::bitflags! {
 
 /// The trailer of a connect or an accept.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Offer {
     /// The sender's extensions. Parsing drops unknown ones.
     pub features: Features,
@@ -44,6 +45,11 @@ pub struct Offer {
 }
 
 impl Offer {
+    /// An offer of `features`, with a first `budget`.
+    pub const fn new(features: Features, budget: u64) -> Self {
+        Self { features, budget }
+    }
+
     const BODY_LEN: usize = 12;
     pub(super) const LEN: usize = MAGIC.len() + 1 + Self::BODY_LEN;
 

@@ -133,6 +133,7 @@ impl Hello {
 
 /// The private data of a reject.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Refusal {
     /// "I am the one who connects", to a wake-up. libfabric also says it when it is closing.
     WrongRole,

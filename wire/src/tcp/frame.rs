@@ -24,6 +24,7 @@ mod flag {
 
 /// What a frame does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum FrameKind {
     /// The payload is one [`Packet`](crate::Packet), or [`Record`](crate::Record)s.
     Packet,

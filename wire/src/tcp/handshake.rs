@@ -31,7 +31,7 @@ impl<'a> Handshake<'a> {
     /// The bytes before the private data.
     pub const HEADER_LEN: usize = 32;
     /// The most private data.
-    pub const MAX_DATA: usize = 256;
+    const MAX_DATA: usize = 256;
     /// The longest message.
     pub const MAX_LEN: usize = Self::HEADER_LEN + Self::MAX_DATA;
 

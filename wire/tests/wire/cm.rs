@@ -16,10 +16,7 @@ const CONNECT: Connect = Connect {
     offer: None,
 };
 const CONNECT_BYTES: &str = "01020403 8813 0100 00400000 80000000 02000000 34120000";
-const OFFER: Offer = Offer {
-    features: Features::RECORDS.union(Features::GOODBYE),
-    budget: 0x10_0000,
-};
+const OFFER: Offer = Offer::new(Features::RECORDS.union(Features::GOODBYE), 0x10_0000);
 const OFFER_BYTES: &str = "72786d 01 09000000 0000100000000000";
 
 #[test]

@@ -220,12 +220,17 @@ fn atomics() {
 #[test]
 fn atomic_codes_are_libfabrics() {
     assert_eq!(
-        Datatype::ALL.map(Datatype::size),
+        Vec::from_iter(Datatype::ALL.iter().copied().map(Datatype::size)),
         [1, 1, 2, 2, 4, 4, 8, 8, 4, 8, 8, 16, 16, 32, 16, 16]
     );
     assert_eq!(
-        Operation::ALL.map(|operation| operation as u8),
-        core::array::from_fn(|code| code as u8)
+        Vec::from_iter(
+            Operation::ALL
+                .iter()
+                .copied()
+                .map(|operation| operation as u8)
+        ),
+        Vec::from_iter(0..19)
     );
     let types = |operation: Operation| {
         Datatype::ALL
@@ -234,7 +239,7 @@ fn atomic_codes_are_libfabrics() {
             .count()
     };
     assert_eq!(
-        Operation::ALL.map(types),
+        Vec::from_iter(Operation::ALL.iter().copied().map(types)),
         [
             13, 13, 16, 16, 16, 16, 10, 10, 16, 10, 16, 16, 16, 16, 13, 13, 13, 13, 10
         ]

@@ -84,7 +84,7 @@ proptest! {
 
     #[test]
     fn requests_keep_every_field(port: u16, [eager_limit, rx_size, incarnation, index]: [u32; 4], offer: Option<(u32, u64)>) {
-        let offer = offer.map(|(bits, budget)| Offer { features: Features::from_bits_truncate(bits), budget });
+        let offer = offer.map(|(bits, budget)| Offer::new(Features::from_bits_truncate(bits), budget));
         let conn_id = ConnId { incarnation, index };
         let connect = Connect { port, flow_control: FlowControl::Off, eager_limit, rx_size, conn_id, offer };
         let padded = [connect.to_bytes().with_length_byte(), &[0; 15]].concat();

@@ -110,8 +110,8 @@ impl RdmaCm {
     ) -> Result<()> {
         let (space, port) = subset::port_of(service)?;
         let (state, failure): (_, fn(_) -> _) = match space {
-            PortSpace::Tcp => (State::ReqSent, EventKind::ReqError),
             PortSpace::Udp => (State::SidrReqSent, EventKind::SidrReqError),
+            _ => (State::ReqSent, EventKind::ReqError),
         };
         let id = cm::Id::new(&self.channel, space, handle.0)?;
         let started = id.resolve_address(
