@@ -7,6 +7,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use rxm_verbs::fork::Withheld;
+
 use crate::backend::{self, Driver, lock, wait_readable};
 use crate::machine::Counters;
 use crate::ucm::Abi;
@@ -16,13 +18,17 @@ use crate::{Backend, Error, EventKind, Handle, Id, Link, Options, Result, Skippe
 ///
 /// Clones share it, and any thread may call it. It closes when it and its last [`Id`] are dropped.
 /// Its descriptor ([`AsFd`]) is readable while [`poll_event`](Self::poll_event) may have an event.
+///
+/// It belongs to the process that opened it. A forked child can only drop it and its ids.
 #[derive(Clone)]
 pub struct Device(Arc<Shared>);
 
 struct Shared {
     inner: Mutex<Inner>,
     /// A duplicate of the driver's descriptor, so that waiting holds no lock.
-    ready: OwnedFd,
+    ready: Withheld<OwnedFd>,
+    /// The process that opened it.
+    process: u32,
     backend: Backend,
     skipped: Vec<Skipped>,
 }
@@ -91,9 +97,7 @@ impl Device {
         backend: Backend,
         skipped: Vec<Skipped>,
     ) -> Result<Self> {
-        let ready = driver
-            .as_fd()
-            .try_clone_to_owned()
+        let ready = Withheld::open(|| driver.as_fd().try_clone_to_owned())
             .map_err(Error::io("duplicate a descriptor"))?;
         let inner = Mutex::new(Inner {
             driver,
@@ -102,6 +106,7 @@ impl Device {
         Ok(Self(Arc::new(Shared {
             inner,
             ready,
+            process: std::process::id(),
             backend,
             skipped,
         })))
@@ -119,12 +124,12 @@ impl Device {
 
     /// What the port's state machine has seen; `None` when it is the kernel's.
     pub fn counters(&self) -> Option<Counters> {
-        self.with(|inner| inner.driver.counters())
+        self.drive(|inner| Ok(inner.driver.counters())).ok()?
     }
 
     /// Makes an idle id whose events carry `context`.
     pub fn create_id(&self, context: u64) -> Result<Id> {
-        self.with(|inner| {
+        self.drive(|inner| {
             let handle = inner.driver.create_id()?;
             inner.contexts.insert(handle, context);
             Ok(Id::new(self.clone(), handle))
@@ -133,7 +138,7 @@ impl Device {
 
     /// The next event, if there is one now.
     pub fn poll_event(&self) -> Result<Option<Event>> {
-        self.with(|inner| {
+        self.drive(|inner| {
             let Some(report) = inner.driver.poll_event()? else {
                 return Ok(None);
             };
@@ -165,6 +170,19 @@ impl Device {
             }
             wait_readable([self.as_fd()], deadline)?;
         }
+    }
+
+    /// A forked child has no thread for the state machine, and may have inherited a lock held.
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.0.process != std::process::id()
+    }
+
+    /// Runs a call that reaches the back end.
+    pub(crate) fn drive<T>(&self, work: impl FnOnce(&mut Inner) -> Result<T>) -> Result<T> {
+        if self.is_inherited() {
+            return Err(Error::Inherited);
+        }
+        self.with(work)
     }
 
     pub(crate) fn with<T>(&self, work: impl FnOnce(&mut Inner) -> T) -> T {

@@ -91,6 +91,9 @@ pub enum Error {
     /// ucm serves only the credentials that opened it.
     #[error("the process's credentials changed since it opened the ucm device; open it again")]
     CredentialsChanged,
+    /// A forked child called a device that its parent opened.
+    #[error("the device belongs to the process that opened it; a forked child must open its own")]
+    Inherited,
     /// There is no such RDMA device or port.
     #[error("there is no RDMA device {name:?} with a port {port}; `rdma link` lists them")]
     NoDevice {

@@ -48,7 +48,7 @@ impl Id {
     /// Its service and communication ids.
     pub fn attributes(&self) -> Result<Attributes> {
         self.device
-            .with(|inner| inner.driver.attributes(self.handle))
+            .drive(|inner| inner.driver.attributes(self.handle))
     }
 
     /// Listens on `service`, or on an unused id for [`ServiceId::ASSIGN`]. Returns the id in use.
@@ -60,7 +60,7 @@ impl Id {
     pub fn listen_masked(&self, service: ServiceId, mask: u64) -> Result<ServiceId> {
         let (service, mask) = service.listening(mask)?;
         self.device
-            .with(|inner| inner.driver.listen(self.handle, service, mask))
+            .drive(|inner| inner.driver.listen(self.handle, service, mask))
     }
 
     /// Requests a connection.
@@ -121,20 +121,20 @@ impl Id {
     fn send(&self, call: Call<'_>, private_data: &[u8]) -> Result<()> {
         call.check(private_data)?;
         self.device
-            .with(|inner| inner.driver.send(self.handle, call, private_data))
+            .drive(|inner| inner.driver.send(self.handle, call, private_data))
     }
 
     /// Passes on one of the queue pair's asynchronous events.
     pub fn notify(&self, notification: Notification) -> Result<()> {
         self.device
-            .with(|inner| inner.driver.notify(self.handle, notification))
+            .drive(|inner| inner.driver.notify(self.handle, notification))
     }
 
     /// The attributes that take this connection's queue pair to `target`. Those for INIT are known
     /// once a REQ is sent, the others once the peer's REQ or REP has arrived.
     pub fn qp_attr(&self, target: QpState) -> Result<QpAttr> {
         self.device
-            .with(|inner| inner.driver.qp_attr(self.handle, target))
+            .drive(|inner| inner.driver.qp_attr(self.handle, target))
     }
 
     /// Takes `queue_pair` through INIT and RTR to RTS, with the read depths that the peer named.
@@ -148,6 +148,9 @@ impl Id {
 
 impl Drop for Id {
     fn drop(&mut self) {
+        if self.device.is_inherited() {
+            return;
+        }
         let destroyed = self.device.with(|inner| {
             inner.contexts.remove(&self.handle);
             inner.driver.destroy_id(self.handle)

@@ -1,11 +1,14 @@
 //! Finding devices through sysfs.
 
 use std::fs::{self, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use rxm_verbs::LinkLayer;
 use rxm_verbs::discovery::{DevicePort, Host, Protocol};
+use rxm_verbs::fork::Withheld;
 
 use crate::{Error, Gid, Guid, Port, Result};
 
@@ -104,12 +107,38 @@ pub(crate) fn parse_hex(text: &str) -> Option<u64> {
     u64::from_str_radix(&text.trim_start_matches("0x").replace(':', ""), 16).ok()
 }
 
-/// Opens a device node for commands that never block.
-pub(crate) fn open_node(path: &Path) -> Result<File> {
-    OpenOptions::new()
-        .read(true)
-        .write(true)
-        .custom_flags(rustix::fs::OFlags::NONBLOCK.bits() as i32)
-        .open(path)
-        .map_err(|cause| Error::opening(path, cause))
+/// An open device node, for commands that never block. The kernel frees the port and ends the
+/// connections when it is closed, so no child may keep it open.
+#[derive(Debug)]
+pub(crate) struct Node(Withheld<File>);
+
+impl Node {
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        let mut options = OpenOptions::new();
+        let nonblocking = rustix::fs::OFlags::NONBLOCK.bits() as i32;
+        options.read(true).write(true).custom_flags(nonblocking);
+        Withheld::open(|| options.open(path))
+            .map(Self)
+            .map_err(|cause| Error::opening(path, cause))
+    }
+
+    pub(crate) fn file(&self) -> &File {
+        &self.0
+    }
+}
+
+impl Write for Node {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl AsFd for Node {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
 }

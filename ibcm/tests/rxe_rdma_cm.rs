@@ -4,7 +4,7 @@ mod support;
 
 use ibcm::*;
 
-use crate::support::{rxe, subset};
+use crate::support::{fork, rxe, subset};
 
 subset::tests!(rxe::fixture(), #[ignore = "needs an RDMA device"]);
 
@@ -67,4 +67,16 @@ fn a_path_must_start_at_the_device() {
 #[ignore = "needs an RDMA device"]
 fn the_example_connects_two_queue_pairs() {
     rxe::run_the_example();
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_forked_child_leaves_its_parent_alone() {
+    fork::a_child_leaves_its_parent_alone(rxe::fixture());
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_forked_child_keeps_nothing_of_a_dead_parent_alive() {
+    fork::a_child_keeps_nothing_of_a_dead_parent_alive();
 }

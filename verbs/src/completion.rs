@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::{fmt, ptr};
 
 use crate::error::check;
+use crate::fork::{Entry, Withheld};
 use crate::sys::{self, Owned, c_struct, verbs};
 use crate::{Context, Error};
 
@@ -111,7 +112,7 @@ pub struct CompletionChannel(Arc<ChannelInner>);
 
 #[derive(Debug)]
 struct ChannelInner {
-    raw: Owned<verbs::CompChannel>,
+    raw: Withheld<Owned<verbs::CompChannel>>,
     context: Context,
 }
 
@@ -120,12 +121,14 @@ impl CompletionChannel {
     pub fn new(context: &Context) -> Result<Self, Error> {
         let api = context.api();
         // SAFETY: the context is live, and the result is ours with its descriptor.
-        let raw = unsafe {
+        let open = || unsafe {
             let raw = (api.ibv_create_comp_channel)(context.raw());
             let raw = Owned::new("ibv_create_comp_channel", raw, api.ibv_destroy_comp_channel)?;
             sys::set_nonblocking((*raw.as_ptr()).fd)?;
-            raw
+            Ok::<_, Error>(raw)
         };
+        // SAFETY: the channel is live, and its descriptor is fixed.
+        let raw = Withheld::new(open, |raw| Entry::Descriptor(unsafe { (*raw.as_ptr()).fd }))?;
         Ok(Self(Arc::new(ChannelInner {
             raw,
             context: context.clone(),
@@ -183,6 +186,7 @@ impl CompletionQueue {
         channel: Option<&CompletionChannel>,
     ) -> Result<Self, Error> {
         let api = context.api();
+        context.check_owns("ibv_create_cq", channel.map(|channel| &channel.0.context))?;
         let wake = channel.map_or(ptr::null_mut(), |channel| channel.0.raw.as_ptr());
         // SAFETY: the context and channel are live, and the result is ours.
         let owned = unsafe {
@@ -231,6 +235,10 @@ impl CompletionQueue {
     /// What asynchronous events call this queue.
     pub fn id(&self) -> usize {
         self.raw as usize
+    }
+
+    pub(crate) fn context(&self) -> &Context {
+        &self.inner.context
     }
 
     pub(crate) fn raw(&self) -> *mut verbs::Cq {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use rustix::event::{EventfdFlags, eventfd};
 
 use crate::error::check;
+use crate::fork::{Entry, Withheld};
 use crate::sys::{self, Owned, verbs};
 use crate::{Error, Gid};
 
@@ -156,7 +157,7 @@ pub struct Context(Arc<Inner>);
 
 #[derive(Debug)]
 struct Inner {
-    raw: Owned<verbs::Context>,
+    raw: Withheld<Owned<verbs::Context>>,
     api: &'static verbs::Api,
     name: String,
     limits: Limits,
@@ -175,7 +176,7 @@ impl Context {
         };
         let api = list.api;
         // SAFETY: the list keeps the device live, and the new context is ours with its descriptor.
-        let raw = unsafe {
+        let open = || unsafe {
             let raw = Owned::new(
                 "ibv_open_device",
                 (api.ibv_open_device)(device),
@@ -183,8 +184,15 @@ impl Context {
             )
             .map_err(Error::pinning)?;
             sys::set_nonblocking((*raw.as_ptr()).async_fd)?;
-            raw
+            Ok::<_, Error>(raw)
         };
+        // SAFETY: the context is live, and its descriptors are fixed.
+        let raw = Withheld::new(open, |raw| unsafe {
+            Entry::Device {
+                commands: (*raw.as_ptr()).cmd_fd,
+                events: (*raw.as_ptr()).async_fd,
+            }
+        })?;
         let limits = query_limits(api, &raw)?;
         Ok(Self(Arc::new(Inner {
             raw,
@@ -252,6 +260,18 @@ impl Context {
     pub(crate) fn ops(&self) -> &verbs::Ops {
         // SAFETY: the table lives as long as the context and is fixed once that is open.
         unsafe { &(*self.raw()).ops }
+    }
+
+    /// A driver takes every object that it is given for one of its own, without a check.
+    pub(crate) fn check_owns<'a>(
+        &self,
+        call: &'static str,
+        makers: impl IntoIterator<Item = &'a Self>,
+    ) -> Result<(), Error> {
+        let all = makers
+            .into_iter()
+            .all(|maker| Arc::ptr_eq(&maker.0, &self.0));
+        all.then_some(()).ok_or(Error::MixedContexts(call))
     }
 
     pub(crate) fn unsupported(&self, feature: &'static str) -> Error {

@@ -80,6 +80,9 @@ pub enum Error {
     /// More private data than a connection message can describe.
     #[error("{0} bytes of private data do not fit a connection message")]
     PrivateDataTooLong(usize),
+    /// A call was given objects of two [`Context`](crate::Context)s.
+    #[error("{0} needs objects that were all made on one context")]
+    MixedContexts(&'static str),
     /// Any other failed call.
     #[error("{call} failed: {}{}", io::Error::from_raw_os_error(*.errno), remedy(*.errno))]
     Call {
@@ -111,7 +114,7 @@ impl Error {
             Self::Call { errno, .. } | Self::NoConnectionManager { errno } => *errno,
             Self::LockedMemory { .. } => libc::ENOMEM,
             Self::Unsupported { .. } => libc::EOPNOTSUPP,
-            Self::PrivateDataTooLong(_) => libc::EINVAL,
+            Self::PrivateDataTooLong(_) | Self::MixedContexts(_) => libc::EINVAL,
             Self::NoInterface { .. } => libc::EADDRNOTAVAIL,
             _ => libc::ENODEV,
         }

@@ -53,6 +53,7 @@ struct SharedInner {
     raw: Owned<verbs::Srq>,
     post: verbs::Post<verbs::Srq, RecvRequest>,
     _parents: Parents,
+    context: Context,
 }
 
 impl SharedReceiveQueue {
@@ -86,6 +87,7 @@ impl SharedReceiveQueue {
             raw,
             post,
             _parents: Box::new((others, domain.clone())),
+            context: domain.context().clone(),
         }))
     }
 
@@ -132,6 +134,11 @@ impl QueuePair {
         shared: Option<&SharedReceiveQueue>,
         capacity: QpCapacity,
     ) -> Result<Self, Error> {
+        let makers = [send.context(), receive.context()];
+        let makers = makers
+            .into_iter()
+            .chain(shared.map(|shared| &shared.0.context));
+        domain.context().check_owns("ibv_create_qp", makers)?;
         let api = domain.context().api();
         let (raw, capacity) = with_largest_inline(capacity, |cap| {
             let mut init = verbs::QpInitAttr {

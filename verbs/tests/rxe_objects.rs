@@ -321,3 +321,42 @@ fn what_soft_roce_lacks_is_named() {
             .contains("does not support dma-buf")
     );
 }
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn objects_of_another_context_never_reach_a_driver() {
+    let name = &device_names().unwrap()[0];
+    let [ours, theirs] = [(); 2].map(|()| Context::open(name).unwrap());
+    let [domain, other_domain] = [&ours, &theirs].map(|it| ProtectionDomain::new(it).unwrap());
+    let [queue, other] = [&ours, &theirs].map(|it| CompletionQueue::new(it, 1, None).unwrap());
+    let shared = SharedReceiveQueue::new(&other_domain, 1).unwrap();
+    for (send, receive, shared) in [
+        (&other, &queue, None),
+        (&queue, &other, None),
+        (&queue, &queue, Some(&shared)),
+    ] {
+        let made = QueuePair::new(&domain, send, receive, shared, QpCapacity::default());
+        assert_eq!(made.err(), Some(Error::MixedContexts("ibv_create_qp")));
+    }
+    let made = CompletionQueue::new(&ours, 1, Some(&CompletionChannel::new(&theirs).unwrap()));
+    assert_eq!(made.err(), Some(Error::MixedContexts("ibv_create_cq")));
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn an_id_without_a_device_refuses_every_step() {
+    let id = Id::new(&Channel::new().unwrap(), PortSpace::Tcp, 0).unwrap();
+    let parameters = Parameters::default();
+    for outcome in [
+        id.resolve_route(PATIENCE),
+        id.connect(&parameters, &[]),
+        id.accept(&parameters, &[]),
+        id.reject(&[]),
+        id.establish(),
+        id.notify_established(),
+        id.disconnect(),
+        id.qp_attributes(QpState::INIT).map(drop),
+    ] {
+        assert_eq!(outcome.map_err(|error| error.errno()), Err(libc::EINVAL));
+    }
+}

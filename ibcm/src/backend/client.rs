@@ -21,7 +21,7 @@ pub(crate) struct Client {
     shared: Arc<Shared>,
     inbox: Arc<Inbox>,
     /// After `shared`, so that the link is closed by the time that the lease has dropped.
-    lease: Lease,
+    _lease: Lease,
 }
 
 /// Keeps an engine running.
@@ -30,7 +30,9 @@ struct Lease(Option<Arc<Engine>>);
 impl Drop for Lease {
     /// The last lease frees the port under the lock, so that no opener finds it half closed.
     fn drop(&mut self) {
-        let _engines = lock(&UMAD_ENGINES);
+        // A forked child may have inherited the lock held, and has no port to free.
+        let runs_here = self.0.as_ref().is_some_and(|engine| engine.runs_here());
+        let _engines = runs_here.then(|| lock(&UMAD_ENGINES));
         self.0 = None;
     }
 }
@@ -62,7 +64,7 @@ impl Client {
         Self {
             shared: engine.shared.clone(),
             inbox,
-            lease: Lease(Some(engine)),
+            _lease: Lease(Some(engine)),
         }
     }
 
@@ -96,15 +98,6 @@ impl Driver for Client {
     }
 
     fn destroy_id(&mut self, handle: Handle) -> Result<()> {
-        // In a forked child the id is still the parent's, and so are the descriptors.
-        if !self
-            .lease
-            .0
-            .as_ref()
-            .is_some_and(|engine| engine.runs_here())
-        {
-            return Ok(());
-        }
         self.shared.call(|core| self.destroy(core, handle))
     }
 

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use rustix::io::Errno;
+use rxm_verbs::fork::Withheld;
 
 use crate::{Error, Result};
 
@@ -33,12 +34,12 @@ pub(crate) fn wait_readable<const N: usize>(
 
 /// A descriptor that is readable from when it is rung until it is silenced.
 #[derive(Debug)]
-pub(crate) struct Bell(OwnedFd);
+pub(crate) struct Bell(Withheld<OwnedFd>);
 
 impl Bell {
     pub(crate) fn new() -> Result<Self> {
         let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK;
-        eventfd(0, flags)
+        Withheld::open(|| eventfd(0, flags))
             .map(Self)
             .map_err(Error::io("create an eventfd"))
     }

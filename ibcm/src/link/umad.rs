@@ -1,6 +1,5 @@
 //! CM datagrams through the kernel's user MAD device.
 
-use std::fs::File;
 use std::io::{ErrorKind, Read, Write};
 use std::mem::offset_of;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -15,7 +14,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use crate::backend::lock;
 use crate::error::check_written;
-use crate::sysfs::{self, Location};
+use crate::sysfs::{Location, Node};
 use crate::{Error, Gid, Link, Options, Path, Port, Result, mad};
 
 /// `struct ib_user_mad_reg_req2`.
@@ -77,7 +76,7 @@ const BUSY_PAUSES: [Duration; 3] = [
 /// The [`Link`] of the umad back end: the sole receiver of a port's CM datagrams.
 #[derive(Debug)]
 pub struct Umad {
-    node: File,
+    node: Node,
     agent: u32,
     location: Location,
     port: Mutex<Port>,
@@ -88,7 +87,7 @@ impl Umad {
     pub fn open(options: &Options) -> Result<Self> {
         let location = options.location.clone();
         let path = location.find_node("infiniband_mad", "umad");
-        let node = sysfs::open_node(&path.ok_or(Error::Absent(
+        let node = Node::open(&path.ok_or(Error::Absent(
             "the port has no umad device; try `modprobe ib_umad`",
         ))?)?;
         let agent = register(&node)?;
@@ -123,7 +122,7 @@ impl Umad {
 }
 
 #[expect(unsafe_code, reason = "there is no safe wrapper for this ioctl")]
-fn register(node: &File) -> Result<u32> {
+fn register(node: &Node) -> Result<u32> {
     let mut request = Registration {
         qpn: GSI_QPN,
         class: mad::CLASS,
@@ -170,7 +169,7 @@ impl Link for Umad {
         let packet = [self.header_for(path)?.as_bytes(), datagram].concat();
         let mut pauses = BUSY_PAUSES.into_iter();
         loop {
-            match ((&self.node).write(&packet), pauses.next()) {
+            match (self.node.file().write(&packet), pauses.next()) {
                 (Ok(written), _) => return check_written(written, packet.len()),
                 (Err(error), Some(pause)) if error.kind() == ErrorKind::InvalidInput => {
                     std::thread::sleep(pause)
@@ -184,7 +183,7 @@ impl Link for Umad {
         // Omni-Path ports deliver datagrams of up to 2 KiB, and a smaller buffer would jam the queue.
         let mut packet = [0; size_of::<Header>() + 2048];
         loop {
-            let len = match (&self.node).read(&mut packet) {
+            let len = match self.node.file().read(&mut packet) {
                 Ok(len) => len,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
                 Err(error) => return Err(Error::io("receive a CM datagram")(error)),

@@ -15,6 +15,11 @@ crate::support::subset::tests!(fixture());
 crate::support::whole::tests!(fixture());
 
 #[test]
+fn a_forked_child_leaves_its_parent_alone() {
+    crate::support::fork::a_child_leaves_its_parent_alone(fixture());
+}
+
+#[test]
 fn an_rdma_cm_service_carries_addresses_in_front_of_its_data() {
     let f = fixture();
     let (listener, client) = (f.id(), f.id());

@@ -8,7 +8,7 @@ mod losing;
 mod program;
 mod queue_pair;
 
-use crate::support::{rxe, subset, whole};
+use crate::support::{fork, rxe, subset, whole};
 
 subset::tests!(rxe::fixture(), #[ignore = "needs two guests"]);
 whole::tests!(rxe::fixture(), #[ignore = "needs two guests"]);
@@ -34,4 +34,16 @@ fn umad_is_chosen_and_held_until_the_last_device_closes() {
 #[ignore = "needs two guests"]
 fn the_example_connects_two_queue_pairs() {
     rxe::run_the_example();
+}
+
+#[test]
+#[ignore = "needs two guests"]
+fn a_forked_child_leaves_its_parent_alone() {
+    fork::a_child_leaves_its_parent_alone(rxe::fixture());
+}
+
+#[test]
+#[ignore = "needs two guests"]
+fn a_forked_child_keeps_nothing_of_a_dead_parent_alive() {
+    fork::a_child_keeps_nothing_of_a_dead_parent_alive();
 }

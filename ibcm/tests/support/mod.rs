@@ -7,6 +7,7 @@
 )]
 
 pub(crate) mod fixture;
+pub(crate) mod fork;
 pub(crate) mod rxe;
 pub(crate) mod subset;
 pub(crate) mod whole;

@@ -47,9 +47,10 @@ pub(super) fn map(file: &OwnedFd) -> io::Result<[SharedLane; 2]> {
     if sealed_len(file)? != SEGMENT_LEN {
         return Err(io::Error::other("it has the wrong size"));
     }
-    let map = Arc::new(Withheld::map(|| {
-        MmapOptions::new().len(SEGMENT_LEN).map_raw(file)
-    })?);
+    let map = || MmapOptions::new().len(SEGMENT_LEN).map_raw(file);
+    let pages = |map: &MmapRaw| std::ptr::slice_from_raw_parts_mut(map.as_mut_ptr(), map.len());
+    // SAFETY: these are the mapping's pages, which the peer can write at any time.
+    let map = Arc::new(unsafe { Withheld::map(map, pages) }?);
     Ok([0, 1].map(|index| SharedLane {
         controls: map
             .as_mut_ptr()

@@ -11,7 +11,6 @@ use rxm_verbs::{Context, QpAttributes, QpMask, QpState};
 use super::explain;
 use super::ib_cm::IbCm;
 use super::rdma_cm::RdmaCm;
-use crate::fork::Withheld;
 use crate::{Config, ConnectionManager, Error, ErrorKind, Link};
 
 /// Listens at `config.address`, for connections on `device`.
@@ -21,7 +20,7 @@ pub(super) fn listen(config: &Config, device: &Context) -> Result<Box<dyn Manage
         let backends = [Backend::Umad, Backend::RdmaCm];
         return Ok(Box::new(IbCm::listen(config, device, &backends)?));
     }
-    match Withheld::open(Channel::new).map_err(explain) {
+    match Channel::new().map_err(explain) {
         Ok(channel) => Ok(Box::new(RdmaCm::listen(channel, config, device)?)),
         Err(absent)
             if absent.kind() == ErrorKind::Unavailable

@@ -13,7 +13,6 @@ use rxm_verbs::{Context, QpAttributes, QpMask, QpState};
 
 use super::explain;
 use super::manager::{self, Manager, Notice, ack_timeout};
-use crate::fork::Withheld;
 use crate::{Config, Error, ErrorKind, Link, TransportKind};
 
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -32,8 +31,7 @@ pub(super) struct RdmaCm {
     parked: Vec<Id>,
     parked_until: Option<Duration>,
     _listener: Id,
-    /// The kernel ends our connections when this is closed, so no child may keep it open.
-    channel: Withheld<Channel>,
+    channel: Channel,
     local: SocketAddr,
     device: Context,
     ack_timeout: u8,
@@ -59,7 +57,7 @@ fn link_of(token: u64) -> Link {
 
 impl RdmaCm {
     pub(super) fn listen(
-        channel: Withheld<Channel>,
+        channel: Channel,
         config: &Config,
         device: &Context,
     ) -> Result<Self, Error> {

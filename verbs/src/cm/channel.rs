@@ -5,6 +5,7 @@ use std::ptr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::{Id, Parameters, PortSpace};
+use crate::fork::{Entry, Withheld};
 use crate::sys::{self, Owned, rdmacm};
 use crate::{AddressVector, Error};
 
@@ -14,7 +15,8 @@ pub struct Channel(Arc<Inner>);
 
 #[derive(Debug)]
 struct Inner {
-    raw: Owned<rdmacm::EventChannel>,
+    /// The kernel ends our connections when this is closed, so no child may keep it open.
+    raw: Withheld<Owned<rdmacm::EventChannel>>,
     api: &'static rdmacm::Api,
     /// Reading an event updates its id's fields, so it excludes every call on an id.
     lock: Mutex<()>,
@@ -92,7 +94,7 @@ impl Channel {
         crate::device_names()?;
         let api = rdmacm::api()?;
         // SAFETY: the call has no preconditions, and the result is ours with its descriptor.
-        let raw = unsafe {
+        let open = || unsafe {
             let raw = Owned::new(
                 "rdma_create_event_channel",
                 (api.rdma_create_event_channel)(),
@@ -103,8 +105,10 @@ impl Channel {
                 errno => Error::NoConnectionManager { errno },
             })?;
             sys::set_nonblocking((*raw.as_ptr()).fd)?;
-            raw
+            Ok::<_, Error>(raw)
         };
+        // SAFETY: the channel is live, and its descriptor is fixed.
+        let raw = Withheld::new(open, |raw| Entry::Descriptor(unsafe { (*raw.as_ptr()).fd }))?;
         Ok(Self(Arc::new(Inner {
             raw,
             api,

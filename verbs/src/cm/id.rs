@@ -374,7 +374,8 @@ impl Id {
 
     /// Asks the peer to disconnect, or answers its request to. The queue pair is left as it is.
     pub fn disconnect(&self) -> Result<(), Error> {
-        // SAFETY: the id is live.
+        self.require_device("rdma_disconnect")?;
+        // SAFETY: the id is live and has a device.
         self.call("rdma_disconnect", |api, id| unsafe {
             (api.rdma_disconnect)(id)
         })

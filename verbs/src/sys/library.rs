@@ -1,6 +1,7 @@
 //! Loading a C library and resolving its functions by version.
 
 use std::ffi::{CStr, CString, c_void};
+use std::ptr::NonNull;
 
 use crate::Error;
 
@@ -39,7 +40,8 @@ impl Library {
 
     fn last_error(&self) -> Error {
         // SAFETY: `dlerror` gives null or a C string that lasts until this thread's next load.
-        let text = unsafe { libc::dlerror().as_ref().map(|text| CStr::from_ptr(text)) };
+        let text =
+            unsafe { NonNull::new(libc::dlerror()).map(|text| CStr::from_ptr(text.as_ptr())) };
         Error::NoLibrary {
             library: self.name,
             packages: self.packages,

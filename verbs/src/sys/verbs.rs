@@ -55,7 +55,7 @@ c_struct! {
     pub(crate) struct Context = whole "ibv_context" {
         pub(crate) device: *mut Device,
         pub(crate) ops: Ops,
-        cmd_fd: i32,
+        pub(crate) cmd_fd: i32,
         pub(crate) async_fd: i32,
         num_comp_vectors: i32,
         mutex: libc::pthread_mutex_t,

@@ -63,6 +63,10 @@ impl XrcDomain {
             calls,
             context,
         } = &*self.0;
+        context.check_owns(
+            "ibv_create_srq_ex",
+            [domain.context(), completions.context()],
+        )?;
         let mut init = xrc::SrqInitAttrEx {
             max_wr: depth,
             max_sge: 1,
@@ -101,6 +105,8 @@ impl XrcDomain {
         completions: &CompletionQueue,
         capacity: QpCapacity,
     ) -> Result<QueuePair, Error> {
+        let makers = [domain.context(), completions.context()];
+        self.0.context.check_owns("ibv_create_qp_ex", makers)?;
         let capacity = QpCapacity {
             max_recv_wr: 0,
             max_recv_sge: 0,

@@ -6,7 +6,6 @@
 mod send;
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr;
@@ -16,7 +15,7 @@ use zerocopy::FromZeros;
 
 use super::Driver;
 use crate::error::check_written;
-use crate::sysfs::{self, Location};
+use crate::sysfs::{self, Location, Node};
 use crate::ucm::{self, Abi, Command};
 use crate::{
     Attributes, Backend, Call, Error, EventKind, Handle, Notification, QpAttr, QpState, Report,
@@ -32,7 +31,7 @@ pub(crate) struct Ucm<N> {
     last_handle: Handle,
 }
 
-impl Ucm<File> {
+impl Ucm<Node> {
     pub(crate) fn open(location: &Location) -> Result<Self> {
         // `ib_cm` makes the class directory too, so only this file shows that ucm is there.
         let version = sysfs::read(&location.sysfs.join("class/infiniband_cm/abi_version"));
@@ -43,7 +42,7 @@ impl Ucm<File> {
             .parse()?;
         let path = location.find_node("infiniband_cm", "ucm");
         Ok(Self::new(
-            sysfs::open_node(&path.ok_or(Error::Absent("ucm does not serve this device"))?)?,
+            Node::open(&path.ok_or(Error::Absent("ucm does not serve this device"))?)?,
             abi,
         ))
     }
