@@ -30,6 +30,13 @@ pub fn canonical(address: SocketAddr) -> SocketAddr {
     }
 }
 
+/// Grows a full table of peers by an eighth, since doubling would leave up to half of it unused.
+pub(crate) fn reserve_gently<T>(table: &mut Vec<T>) {
+    if table.len() == table.capacity() {
+        table.reserve_exact(table.len() / 8 + 1);
+    }
+}
+
 #[derive(Clone, Debug)]
 struct Entry {
     address: SocketAddr,
@@ -188,6 +195,7 @@ impl AddressVector {
         let address = canonical(address);
         let slot = self.free.pop().unwrap_or_else(|| {
             let generation = NonZeroU32::MIN;
+            reserve_gently(&mut self.entries);
             self.entries.push(Entry {
                 address,
                 generation,

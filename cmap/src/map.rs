@@ -4,6 +4,7 @@ mod accept;
 mod dial;
 
 use self::accept::Repeats;
+use crate::address_vector::reserve_gently;
 use crate::attempt::{Attempt, Jitter};
 use crate::{Action, AddressVector, Config, Loss, Status};
 use hashbrown::HashMap;
@@ -245,6 +246,7 @@ impl<L: Copy + Eq + Hash, C> ConnectionMap<L, C> {
                 timer: None,
                 repeats: Repeats::default(),
             };
+            reserve_gently(&mut self.connections);
             self.connections.resize_with(slot as usize + 1, idle);
         }
         &mut self.connections[slot as usize]

@@ -87,6 +87,10 @@ impl<T, const LANES: usize> Arena<T, LANES> {
             previous: NIL,
             next: NIL,
         }; LANES];
+        // By an eighth: doubling would leave up to half of a long queue's memory unused.
+        if self.nodes.len() == self.nodes.capacity() {
+            self.nodes.reserve_exact(self.nodes.len() / 8 + 4);
+        }
         self.nodes.push(Node { links, value: None });
     }
 

@@ -204,6 +204,10 @@ impl Connections {
     /// Makes `slot` the place of `address`, unless it is already.
     pub(crate) fn assign(&mut self, slot: u32, address: SocketAddr) {
         let fresh = || Connection::new(address, self.first_serial);
+        // By an eighth: this is most of what a peer costs, and doubling would waste up to half.
+        if self.by_slot.capacity() <= slot as usize {
+            self.by_slot.reserve_exact(self.by_slot.len() / 8 + 1);
+        }
         if self.by_slot.len() <= slot as usize {
             self.by_slot.resize_with(slot as usize + 1, fresh);
         }

@@ -10,10 +10,15 @@
 //! Each completion is checked as it is taken. After each round the endpoints run until all is
 //! quiet, polled only when they ask to be, and then nothing may be pending, missing or held.
 //!
+//! [`cluster`] and [`loads`] are for scripted tests and for the benchmark of scale.
+//!
 //! ```
 //! rxm_sim::run(1, rxm_sim::Trace::Off);
 //! ```
 #![forbid(unsafe_code)]
+
+pub mod cluster;
+pub mod loads;
 
 mod audit;
 mod book;

@@ -1,9 +1,8 @@
 //! No failure loses a credit.
 
 use rxm::{Access, Builder, ErrorKind, TransportKind};
+use rxm_sim::cluster::{Cluster, completions};
 use rxm_transport::sim::Conditions;
-
-use crate::cluster::{Cluster, completions};
 
 #[test]
 fn a_write_with_data_that_cannot_start_gives_its_credit_back() {

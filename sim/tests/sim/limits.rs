@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use rxm::{Atomic, AtomicOp, Builder, ErrorKind, Memory, PeerEvent, RemoteKey, Tag, TransportKind};
+use rxm_sim::cluster::{Client, Cluster, completions, losses};
 use rxm_wire::cm::RejectDetail;
 use rxm_wire::{Packet, Record};
 
-use crate::cluster::{Client, Cluster, completions, losses};
 use crate::puppet::{Puppet, message};
 
 fn watched() -> Cluster {

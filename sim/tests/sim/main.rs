@@ -1,9 +1,7 @@
 //! Whole endpoints on the simulated network: random runs, the stated limits, and scale.
 
-mod cluster;
 mod credits;
 mod limits;
-mod loads;
 mod puppet;
 mod scale;
 mod seeds;

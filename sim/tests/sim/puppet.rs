@@ -4,12 +4,11 @@
 use std::net::SocketAddr;
 
 use rxm::{Error, Memory, TransportKind};
+use rxm_sim::cluster::{Cluster, SERVER};
 use rxm_transport::sim::{Host, SimTransport};
 use rxm_transport::{Event, Handler, Link, Transport};
 use rxm_wire::cm::{ConnId, Connect, FlowControl, Reject};
 use rxm_wire::{Envelope, Message, Packet, Segment, SegmentKind};
-
-use crate::cluster::{Cluster, SERVER};
 
 pub(crate) struct Puppet {
     transport: SimTransport,

@@ -3,18 +3,17 @@
 use std::time::Duration;
 
 use rxm::{Builder, Memory, Tag};
-
-use crate::cluster::{Cluster, completions, losses};
-use crate::loads::{Load, PEERS, RECEIVES, UNEXPECTED};
+use rxm_sim::cluster::{Cluster, completions, losses};
+use rxm_sim::loads::{Load, PEERS, RECEIVES, UNEXPECTED};
 
 const MANY: u64 = 10_000;
 
-/// Tables double as they grow, so ten times the entries may take up to sixteen times the room.
+/// Hash tables and rings still double as they grow, so ten times the entries may take a little more.
 fn check(load: &Load, most_bytes_each: usize) {
     (load.drain)(&mut (load.fill)(MANY), MANY);
     let [few, many] = [MANY / 10, MANY].map(|count| (load.fill)(count).weigh_server());
     let figures = format!("{}: {few} bytes, and then {many}", load.name);
-    assert!((5 * few..=16 * few).contains(&many), "{figures}");
+    assert!((5 * few..=25 * few / 2).contains(&many), "{figures}");
     assert!(many <= MANY as usize * most_bytes_each, "{figures}");
 }
 

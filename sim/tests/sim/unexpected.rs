@@ -1,9 +1,9 @@
 //! The bound on the memory that unexpected messages hold.
 
 use rxm::{Builder, ErrorKind, Tag};
+use rxm_sim::cluster::{Cluster, completions, losses};
 use rxm_wire::{BufferList, Packet, RemoteBuffer};
 
-use crate::cluster::{Cluster, completions, losses};
 use crate::puppet::{Puppet, message};
 
 const HEADER: usize = 448;

@@ -5,30 +5,31 @@ use rxm::{Builder, ErrorKind, Memory, Tag};
 use crate::cluster::{Cluster, completions};
 
 /// Something of which a server can hold many.
-pub(crate) struct Load {
-    pub(crate) name: &'static str,
+pub struct Load {
+    /// What it is many of.
+    pub name: &'static str,
     /// Makes a server that holds so many.
-    pub(crate) fill: fn(u64) -> Cluster,
+    pub fill: fn(u64) -> Cluster,
     /// Has it let go of them all.
-    pub(crate) drain: fn(&mut Cluster, u64),
+    pub drain: fn(&mut Cluster, u64),
 }
 
 /// All connect at once and get an answer. Then all die, each with a receive waiting for it.
-pub(crate) const PEERS: Load = Load {
+pub const PEERS: Load = Load {
     name: "peers",
     fill: answer_peers,
     drain: lose_peers,
 };
 
 /// Each has a tag of its own, and the messages come in the opposite order.
-pub(crate) const RECEIVES: Load = Load {
+pub const RECEIVES: Load = Load {
     name: "posted receives",
     fill: post_receives,
     drain: send_backwards,
 };
 
 /// Each has a tag of its own and eight bytes, and the receives come in the opposite order.
-pub(crate) const UNEXPECTED: Load = Load {
+pub const UNEXPECTED: Load = Load {
     name: "unexpected messages",
     fill: send_unexpected,
     drain: receive_backwards,

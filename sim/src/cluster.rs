@@ -1,35 +1,55 @@
 //! One server and its clients on a network without faults.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
 use rxm::{Builder, Completion, Endpoint, Error, Peer, PeerEvent, TransportKind};
 use rxm_transport::sim::{Conditions, Host, Network, SimTransport};
 
-pub(crate) type SimEndpoint = Endpoint<SimTransport>;
+/// An endpoint on the simulated network.
+pub type SimEndpoint = Endpoint<SimTransport>;
 
-pub(crate) const SERVER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1)), 1);
+/// Where the server listens.
+pub const SERVER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1)), 1);
 
 /// The receives of each verbs link. Those links use credits, and TCP links do not.
 const RECEIVE_DEPTH: u32 = 8;
 
-pub(crate) struct Client {
-    pub(crate) endpoint: SimEndpoint,
-    pub(crate) to_server: Peer,
+/// More than a processor's caches hold, once [`chill`] has been called.
+static BALLAST: OnceLock<Vec<u8>> = OnceLock::new();
+
+/// From now on each server's turn starts with empty caches. Otherwise a small cluster stays in
+/// them while its clients work, and a large one does not.
+pub fn chill() {
+    BALLAST.get_or_init(|| vec![1; 96 << 20]);
 }
 
-pub(crate) struct Cluster {
-    pub(crate) network: Network,
-    pub(crate) server: SimEndpoint,
-    pub(crate) clients: Vec<Client>,
+/// An endpoint that knows the server.
+pub struct Client {
+    /// The endpoint.
+    pub endpoint: SimEndpoint,
+    /// Its handle for the server.
+    pub to_server: Peer,
+}
+
+/// A server, its clients and their network.
+pub struct Cluster {
+    /// What joins them.
+    pub network: Network,
+    /// The endpoint under test.
+    pub server: SimEndpoint,
+    /// Dropping one ends it.
+    pub clients: Vec<Client>,
     /// The processor time spent in [`on_server`](Self::on_server).
-    pub(crate) server_time: Duration,
+    pub server_time: Duration,
     started: u32,
 }
 
 impl Cluster {
-    pub(crate) fn new(server: Builder) -> Self {
+    /// A server without clients.
+    pub fn new(server: Builder) -> Self {
         let network = Network::new(1, Conditions::default());
         let mut host = Host::new(SERVER);
         host.kinds.push(TransportKind::Verbs);
@@ -43,12 +63,13 @@ impl Cluster {
         }
     }
 
-    pub(crate) fn add_client(&mut self, builder: Builder) -> &mut Client {
+    /// Starts a client on TCP.
+    pub fn add_client(&mut self, builder: Builder) -> &mut Client {
         self.add_client_on(TransportKind::Tcp, builder)
     }
 
     /// Starts a client at an address that none has had.
-    pub(crate) fn add_client_on(&mut self, kind: TransportKind, builder: Builder) -> &mut Client {
+    pub fn add_client_on(&mut self, kind: TransportKind, builder: Builder) -> &mut Client {
         self.started += 1;
         let ip = Ipv4Addr::from_bits(Ipv4Addr::new(198, 18, 0, 0).to_bits() + self.started);
         let mut host = Host::new((ip, 1).into());
@@ -64,7 +85,12 @@ impl Cluster {
 
     /// Never inlined, so that callgrind can count the instructions inside it.
     #[inline(never)]
-    pub(crate) fn on_server<R>(&mut self, calls: impl FnOnce(&mut SimEndpoint) -> R) -> R {
+    pub fn on_server<R>(&mut self, calls: impl FnOnce(&mut SimEndpoint) -> R) -> R {
+        let lines = BALLAST
+            .get()
+            .into_iter()
+            .flat_map(|all| all.iter().step_by(64));
+        std::hint::black_box(lines.fold(0, |sum, byte| sum ^ byte));
         let start = processor_time();
         let result = calls(&mut self.server);
         self.server_time += processor_time() - start;
@@ -73,7 +99,7 @@ impl Cluster {
 
     /// Runs until no frame is under way. It waits for no timer, so whatever has happened by then
     /// took only round trips. Completions stay in their queues.
-    pub(crate) fn settle(&mut self) {
+    pub fn settle(&mut self) {
         loop {
             for client in &mut self.clients {
                 work(&mut client.endpoint);
@@ -88,7 +114,7 @@ impl Cluster {
     }
 
     /// The heap memory that the server holds, found by dropping it.
-    pub(crate) fn weigh_server(self) -> usize {
+    pub fn weigh_server(self) -> usize {
         // What the network keeps for the server's links is not the endpoint's.
         self.network.kill(SERVER);
         let server = self.server;
@@ -112,12 +138,13 @@ fn processor_time() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap()
 }
 
-pub(crate) fn completions(endpoint: &mut SimEndpoint) -> impl Iterator<Item = Completion> {
+/// The completions that are ready, without a poll.
+pub fn completions(endpoint: &mut SimEndpoint) -> impl Iterator<Item = Completion> {
     std::iter::from_fn(|| endpoint.next_completion())
 }
 
 /// Why the endpoint has lost peers since it was last asked.
-pub(crate) fn losses(endpoint: &mut SimEndpoint) -> Vec<Error> {
+pub fn losses(endpoint: &mut SimEndpoint) -> Vec<Error> {
     let cause = |event| match event {
         PeerEvent::Lost { error, .. } => Some(error),
         _ => None,
