@@ -152,7 +152,7 @@ impl State {
             && backlog.is_empty()
             && wanted > 0
         {
-            let took_all = self.ports[port].collect(queue, &mut reader);
+            let took_all = self.ports[port].collect(queue, &mut reader, &mut self.queues);
             match wanted - reader.room {
                 0 if took_all => return AGAIN.negated(),
                 0 => {}

@@ -7,7 +7,7 @@ use rxm_cmap::Peer;
 use crate::{Completion, Error, ErrorKind, Label, Operation, Tag};
 
 /// A message that waits for a receive.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct MessageInfo {
     /// Who sent it.

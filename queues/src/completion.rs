@@ -32,6 +32,9 @@ pub enum Operation {
 const OPERATIONS: usize = Operation::Written as usize + 1;
 
 /// The one answer that an accepted operation gets.
+///
+/// It is a plain record, to be taken apart: its [`memory`](Self::memory) can go straight into the
+/// next post.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Completion {
@@ -43,8 +46,6 @@ pub struct Completion {
     pub peer: Option<Peer>,
     /// The message's tag, if it has one.
     pub tag: Option<Tag>,
-    /// Whether this is a receive for tagged messages that ended without one.
-    pub missed_tag: bool,
     /// The message's remote data, if it has any.
     pub data: Option<u64>,
     /// The bytes that were moved.
@@ -53,6 +54,8 @@ pub struct Completion {
     pub error: Option<Error>,
     /// The memory that the operation was given.
     pub memory: Memory,
+    /// It is a receive for tagged messages that ended without one.
+    pub(crate) wanted_tag: bool,
 }
 
 impl Completion {
@@ -64,12 +67,19 @@ impl Completion {
             context,
             peer: None,
             tag: None,
-            missed_tag: false,
             data: None,
             len: 0,
             error: None,
             memory,
+            wanted_tag: false,
         }
+    }
+
+    /// Whether it is about a tagged message. A receive that asked for one and ended without it
+    /// says `true`, although it has no [`tag`](Self::tag).
+    #[inline]
+    pub fn is_tagged(&self) -> bool {
+        self.tag.is_some() || self.wanted_tag
     }
 
     /// The completion itself if it is a success, else its error with the memory.
@@ -104,7 +114,8 @@ fn no_buffer(error: Option<Error>, memory: Memory) -> Failure {
     Failure::new(error.unwrap_or_else(unsuited), memory)
 }
 
-/// Completions in the order in which they happened, errors among the successes.
+/// Completions in the order in which they happened, errors among the successes. It grows to the
+/// most that ever waited, and then allocates no more.
 #[derive(Debug, Default)]
 pub struct CompletionQueue {
     entries: Fifo<Completion>,
@@ -122,16 +133,16 @@ impl CompletionQueue {
         self.counters.get_or_insert_default()[operation as usize] = Some(counter);
     }
 
-    /// Counts a completion, and queues it unless it is a `silent` success.
+    /// Counts a completion, and queues it behind all others.
     #[inline(always)]
-    pub fn push(&mut self, completion: Completion, silent: bool) {
+    pub fn push(&mut self, completion: Completion) {
         let (operation, failed) = (completion.operation, completion.error.is_some());
-        if !silent || failed {
-            self.entries.push(completion);
-        } else {
-            completion.discard();
+        self.entries.push(completion);
+        match self.counter(operation) {
+            Some(counter) if failed => counter.add_errors(1),
+            Some(counter) => counter.add(1),
+            None => {}
         }
-        self.tally(operation, failed);
     }
 
     /// Queues and counts successful sends.
@@ -148,13 +159,11 @@ impl CompletionQueue {
         self.counters.as_ref()?[operation as usize].as_ref()
     }
 
-    /// Counts an operation that needs no entry.
+    /// Counts a success that is not to be queued.
     #[inline(always)]
-    pub fn tally(&mut self, operation: Operation, failed: bool) {
-        match self.counter(operation) {
-            Some(counter) if failed => counter.add_errors(1),
-            Some(counter) => counter.add(1),
-            None => {}
+    pub fn count_success(&mut self, operation: Operation) {
+        if let Some(counter) = self.counter(operation) {
+            counter.add(1);
         }
     }
 
@@ -162,12 +171,6 @@ impl CompletionQueue {
     #[inline(always)]
     pub fn pop(&mut self) -> Option<Completion> {
         self.entries.pop()
-    }
-
-    /// Shows the oldest completion to `take`, and drops it if that returns `true`.
-    #[inline(always)]
-    pub fn drop_if(&mut self, take: impl FnOnce(&Completion) -> bool) -> bool {
-        self.entries.drop_if(take)
     }
 
     /// How many wait.

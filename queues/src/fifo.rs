@@ -78,20 +78,6 @@ impl<T> Fifo<T> {
 
     #[inline(always)]
     pub(crate) fn pop_if(&mut self, wanted: impl FnOnce(&T) -> bool) -> Option<T> {
-        self.give_up_front(wanted)?.take()
-    }
-
-    /// Drops the oldest where it lies, if it is `wanted`.
-    #[inline(always)]
-    pub(crate) fn drop_if(&mut self, wanted: impl FnOnce(&T) -> bool) -> bool {
-        self.give_up_front(wanted)
-            .map(|slot| *slot = None)
-            .is_some()
-    }
-
-    /// The caller empties the slot.
-    #[inline(always)]
-    fn give_up_front(&mut self, wanted: impl FnOnce(&T) -> bool) -> Option<&mut Option<T>> {
         let mask = self.slots.len().wrapping_sub(1);
         let slot = self.slots.get_mut(self.head)?;
         if !wanted(slot.as_ref()?) {
@@ -104,7 +90,7 @@ impl<T> Fifo<T> {
         } else {
             (self.head + 1) & mask
         };
-        Some(slot)
+        slot.take()
     }
 }
 

@@ -1,4 +1,4 @@
-//! Tag matching and counters for message endpoints.
+//! Tag matching, completions and counters for message endpoints.
 //!
 //! An arriving message carries an [`Envelope`]; a receive asks for a [`Pattern`]. [`Posted`] holds
 //! the receives that wait for a message and [`Unexpected`] the messages that wait for a receive.
@@ -34,7 +34,7 @@ mod counter;
 mod error;
 mod fifo;
 mod index;
-mod leaving;
+#[doc(hidden)]
 pub mod ledger;
 mod pattern;
 mod posted;

@@ -13,6 +13,12 @@ impl From<u64> for Tag {
     }
 }
 
+impl From<Tag> for u64 {
+    fn from(tag: Tag) -> Self {
+        tag.0
+    }
+}
+
 /// The part of a message that matching looks at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Envelope {

@@ -3,7 +3,7 @@
 use crate::{Pattern, Tag};
 
 /// Stands where a [`Tag`] would, to send or receive an untagged message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Untagged;
 
 /// What is sent along with a message's bytes. A [`Tag`] or [`Untagged`] converts to it.
@@ -19,7 +19,7 @@ pub struct Label {
 impl Label {
     /// A label from its parts.
     #[inline]
-    pub fn new(tag: Option<Tag>, data: Option<u64>) -> Self {
+    pub const fn new(tag: Option<Tag>, data: Option<u64>) -> Self {
         Self { tag, data }
     }
 }
@@ -88,7 +88,7 @@ impl Tag {
 
     /// Sends 64 bits of remote data with this tag.
     #[inline]
-    pub fn with_data(self, data: u64) -> Label {
+    pub const fn with_data(self, data: u64) -> Label {
         Label::new(Some(self), Some(data))
     }
 }
@@ -96,13 +96,13 @@ impl Tag {
 impl Untagged {
     /// Sends 64 bits of remote data with an untagged message.
     #[inline]
-    pub fn with_data(self, data: u64) -> Label {
+    pub const fn with_data(self, data: u64) -> Label {
         Label::new(None, Some(data))
     }
 }
 
 /// How an operation completes. A plain `u64` converts to it, as the context.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[must_use]
 pub struct Options {

@@ -20,62 +20,52 @@ impl<T: Transport> Endpoint<T> {
     /// Takes the oldest completion, and makes progress if there is none. It never blocks.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn poll(&mut self) -> Option<Completion> {
-        self.core.epoch += 1;
-        if self.core.connections.any_marked() {
-            self.serve_marked();
-        }
-        if self.core.ledger.completions.is_empty()
-            || self.core.epoch.is_multiple_of(POLLS_BETWEEN_PROGRESS)
-        {
-            self.take_events();
-        }
+        self.progress_towards(1);
         self.core.ledger.completions.pop()
     }
 
-    /// Like up to `most` [polls](Self::poll), for a caller that does not want its memory back and
-    /// so need not move the completions. Each is shown to `take`, oldest first, and dropped if
-    /// that returns `true`. Returns `false` if `take` left one.
-    #[doc(hidden)]
+    /// Yields up to `most` completions, oldest first, after making progress once if fewer wait.
+    /// Those that the iterator is not asked for stay in the queue. It never blocks.
+    ///
+    /// ```
+    /// # let mut endpoint = rxm::Endpoint::bind("127.0.0.1:0")?;
+    /// for context in 0..3 {
+    ///     endpoint.recv(None, rxm::Tag(1), vec![0; 8], context)?;
+    ///     endpoint.cancel(context);
+    /// }
+    /// assert!(endpoint.poll_many(2).map(|done| done.context).eq([0, 1]));
+    /// assert!(endpoint.poll_many(2).map(|done| done.context).eq([2]));
+    /// # Ok::<(), rxm::Error>(())
+    /// ```
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn poll_in_place(
-        &mut self,
-        most: usize,
-        mut take: impl FnMut(&Completion) -> bool,
-    ) -> bool {
+    pub fn poll_many(&mut self, most: usize) -> impl Iterator<Item = Completion> {
+        self.progress_towards(most);
+        let completions = &mut self.core.ledger.completions;
+        let next = std::iter::from_fn(
+            #[inline(always)]
+            || completions.pop(),
+        );
+        next.take(most)
+    }
+
+    /// Sends what waits, and looks for events unless `wanted` completions are there already.
+    #[inline(always)]
+    fn progress_towards(&mut self, wanted: usize) {
         self.core.epoch += 1;
         if self.core.connections.any_marked() {
             self.serve_marked();
         }
-        if self.core.ledger.completions.len() < most
+        if self.core.ledger.completions.len() < wanted
             || self.core.epoch.is_multiple_of(POLLS_BETWEEN_PROGRESS)
         {
             self.take_events();
         }
-        let completions = &mut self.core.ledger.completions;
-        for _ in 0..most.min(completions.len()) {
-            #[allow(
-                clippy::redundant_closure,
-                reason = "a call through `&mut` is not inlined"
-            )]
-            let taken = completions.drop_if(
-                #[inline(always)]
-                |completion| take(completion),
-            );
-            if !taken {
-                return false;
-            }
-        }
-        true
     }
 
     /// Makes progress, and leaves the completions in their queue. It never blocks.
     #[inline]
     pub fn progress(&mut self) {
-        self.core.epoch += 1;
-        if self.core.connections.any_marked() {
-            self.serve_marked();
-        }
-        self.take_events();
+        self.progress_towards(usize::MAX);
     }
 
     /// Takes the oldest completion, without making progress.

@@ -134,7 +134,7 @@ impl Core {
         let mut completion = Completion::new(Operation::Written, 0, Memory::None);
         completion.peer = self.map.addresses().peer_at(slot);
         (completion.data, completion.len) = (Some(data), len);
-        self.ledger.completions.push(completion, false);
+        self.ledger.completions.push(completion);
         Ok(())
     }
 }

@@ -8,29 +8,24 @@ use crate::abi::*;
 use crate::backlog::{Backlog, Entry, Fault, Reader};
 
 impl Port {
-    /// Makes progress, and gives `reader` completions while it has room. Returns `false` if it
-    /// stopped at an error, or at one for another queue.
+    /// Makes progress, and gives `reader` completions while it has room. It stops at an error or
+    /// at one for another queue, which it moves to its backlog, and then returns `false`.
     #[inline(always)]
-    pub(crate) fn collect(&mut self, queue: usize, reader: &mut Reader) -> bool {
+    pub(crate) fn collect(
+        &mut self,
+        queue: usize,
+        reader: &mut Reader,
+        queues: &mut Slab<Backlog>,
+    ) -> bool {
         let Self { inner, routes, .. } = self;
-        let [sends, receives] =
-            [&routes.transmit, &routes.receive].map(|side| side.queue == Some(queue));
-        inner.poll_in_place(
-            reader.room(),
-            #[inline(always)]
-            |completion| {
-                let ours = if is_inbound(completion.operation) {
-                    receives
-                } else {
-                    sends
-                };
-                let taken = ours && completion.error.is_none();
-                if taken {
-                    reader.push(fields(completion), || routes.source_of(completion));
-                }
-                taken
-            },
-        )
+        for completion in inner.poll_many(reader.room()) {
+            if completion.error.is_some() || routes.queue_for(completion.operation) != Some(queue) {
+                routes.defer(completion, queues);
+                return false;
+            }
+            reader.push(fields(&completion), || routes.source_of(&completion));
+        }
+        true
     }
 
     /// Makes progress, and moves every completion to its backlog.
@@ -47,6 +42,7 @@ impl Port {
 }
 
 impl Routes {
+    #[inline(always)]
     fn queue_for(&self, operation: Operation) -> Option<usize> {
         let side = if is_inbound(operation) {
             &self.receive
@@ -63,11 +59,12 @@ impl Routes {
     #[inline(never)]
     fn defer(&self, completion: Completion, queues: &mut Slab<Backlog>) {
         let (mut fields, source) = (fields(&completion), self.source_of(&completion));
+        let tagged = completion.is_tagged();
         let fault = completion.error.map(|error| fault(error, completion.len));
         if fault.is_some() && completion.operation == Operation::Released {
             fields.flags |= FI_RECV | FI_MSG;
         }
-        if completion.missed_tag {
+        if tagged {
             fields.flags = fields.flags & !FI_MSG | FI_TAGGED;
         }
         if let Some(queue) = self.queue_for(completion.operation) {

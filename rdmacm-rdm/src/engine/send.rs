@@ -78,7 +78,7 @@ impl<F: Fabric> Engine<F> {
             );
         }
         if options.silent {
-            self.ledger.completions.tally(Operation::Send, false);
+            self.ledger.completions.count_success(Operation::Send);
         } else {
             self.ledger.deliver(report());
         }
@@ -91,7 +91,7 @@ impl<F: Fabric> Engine<F> {
         if bytes.len() > self.settings.inject_limit || !self.try_eager(slot, label, bytes) {
             return Err(self.refuse_inject(slot, bytes.len()));
         }
-        self.ledger.completions.tally(Operation::Send, false);
+        self.ledger.completions.count_success(Operation::Send);
         Ok(())
     }
 

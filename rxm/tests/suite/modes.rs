@@ -132,7 +132,7 @@ pub(crate) fn cancel_races_with_arrival_and_completes_once(bed: &Bed) {
         if pair.b.cancel(7) {
             let cancelled = pair.at_b();
             assert_eq!(error_kind(&cancelled), ErrorKind::Cancelled);
-            assert!(cancelled.missed_tag && cancelled.tag.is_none());
+            assert!(cancelled.is_tagged() && cancelled.tag.is_none());
             pair.b.recv(None, Tag(1), cancelled.memory, 8).unwrap();
         } else {
             assert!(polls > 0);

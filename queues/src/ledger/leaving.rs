@@ -2,8 +2,8 @@
 
 use std::mem::ManuallyDrop;
 
+use super::{Audience, Ledger, Report};
 use crate::fifo::Fifo;
-use crate::ledger::{Audience, Ledger, Report};
 use crate::{Completion, Operation};
 
 /// One connection's reports, in order.

@@ -1,0 +1,99 @@
+//! A completion in the making, and who will hear of it.
+
+use rxm_buffers::Memory;
+use rxm_cmap::Peer;
+
+use crate::{Completion, Error, Label, Operation, Options};
+
+/// Who hears of an operation's end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Audience {
+    /// The user, always.
+    User,
+    /// The user, if it fails.
+    UserOnError,
+    /// The endpoint began it by itself, to discard a message.
+    Nobody,
+}
+
+impl Audience {
+    /// The audience that `options` ask for.
+    #[inline]
+    pub fn of(options: Options) -> Self {
+        if options.silent {
+            Self::UserOnError
+        } else {
+            Self::User
+        }
+    }
+}
+
+/// A completion in the making.
+#[derive(Debug)]
+pub struct Report {
+    /// What will be reported.
+    pub completion: Completion,
+    /// Who hears of it.
+    pub audience: Audience,
+    /// The multi-receive buffer that the memory was cut from.
+    pub(super) multi: Option<u32>,
+}
+
+impl Report {
+    /// For an operation that we start.
+    #[inline]
+    pub fn outbound(
+        operation: Operation,
+        peer: Peer,
+        len: usize,
+        memory: Memory,
+        options: Options,
+    ) -> Self {
+        let mut completion = Completion::new(operation, options.context, memory);
+        (completion.peer, completion.len) = (Some(peer), len);
+        Self {
+            audience: Audience::of(options),
+            ..Self::for_user(completion)
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn for_user(completion: Completion) -> Self {
+        Self {
+            completion,
+            audience: Audience::User,
+            multi: None,
+        }
+    }
+
+    /// Notes the message's tag and remote data.
+    #[inline]
+    pub fn labelled(mut self, label: Label) -> Self {
+        (self.completion.tag, self.completion.data) = (label.tag, label.data);
+        self
+    }
+
+    /// The message's tag and remote data.
+    pub fn label(&self) -> Label {
+        Label::new(self.completion.tag, self.completion.data)
+    }
+
+    /// Puts the bytes that lie at `offset` in a message into its receive, as far as they fit.
+    #[inline(always)]
+    pub fn fill(&mut self, offset: usize, bytes: &[u8]) {
+        let room = self.completion.len.saturating_sub(offset);
+        let bytes = &bytes[..bytes.len().min(room)];
+        match &mut self.completion.memory {
+            Memory::Buffer(buffer) if offset == 0 => buffer[..bytes.len()].copy_from_slice(bytes),
+            memory => memory.copy_in(offset, bytes),
+        }
+    }
+
+    /// Makes it a failure that moved nothing.
+    pub fn fail(&mut self, error: Error) {
+        if self.completion.operation == Operation::Receive {
+            self.completion.memory.resize(0);
+        }
+        (self.completion.len, self.completion.error) = (0, Some(error));
+    }
+}
