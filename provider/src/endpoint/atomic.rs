@@ -7,7 +7,7 @@ use rxm::{Atomic, AtomicForm, AtomicOp, Datatype, RemoteKey};
 use super::Endpoint;
 use super::local::Local;
 use super::post::{Call, Post, TRANSMIT_FLAGS};
-use super::rma::Remote;
+use super::remote::Remote;
 use crate::abi::*;
 use crate::arguments::{Out, array};
 use crate::domain::Domain;
@@ -31,24 +31,37 @@ fn decode(form: AtomicForm, datatype: u32, operation: u32) -> Result<(Datatype, 
         .ok_or(UNSUPPORTED)
 }
 
-/// A list of runs of elements, as C gives it.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Elements(pub(super) *const Ioc, pub(super) usize);
+/// Runs of elements, as C gives them.
+#[derive(Clone, Copy)]
+pub(super) enum Elements {
+    /// An address, and how many elements are there.
+    Run(*mut u8, usize),
+    /// A list of runs, and its length.
+    List(*const Ioc, usize),
+}
 
 impl Elements {
+    const NONE: Self = Self::List(std::ptr::null(), 0);
+
     /// The same list in bytes.
     ///
     /// # Safety
     /// The list is null or as long as it says.
     unsafe fn parts(self, size: usize) -> Result<([IoVec; MAX_PARTS], usize)> {
-        require(self.1 <= MAX_PARTS, INVALID)?;
+        let runs = match self {
+            Self::Run(addr, count) => &[Ioc { addr, count }],
+            Self::List(first, count) => {
+                require(count <= MAX_PARTS, INVALID)?;
+                // SAFETY: the caller's promise.
+                unsafe { array(first, count) }?
+            }
+        };
         let mut parts = [IoVec::default(); MAX_PARTS];
-        // SAFETY: the caller's promise.
-        for (part, run) in parts.iter_mut().zip(unsafe { array(self.0, self.1) }?) {
-            (part.iov_base, part.iov_len) =
-                (run.addr, run.count.checked_mul(size).ok_or(TOO_LONG)?);
+        for (part, run) in parts.iter_mut().zip(runs) {
+            part.iov_base = run.addr;
+            part.iov_len = run.count.checked_mul(size).ok_or(TOO_LONG)?;
         }
-        Ok((parts, self.1))
+        Ok((parts, runs.len()))
     }
 }
 
@@ -56,47 +69,60 @@ impl Elements {
 #[derive(Clone, Copy)]
 pub(super) enum Form {
     Plain,
-    Fetch {
-        results: Elements,
-    },
-    Compare {
-        compare: Elements,
-        results: Elements,
-    },
+    /// Where the previous values go.
+    Fetch(Elements),
+    /// The values to compare with, and where the previous ones go.
+    Compare(Elements, Elements),
 }
 
 pub(super) struct Request {
-    pub(super) operands: Elements,
-    pub(super) datatype: u32,
-    pub(super) operation: u32,
-    pub(super) call: Call,
+    operands: Elements,
+    form: Form,
+    datatype: u32,
+    operation: u32,
+}
+
+impl Request {
+    pub(super) fn new(operands: Elements, form: Form, datatype: u32, operation: u32) -> Self {
+        Self {
+            operands,
+            form,
+            datatype,
+            operation,
+        }
+    }
+
+    /// # Safety
+    /// The lists are valid, and so are the results until the operation completes.
+    pub(super) unsafe fn post(self, endpoint: &Endpoint, remote: Remote, call: Call) -> isize {
+        // SAFETY: the caller's promise.
+        endpoint.post(|post| unsafe { post.atomic(self, call, |_| Ok(remote)) })
+    }
 }
 
 impl Post<'_> {
     /// `remote` is told the size of an element.
     ///
     /// # Safety
-    /// The lists are valid, and so are the results until the operation completes.
-    pub(super) unsafe fn atomic(
+    /// As for [`Request::post`].
+    unsafe fn atomic(
         &mut self,
         request: Request,
-        form: Form,
+        call: Call,
         remote: impl FnOnce(u64) -> Result<Remote>,
     ) -> Result<()> {
-        let (form, compare, results) = match form {
-            Form::Plain => (AtomicForm::Plain, Elements::default(), Elements::default()),
-            Form::Fetch { results } => (AtomicForm::Fetch, Elements::default(), results),
-            Form::Compare { compare, results } => (AtomicForm::Compare, compare, results),
+        let (form, compare, results) = match request.form {
+            Form::Plain => (AtomicForm::Plain, Elements::NONE, Elements::NONE),
+            Form::Fetch(results) => (AtomicForm::Fetch, Elements::NONE, results),
+            Form::Compare(compare, results) => (AtomicForm::Compare, compare, results),
         };
-        let terms = request
-            .call
-            .terms(&self.port.routes.transmit, TRANSMIT_FLAGS)?;
+        let terms = call.terms(&self.port.routes.transmit, TRANSMIT_FLAGS)?;
         let (datatype, operation) = decode(form, request.datatype, request.operation)?;
         let size = datatype.size();
         // A read has no operands, so its results say how long it is.
         let reads = operation == AtomicOp::Read;
         let operands = if reads {
-            Elements::default()
+            Elements::NONE
         } else {
             request.operands
         };
@@ -134,7 +160,7 @@ impl Post<'_> {
     }
 
     /// # Safety
-    /// As for [`atomic`](Self::atomic).
+    /// As for [`Request::post`].
     pub(super) unsafe fn atomic_message(
         &mut self,
         message: Option<&MsgAtomic>,
@@ -142,16 +168,13 @@ impl Post<'_> {
         flags: u64,
     ) -> Result<()> {
         let message = message.ok_or(INVALID)?;
-        let request = Request {
-            operands: Elements(message.msg_iov, message.iov_count),
-            datatype: message.datatype,
-            operation: message.op,
-            call: Call::Flagged(message.context, flags),
-        };
+        let operands = Elements::List(message.msg_iov, message.iov_count);
+        let request = Request::new(operands, form, message.datatype, message.op);
+        let call = Call::Flagged(message.context, flags);
         // SAFETY: the caller's promise.
         unsafe {
             let targets = array(message.rma_iov, message.rma_iov_count)?;
-            self.atomic(request, form, |size| {
+            self.atomic(request, call, |size| {
                 Remote::list(message.addr, targets, |target| RemoteKey {
                     address: target.addr,
                     len: (target.count as u64).saturating_mul(size),

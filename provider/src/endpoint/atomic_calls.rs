@@ -5,9 +5,10 @@ use std::ffi::c_int;
 use rxm::AtomicForm;
 
 use super::Endpoint;
-use super::atomic::{Elements, Form, Request};
+use super::atomic::Elements::{List, Run};
+use super::atomic::{Form, Request};
 use super::post::Call;
-use super::rma::Remote;
+use super::remote::Remote;
 use crate::abi::*;
 use crate::arguments::Out;
 use crate::handle::Handle;
@@ -16,26 +17,6 @@ table!(pub(super) OPS: AtomicOps {
     write writev writemsg inject readwrite readwritev readwritemsg
     compwrite compwritev compwritemsg writevalid readwritevalid compwritevalid
 });
-
-/// # Safety
-/// As for `Post::atomic`.
-unsafe fn post(
-    endpoint: &Endpoint,
-    operands: Elements,
-    form: Form,
-    remote: Remote,
-    (datatype, operation): (u32, u32),
-    call: Call,
-) -> isize {
-    let request = Request {
-        operands,
-        datatype,
-        operation,
-        call,
-    };
-    // SAFETY: the caller's promise.
-    endpoint.post(|post| unsafe { post.atomic(request, form, |_| Ok(remote)) })
-}
 
 unsafe extern "C" fn write(
     endpoint: &Handle<Endpoint>,
@@ -49,22 +30,10 @@ unsafe extern "C" fn write(
     operation: u32,
     context: Context,
 ) -> isize {
-    let operands = Ioc {
-        addr: operands,
-        count,
-    };
-    let (form, remote) = (Form::Plain, Remote::at(peer, address, key));
+    let request = Request::new(Run(operands, count), Form::Plain, datatype, operation);
+    let remote = Remote::at(peer, address, key);
     // SAFETY: the caller's promise.
-    unsafe {
-        post(
-            endpoint,
-            Elements(&operands, 1),
-            form,
-            remote,
-            (datatype, operation),
-            Call::Plain(context),
-        )
-    }
+    unsafe { request.post(endpoint, remote, Call::Plain(context)) }
 }
 
 unsafe extern "C" fn writev(
@@ -79,18 +48,10 @@ unsafe extern "C" fn writev(
     operation: u32,
     context: Context,
 ) -> isize {
-    let (form, remote) = (Form::Plain, Remote::at(peer, address, key));
+    let request = Request::new(List(operands, count), Form::Plain, datatype, operation);
+    let remote = Remote::at(peer, address, key);
     // SAFETY: the caller's promise.
-    unsafe {
-        post(
-            endpoint,
-            Elements(operands, count),
-            form,
-            remote,
-            (datatype, operation),
-            Call::Plain(context),
-        )
-    }
+    unsafe { request.post(endpoint, remote, Call::Plain(context)) }
 }
 
 unsafe extern "C" fn writemsg(
@@ -113,22 +74,10 @@ unsafe extern "C" fn inject(
     datatype: u32,
     operation: u32,
 ) -> isize {
-    let operands = Ioc {
-        addr: operands,
-        count,
-    };
-    let (form, remote) = (Form::Plain, Remote::at(peer, address, key));
+    let request = Request::new(Run(operands, count), Form::Plain, datatype, operation);
+    let remote = Remote::at(peer, address, key);
     // SAFETY: the caller's promise.
-    unsafe {
-        post(
-            endpoint,
-            Elements(&operands, 1),
-            form,
-            remote,
-            (datatype, operation),
-            Call::Inject,
-        )
-    }
+    unsafe { request.post(endpoint, remote, Call::Inject) }
 }
 
 unsafe extern "C" fn readwrite(
@@ -145,24 +94,11 @@ unsafe extern "C" fn readwrite(
     operation: u32,
     context: Context,
 ) -> isize {
-    let [operands, results] = [operands, results].map(|addr| Ioc { addr, count });
-    let (form, remote) = (
-        Form::Fetch {
-            results: Elements(&results, 1),
-        },
-        Remote::at(peer, address, key),
-    );
+    let form = Form::Fetch(Run(results, count));
+    let request = Request::new(Run(operands, count), form, datatype, operation);
+    let remote = Remote::at(peer, address, key);
     // SAFETY: the caller's promise.
-    unsafe {
-        post(
-            endpoint,
-            Elements(&operands, 1),
-            form,
-            remote,
-            (datatype, operation),
-            Call::Plain(context),
-        )
-    }
+    unsafe { request.post(endpoint, remote, Call::Plain(context)) }
 }
 
 unsafe extern "C" fn readwritev(
@@ -180,23 +116,11 @@ unsafe extern "C" fn readwritev(
     operation: u32,
     context: Context,
 ) -> isize {
-    let (form, remote) = (
-        Form::Fetch {
-            results: Elements(results, result_count),
-        },
-        Remote::at(peer, address, key),
-    );
+    let form = Form::Fetch(List(results, result_count));
+    let request = Request::new(List(operands, count), form, datatype, operation);
+    let remote = Remote::at(peer, address, key);
     // SAFETY: the caller's promise.
-    unsafe {
-        post(
-            endpoint,
-            Elements(operands, count),
-            form,
-            remote,
-            (datatype, operation),
-            Call::Plain(context),
-        )
-    }
+    unsafe { request.post(endpoint, remote, Call::Plain(context)) }
 }
 
 unsafe extern "C" fn readwritemsg(
@@ -207,9 +131,7 @@ unsafe extern "C" fn readwritemsg(
     result_count: usize,
     flags: u64,
 ) -> isize {
-    let form = Form::Fetch {
-        results: Elements(results, result_count),
-    };
+    let form = Form::Fetch(List(results, result_count));
     // SAFETY: the caller's promise.
     endpoint.post(|post| unsafe { post.atomic_message(message, form, flags) })
 }
@@ -230,25 +152,11 @@ unsafe extern "C" fn compwrite(
     operation: u32,
     context: Context,
 ) -> isize {
-    let [operands, compare, results] = [operands, compare, results].map(|addr| Ioc { addr, count });
-    let (form, remote) = (
-        Form::Compare {
-            compare: Elements(&compare, 1),
-            results: Elements(&results, 1),
-        },
-        Remote::at(peer, address, key),
-    );
+    let form = Form::Compare(Run(compare, count), Run(results, count));
+    let request = Request::new(Run(operands, count), form, datatype, operation);
+    let remote = Remote::at(peer, address, key);
     // SAFETY: the caller's promise.
-    unsafe {
-        post(
-            endpoint,
-            Elements(&operands, 1),
-            form,
-            remote,
-            (datatype, operation),
-            Call::Plain(context),
-        )
-    }
+    unsafe { request.post(endpoint, remote, Call::Plain(context)) }
 }
 
 unsafe extern "C" fn compwritev(
@@ -269,24 +177,11 @@ unsafe extern "C" fn compwritev(
     operation: u32,
     context: Context,
 ) -> isize {
-    let (form, remote) = (
-        Form::Compare {
-            compare: Elements(compare, compare_count),
-            results: Elements(results, result_count),
-        },
-        Remote::at(peer, address, key),
-    );
+    let form = Form::Compare(List(compare, compare_count), List(results, result_count));
+    let request = Request::new(List(operands, count), form, datatype, operation);
+    let remote = Remote::at(peer, address, key);
     // SAFETY: the caller's promise.
-    unsafe {
-        post(
-            endpoint,
-            Elements(operands, count),
-            form,
-            remote,
-            (datatype, operation),
-            Call::Plain(context),
-        )
-    }
+    unsafe { request.post(endpoint, remote, Call::Plain(context)) }
 }
 
 unsafe extern "C" fn compwritemsg(
@@ -300,10 +195,7 @@ unsafe extern "C" fn compwritemsg(
     result_count: usize,
     flags: u64,
 ) -> isize {
-    let form = Form::Compare {
-        compare: Elements(compare, compare_count),
-        results: Elements(results, result_count),
-    };
+    let form = Form::Compare(List(compare, compare_count), List(results, result_count));
     // SAFETY: the caller's promise.
     endpoint.post(|post| unsafe { post.atomic_message(message, form, flags) })
 }

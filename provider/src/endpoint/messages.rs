@@ -4,7 +4,7 @@ use rxm::{Claim, Label, Memory, MessageInfo, Peer, Select, Tag};
 
 use super::completion::received;
 use super::local::Local;
-use super::post::{Call, Post, TRANSMIT_FLAGS, Terms};
+use super::post::{Call, OUTGOING_FLAGS, Post, Terms};
 use crate::abi::*;
 use crate::backlog::Entry;
 use crate::region::ALWAYS_COPIED;
@@ -53,10 +53,7 @@ impl Post<'_> {
         label: Label,
         call: Call,
     ) -> Result<()> {
-        let terms = call.terms(
-            &self.port.routes.transmit,
-            TRANSMIT_FLAGS | FI_REMOTE_CQ_DATA,
-        )?;
+        let terms = call.terms(&self.port.routes.transmit, OUTGOING_FLAGS)?;
         let peer = self.port.peer(to)?;
         let is_short_list = matches!(local, Local::Many(..)) && local.len() <= self.eager_limit;
         if terms.has(FI_INJECT) || is_short_list {

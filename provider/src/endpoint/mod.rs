@@ -8,6 +8,7 @@ mod messages;
 mod options;
 mod port;
 mod post;
+mod remote;
 mod rma;
 mod tagged;
 mod untagged;

@@ -14,6 +14,9 @@ use crate::status::{AGAIN, Errno, OUR_FAULT, Result, check_flags, contain};
 /// The flags that any transmit may be given.
 pub(super) const TRANSMIT_FLAGS: u64 = TRANSMIT_DEFAULTS | FI_MORE;
 
+/// Those of a send or a write.
+pub(super) const OUTGOING_FLAGS: u64 = TRANSMIT_FLAGS | FI_REMOTE_CQ_DATA;
+
 /// Where an operation's flags come from, and its context.
 #[derive(Clone, Copy)]
 pub(super) enum Call {
@@ -44,6 +47,12 @@ impl Call {
         };
         Ok(Terms { context, flags })
     }
+}
+
+/// The remote data of a call with flags, which say whether its field counts.
+#[inline(always)]
+pub(super) fn remote_data(flags: u64, data: u64) -> Option<u64> {
+    (flags & FI_REMOTE_CQ_DATA != 0).then_some(data)
 }
 
 impl Terms {

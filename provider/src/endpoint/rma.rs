@@ -4,61 +4,19 @@ use rxm::RemoteKey;
 
 use super::Endpoint;
 use super::local::Local;
-use super::post::{Call, Post, TRANSMIT_FLAGS};
+use super::post::{Call, OUTGOING_FLAGS, Post, TRANSMIT_FLAGS, remote_data};
+use super::remote::Remote;
 use crate::abi::*;
 use crate::arguments::array;
 use crate::handle::Handle;
-use crate::info::MAX_PARTS;
 use crate::status::{INVALID, Result, TOO_LONG, require};
-
-/// A peer, and up to four ranges of its memory.
-pub(super) struct Remote {
-    pub(super) peer: u64,
-    ranges: [RemoteKey; MAX_PARTS],
-    count: usize,
-}
-
-impl Remote {
-    /// One range, as long as the operation.
-    pub(super) fn at(peer: u64, address: u64, key: u64) -> Self {
-        let ranges = [RemoteKey {
-            address,
-            len: u64::MAX,
-            key,
-        }; MAX_PARTS];
-        Self {
-            peer,
-            ranges,
-            count: 1,
-        }
-    }
-
-    pub(super) fn list<T>(peer: u64, list: &[T], range: impl Fn(&T) -> RemoteKey) -> Result<Self> {
-        require((1..=MAX_PARTS).contains(&list.len()), INVALID)?;
-        let ranges = std::array::from_fn(|index| list.get(index).map(&range).unwrap_or_default());
-        Ok(Self {
-            peer,
-            ranges,
-            count: list.len(),
-        })
-    }
-
-    pub(super) fn ranges(&self) -> &[RemoteKey] {
-        &self.ranges[..self.count]
-    }
-}
 
 impl Post<'_> {
     fn read(&mut self, local: Local<'_>, remote: &Remote, call: Call) -> Result<()> {
         let terms = call.terms(&self.port.routes.transmit, TRANSMIT_FLAGS)?;
-        let (peer, memory) = (
-            self.port.peer(remote.peer)?,
-            local.destination(self.regions),
-        );
-        Ok(self
-            .port
-            .inner
-            .read(peer, remote.ranges(), memory, terms.options())?)
+        let peer = self.port.peer(remote.peer)?;
+        let (inner, memory) = (&mut self.port.inner, local.destination(self.regions));
+        Ok(inner.read(peer, remote.ranges(), memory, terms.options())?)
     }
 
     fn write(
@@ -68,34 +26,21 @@ impl Post<'_> {
         data: Option<u64>,
         call: Call,
     ) -> Result<()> {
-        let terms = call.terms(
-            &self.port.routes.transmit,
-            TRANSMIT_FLAGS | FI_REMOTE_CQ_DATA,
-        )?;
+        let terms = call.terms(&self.port.routes.transmit, OUTGOING_FLAGS)?;
         let (peer, ranges) = (self.port.peer(remote.peer)?, remote.ranges());
         // `cq_data_size` says that only four bytes travel.
         let (data, options) = (data.map(|data| data as u32), terms.options());
         let inner = &mut self.port.inner;
         if !terms.has(FI_INJECT) {
-            return Ok(inner.write_with_data(
-                peer,
-                ranges,
-                local.source(self.regions),
-                data,
-                options,
-            )?);
+            let memory = local.source(self.regions);
+            return Ok(inner.write_with_data(peer, ranges, memory, data, options)?);
         }
         require(local.len() <= self.eager_limit, TOO_LONG)?;
         if terms.is_forgotten() {
             inner.ready(peer)?;
         }
-        Ok(inner.write_copy(
-            peer,
-            ranges,
-            local.bytes(&mut self.port.scratch[0]),
-            data,
-            options,
-        )?)
+        let bytes = local.bytes(&mut self.port.scratch[0]);
+        Ok(inner.write_copy(peer, ranges, bytes, data, options)?)
     }
 }
 
@@ -205,7 +150,7 @@ unsafe extern "C" fn writemsg(
         let message = message.ok_or(INVALID)?;
         // SAFETY: the caller's promise.
         let (local, remote) = unsafe { unpack(message) }?;
-        let data = (flags & FI_REMOTE_CQ_DATA != 0).then_some(message.data);
+        let data = remote_data(flags, message.data);
         post.write(local, &remote, data, Call::Flagged(message.context, flags))
     })
 }

@@ -4,7 +4,7 @@ use rxm::{Label, Tag};
 
 use super::Endpoint;
 use super::local::Local;
-use super::post::Call;
+use super::post::{Call, remote_data};
 use crate::abi::*;
 use crate::handle::Handle;
 use crate::status::INVALID;
@@ -100,13 +100,9 @@ unsafe extern "C" fn sendmsg(
         // SAFETY: the caller's promise.
         let local = unsafe { Local::list(message.msg_iov, message.desc, message.iov_count) };
         let call = Call::Flagged(message.context, flags);
-        let data = (flags & FI_REMOTE_CQ_DATA != 0).then_some(message.data);
-        post.send(
-            local?,
-            message.addr,
-            Label::new(Some(Tag(message.tag)), data),
-            call,
-        )
+        let data = remote_data(flags, message.data);
+        let label = Label::new(Some(Tag(message.tag)), data);
+        post.send(local?, message.addr, label, call)
     })
 }
 
