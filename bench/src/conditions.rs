@@ -1,16 +1,13 @@
 //! Orders that change what later tests run under.
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::Result;
-use rustix::process::{Resource, getrlimit, setrlimit};
-use rxm::{Access, Atomic, AtomicOp, Counter, Endpoint, Operation, Tag};
+use rxm::{Access, Atomic, AtomicOp, Builder, Counter, Operation, Tag, TransportKind};
 
 use crate::orders::Order;
 use crate::tests::Player;
 
-const GREETING: Tag = Tag(3);
 const NEVER_SENT: u64 = 1 << 20;
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -20,7 +17,7 @@ impl Player {
         match &order.test[..] {
             "foreign" => self.foreign = true,
             "posted" => self.post_idle_receives(order.count)?,
-            "peers" => self.gather_idle_peers(order.count)?,
+            "peers" => self.gather_idle_peers(order.count, &self.idle_peers()?)?,
             "features" => self.use_features()?,
             _ => return Ok(false),
         }
@@ -35,31 +32,13 @@ impl Player {
         Ok(())
     }
 
-    /// Each is an endpoint in this process that connects, sends one message and falls silent.
-    fn gather_idle_peers(&mut self, count: u64) -> Result<()> {
-        let mut descriptors = getrlimit(Resource::Nofile);
-        descriptors.current = descriptors.maximum;
-        setrlimit(Resource::Nofile, descriptors)?;
-        let address = self.endpoint.local_addr();
-        let builder = Endpoint::builder().transport(self.kind);
-        for _ in 0..count {
-            let mut idle = builder.clone().bind(SocketAddr::new(address.ip(), 0))?;
-            let us = idle.peer(address)?;
-            idle.send_copy(us, GREETING, b"hello")?;
-            let buffer = self.endpoint.buffer(8)?;
-            self.endpoint.recv(None, GREETING, buffer, 0)?;
-            // Only after arming does a poll look at once for new connections.
-            let greeting = loop {
-                _ = (idle.arm(), self.endpoint.arm());
-                idle.progress();
-                if let Some(greeting) = self.endpoint.poll() {
-                    break greeting;
-                }
-            };
-            greeting.ok()?;
-            self.kept.push(Box::new(idle));
-        }
-        Ok(())
+    fn idle_peers(&self) -> Result<Builder> {
+        let builder = crate::builder()?.transport(self.kind);
+        Ok(match self.kind {
+            // Each would open the device anew otherwise.
+            TransportKind::Verbs => builder.domain(self.endpoint.domain()),
+            _ => builder,
+        })
     }
 
     /// Uses everything that the main job does not, on an endpoint whose peer is itself, and

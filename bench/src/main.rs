@@ -11,11 +11,12 @@
 
 mod allocations;
 mod conditions;
+mod idle;
 mod orders;
 mod tests;
 
 use anyhow::{Result, bail};
-use rxm::{Endpoint, TransportKind};
+use rxm::{Builder, Endpoint, TransportKind};
 
 fn main() -> Result<()> {
     let [_, transport, host] = &std::env::args().collect::<Vec<_>>()[..] else {
@@ -24,6 +25,14 @@ fn main() -> Result<()> {
     let kind: TransportKind = transport.parse()?;
     // Shared memory is measured as users get it: beside the other transports, which cost time too.
     let named = Some(kind).filter(|&kind| kind != TransportKind::Shm);
-    let endpoint = Endpoint::builder().transport(named).bind((&host[..], 0))?;
+    let endpoint = builder()?.transport(named).bind((&host[..], 0))?;
     orders::serve(endpoint, kind)
+}
+
+/// The default settings, unless the row cannot afford their buffers.
+fn builder() -> Result<Builder> {
+    Ok(match std::env::var("RXM_BENCH_EAGER_LIMIT") {
+        Ok(bytes) => Endpoint::builder().eager_limit(bytes.parse()?),
+        Err(_) => Endpoint::builder(),
+    })
 }

@@ -24,6 +24,7 @@ fn is_headline(outcome: &Outcome) -> bool {
     let row = &outcome.row;
     let first = match row.transport {
         Transport::Verbs => Measure::Instructions,
+        Transport::Ring | Transport::Writes => return false,
         _ => Measure::Latency,
     };
     row.condition.is_none() && [first, Measure::Rate, Measure::Bandwidth].contains(&row.measure)

@@ -71,63 +71,87 @@ pub(super) fn build(
     Ok(())
 }
 
+impl Contestant {
+    fn new(column: Column, program: PathBuf, variant: &'static str) -> Self {
+        Self {
+            column,
+            program,
+            variant,
+            variables: Vec::new(),
+            condition: None,
+        }
+    }
+
+    fn under(self, condition: Option<Condition>) -> Self {
+        Self { condition, ..self }
+    }
+
+    fn with(mut self, variables: impl IntoIterator<Item = (&'static str, OsString)>) -> Self {
+        self.variables.extend(variables);
+        self
+    }
+}
+
 /// Everyone who can run in `row`. The C programs are in `folder`, beside Cargo's `release`.
 pub(super) fn of(row: &Row, folder: &Path) -> Vec<Contestant> {
     let release = folder.with_file_name("release");
+    let rxm = |column, variant| Contestant::new(column, release.join("rxm-contestant"), variant);
+    let ring = |column, variant| Contestant::new(column, release.join("rdm-contestant"), variant);
     let name = row.transport.name();
-    let plain = |column, program: PathBuf, variant| Contestant {
-        column,
-        program,
-        variant,
-        variables: Vec::new(),
-        condition: None,
-    };
-    if row.transport == Transport::Ring {
-        let ours = plain(Column::Rxm, release.join("rdm-contestant"), name);
-        let theirs = |_| plain(Column::Libfabric, folder.join("fabric_1_5"), "verbs");
-        return [ours]
-            .into_iter()
-            .chain(libfabric_1_5().map(theirs))
-            .collect();
+    match (row.transport, row.basis) {
+        (Transport::Ring, _) => {
+            let theirs = |_| Contestant::new(Column::Libfabric, folder.join("fabric_1_5"), "verbs");
+            let ours = [ring(Column::Rxm, name)].into_iter();
+            ours.chain(libfabric_1_5().map(theirs)).collect()
+        }
+        (Transport::Writes, _) => vec![
+            rxm(Column::Rxm, "verbs").under(row.condition),
+            ring(Column::Ring, name).under(row.condition),
+        ],
+        (_, Basis::Only(Column::Plain)) => vec![
+            rxm(Column::Rxm, name)
+                .under(row.condition)
+                .with(small_buffers(row)),
+            rxm(Column::Plain, name).with(small_buffers(row)),
+        ],
+        _ => {
+            let ours = [rxm(Column::Rxm, name).under(row.condition)].into_iter();
+            ours.chain(c_programs(row, folder)).collect()
+        }
     }
-    let mut all = vec![Contestant {
-        condition: row.condition,
-        ..plain(Column::Rxm, release.join("rxm-contestant"), name)
-    }];
-    if row.basis == Basis::Only(Column::Plain) {
-        all.push(plain(Column::Plain, release.join("rxm-contestant"), name));
-        return all;
-    }
+}
 
-    let mut provider = plain(Column::Provider, folder.join("fabric"), "rxmrs");
-    let library = folder.with_file_name("provider");
-    provider
-        .variables
-        .push(("FI_PROVIDER_PATH", library.into()));
-    // Left alone, it chooses shared memory between two processes of one host.
-    if row.transport != Transport::Shm {
-        provider.variables.push(("FI_RXMRS_TRANSPORT", name.into()));
-    }
-    all.push(provider);
+/// Two thousand endpoints on verbs would pin 5 GB with the default eager limit.
+fn small_buffers(row: &Row) -> Option<(&'static str, OsString)> {
+    let crowded = (row.transport, row.condition) == (Transport::Verbs, Some(Condition::IdlePeers));
+    crowded.then(|| ("RXM_BENCH_EAGER_LIMIT", "256".into()))
+}
+
+fn c_programs(row: &Row, folder: &Path) -> Vec<Contestant> {
+    let name = row.transport.name();
+    let program = |column, file: &str, variant| Contestant::new(column, folder.join(file), variant);
+    // Left alone, the provider chooses shared memory between two processes of one host.
+    let named = (row.transport != Transport::Shm).then(|| ("FI_RXMRS_TRANSPORT", name.into()));
+    let path = ("FI_PROVIDER_PATH", folder.with_file_name("provider").into());
+    let mut all = vec![
+        program(Column::Provider, "fabric", "rxmrs")
+            .with([path])
+            .with(named),
+    ];
 
     let (providers, ucx): (&[_], _) = match row.transport {
         Transport::Shm => (&["shm"], Some("sm")),
         Transport::Tcp => (&["tcp", "tcp;ofi_rxm"], Some("tcp")),
-        Transport::Verbs | Transport::Ring => (&["verbs;ofi_rxm"], None),
+        _ => (&["verbs;ofi_rxm"], None),
     };
-    all.extend(providers.iter().map(|provider| Contestant {
-        variables: libfabric_variables(row),
-        ..plain(Column::Libfabric, folder.join("fabric"), provider)
-    }));
-    all.extend(ucx.map(|transports| plain(Column::Ucx, folder.join("ucx"), transports)));
+    let libfabric =
+        |&name| program(Column::Libfabric, "fabric", name).with(libfabric_variables(row));
+    all.extend(providers.iter().map(libfabric));
+    all.extend(ucx.map(|transports| program(Column::Ucx, "ucx", transports)));
     if row.transport != Transport::Verbs
         && matches!(row.measure, Measure::Latency | Measure::Bandwidth)
     {
-        all.push(plain(
-            Column::Floor,
-            folder.join(format!("floor_{name}")),
-            name,
-        ));
+        all.push(program(Column::Floor, &format!("floor_{name}"), name));
     }
     all
 }

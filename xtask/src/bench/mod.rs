@@ -4,6 +4,7 @@
 mod chart;
 mod contestants;
 mod counting;
+mod hpcc;
 mod outcome;
 mod process;
 mod rows;
@@ -31,7 +32,8 @@ const GUEST_LIMIT: Duration = Duration::from_secs(1800);
 const DETAILS: &str = "\
 A row is named TRANSPORT-WHAT. TRANSPORT is shm, tcp or verbs. WHAT is instructions, latency, \
 rate, inject, bandwidth, foreign, posted, peers or features. ring-instructions is the \
-ring endpoint, beside the libfabric 1.5 whose prefix is in RXM_LIBFABRIC_1_5.
+ring endpoint, beside the libfabric 1.5 whose prefix is in RXM_LIBFABRIC_1_5. The rows \
+writes-WHAT set rxm on verbs beside the ring endpoint with RDMA writes.
 
 The rounds, the chart and callgrind's profiles are left in target/bench. The command fails if rxm \
 allocates in steady state or exceeds its bound on instructions, and never because of a time.
@@ -39,7 +41,8 @@ allocates in steady state or exceeds its bound on instructions, and never becaus
 Examples:
   cargo xtask bench
   cargo xtask bench shm tcp-latency
-  cargo xtask bench verbs-instructions --only rxm,libfabric";
+  cargo xtask bench verbs-instructions --only rxm,libfabric
+  cargo xtask bench --hpcc";
 
 #[derive(Default, clap::Args)]
 #[command(after_help = DETAILS)]
@@ -62,6 +65,9 @@ pub(crate) struct Options {
     /// Measure nothing, and make the table and the chart from these saved rounds
     #[arg(long, value_name = "FILE", conflicts_with = "rows")]
     from: Option<PathBuf>,
+    /// In place of the rows, run hpcc's ping-pong under Open MPI, on rxmrs and on libfabric's own
+    #[arg(long, conflicts_with_all = ["rows", "only", "from"])]
+    hpcc: bool,
     /// Measure with the programs in this folder, and only save the rounds: what a guest does
     #[arg(long, hide = true)]
     in_guest: Option<PathBuf>,
@@ -79,6 +85,13 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let folder = sh
         .create_dir(Path::new(&target).join("bench"))?
         .canonicalize()?;
+    if options.hpcc {
+        if !options.no_build {
+            crate::provider::build(sh, "release")?;
+        }
+        let rounds = if options.brief { 1 } else { hpcc::ROUNDS };
+        return hpcc::run(sh, &folder, options.prefix().as_deref(), rounds);
+    }
     let device = rxe::host_address(sh);
     let emulated = device.is_none();
     let mut outcomes = Vec::new();
@@ -139,7 +152,7 @@ fn load(file: &Path) -> Result<Vec<Outcome>> {
 }
 
 fn on_verbs(row: &Row) -> bool {
-    matches!(row.transport, Transport::Verbs | Transport::Ring)
+    !matches!(row.transport, Transport::Shm | Transport::Tcp)
 }
 
 impl Options {
@@ -168,7 +181,7 @@ impl Options {
             columns.extend(all.filter(|&&column| has_ucx || column != Column::Ucx));
         }
         if columns.contains(&Column::Rxm) {
-            columns.push(Column::Plain);
+            columns.extend([Column::Plain, Column::Ring]);
         }
         columns
     }

@@ -9,6 +9,8 @@ pub(super) enum Transport {
     Verbs,
     /// The ring endpoint, which is always on verbs.
     Ring,
+    /// rxm on verbs, beside the ring endpoint with RDMA writes as its packets.
+    Writes,
 }
 
 impl Transport {
@@ -18,6 +20,7 @@ impl Transport {
             Self::Tcp => "tcp",
             Self::Verbs => "verbs",
             Self::Ring => "ring",
+            Self::Writes => "writes",
         }
     }
 }
@@ -55,6 +58,8 @@ pub(super) enum Condition {
     ForeignMemory,
     PostedReceives,
     IdlePeers,
+    /// A ring pins so much for each peer that a guest cannot hold a thousand.
+    FewIdlePeers,
     FeaturesInUse,
 }
 
@@ -64,6 +69,7 @@ impl Condition {
             Self::ForeignMemory => "foreign 0 0 0",
             Self::PostedReceives => "posted 0 0 10000",
             Self::IdlePeers => "peers 0 0 1000",
+            Self::FewIdlePeers => "peers 0 0 100",
             Self::FeaturesInUse => "features 0 0 0",
         }
     }
@@ -76,6 +82,8 @@ pub(super) enum Column {
     Rxm,
     /// rxm without the row's condition
     Plain,
+    /// The ring endpoint, with RDMA writes
+    Ring,
     /// The libfabric program on rxm's provider
     Provider,
     /// The libfabric program on libfabric's own providers
@@ -148,7 +156,7 @@ impl Row {
 
     fn under(self, condition: Condition) -> Self {
         let basis = match condition {
-            Condition::ForeignMemory => self.basis,
+            Condition::ForeignMemory | Condition::FewIdlePeers => self.basis,
             _ => Basis::Only(Column::Plain),
         };
         Self {
@@ -163,7 +171,7 @@ impl Row {
         let what = match (self.condition, self.measure) {
             (Some(Condition::ForeignMemory), _) => "foreign",
             (Some(Condition::PostedReceives), _) => "posted",
-            (Some(Condition::IdlePeers), _) => "peers",
+            (Some(Condition::IdlePeers | Condition::FewIdlePeers), _) => "peers",
             (Some(Condition::FeaturesInUse), _) => "features",
             (None, Measure::Instructions) => "instructions",
             (None, Measure::Latency) => "latency",
@@ -179,6 +187,7 @@ impl Row {
             (Some(Condition::ForeignMemory), _) => "1 MiB bandwidth, foreign memory",
             (Some(Condition::PostedReceives), _) => "8 B latency, 10,000 receives posted",
             (Some(Condition::IdlePeers), _) => "8 B latency, 1,000 idle peers",
+            (Some(Condition::FewIdlePeers), _) => "8 B latency, 100 idle peers",
             (Some(Condition::FeaturesInUse), _) => "instructions, other features in use",
             (None, Measure::Instructions) => "instructions",
             (None, Measure::Latency) => "8 B latency",
@@ -190,12 +199,13 @@ impl Row {
 }
 
 pub(super) fn all() -> Vec<Row> {
-    use Condition::{FeaturesInUse, ForeignMemory, IdlePeers, PostedReceives};
+    use Condition::{FeaturesInUse, FewIdlePeers, ForeignMemory, IdlePeers, PostedReceives};
     use Goal::{Median, WithinSpread};
     use Measure::{Bandwidth, InjectRate, Instructions, Latency, Rate};
-    use Transport::{Ring, Shm, Tcp, Verbs};
+    use Transport::{Ring, Shm, Tcp, Verbs, Writes};
 
     let row = Row::new;
+    let beside_ring = |measure| row(Writes, measure, Goal::None).against(Basis::Only(Column::Ring));
     vec![
         row(Shm, Instructions, Goal::None)
             .provider(Goal::None)
@@ -225,8 +235,14 @@ pub(super) fn all() -> Vec<Row> {
         row(Verbs, InjectRate, Median(1.0)),
         row(Verbs, Bandwidth, WithinSpread).provider(WithinSpread),
         row(Verbs, Latency, Median(1.2)).under(PostedReceives),
+        row(Verbs, Latency, Median(1.2)).under(IdlePeers),
         row(Verbs, Instructions, Median(1.05)).under(FeaturesInUse),
         row(Ring, Instructions, Median(0.6)).bound(1500),
+        beside_ring(Instructions),
+        beside_ring(Latency),
+        beside_ring(Rate),
+        beside_ring(InjectRate),
+        beside_ring(Latency).under(FewIdlePeers),
     ]
 }
 

@@ -1,6 +1,6 @@
 //! The results as a Markdown table.
 
-use super::outcome::Outcome;
+use super::outcome::{Outcome, Spread};
 use super::rows::{Basis, Column, Goal, Measure, Row, Transport};
 
 pub(super) const HEADING: &str = "\
@@ -8,7 +8,7 @@ pub(super) const HEADING: &str = "\
 |---|---|--:|--:|--:|--:|--:|---|---|---|";
 
 pub(super) fn line(outcome: &Outcome, emulated: bool) -> String {
-    use Column::{Floor, Libfabric, Provider, Rxm, Ucx};
+    use Column::{Floor, Libfabric, Provider, Ring, Rxm, Ucx};
     let row = &outcome.row;
     let shown = |column| Some(figure(row.measure, outcome.best(&[column])?.median()));
     let mut cells = vec![transport(row, emulated).into(), row.title().into()];
@@ -17,6 +17,7 @@ pub(super) fn line(outcome: &Outcome, emulated: bool) -> String {
         Basis::BestPeer => "the best peer".into(),
         Basis::BestPeerAboveFloor => "the best peer, above the floor".into(),
         Basis::Only(Floor) => "the floor".into(),
+        Basis::Only(Ring) => format!("the ring's {}", shown(Ring).unwrap_or_default()),
         Basis::Only(other) => format!("{} without", shown(other).unwrap_or_default()),
     };
     let ours = compare(outcome, Rxm, row.basis, row.goal);
@@ -36,9 +37,11 @@ pub(super) fn transport(row: &Row, emulated: bool) -> &'static str {
         Transport::Tcp => "TCP",
         Transport::Ring if emulated => "ring endpoint (Soft-RoCE)",
         Transport::Ring => "ring endpoint",
-        Transport::Verbs if !emulated => "verbs",
-        Transport::Verbs if row.measure == Measure::Instructions => "verbs (Soft-RoCE)",
-        Transport::Verbs => "verbs (emulated)",
+        Transport::Verbs | Transport::Writes if !emulated => "verbs",
+        Transport::Verbs | Transport::Writes if row.measure == Measure::Instructions => {
+            "verbs (Soft-RoCE)"
+        }
+        Transport::Verbs | Transport::Writes => "verbs (emulated)",
     }
 }
 
@@ -50,13 +53,9 @@ fn compare(
     goal: Goal,
 ) -> Option<(String, String)> {
     let ratio = outcome.ratio(column, basis)?;
-    let [low, median, high] = [ratio.low, ratio.median, ratio.high].map(|ratio| match ratio {
-        ..10.0 => format!("{ratio:.2}"),
-        _ => format!("{ratio:.1}"),
-    });
     let shown = match outcome.row.measure {
-        Measure::Instructions => format!("{median}×"),
-        _ => format!("{median}× ({low}–{high})"),
+        Measure::Instructions => format!("{:.2}×", ratio.median),
+        _ => with_spread(ratio),
     };
     let wanted = match goal {
         Goal::Median(most) if outcome.row.measure.lower_is_better() => format!("≤ {most}"),
@@ -69,6 +68,14 @@ fn compare(
         None => String::new(),
     };
     Some((shown, verdict))
+}
+
+pub(super) fn with_spread(ratio: Spread) -> String {
+    let [low, median, high] = [ratio.low, ratio.median, ratio.high].map(|ratio| match ratio {
+        ..10.0 => format!("{ratio:.2}"),
+        _ => format!("{ratio:.1}"),
+    });
+    format!("{median}× ({low}–{high})")
 }
 
 /// One message's `cost`, in seconds or instructions, as the measure is usually given.
