@@ -1,10 +1,11 @@
-//! How operations end, and the queue in which the results wait.
+//! How operations end.
+
+use std::mem::ManuallyDrop;
 
 use rxm_buffers::{Buffer, Memory};
 use rxm_cmap::Peer;
 
-use crate::fifo::Fifo;
-use crate::{Counter, Error, ErrorKind, Failure, Tag};
+use crate::{Error, ErrorKind, Failure, Tag};
 
 /// What a [`Completion`] is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,7 +30,7 @@ pub enum Operation {
     Written,
 }
 
-const OPERATIONS: usize = Operation::Written as usize + 1;
+pub(crate) const OPERATIONS: usize = Operation::Written as usize + 1;
 
 /// The one answer that an accepted operation gets.
 ///
@@ -95,7 +96,7 @@ impl Completion {
     #[inline(always)]
     pub fn into_buffer(self) -> Result<Buffer, Failure> {
         match (self.error, self.memory) {
-            (None, Memory::Buffer(buffer)) => Ok(buffer.by_words()),
+            (None, Memory::Buffer(buffer)) => Ok(by_words(buffer)),
             (error, memory) => Err(no_buffer(error, memory)),
         }
     }
@@ -107,81 +108,19 @@ impl Completion {
     }
 }
 
+/// The same buffer, moved word by word. A plain move uses wide loads, which stall when the words
+/// were only just stored one at a time.
+#[inline(always)]
+fn by_words(buffer: Buffer) -> Buffer {
+    let mut buffer = ManuallyDrop::new(buffer);
+    let len = buffer.len().min(buffer.capacity());
+    buffer.set_len(len);
+    ManuallyDrop::into_inner(buffer)
+}
+
 #[cold]
 fn no_buffer(error: Option<Error>, memory: Memory) -> Failure {
     let text = "the operation was not given a single writable buffer";
     let unsuited = || Error::new(ErrorKind::InvalidInput, text);
     Failure::new(error.unwrap_or_else(unsuited), memory)
-}
-
-/// Completions in the order in which they happened, errors among the successes. It grows to the
-/// most that ever waited, and then allocates no more.
-#[derive(Debug, Default)]
-pub struct CompletionQueue {
-    entries: Fifo<Completion>,
-    counters: Option<Box<[Option<Counter>; OPERATIONS]>>,
-}
-
-impl CompletionQueue {
-    /// An empty queue.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Counts every later `operation` in `counter`, in place of any earlier counter.
-    pub fn count(&mut self, operation: Operation, counter: Counter) {
-        self.counters.get_or_insert_default()[operation as usize] = Some(counter);
-    }
-
-    /// Counts a completion, and queues it behind all others.
-    #[inline(always)]
-    pub fn push(&mut self, completion: Completion) {
-        let (operation, failed) = (completion.operation, completion.error.is_some());
-        self.entries.push(completion);
-        match self.counter(operation) {
-            Some(counter) if failed => counter.add_errors(1),
-            Some(counter) => counter.add(1),
-            None => {}
-        }
-    }
-
-    /// Queues and counts successful sends.
-    pub(crate) fn append_sends(&mut self, sends: &mut Fifo<Completion>) {
-        let count = sends.len() as u64;
-        self.entries.append(sends);
-        if let Some(counter) = self.counter(Operation::Send).filter(|_| count > 0) {
-            counter.add(count);
-        }
-    }
-
-    #[inline(always)]
-    fn counter(&self, operation: Operation) -> Option<&Counter> {
-        self.counters.as_ref()?[operation as usize].as_ref()
-    }
-
-    /// Counts a success that is not to be queued.
-    #[inline(always)]
-    pub fn count_success(&mut self, operation: Operation) {
-        if let Some(counter) = self.counter(operation) {
-            counter.add(1);
-        }
-    }
-
-    /// Takes the oldest completion.
-    #[inline(always)]
-    pub fn pop(&mut self) -> Option<Completion> {
-        self.entries.pop()
-    }
-
-    /// How many wait.
-    #[inline]
-    pub fn len(&self) -> usize {
-        self.entries.len()
-    }
-
-    /// Whether none waits.
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
 }

@@ -1,16 +1,18 @@
-//! A ring of values that are written once, in place.
+//! A queue of values that are written once, in place.
 
 use std::mem::ManuallyDrop;
 
-/// A queue for the steady-state path. `VecDeque` builds a large value on the stack and then
-/// copies it, because it must be able to drop the value should growing panic; this one would
-/// leak it, and so can keep it in registers.
+/// A queue for the steady-state path: a vector that is read from the front, and starts over
+/// whenever it is empty.
+///
+/// `VecDeque` wraps every index, and builds a large value on the stack and then copies it, because
+/// it must be able to drop the value should growing panic. This one would leak it, and so can keep
+/// it in registers.
 #[derive(Debug)]
 pub(crate) struct Fifo<T> {
-    /// None, or a power of two.
-    slots: Vec<Option<T>>,
+    /// Those before `head` are `None`, and the others are not.
+    slots: Vec<ManuallyDrop<Option<T>>>,
     head: usize,
-    len: usize,
 }
 
 impl<T> Default for Fifo<T> {
@@ -18,7 +20,6 @@ impl<T> Default for Fifo<T> {
         Self {
             slots: Vec::new(),
             head: 0,
-            len: 0,
         }
     }
 }
@@ -26,44 +27,52 @@ impl<T> Default for Fifo<T> {
 impl<T> Fifo<T> {
     #[inline]
     pub(crate) fn len(&self) -> usize {
-        self.len
+        self.slots.len() - self.head
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.slots.is_empty()
+    }
+
+    /// Whether the next push needs no call.
+    #[inline(always)]
+    pub(crate) fn has_room(&self) -> bool {
+        self.slots.len() != self.slots.capacity()
     }
 
     #[inline(always)]
     pub(crate) fn push(&mut self, value: T) {
-        let value = ManuallyDrop::new(value);
-        if self.len == self.slots.len() {
-            self.grow();
+        let value = ManuallyDrop::new(Some(value));
+        // As a loop, it shows the compiler that the vector need not check again.
+        while !self.has_room() {
+            self.make_room();
         }
-        let tail = (self.head + self.len) & (self.slots.len() - 1);
-        let slot = &mut self.slots[tail];
-        std::mem::forget(slot.replace(ManuallyDrop::into_inner(value)));
-        self.len += 1;
+        self.slots.push(value);
     }
 
-    /// Empties `later` into this queue. If that is the longer one, the two trade rings and only
-    /// our values move. Ours never shrinks by that, so no ring grows beyond its owner's need.
+    /// Empties `later` into this queue.
     pub(crate) fn append(&mut self, later: &mut Self) {
-        let room = later.slots.len();
-        if self.len < later.len && self.len + later.len <= room && self.slots.len() <= room {
-            later.head = later.head.wrapping_sub(self.len) & (room - 1);
-            later.len += self.len;
-            for at in later.head..later.head + self.len {
-                later.slots[at & (room - 1)] = self.pop();
-            }
-            return std::mem::swap(self, later);
+        while self.slots.capacity() - self.slots.len() < later.len() {
+            self.make_room();
         }
-        while let Some(value) = later.pop() {
-            self.push(value);
-        }
+        later.compact();
+        self.slots.append(&mut later.slots);
     }
 
+    /// Moving values only when that frees half of the vector keeps a push at constant cost.
     #[cold]
     #[inline(never)]
-    fn grow(&mut self) {
-        self.slots.rotate_left(std::mem::take(&mut self.head));
-        self.slots
-            .resize_with((2 * self.slots.len()).max(4), || None);
+    fn make_room(&mut self) {
+        if self.head > self.slots.capacity() / 2 {
+            self.compact();
+        } else {
+            self.slots.reserve(self.slots.capacity() + 1);
+        }
+    }
+
+    fn compact(&mut self) {
+        self.slots.drain(..std::mem::take(&mut self.head));
     }
 
     #[inline(always)]
@@ -78,42 +87,75 @@ impl<T> Fifo<T> {
 
     #[inline(always)]
     pub(crate) fn pop_if(&mut self, wanted: impl FnOnce(&T) -> bool) -> Option<T> {
-        let mask = self.slots.len().wrapping_sub(1);
+        let (next, end) = (self.head + 1, self.slots.len());
         let slot = self.slots.get_mut(self.head)?;
         if !wanted(slot.as_ref()?) {
             return None;
         }
-        self.len -= 1;
-        // Starting over keeps a queue that was once long from walking through cold memory.
-        self.head = if self.len == 0 {
-            0
-        } else {
-            (self.head + 1) & mask
-        };
-        slot.take()
+        let value = slot.take();
+        self.head = next;
+        if next == end {
+            self.head = 0;
+            self.slots.clear();
+        }
+        value
+    }
+}
+
+impl<T> Drop for Fifo<T> {
+    fn drop(&mut self) {
+        while self.pop().is_some() {}
     }
 }
 
 #[cfg(test)]
 mod tests {
     use std::collections::VecDeque;
+    use std::rc::Rc;
 
     use super::*;
 
     #[test]
-    fn it_keeps_order_while_it_wraps_and_grows() {
+    fn it_keeps_order_while_it_moves_and_grows() {
         let (mut fifo, mut model) = (Fifo::default(), VecDeque::new());
         let mut later = Fifo::default();
-        for (number, pops) in (0..500).zip([0, 0, 1, 0, 3, 0, 0, 2].into_iter().cycle()) {
+        for (number, pops) in (0..500).zip([0, 0, 1, 0, 9, 0, 0, 2].into_iter().cycle()) {
             fifo.push(number);
             model.push_back(number);
-            (0..number % 3 * pops).for_each(|value| later.push(value));
+            (0..=number % 3).for_each(|value| later.push(value));
+            later.pop();
             fifo.append(&mut later);
-            model.extend(0..number % 3 * pops);
+            model.extend(1..=number % 3);
             assert_eq!(fifo.pop_if(|_| false), None);
             (0..pops).for_each(|_| assert_eq!(fifo.pop(), model.pop_front()));
             assert_eq!((fifo.len(), fifo.front()), (model.len(), model.front_mut()));
+            assert_eq!(fifo.is_empty(), model.is_empty());
         }
         assert!(std::iter::from_fn(|| fifo.pop()).eq(model));
+    }
+
+    #[test]
+    fn a_queue_that_is_never_empty_stops_growing() {
+        let (mut fifo, mut later) = (Fifo::default(), Fifo::default());
+        (0..100).for_each(|value| fifo.push(value));
+        for value in 0..10_000 {
+            if value < 5000 {
+                fifo.push(value);
+            } else {
+                later.push(value);
+                fifo.append(&mut later);
+            }
+            fifo.pop();
+        }
+        assert!(fifo.slots.capacity() < 5 * fifo.len());
+    }
+
+    #[test]
+    fn what_is_left_is_dropped() {
+        let (mut fifo, value) = (Fifo::default(), Rc::new(()));
+        (0..9).for_each(|_| fifo.push(value.clone()));
+        fifo.pop();
+        drop(fifo);
+        assert_eq!(Rc::strong_count(&value), 1);
     }
 }

@@ -48,10 +48,13 @@ impl Envelope {
 /// The messages that a receive accepts. Tagged and untagged never match each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Pattern {
-    source: Option<u32>,
-    /// Ignored bits are set, so that patterns which accept the same messages are equal.
-    tag: Option<Tag>,
+    /// Ignored bits are set, so that patterns which accept the same messages are equal. For the
+    /// same reason, a field that does not apply is zero.
+    tag: u64,
     ignore: u64,
+    source: u32,
+    directed: bool,
+    tagged: bool,
 }
 
 impl Pattern {
@@ -59,9 +62,10 @@ impl Pattern {
     #[inline]
     pub fn tagged(source: Option<u32>, tag: Tag, ignore: u64) -> Self {
         Self {
-            source,
-            tag: Some(Tag(tag.0 | ignore)),
+            tag: tag.0 | ignore,
             ignore,
+            tagged: true,
+            ..Self::untagged(source)
         }
     }
 
@@ -69,36 +73,39 @@ impl Pattern {
     #[inline]
     pub fn untagged(source: Option<u32>) -> Self {
         Self {
-            source,
-            tag: None,
+            tag: 0,
             ignore: 0,
+            source: source.unwrap_or(0),
+            directed: source.is_some(),
+            tagged: false,
         }
     }
 
     /// The only source accepted, if there is one.
     #[inline]
     pub fn source(&self) -> Option<u32> {
-        self.source
+        self.directed.then_some(self.source)
     }
 
     /// Whether it is for tagged messages.
     #[inline]
     pub fn is_tagged(&self) -> bool {
-        self.tag.is_some()
+        self.tagged
     }
 
     /// Whether a message with this envelope is accepted.
     #[inline]
     pub fn matches(&self, envelope: Envelope) -> bool {
-        self.tag == envelope.tag.map(|tag| Tag(tag.0 | self.ignore))
-            && self.source.is_none_or(|source| source == envelope.source)
+        self.tagged == envelope.tag.is_some()
+            && self.tag == envelope.tag.unwrap_or_default().0 | self.ignore
+            && (!self.directed || self.source == envelope.source)
     }
 
     #[inline]
     pub(crate) fn shape(&self) -> Shape {
         Shape {
-            directed: self.source.is_some(),
-            tagged: self.tag.is_some(),
+            directed: self.directed,
+            tagged: self.tagged,
             ignore: self.ignore,
         }
     }
@@ -106,7 +113,7 @@ impl Pattern {
     /// The tag, which is a message's own only if no bit is ignored.
     #[inline]
     pub(crate) fn tag(&self) -> Option<Tag> {
-        self.tag
+        self.tagged.then_some(Tag(self.tag))
     }
 }
 

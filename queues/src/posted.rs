@@ -83,17 +83,26 @@ impl<R> Posted<R> {
         Some(Matched { queue: self, at })
     }
 
-    /// Removes the oldest receive that accepts `envelope`, if it is the one that in-order traffic
-    /// would take and is `wanted`. `None` says nothing about the others.
+    /// Whether some receive has been passed over, and so may come before the next fresh one.
     #[inline(always)]
-    pub(crate) fn take_next_if(
+    pub(crate) fn any_passed_over(&self) -> bool {
+        self.indexed.first().is_some()
+    }
+
+    /// Whether one of those accepts `envelope`.
+    #[inline(always)]
+    pub(crate) fn passed_over_accepts(&self, envelope: Envelope) -> bool {
+        self.find_indexed(envelope).is_some()
+    }
+
+    /// Removes the oldest receive that has not been passed over, if it accepts `envelope` and is
+    /// `wanted`.
+    #[inline(always)]
+    pub(crate) fn take_fresh_if(
         &mut self,
         envelope: Envelope,
         wanted: impl FnOnce(&R) -> bool,
     ) -> Option<R> {
-        if self.find_indexed(envelope).is_some() {
-            return None;
-        }
         let is_next =
             |(pattern, receive): &(Pattern, R)| pattern.matches(envelope) && wanted(receive);
         Some(self.fresh.pop_if(is_next)?.1)
@@ -118,7 +127,7 @@ impl<R> Posted<R> {
 
     /// Removes the receives directed at `source`, oldest first, as far as the iterator is driven.
     pub fn drain_source(&mut self, source: u32) -> impl Iterator<Item = R> {
-        while self.fresh.len() > 0 {
+        while !self.fresh.is_empty() {
             self.index_one();
         }
         std::iter::from_fn(move || self.by_source.first(&source).map(|at| self.remove(at)))

@@ -12,7 +12,7 @@ use crate::ledger::{Receive, Report};
 use crate::operation::Stage;
 use crate::session::label_of;
 use crate::unexpected::Body;
-use crate::{Error, ErrorKind, Label, budget};
+use crate::{Error, ErrorKind, Label, Peer, Tag, budget};
 
 #[cold]
 pub(crate) fn violation(what: impl Display) -> Error {
@@ -28,27 +28,63 @@ pub(crate) fn malformed(cause: rxm_wire::Error) -> Error {
 }
 
 impl Core {
-    /// The short cut for records whose receives are next in line. Returns the rest of the packet.
+    /// The peer at `slot`, if its records may take the short cuts. A connection that packs has no
+    /// credits to count.
+    #[inline(always)]
+    fn packing_peer(&self, slot: u32) -> Option<Peer> {
+        let packs = self.connections[slot].session.packs;
+        self.map.addresses().peer_at(slot).filter(|_| packs)
+    }
+
+    /// The shortest way, for short records with a plain tag that come in the order of their
+    /// receives. Returns the rest of the packet, unless nothing at all is left to do.
+    #[inline(always)]
+    pub(crate) fn take_short_records<'a>(
+        &mut self,
+        slot: u32,
+        mut bytes: &'a [u8],
+    ) -> Option<&'a [u8]> {
+        let Some(peer) = self.packing_peer(slot) else {
+            return Some(bytes);
+        };
+        let connection = &mut self.connections[slot];
+        while let Some((tag, payload, rest)) = Record::parse_tagged(bytes)
+            && (self.ledger).deliver_short(&mut self.posted, peer, Tag(tag).into(), payload)
+        {
+            connection.statistics.received(payload.len() as u64);
+            bytes = rest;
+            if connection
+                .session
+                .budget
+                .consumed(budget::cost(payload.len()))
+            {
+                break;
+            }
+            if bytes.is_empty() {
+                return None;
+            }
+        }
+        Some(bytes)
+    }
+
+    /// The short cut for any records whose receives are next in line. Returns the rest of the packet.
     #[inline(always)]
     pub(crate) fn take_expected_records<'a>(&mut self, slot: u32, mut bytes: &'a [u8]) -> &'a [u8] {
-        let connection = &mut self.connections[slot];
-        // A connection that packs has no credits to count.
-        let (true, Some(peer)) = (connection.session.packs, self.map.addresses().peer_at(slot))
-        else {
+        let Some(peer) = self.packing_peer(slot) else {
             return bytes;
         };
-        let mut return_due = false;
+        let connection = &mut self.connections[slot];
         while let Ok((Record { envelope, payload }, rest)) = Record::parse(bytes)
             && (self.ledger).deliver_expected(&mut self.posted, peer, label_of(envelope), payload)
         {
             connection.statistics.received(payload.len() as u64);
-            return_due = connection
+            connection
                 .session
                 .budget
                 .consumed(budget::cost(payload.len()));
             bytes = rest;
         }
-        if return_due {
+        if connection.session.budget.return_due().is_some() {
             self.connections.mark(slot);
         }
         bytes

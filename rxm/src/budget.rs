@@ -126,8 +126,8 @@ impl Budget {
     /// A payload from the peer is out of our hands. Says whether a return is due.
     #[inline]
     pub(crate) fn consumed(&mut self, cost: usize) -> bool {
-        // Saturating short of the top keeps an unlimited budget from ever being due.
-        self.owed = self.owed.saturating_add(cost).min(usize::MAX - 1);
+        // Costs are even, so an unlimited budget is never due.
+        self.owed = self.owed.wrapping_add(cost);
         self.owed >= self.return_at
     }
 

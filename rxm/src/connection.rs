@@ -8,7 +8,8 @@ use rxm_transport::Link;
 use rxm_wire::atomic::Response;
 use slab::Slab;
 
-use crate::budget::HEADER_COST;
+use crate::budget::{self, HEADER_COST};
+use crate::bundle::Bundle;
 use crate::ledger::{Injector, Leaving, Ledger, Report};
 use crate::operation::{Op, Stage};
 use crate::segments::Assembly;
@@ -54,6 +55,7 @@ pub(crate) struct Connection {
     pub(crate) replies: VecDeque<Reply>,
     /// Operations that are complete as soon as the packets queued so far have left.
     pub(crate) leaving: Leaving,
+    pub(crate) bundle: Bundle,
     pub(crate) assemblies: Vec<Assembly>,
     /// The receives that the peer is writing into, by its ids for their messages.
     pub(crate) targeted: HashMap<u64, u32>,
@@ -84,6 +86,7 @@ impl Connection {
             waiting: VecDeque::new(),
             replies: VecDeque::new(),
             leaving: Leaving::default(),
+            bundle: Bundle::default(),
             assemblies: Vec::new(),
             targeted: HashMap::new(),
             sent_in: 0,
@@ -102,6 +105,13 @@ impl Connection {
     #[inline]
     pub(crate) fn pending(&self) -> usize {
         self.ops.len() + self.leaving.len()
+    }
+
+    /// Enters a message that goes in one packet in the books.
+    #[inline(always)]
+    pub(crate) fn charge_eager(&mut self, len: usize) {
+        self.session.budget.spend(budget::cost(len));
+        self.statistics.sent(len);
     }
 
     /// Whether the peer waits for something that we could send.

@@ -1,4 +1,4 @@
-//! The way of a small message that nothing holds up: straight into the transport.
+//! The way of a small message that nothing holds up: into a bundle, or straight into the transport.
 //!
 //! The caller's memory stays in the part that is inlined, and so in registers. The functions that
 //! are not inlined get only its bytes, and exist twice: for a plain tag, and for any label.
@@ -11,7 +11,7 @@ use rxm_wire::HEADER_LEN;
 use crate::connection::Connection;
 use crate::ledger::Report;
 use crate::sender::Sender;
-use crate::{Endpoint, Label, Options, budget};
+use crate::{Endpoint, Label, Options, Tag, budget};
 
 /// What became of a message that the transport took.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -19,6 +19,23 @@ pub(crate) enum Fate {
     Left,
     /// It leaves with the next poll, or once the transport says that it is ready.
     Leaving,
+}
+
+/// A plain tag, which travels in a register, or any label.
+pub(crate) trait Labelled: Into<Label> + Copy {}
+
+impl Labelled for Tag {}
+impl Labelled for Label {}
+
+/// Calls the copy of a method that suits the label. That is built anew, so that only the call
+/// which needs it in memory puts it there.
+macro_rules! by_label {
+    ($endpoint:ident.$method:ident($slot:ident, $label:ident, $bytes:ident)) => {
+        match ($label.tag, $label.data) {
+            (Some(tag), None) => $endpoint.$method($slot, tag, $bytes),
+            (tag, data) => $endpoint.$method($slot, Label::new(tag, data), $bytes),
+        }
+    };
 }
 
 impl<T: Transport> Endpoint<T> {
@@ -34,55 +51,44 @@ impl<T: Transport> Endpoint<T> {
         if options.delivered {
             return None;
         }
-        let epoch = self.core.epoch;
-        let waits = self.core.connections[slot].may_wait(epoch, options);
-        let fate = match (waits, label.tag, label.data) {
-            (true, Some(tag), None) => self.pack(slot, tag, bytes),
-            (false, Some(tag), None) => self.send_alone(slot, tag, bytes),
-            (true, tag, data) => self.pack(slot, Label::new(tag, data), bytes),
-            (false, tag, data) => self.send_alone(slot, Label::new(tag, data), bytes),
-        }?;
-        if !waits {
+        let (epoch, connection) = (self.core.epoch, &mut self.core.connections[slot]);
+        if !connection.may_wait(epoch, options) {
+            let fate = by_label!(self.send_alone(slot, label, bytes))?;
             self.core.connections[slot].note_send(epoch, options);
+            return Some(fate);
         }
-        Some(fate)
+        if connection.join_bundle(label, bytes) {
+            return Some(Fate::Leaving);
+        }
+        by_label!(self.pack(slot, label, bytes))
     }
 
     /// Like [`try_eager`](Self::try_eager), but only if the transport has room to send it now.
     #[inline(always)]
     pub(crate) fn try_inject(&mut self, slot: u32, label: Label, bytes: &[u8]) -> Option<Fate> {
-        match (label.tag, label.data) {
-            (Some(tag), None) => self.inject_alone(slot, tag, bytes),
-            (tag, data) => self.inject_alone(slot, Label::new(tag, data), bytes),
-        }
+        by_label!(self.inject_alone(slot, label, bytes))
     }
 
     #[inline(never)]
-    fn inject_alone(
-        &mut self,
-        slot: u32,
-        label: impl Into<Label> + Copy,
-        bytes: &[u8],
-    ) -> Option<Fate> {
-        match self
-            .clear_sender(slot, bytes.len())?
-            .eager_now(label.into(), bytes)
-        {
-            true => Some(Fate::Left),
-            false => self.flush_if_clear(slot, label, bytes),
+    fn inject_alone(&mut self, slot: u32, label: impl Labelled, bytes: &[u8]) -> Option<Fate> {
+        let mut sender = self.clear_sender(slot, bytes.len())?;
+        if sender.eager_now(label.into(), bytes) {
+            return Some(Fate::Left);
         }
+        self.flush_if_clear(slot, label, bytes)
     }
 
     #[inline(never)]
     pub(crate) fn flush_if_clear(
         &mut self,
         slot: u32,
-        label: impl Into<Label>,
+        label: impl Labelled,
         bytes: &[u8],
     ) -> Option<Fate> {
-        let link = self.core.connections[slot].link?;
-        (self.transport.is_clear_for(link, HEADER_LEN + bytes.len()))
-            .then(|| self.queue_and_flush(slot, label, bytes))?
+        if !self.sender(slot)?.is_clear_for(HEADER_LEN + bytes.len()) {
+            return None;
+        }
+        self.queue_and_flush(slot, label, bytes)
     }
 
     #[inline(always)]
@@ -99,36 +105,26 @@ impl<T: Transport> Endpoint<T> {
     }
 
     #[inline(never)]
-    fn pack(&mut self, slot: u32, label: impl Into<Label>, bytes: &[u8]) -> Option<Fate> {
-        self.clear_sender(slot, bytes.len())?
-            .queue(label.into(), bytes)?;
+    fn pack(&mut self, slot: u32, label: impl Labelled, bytes: &[u8]) -> Option<Fate> {
+        let mut sender = self.clear_sender(slot, bytes.len())?;
+        if !sender.start_bundle(label.into(), bytes) {
+            sender.queue(label.into(), bytes)?;
+        }
         self.core.connections.mark(slot);
         Some(Fate::Leaving)
     }
 
     #[inline(never)]
-    fn send_alone(
-        &mut self,
-        slot: u32,
-        label: impl Into<Label> + Copy,
-        bytes: &[u8],
-    ) -> Option<Fate> {
-        match self
-            .clear_sender(slot, bytes.len())?
-            .eager_now(label.into(), bytes)
-        {
-            true => Some(Fate::Left),
-            false => self.queue_and_flush(slot, label, bytes),
+    fn send_alone(&mut self, slot: u32, label: impl Labelled, bytes: &[u8]) -> Option<Fate> {
+        let mut sender = self.clear_sender(slot, bytes.len())?;
+        if sender.eager_now(label.into(), bytes) {
+            return Some(Fate::Left);
         }
+        self.queue_and_flush(slot, label, bytes)
     }
 
     #[inline(never)]
-    fn queue_and_flush(
-        &mut self,
-        slot: u32,
-        label: impl Into<Label>,
-        bytes: &[u8],
-    ) -> Option<Fate> {
+    fn queue_and_flush(&mut self, slot: u32, label: impl Labelled, bytes: &[u8]) -> Option<Fate> {
         let mut sender = self.sender(slot)?;
         sender.queue(label.into(), bytes)?;
         Some(if sender.try_flush() {

@@ -50,6 +50,7 @@ mod asynchronous;
 mod atomic;
 mod budget;
 mod builder;
+mod bundle;
 mod claim;
 mod close;
 mod connection;

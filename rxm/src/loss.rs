@@ -91,6 +91,7 @@ impl Connection {
     fn reset(&mut self, error: &Error) {
         (self.link, self.inbound) = (None, None);
         self.session = Session::default();
+        self.bundle = Default::default();
         self.waiting = Default::default();
         self.replies = Default::default();
         self.assemblies = Default::default();

@@ -55,7 +55,9 @@ impl<T: Transport> Endpoint<T> {
         if self.core.connections.any_marked() {
             self.serve_marked();
         }
-        if self.core.ledger.completions.len() < wanted
+        let completions = &self.core.ledger.completions;
+        if completions.is_empty()
+            || (wanted > 1 && completions.len() < wanted)
             || self.core.epoch.is_multiple_of(POLLS_BETWEEN_PROGRESS)
         {
             self.take_events();
@@ -173,9 +175,8 @@ impl Handler for Core {
         let Some(slot) = self.links.get(link) else {
             return;
         };
-        let rest = self.take_expected_records(slot, packet);
-        if !rest.is_empty() {
-            self.take_rest(slot, link, rest, rest.len() == packet.len());
+        if let Some(rest) = self.take_short_records(slot, packet) {
+            self.take_others(slot, link, rest, packet.len());
         }
     }
 
@@ -229,6 +230,15 @@ impl Handler for Core {
 }
 
 impl Core {
+    /// `rest` is the end of a packet of `whole` bytes.
+    #[inline(never)]
+    fn take_others(&mut self, slot: u32, link: Link, rest: &[u8], whole: usize) {
+        let rest = self.take_expected_records(slot, rest);
+        if !rest.is_empty() {
+            self.take_rest(slot, link, rest, rest.len() == whole);
+        }
+    }
+
     #[inline(never)]
     fn take_rest(&mut self, slot: u32, link: Link, rest: &[u8], is_whole: bool) {
         self.receive_used(slot);

@@ -138,14 +138,13 @@ impl<T: Transport> Endpoint<T> {
     /// leave now. Otherwise it connects if need be and fails as [`inject`](Self::inject) does.
     pub fn ready(&mut self, peer: Peer) -> Result<(), Error> {
         let slot = self.core.admit(peer)?;
-        let connection = &mut self.core.connections[slot];
-        let Some(link) = connection.link else {
-            connection.injector.wait()?;
+        let Some(mut sender) = self.sender(slot) else {
+            self.core.connections[slot].injector.wait()?;
             self.dial(slot);
             return Err(ErrorKind::QueueFull.into());
         };
-        let longest = HEADER_LEN + self.core.settings.eager_limit;
-        match connection.waiting.is_empty() && self.transport.is_clear_for(link, longest) {
+        let longest = HEADER_LEN + sender.settings.eager_limit;
+        match sender.connection.waiting.is_empty() && sender.is_clear_for(longest) {
             true => Ok(()),
             false => Err(ErrorKind::QueueFull.into()),
         }

@@ -51,7 +51,7 @@ impl<T: Transport> Sender<'_, T> {
     /// Starts the queued packets, and says whether they have all left.
     #[inline(always)]
     pub(crate) fn try_flush(&mut self) -> bool {
-        let left = self.transport.flush(self.link);
+        let left = self.send_bundle() && self.transport.flush(self.link);
         if left && !self.connection.leaving.is_empty() {
             self.connection.leaving.deliver(self.ledger);
         }
@@ -62,10 +62,15 @@ impl<T: Transport> Sender<'_, T> {
         self.try_flush();
     }
 
+    /// Whether a packet of `len` bytes would leave now.
+    pub(crate) fn is_clear_for(&mut self, len: usize) -> bool {
+        self.send_bundle() && self.transport.is_clear_for(self.link, len)
+    }
+
     /// Lends the place of a packet if there is a credit and room for it.
     #[inline(always)]
     fn reserve(&mut self, len: usize, joinable: bool) -> Option<(&mut Connection, &mut [u8])> {
-        if !self.connection.session.credits.can_send() {
+        if !(self.connection.session.credits.can_send() && self.queue_bundle()) {
             return None;
         }
         let out = self.transport.reserve(self.link, len, joinable)?;
@@ -107,14 +112,15 @@ impl<T: Transport> Sender<'_, T> {
             &mut connection.ops,
             connection.session.emit_eager(label, len, out),
         );
-        self.charge_eager(len);
+        self.connection.charge_eager(len);
         true
     }
 
     /// Sends a whole message by the transport's short cut, and says whether it has left.
     #[inline(always)]
     pub(crate) fn eager_now(&mut self, label: Label, payload: &[u8]) -> bool {
-        // A connection that packs has records and needs no credits.
+        // A connection that packs has records and needs no credits. With nothing leaving, it has no
+        // bundle either.
         if !self.connection.session.packs || !self.connection.leaving.is_empty() {
             return false;
         }
@@ -122,15 +128,9 @@ impl<T: Transport> Sender<'_, T> {
         let head_len = Record::emit_header(envelope_of(label), payload.len(), &mut head);
         let left = (self.transport).send_now(self.link, &head[..head_len], payload);
         if left {
-            self.charge_eager(payload.len());
+            self.connection.charge_eager(payload.len());
         }
         left
-    }
-
-    #[inline(always)]
-    fn charge_eager(&mut self, len: usize) {
-        self.connection.session.budget.spend(budget::cost(len));
-        self.connection.statistics.sent(len);
     }
 
     pub(crate) fn conn_id(&self) -> u32 {
@@ -219,7 +219,9 @@ impl<T: Transport> Sender<'_, T> {
 
     #[inline]
     fn start_waiting(&mut self) {
-        while let Some(&index) = self.connection.waiting.front() {
+        while let Some(&index) = self.connection.waiting.front()
+            && self.queue_bundle()
+        {
             match self.start(index) {
                 Step::Again => {}
                 Step::Done => _ = self.connection.waiting.pop_front(),

@@ -23,6 +23,7 @@ const HAS_DATA: u8 = 0x02;
 /// assert!(Record::starts(&packet));
 /// let (parsed, rest) = Record::parse(&packet)?;
 /// assert_eq!((parsed, rest.len()), (record, 16));
+/// assert_eq!(Record::parse_tagged(&packet), Some((1, record.payload, rest)));
 /// # Ok::<(), rxm_wire::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,6 +65,19 @@ impl<'a> Record<'a> {
             },
             rest,
         ))
+    }
+
+    /// A quicker [`parse`](Self::parse) for the usual record, which has a tag and no data: its tag,
+    /// its payload, and the bytes after it. `None` for anything else.
+    #[inline(always)]
+    pub fn parse_tagged(bytes: &'a [u8]) -> Option<(u64, &'a [u8], &'a [u8])> {
+        let (header, rest) = bytes.split_first_chunk::<12>()?;
+        let word = u32::from_le_bytes(*header.first_chunk()?);
+        if word as u8 != MARKER | TAGGED {
+            return None;
+        }
+        let (payload, rest) = rest.split_at_checked((word >> 8) as usize)?;
+        Some((u64::from_ne_bytes(*header.last_chunk()?), payload, rest))
     }
 
     /// The length of the header of a record with this envelope.

@@ -3,15 +3,15 @@
 use std::mem::ManuallyDrop;
 
 use super::{Audience, Ledger, Report};
-use crate::fifo::Fifo;
-use crate::{Completion, Operation};
+use crate::Operation;
+use crate::entries::Entries;
 
 /// One connection's reports, in order.
 #[derive(Debug, Default)]
 pub struct Leaving {
-    /// The oldest ones, for as long as they are sends that the user hears of. They are kept as
-    /// the completion queue keeps them, so that it can take them over without moving each.
-    sends: Fifo<Completion>,
+    /// The oldest ones, for as long as they are sends that the user hears of. They are kept
+    /// as the completion queue keeps them, so that it can take them over in one copy.
+    sends: Entries,
     others: Vec<Report>,
 }
 
@@ -41,7 +41,7 @@ impl Leaving {
     /// Whether none waits.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.len() == 0
+        self.sends.is_empty() && self.others.is_empty()
     }
 
     /// The reports of receives among them.
@@ -67,12 +67,14 @@ impl Leaving {
 #[cfg(test)]
 mod tests {
     use rxm_buffers::Memory;
+    use rxm_cmap::Peer;
 
     use super::*;
-    use crate::Counter;
+    use crate::{Counter, Options};
 
     fn report(operation: Operation, context: u64) -> Report {
-        Report::for_user(Completion::new(operation, context, Memory::None))
+        let peer = Peer::from_bits(1 << 32).unwrap();
+        Report::outbound(operation, peer, 0, Memory::None, Options::new(context))
     }
 
     fn mixed(first: u64, sends: u64) -> Leaving {

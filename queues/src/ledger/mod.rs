@@ -3,6 +3,7 @@
 //! This is the common inside of `rxm` and `rdmacm-rdm`, and no part of this crate's interface. It
 //! follows their fast paths and may change in any release, so they ask for one exact version.
 
+mod expected;
 mod injector;
 mod leaving;
 mod multi;
@@ -12,6 +13,7 @@ mod report;
 use rxm_buffers::BytePool;
 use slab::Slab;
 
+pub use self::expected::SHORT;
 pub use self::injector::Injector;
 pub use self::leaving::Leaving;
 pub use self::multi::Carved;

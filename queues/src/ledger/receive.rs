@@ -1,12 +1,10 @@
 //! Posted receives, and how they end.
 
-use std::mem::ManuallyDrop;
-
 use rxm_buffers::Memory;
 use rxm_cmap::Peer;
 
 use super::{Audience, Ledger, Report};
-use crate::{Completion, Envelope, Error, ErrorKind, Label, Operation, Options, Posted};
+use crate::{Completion, Error, ErrorKind, Label, Operation, Options, Posted};
 
 /// A receive that waits for its message.
 #[derive(Debug)]
@@ -69,45 +67,6 @@ impl Receive {
 }
 
 impl Ledger {
-    /// The short cut for a whole message whose receive is next in line, and is one buffer with
-    /// room for it. Says whether it was; if not, nothing has changed.
-    #[inline(always)]
-    pub fn deliver_expected(
-        &mut self,
-        posted: &mut Posted<Receive>,
-        peer: Peer,
-        label: Label,
-        payload: &[u8],
-    ) -> bool {
-        let envelope = Envelope {
-            source: peer.slot(),
-            tag: label.tag,
-        };
-        let is_plain = |receive: &Receive| match &receive.memory {
-            Memory::Buffer(buffer) => {
-                payload.len() <= buffer.capacity() && receive.audience == Audience::User
-            }
-            _ => false,
-        };
-        // Its buffer is all that it owns, and any code to drop it would keep it out of registers.
-        let mut taken = ManuallyDrop::new(posted.take_next_if(envelope, is_plain));
-        let Some(Receive {
-            context,
-            memory: Memory::Buffer(buffer),
-            ..
-        }) = &mut *taken
-        else {
-            return false;
-        };
-        let (context, mut buffer) = (*context, std::mem::take(buffer));
-        let len = buffer.overwrite(payload);
-        let mut completion = Completion::new(Operation::Receive, context, buffer.into());
-        (completion.peer, completion.len) = (Some(peer), len);
-        (completion.tag, completion.data) = (label.tag, label.data);
-        self.completions.push(completion);
-        true
-    }
-
     /// Ends a receive that never matched.
     pub fn fail_receive(&mut self, receive: Receive, error: Error) {
         if let Some(multi) = receive.multi {

@@ -185,19 +185,22 @@ impl<L: Lane> Writer<L> {
     /// Writes the two parts of a packet as one slot, and says whether there was room.
     #[inline(always)]
     pub(super) fn write_packet(&mut self, head: &[u8], rest: &[u8]) -> bool {
-        let fits = self.has_room() && HEADER + (head.len() + rest.len()) as u64 <= self.room();
-        if fits {
-            let start = self.position;
-            // SAFETY: a slice is readable, and there is room for it.
-            unsafe { self.put(head, rest.as_ptr(), rest.len(), PACKET) };
-            // A store that waits for its line holds up all later ones, so each line is sent for.
-            let mut line = start;
-            while line < self.position.min(start + AHEAD) {
-                self.lane.prepare(line + AHEAD);
-                line += LINE;
-            }
+        let len = HEADER + (head.len() + rest.len()) as u64;
+        // Any room is at least a line.
+        if !self.has_room() || (len > LINE && len > self.room()) {
+            return false;
         }
-        fits
+        let start = self.position;
+        // SAFETY: a slice is readable, and there is room for it.
+        unsafe { self.put(head, rest.as_ptr(), rest.len(), PACKET) };
+        // A store that waits for its line holds up all later ones, so each line is sent for.
+        self.lane.prepare(start + AHEAD);
+        let mut offset = LINE;
+        while offset < len.min(AHEAD) {
+            self.lane.prepare(start + AHEAD + offset);
+            offset += LINE;
+        }
+        true
     }
 
     /// The longest slot that fits. Slots end where strides do, so that none wraps.
@@ -232,7 +235,7 @@ impl<L: Lane> Writer<L> {
                 next.store(0, Relaxed);
             }
         }
-        if self.position - start > LINE {
+        if HEADER + len as u64 > LINE {
             self.littered = self.position + L::SIZE;
         }
         // SAFETY: as the caller promised.

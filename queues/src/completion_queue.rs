@@ -1,0 +1,83 @@
+//! The queue in which completions wait.
+
+use crate::completion::OPERATIONS;
+use crate::entries::Entries;
+use crate::{Completion, Counter, Operation};
+
+/// Completions in the order in which they happened, errors among the successes. It grows to the
+/// most that ever waited, and then allocates no more.
+#[derive(Debug, Default)]
+pub struct CompletionQueue {
+    entries: Entries,
+    counters: Option<Box<[Option<Counter>; OPERATIONS]>>,
+}
+
+impl CompletionQueue {
+    /// An empty queue.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Counts every later `operation` in `counter`, in place of any earlier counter.
+    pub fn count(&mut self, operation: Operation, counter: Counter) {
+        self.counters.get_or_insert_default()[operation as usize] = Some(counter);
+    }
+
+    /// Counts a completion, and queues it behind all others.
+    #[inline(always)]
+    pub fn push(&mut self, completion: Completion) {
+        let (operation, failed) = (completion.operation, completion.error.is_some());
+        self.entries.push(completion);
+        match self.counter(operation) {
+            Some(counter) if failed => counter.add_errors(1),
+            Some(counter) => counter.add(1),
+            None => {}
+        }
+    }
+
+    /// Whether the next push of a usual completion needs no call.
+    #[inline(always)]
+    pub(crate) fn has_room(&self) -> bool {
+        self.entries.has_room()
+    }
+
+    /// Queues and counts successful sends.
+    pub(crate) fn append_sends(&mut self, sends: &mut Entries) {
+        let count = sends.len() as u64;
+        self.entries.append(sends);
+        if let Some(counter) = self.counter(Operation::Send).filter(|_| count > 0) {
+            counter.add(count);
+        }
+    }
+
+    #[inline(always)]
+    fn counter(&self, operation: Operation) -> Option<&Counter> {
+        self.counters.as_ref()?[operation as usize].as_ref()
+    }
+
+    /// Counts a success that is not to be queued.
+    #[inline(always)]
+    pub fn count_success(&mut self, operation: Operation) {
+        if let Some(counter) = self.counter(operation) {
+            counter.add(1);
+        }
+    }
+
+    /// Takes the oldest completion.
+    #[inline(always)]
+    pub fn pop(&mut self) -> Option<Completion> {
+        self.entries.pop()
+    }
+
+    /// How many wait.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Whether none waits.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+}

@@ -1,0 +1,181 @@
+//! Completions in the short form in which they wait.
+//!
+//! Both ends of the queue are inlined, so a [`Completion`] lives only in registers, and the fields
+//! that a program does not look at are never loaded.
+
+use rxm_buffers::{Buffer, Memory};
+use rxm_cmap::Peer;
+
+use crate::fifo::Fifo;
+use crate::{Completion, Error, Operation, Tag};
+
+#[derive(Debug, Default)]
+pub(crate) struct Entries {
+    entries: Fifo<Entry>,
+    /// The error and the memory of each [`Entry::Unusual`].
+    aside: Fifo<(Option<Error>, Memory)>,
+}
+
+#[derive(Debug)]
+enum Entry {
+    /// A success that moved all the bytes of one buffer.
+    Buffered(Kind, Words, Buffer),
+    /// A success without memory, and its length.
+    Bare(Kind, Words, usize),
+    Unusual(Kind, Words, usize),
+}
+
+const _: () = assert!(size_of::<Option<Entry>>() <= 72);
+
+/// It is apart from the [`Words`] so that it can share a word with the discriminant.
+#[derive(Clone, Copy, Debug)]
+struct Kind {
+    operation: Operation,
+    has_tag: bool,
+    has_data: bool,
+    wanted_tag: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Words {
+    context: u64,
+    peer: Option<Peer>,
+    tag: Tag,
+    data: u64,
+}
+
+impl Entries {
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// Whether the next push of a usual completion needs no call.
+    #[inline(always)]
+    pub(crate) fn has_room(&self) -> bool {
+        self.entries.has_room()
+    }
+
+    #[inline(always)]
+    pub(crate) fn push(&mut self, completion: Completion) {
+        let kind = Kind {
+            operation: completion.operation,
+            has_tag: completion.tag.is_some(),
+            has_data: completion.data.is_some(),
+            wanted_tag: completion.wanted_tag,
+        };
+        let words = Words {
+            context: completion.context,
+            peer: completion.peer,
+            tag: completion.tag.unwrap_or_default(),
+            data: completion.data.unwrap_or_default(),
+        };
+        let len = completion.len;
+        let entry = match (completion.error, completion.memory) {
+            (None, Memory::Buffer(buffer)) if buffer.len() == len => {
+                Entry::Buffered(kind, words, buffer)
+            }
+            (None, Memory::None) => Entry::Bare(kind, words, len),
+            unusual => {
+                self.aside.push(unusual);
+                Entry::Unusual(kind, words, len)
+            }
+        };
+        self.entries.push(entry);
+    }
+
+    /// Empties `later` into this queue.
+    pub(crate) fn append(&mut self, later: &mut Self) {
+        self.entries.append(&mut later.entries);
+        if !later.aside.is_empty() {
+            self.aside.append(&mut later.aside);
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn pop(&mut self) -> Option<Completion> {
+        // On a path of its own, a program's checks of the usual completion fold away.
+        let usual = self.entries.pop_if(|it| matches!(it, Entry::Buffered(..)));
+        if let Some(Entry::Buffered(kind, words, buffer)) = usual {
+            return Some(expand(
+                kind,
+                words,
+                buffer.len(),
+                None,
+                Memory::Buffer(buffer),
+            ));
+        }
+        let (kind, words, len, (error, memory)) = match self.entries.pop()? {
+            Entry::Bare(kind, words, len) => (kind, words, len, (None, Memory::None)),
+            Entry::Unusual(kind, words, len) => (kind, words, len, self.aside.pop()?),
+            Entry::Buffered(..) => unreachable!("it was taken above"),
+        };
+        Some(expand(kind, words, len, error, memory))
+    }
+}
+
+#[inline(always)]
+fn expand(
+    kind: Kind,
+    words: Words,
+    len: usize,
+    error: Option<Error>,
+    memory: Memory,
+) -> Completion {
+    Completion {
+        operation: kind.operation,
+        context: words.context,
+        peer: words.peer,
+        tag: kind.has_tag.then_some(words.tag),
+        data: kind.has_data.then_some(words.data),
+        len,
+        error,
+        memory,
+        wanted_tag: kind.wanted_tag,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ErrorKind;
+
+    /// Each bit of `number` decides one field.
+    fn completion(number: u64) -> Completion {
+        let has = |bit: u32| number >> bit & 1 == 1;
+        let memory = match (has(0), has(1)) {
+            (false, false) => Memory::None,
+            (false, true) => Memory::List(vec![vec![1; 3].into()]),
+            (true, _) => vec![2; 3].into(),
+        };
+        let operation = [Operation::Send, Operation::Receive][usize::from(has(2))];
+        Completion {
+            peer: Peer::from_bits(7 << 32 | number).filter(|_| has(3)),
+            tag: has(4).then_some(Tag(number / 256)),
+            data: has(5).then_some(number / 512),
+            len: if has(6) { 3 } else { 2 },
+            error: has(7).then(|| ErrorKind::Truncated.into()),
+            wanted_tag: has(8),
+            ..Completion::new(operation, number, memory)
+        }
+    }
+
+    #[test]
+    fn every_kind_of_completion_comes_out_as_it_went_in() {
+        let (mut queue, mut later) = (Entries::default(), Entries::default());
+        (0..300).for_each(|number| queue.push(completion(number)));
+        (300..1024).for_each(|number| later.push(completion(number)));
+        queue.append(&mut later);
+        for number in 0..1024 {
+            assert_eq!(queue.len() as u64, 1024 - number);
+            let (got, expected) = (queue.pop().unwrap(), completion(number));
+            assert_eq!(format!("{got:?}"), format!("{expected:?}"));
+        }
+        assert!(queue.is_empty() && queue.pop().is_none());
+    }
+}

@@ -1,0 +1,211 @@
+//! Short messages that wait for company are gathered here, and go to the transport together. Each
+//! then costs a few stores, and no call.
+//!
+//! A bundle comes before everything that is posted after it. Its messages already have their
+//! reports in the connection's `leaving`, and while it holds any, the connection is marked or is
+//! owed an `Event::Ready`.
+
+use rxm_transport::{Link, Transport};
+use rxm_wire::Record;
+
+use crate::connection::Connection;
+use crate::ledger::SHORT;
+use crate::sender::Sender;
+use crate::session::envelope_of;
+use crate::{Label, budget};
+
+const LONGEST_RECORD: usize = Record::MAX_HEADER_LEN + SHORT;
+/// A full bundle is about eight cache lines, so that over shared memory the reader works on one
+/// while the writer makes the next.
+const CAPACITY: usize = 484 + LONGEST_RECORD;
+
+#[derive(Debug, Default)]
+pub(crate) struct Bundle {
+    /// Empty until the connection first needs it.
+    bytes: Box<[u8]>,
+    len: u32,
+}
+
+impl Bundle {
+    #[inline(always)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Adds a short message, and says whether there was room.
+    #[inline(always)]
+    fn add(&mut self, label: Label, payload: &[u8]) -> bool {
+        let start = self.len as usize;
+        let Some(place) = self.bytes.get_mut(start..start + LONGEST_RECORD) else {
+            return false;
+        };
+        let at = Record::emit_header(envelope_of(label), payload.len(), place);
+        rxm_buffers::copy(payload, &mut place[at..at + payload.len()]);
+        self.len = (start + at + payload.len()) as u32;
+        true
+    }
+
+    fn records(&self) -> &[u8] {
+        &self.bytes[..self.len as usize]
+    }
+}
+
+impl Connection {
+    /// Adds a message to a bundle that has been started, if nothing is in its way.
+    #[inline(always)]
+    pub(crate) fn join_bundle(&mut self, label: Label, payload: &[u8]) -> bool {
+        let joined = !self.bundle.is_empty()
+            && payload.len() <= SHORT
+            && self.waiting.is_empty()
+            && self.session.budget.covers(budget::cost(payload.len()))
+            && self.bundle.add(label, payload);
+        if joined {
+            self.charge_eager(payload.len());
+        }
+        joined
+    }
+}
+
+impl<T: Transport> Sender<'_, T> {
+    /// Starts a bundle with a message that may go next, and says whether it did.
+    #[inline(always)]
+    pub(crate) fn start_bundle(&mut self, label: Label, payload: &[u8]) -> bool {
+        let started = payload.len() <= SHORT
+            && self.connection.session.packs
+            && self.send_bundle()
+            && self.allocated_bundle().add(label, payload);
+        if started {
+            self.connection.charge_eager(payload.len());
+        }
+        started
+    }
+
+    #[inline(always)]
+    fn allocated_bundle(&mut self) -> &mut Bundle {
+        let bundle = &mut self.connection.bundle;
+        if bundle.bytes.is_empty() {
+            bundle.bytes = vec![0; CAPACITY.min(self.settings.eager_limit)].into();
+        }
+        bundle
+    }
+
+    /// Hands the bundle to the transport, which may send it at once. Says whether it is empty now.
+    #[inline(always)]
+    pub(crate) fn send_bundle(&mut self) -> bool {
+        self.connection.bundle.is_empty() || self.unload(true)
+    }
+
+    /// The same, but what follows may still join its packet.
+    #[inline(always)]
+    pub(crate) fn queue_bundle(&mut self) -> bool {
+        self.connection.bundle.is_empty() || self.unload(false)
+    }
+
+    #[inline(always)]
+    fn unload(&mut self, may_leave: bool) -> bool {
+        unload(
+            self.transport,
+            self.link,
+            &mut self.connection.bundle,
+            may_leave,
+        )
+    }
+}
+
+/// It takes the sender in parts, which travel in registers. A connection that packs has no credits
+/// to spend.
+#[inline(never)]
+fn unload(
+    transport: &mut impl Transport,
+    link: Link,
+    bundle: &mut Bundle,
+    may_leave: bool,
+) -> bool {
+    let records = bundle.records();
+    if !(may_leave && transport.send_now(link, &[], records)) {
+        let Some(place) = transport.reserve(link, records.len(), true) else {
+            return false;
+        };
+        place.copy_from_slice(records);
+    }
+    bundle.len = 0;
+    true
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use crate::{
+        Completion, Endpoint, ErrorKind, Label, Operation, Peer, Select, Tag, TransportKind,
+    };
+
+    const PATIENCE: Duration = Duration::from_secs(60);
+
+    /// An endpoint that is connected to itself.
+    fn connected(kind: TransportKind) -> (Endpoint, Peer) {
+        let builder = Endpoint::builder().transport(kind);
+        let mut endpoint = builder.bind("127.0.0.1:0").unwrap();
+        let peer = endpoint.peer(endpoint.local_addr()).unwrap();
+        endpoint.send_copy(peer, Tag(0), b"").unwrap();
+        receive(&mut endpoint);
+        (endpoint, peer)
+    }
+
+    fn receive(endpoint: &mut Endpoint) -> Completion {
+        let room = vec![0; 256];
+        endpoint.recv(None, Select::ANY_TAG, room, 0).unwrap();
+        let mut completions = std::iter::repeat_with(|| endpoint.wait(PATIENCE).unwrap());
+        let received = completions.find(|it| it.operation == Operation::Receive);
+        received.unwrap().ok().unwrap()
+    }
+
+    fn holds_bundle(endpoint: &Endpoint, peer: Peer) -> bool {
+        !endpoint.core.connections[peer.slot()].bundle.is_empty()
+    }
+
+    #[test]
+    fn nothing_overtakes_a_bundle() {
+        let message = |number: u64| {
+            let len = if number % 50 == 49 { 65 } else { number % 65 };
+            let label = Label::new(Some(Tag(number)), (number % 3 == 1).then_some(!number));
+            (label, vec![number as u8; len as usize])
+        };
+        for kind in [TransportKind::Shm, TransportKind::Tcp] {
+            let (mut endpoint, peer) = connected(kind);
+            for number in 0..400 {
+                let (label, bytes) = message(number);
+                match number % 90 {
+                    44 => endpoint.send_copy(peer, label, &bytes).unwrap(),
+                    88 => endpoint.inject(peer, label, &bytes).unwrap(),
+                    _ => endpoint.send(peer, label, bytes, number).unwrap(),
+                }
+                let waits = number > 0 && number % 50 != 49 && !matches!(number % 90, 44 | 88);
+                assert_eq!(holds_bundle(&endpoint, peer), waits, "{number}");
+            }
+            for number in 0..400 {
+                let got = receive(&mut endpoint);
+                let label = Label::new(got.tag, got.data);
+                assert_eq!(
+                    (label, got.into_buffer().unwrap().to_vec()),
+                    message(number)
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn a_bundle_ends_with_its_connection() {
+        let (mut endpoint, peer) = connected(TransportKind::Shm);
+        let options = crate::Options::new(7).more();
+        endpoint.send(peer, Tag(1), vec![1], options).unwrap();
+        assert!(holds_bundle(&endpoint, peer));
+        endpoint.disconnect(peer).unwrap();
+        let failed = endpoint.next_completion().unwrap().ok().unwrap_err();
+        assert_eq!(
+            (failed.kind(), failed.memory.len()),
+            (ErrorKind::Cancelled, 1)
+        );
+        assert!(!holds_bundle(&endpoint, peer));
+    }
+}
