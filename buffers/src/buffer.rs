@@ -85,9 +85,8 @@ impl Buffer {
 
     /// The same buffer, moved word by word. A plain move uses wide loads, which stall when the
     /// words were only just stored one at a time.
-    #[doc(hidden)]
     #[inline(always)]
-    pub fn by_words(mut self) -> Self {
+    pub(crate) fn by_words(mut self) -> Self {
         self.0.len = self.0.len.min(self.0.capacity);
         self
     }
