@@ -19,32 +19,20 @@ fn impatient() -> Mock {
 
 impl Mock {
     /// Has the kernel drop whatever arrives for the mock's own socket, as if its host were gone.
+    /// Unlike a socket filter, a minimum time to live that no packet has needs no privilege.
     fn fall_silent(&self) {
-        let mut drop_all = libc::sock_filter {
-            code: (libc::BPF_RET | libc::BPF_K) as u16,
-            jt: 0,
-            jf: 0,
-            k: 0,
-        };
-        let program = libc::sock_fprog {
-            len: 1,
-            filter: &raw mut drop_all,
-        };
-        let (socket, len) = (
-            self.socket.as_raw_fd(),
-            size_of_val(&program) as libc::socklen_t,
-        );
-        // SAFETY: the kernel only reads the program, which outlives the call.
+        let least: libc::c_int = 255;
+        // SAFETY: the kernel only reads the value, which outlives the call.
         let status = unsafe {
             libc::setsockopt(
-                socket,
-                libc::SOL_SOCKET,
-                libc::SO_ATTACH_FILTER,
-                (&raw const program).cast(),
-                len,
+                self.socket.as_raw_fd(),
+                libc::IPPROTO_IP,
+                libc::IP_MINTTL,
+                (&raw const least).cast(),
+                size_of_val(&least) as libc::socklen_t,
             )
         };
-        assert_eq!(status, 0);
+        assert_eq!(status, 0, "{}", std::io::Error::last_os_error());
     }
 
     /// Sleeps as the transport asks until the link ends, for at most `limit`.
