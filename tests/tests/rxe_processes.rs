@@ -21,9 +21,8 @@ fn two_exchange_every_size_in_both_modes_with_and_without_credits() {
 #[test]
 #[ignore = "needs an RDMA device"]
 fn four_start_at_once() {
-    // The largest size needs credits here; see "Soft-RoCE under load" in docs/verbs.md.
-    processes::four(with_credits(), 64 * MIB);
-    processes::four(Setup::verbs().writing(), MIB / 4);
+    processes::four(Setup::verbs(), 64 * MIB);
+    processes::four(with_credits().writing(), MIB + 1);
 }
 
 #[test]

@@ -10,8 +10,8 @@ use crate::bed::*;
 use crate::guest::{Guest, verbs};
 use crate::process::{Child, ECHO, LARGE, echo, in_child};
 
-/// More packets than a receive queue starts with.
-const FLOOD: usize = 200;
+/// More packets than a receive queue ever holds.
+const FLOOD: usize = 1100;
 
 #[test]
 #[ignore = "needs a Soft-RoCE guest"]

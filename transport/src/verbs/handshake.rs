@@ -17,6 +17,9 @@ use crate::{Error, ErrorKind, Event, Handler, Link, Transport};
 
 /// Notices handled in one poll. Each can cost a queue pair's creation.
 const NOTICES_PER_POLL: usize = 64;
+/// 41 ms between a sender's tries at a queue that has run dry. It must stay below the sender's wait
+/// for an acknowledgement, or Soft-RoCE takes a busy receiver for a dead one.
+const LONG_RNR_TIMER: u8 = 24;
 
 fn frame(data: &[u8]) -> Result<PrivateData, Error> {
     PrivateData::new(data).ok_or_else(|| {
@@ -275,6 +278,9 @@ impl VerbsTransport {
             .lanes
             .insert(Lane::new(self.lanes.vacant_key(), queue_pair, depth));
         self.board(link, lane);
+        if let Some(shared) = self.shared.as_mut().filter(|_| self.sizes.dear_repeats) {
+            shared.provide_for(self.lanes.len(), &self.device);
+        }
         Ok(lane)
     }
 
@@ -302,9 +308,11 @@ impl VerbsTransport {
                 // The manager knows only the number that the peer reserved.
                 attributes.dest_qp_num = peer.qp_num;
             }
-            queue_pair
-                .modify(&agreed.applied_to(attributes), mask)
-                .map_err(explain)?;
+            attributes = agreed.applied_to(attributes);
+            if self.sizes.dear_repeats {
+                attributes.min_rnr_timer = LONG_RNR_TIMER;
+            }
+            queue_pair.modify(&attributes, mask).map_err(explain)?;
         }
         Ok(agreed)
     }

@@ -151,11 +151,21 @@ impl Receives {
 
     /// Doubles a shared queue that a burst of `taken` packets may have emptied.
     pub(super) fn keep_ahead_of(&mut self, taken: usize, device: &VerbsDevice) {
+        if taken + REPOST_BATCH >= self.buffers.len() {
+            self.double(device);
+        }
+    }
+
+    /// Grows a shared queue ahead of any burst, to what `links` peers can have on their way.
+    pub(super) fn provide_for(&mut self, links: usize, device: &VerbsDevice) {
+        while self.buffers.len() < self.limit.min(links * FIRST_BUFFERS) {
+            self.double(device);
+        }
+    }
+
+    fn double(&mut self, device: &VerbsDevice) {
         let size = self.buffers.len();
-        if taken + REPOST_BATCH >= size
-            && size < self.limit
-            && self.add(size, device, None).is_err()
-        {
+        if size < self.limit && self.add(size, device, None).is_err() {
             // Senders wait and try again, so a queue that cannot grow is only slower.
             self.limit = self.buffers.len();
         }

@@ -36,6 +36,9 @@ pub(super) struct Sizes {
     pub(super) write_pieces: usize,
     pub(super) read_pieces: usize,
     pub(super) max_send_depth: u32,
+    /// Whether packets that find no receive are repeated by the processor, ahead of every process.
+    /// Enough of those would keep the receiver from ever posting another.
+    pub(super) dear_repeats: bool,
 }
 
 impl Sizes {
@@ -84,6 +87,7 @@ impl Sizes {
             write_pieces: pieces(limits.max_sge),
             read_pieces: pieces(limits.max_sge_rd),
             max_send_depth: depth,
+            dear_repeats: limits.soft_roce,
         }
     }
 
