@@ -51,7 +51,9 @@ pub enum Condition {
     Sound,
     /// It drops so many in a hundred, and tells nobody. A hundred is a partition.
     Losing(u32),
-    /// The host's own interface is down.
+    /// The host's cable is pulled: its interface has no carrier, and keeps its routes.
+    Unplugged,
+    /// The host's own interface is set down.
     Down,
 }
 
@@ -150,18 +152,19 @@ impl Network {
     /// Puts a host into a condition, in place of the one that it was in.
     pub fn set(&mut self, host: usize, condition: Condition) {
         let before = std::mem::replace(&mut self.hosts[host].condition, condition);
-        if before == Condition::Down || condition == Condition::Down {
-            let state = if condition == Condition::Down {
-                "down"
-            } else {
-                "up"
-            };
-            ip(
-                self.command(host, "ip"),
-                &format!("link set host{host} {state}"),
-            );
-        }
+        self.switch(host, before, "up");
+        self.switch(host, condition, "down");
         run(Command::new("nft").args(["--file", "-"]), &self.filter());
+    }
+
+    /// Sets the end of the host's cable that `condition` concerns, if any.
+    fn switch(&self, host: usize, condition: Condition, state: &str) {
+        let (command, end) = match condition {
+            Condition::Unplugged => (Command::new("ip"), "port"),
+            Condition::Down => (self.command(host, "ip"), "host"),
+            Condition::Sound | Condition::Losing(_) => return,
+        };
+        ip(command, &format!("link set {end}{host} {state}"));
     }
 
     /// Drops packets on the bridge, since a sender would be told of a drop on its own host.

@@ -144,6 +144,7 @@ impl Conductor {
                 .crew
                 .network
                 .set(host, Condition::Losing(self.random.u32(1..=20))),
+            Kind::Unplug => self.crew.network.set(host, Condition::Unplugged),
             Kind::LinkDown => self.crew.network.set(host, Condition::Down),
         }
         if matches!(kind, Kind::Restart | Kind::Close) {

@@ -20,12 +20,14 @@ pub(crate) enum Kind {
     Outage,
     /// Its host loses some of its packets.
     Loss,
-    /// Its host's interface goes down, and comes up again.
+    /// Its host's cable is pulled, and plugged in again.
+    Unplug,
+    /// Its host's interface is set down, and up again.
     LinkDown,
 }
 
 impl Kind {
-    pub(crate) const ALL: [Self; 9] = [
+    pub(crate) const ALL: [Self; 10] = [
         Self::Kill,
         Self::Restart,
         Self::Close,
@@ -34,11 +36,13 @@ impl Kind {
         Self::Partition,
         Self::Outage,
         Self::Loss,
+        Self::Unplug,
         Self::LinkDown,
     ];
 
-    /// Soft-RoCE in Linux 6.1 accepts no connection ever again once it has failed to send a
-    /// connection message, and busy workers are sure to send one while their link is down.
+    /// Soft-RoCE accepts no connection ever again once a connection message has found no route, and
+    /// busy workers are sure to send one while their interface is set down. So its link goes down
+    /// only by [`Unplug`](Self::Unplug).
     pub(crate) const ON_SOFT_ROCE: &[Self] = {
         let [others @ .., Self::LinkDown] = &Self::ALL else {
             panic!("it comes last")
@@ -49,7 +53,7 @@ impl Kind {
     pub(crate) fn hits_the_host(self) -> bool {
         matches!(
             self,
-            Self::Partition | Self::Outage | Self::Loss | Self::LinkDown
+            Self::Partition | Self::Outage | Self::Loss | Self::Unplug | Self::LinkDown
         )
     }
 
