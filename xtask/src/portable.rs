@@ -19,7 +19,11 @@ pub(crate) fn install(sh: &Shell) -> Result<()> {
             "rustup toolchain install {OLDEST_RUST} --no-self-update"
         );
         let parts = ["--profile=minimal", "--component=rust-src", "--target", ARM];
-        return Ok(add.args(parts).run()?);
+        // A distribution's Rust comes without rustup, and every other step can still run.
+        if let Err(error) = add.args(parts).run() {
+            eprintln!("xtask: going on without Rust {OLDEST_RUST}: {error}");
+        }
+        return Ok(());
     }
     let host = cmd!(sh, "rustc --print host-tuple").read()?;
     let parts = ["", "-src", &format!("-std-{host}"), &format!("-std-{ARM}")];
@@ -42,8 +46,15 @@ fn toolchain(sh: &Shell) -> Result<PathBuf> {
     }
     let sysroot = cmd!(sh, "rustup run {OLDEST_RUST} rustc --print sysroot").read();
     Ok(sysroot
-        .with_context(|| format!("Rust {OLDEST_RUST} is missing; add --install"))?
+        .with_context(|| {
+            format!("Rust {OLDEST_RUST} is missing; --install gets it with micromamba or rustup")
+        })?
         .into())
+}
+
+/// Why [`check`] cannot run, if it cannot.
+pub(crate) fn obstacle(sh: &Shell) -> Option<anyhow::Error> {
+    toolchain(sh).err()
 }
 
 pub(crate) fn check(sh: &Shell) -> Result<()> {

@@ -169,7 +169,10 @@ fn use_from_outside(sh: &Shell, options: &Options, report: &mut Report) {
         report.step("manual", || manual::check(sh, &programs()?));
     }
     if options.wants(Step::Portable) {
-        report.step("portable", || portable::check(sh));
+        match portable::obstacle(sh).filter(|_| options.steps.is_empty()) {
+            Some(obstacle) => report.not_run(&format!("portable: {obstacle}")),
+            None => _ = report.step("portable", || portable::check(sh)),
+        }
     }
     if options.wants(Step::Package) {
         report.step("package", || package::run(sh));
