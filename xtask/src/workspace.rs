@@ -7,6 +7,7 @@ use xshell::{Shell, cmd};
 pub(crate) struct Package {
     pub(crate) name: String,
     pub(crate) version: String,
+    /// Those that users may ask for. A name that begins with `_` is private.
     pub(crate) features: Vec<String>,
     /// Rust programs can depend on it.
     pub(crate) has_library: bool,
@@ -24,10 +25,14 @@ pub(crate) fn published(sh: &Shell) -> Result<Vec<Package>> {
 
 fn describe(package: &Value) -> Option<Package> {
     let mut targets = package["targets"].as_array()?.iter();
+    let features = package["features"].as_object()?.keys();
     Some(Package {
         name: package["name"].as_str()?.to_owned(),
         version: package["version"].as_str()?.to_owned(),
-        features: package["features"].as_object()?.keys().cloned().collect(),
+        features: features
+            .filter(|name| !name.starts_with('_'))
+            .cloned()
+            .collect(),
         has_library: targets.any(|target| target["kind"][0] == "lib"),
     })
 }

@@ -33,10 +33,12 @@ pub(super) fn compare(trees: &Both<Shell>) -> Result<()> {
 /// Writes each library's API as rustdoc's JSON. Stable Rust gives that only to `RUSTC_BOOTSTRAP`,
 /// which makes Cargo build everything again; hence a `folder` of its own.
 fn describe(sh: &Shell, libraries: &[Package], folder: &Path) -> Result<()> {
-    let names = libraries.iter().map(|each| format!("-p{}", each.name));
-    let doc = cmd!(sh, "cargo doc --quiet --no-deps --lib --all-features");
-    doc.args(names)
-        .env("CARGO_TARGET_DIR", folder)
+    let mut doc = cmd!(sh, "cargo doc --quiet --no-deps --lib");
+    for Package { name, features, .. } in libraries {
+        let features = features.iter().map(|each| format!("-F{name}/{each}"));
+        doc = doc.args(["-p", name]).args(features);
+    }
+    doc.env("CARGO_TARGET_DIR", folder)
         .env("RUSTC_BOOTSTRAP", "1")
         .env("RUSTDOCFLAGS", "-Zunstable-options --output-format=json")
         .run()?;
