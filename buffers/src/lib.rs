@@ -17,7 +17,7 @@
 //! assert_eq!(&middle, b"d:b");
 //! ```
 //!
-//! This crate knows nothing of devices or protocols.
+//! This crate knows nothing of devices, and of protocols only the header of a [`ring`] slot.
 
 #![warn(missing_debug_implementations)]
 

@@ -9,6 +9,9 @@ use rxm_buffers::ring::{
 };
 use rxm_wire::rdm::{Packet, SlotHeader};
 
+const BY_SENDER: Placement = Placement::BySender {
+    late_len: Some(Packet::ACK_LEN),
+};
 const SLOT_SIZE: usize = 128;
 
 #[derive(Clone, Debug)]
@@ -111,10 +114,9 @@ impl Channel {
     fn apply(&mut self, step: Step) {
         match step {
             Step::Push(packet) => self.push(packet, false),
-            Step::Reserve(byte) => self.push(
-                vec![byte; Packet::ACK_LEN],
-                self.placement == Placement::BySender,
-            ),
+            Step::Reserve(byte) => {
+                self.push(vec![byte; Packet::ACK_LEN], self.placement == BY_SENDER)
+            }
             Step::SendReserved => self.in_flight.extend(self.reserved.pop_front()),
             Step::Device => self.device(),
             Step::Receive => self.receive(),
@@ -133,7 +135,7 @@ proptest! {
     #[test]
     fn a_pair_of_rings_is_a_queue(
         slots in prop::sample::select(vec![1, 2, 4, 8]),
-        placement in prop::sample::select(vec![Placement::ByArrival, Placement::BySender]),
+        placement in prop::sample::select(vec![Placement::ByArrival, BY_SENDER]),
         steps in prop::collection::vec(step(), 0..300),
     ) {
         let mut channel = Channel::new(slots, placement);
@@ -147,7 +149,7 @@ proptest! {
 
 #[test]
 fn laps_go_on_past_sixteen_bits() {
-    let mut channel = Channel::new(2, Placement::BySender);
+    let mut channel = Channel::new(2, BY_SENDER);
     for count in 0..70_000u32 {
         channel.push(count.to_le_bytes().to_vec(), false);
         (0..3).for_each(|_| channel.device());
@@ -160,8 +162,7 @@ fn laps_go_on_past_sixteen_bits() {
 #[test]
 fn a_sender_that_breaks_the_rules_is_an_error_and_no_stall() {
     let front = |offset, sequence, len, announced: &[usize]| {
-        let mut ring =
-            ReceiveRing::new(Geometry::new(2, SLOT_SIZE).unwrap(), Placement::BySender).unwrap();
+        let mut ring = ReceiveRing::new(Geometry::new(2, SLOT_SIZE).unwrap(), BY_SENDER).unwrap();
         ring.place(
             offset,
             &SlotHeader {

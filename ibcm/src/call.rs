@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use rxm_verbs::cm::Parameters;
+
 use crate::error::{check_bits, check_len};
 use crate::{
     Addresses, AprStatus, Error, Path, Psn, QpType, Qpn, RejectReason, Result, ServiceId,
@@ -52,6 +54,33 @@ impl Offer {
             24,
         )?;
         check_bits("the RNR retry count", self.rnr_retry_count, 3)
+    }
+
+    /// The same in rdma_cm's terms, which have no PSN and include a request's `retry_count`.
+    pub fn to_parameters(&self, retry_count: u8) -> Parameters {
+        Parameters {
+            qp_num: self.qpn.0,
+            srq: self.srq,
+            responder_resources: self.responder_resources,
+            initiator_depth: self.initiator_depth,
+            flow_control: self.flow_control,
+            retry_count,
+            rnr_retry_count: self.rnr_retry_count,
+        }
+    }
+}
+
+impl From<&Parameters> for Offer {
+    fn from(parameters: &Parameters) -> Self {
+        Self {
+            qpn: Qpn(parameters.qp_num),
+            starting_psn: None,
+            responder_resources: parameters.responder_resources,
+            initiator_depth: parameters.initiator_depth,
+            flow_control: parameters.flow_control,
+            rnr_retry_count: parameters.rnr_retry_count,
+            srq: parameters.srq,
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rxm_buffers::ring::{Geometry, Placement};
 use rxm_verbs::Opcode;
-use rxm_wire::rdm::{HEADER_LEN, Layout};
+use rxm_wire::rdm::{HEADER_LEN, Layout, Packet};
 
 use crate::connect::Timeouts;
 
@@ -24,7 +24,10 @@ impl Eager {
     pub(crate) fn placement(self) -> Placement {
         match self {
             Self::Send => Placement::ByArrival,
-            Self::Write => Placement::BySender,
+            // libfabric's rendezvous acknowledgement may come after the packets behind it.
+            Self::Write => Placement::BySender {
+                late_len: Some(Packet::ACK_LEN),
+            },
         }
     }
 

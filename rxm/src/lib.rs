@@ -94,3 +94,14 @@ pub use rxm_transport::{
 pub use rxm_wire::atomic::{Datatype, Form as AtomicForm, Operation as AtomicOp};
 pub use shared::{EndpointGuard, SharedEndpoint};
 pub use statistics::Statistics;
+
+/// What the manual promises about threads.
+const _: () = {
+    const fn moves<T: Send>() {}
+    const fn is_shared<T: Send + Sync>() {}
+    moves::<Endpoint>();
+    is_shared::<(SharedEndpoint, Builder, Domain, Grant, Counter, Claim)>();
+    is_shared::<(Completion, Closed, Failure, PeerEvent)>();
+    #[cfg(feature = "tokio")]
+    is_shared::<(AsyncEndpoint, Pending)>();
+};

@@ -1,7 +1,7 @@
 //! Reliable connections that carry packets and reach remote memory.
 //!
-//! [`Transport`] is the contract. It knows nothing of tags or rendezvous: it opens [`Link`]s with
-//! private data, moves packets in order, reads and writes remote memory, and hands back every
+//! [`Transport`] is the contract. It knows nothing of matching or rendezvous: it opens [`Link`]s
+//! with private data, moves packets in order, reads and writes remote memory, and hands back every
 //! piece of memory that it was given. A [`Domain`] holds the memory that peers may reach.
 //!
 //! [`System`] is the real transports behind one address. Here it connects to itself:

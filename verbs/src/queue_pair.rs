@@ -207,7 +207,7 @@ impl QueuePair {
     }
 
     /// Whether it receives through a shared queue.
-    pub fn has_shared_receives(&self) -> bool {
+    pub(crate) fn has_shared_receives(&self) -> bool {
         self.shared_receives
     }
 

@@ -10,7 +10,7 @@
 //!
 //! let geometry = Geometry::new(1, 4096)?;
 //! let mut sender = SendRing::new(geometry)?;
-//! let mut receiver = ReceiveRing::new(geometry, Placement::BySender)?;
+//! let mut receiver = ReceiveRing::new(geometry, Placement::BySender { late_len: None })?;
 //!
 //! let transfer = sender.push(5, |slot| slot[..5].copy_from_slice(b"hello")).unwrap();
 //! receiver.place(transfer.offset, transfer.bytes);

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rxm_wire::rdm::{Packet, SlotHeader};
+use rxm_wire::rdm::SlotHeader;
 
 use super::geometry::Geometry;
 use crate::Region;
@@ -13,9 +13,11 @@ use crate::Region;
 pub enum Placement {
     /// Packets fill the slots in the order of their arrival, as sends do.
     ByArrival,
-    /// Each packet is written to the slot that it had in the sender's ring. A rendezvous
-    /// acknowledgement may come after the packets behind it, as libfabric's do.
-    BySender,
+    /// Each packet is written to the slot that it had in the sender's ring.
+    BySender {
+        /// Packets of this length may arrive after those behind them. All others come in turn.
+        late_len: Option<usize>,
+    },
 }
 
 /// The sender broke the rules of the ring, or has a ring of another shape.
@@ -112,7 +114,9 @@ impl ReceiveRing {
             return Err(RingError::Overrun);
         }
         let header = self.header(self.next);
-        if self.placement == Placement::BySender && !self.is_written(header)? {
+        if let Placement::BySender { late_len } = self.placement
+            && !self.is_written(header, late_len)?
+        {
             return Ok(None);
         }
         let (claimed, arrived) = (SlotHeader::LEN + header.len as usize, self.announced_bytes);
@@ -170,10 +174,10 @@ impl ReceiveRing {
     /// Whether the front slot's transfer is among those announced, which do not name their slots.
     ///
     /// A packet that is sent in turn is: the slots before it account for too few announcements.
-    /// An acknowledgement may show its header while the announcement is a later slot's, so it
+    /// One that may be late can show its header while the announcement is a later slot's, so it
     /// counts only once every filled slot has been announced.
     #[inline]
-    fn is_written(&self, header: SlotHeader) -> Result<bool, RingError> {
+    fn is_written(&self, header: SlotHeader, late_len: Option<usize>) -> Result<bool, RingError> {
         if header.status != SlotHeader::FILLED {
             return if self.filled() < self.announced {
                 Err(RingError::Missing)
@@ -187,7 +191,7 @@ impl ReceiveRing {
                 sequence: header.sequence,
             });
         }
-        Ok(header.len as usize != Packet::ACK_LEN || self.filled() <= self.announced)
+        Ok(Some(header.len as usize) != late_len || self.filled() <= self.announced)
     }
 
     fn filled(&self) -> usize {

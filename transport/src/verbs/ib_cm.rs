@@ -119,7 +119,7 @@ impl IbCm {
         Some(Notice::Request {
             remote: (self.port).address(req.path.destination, claimed.source.port()),
             local: self.port.address(req.path.source, self.local.port()),
-            peer: parameters(&req.offer, req.retry_count),
+            peer: req.offer.to_parameters(req.retry_count),
             data,
         })
     }
@@ -138,7 +138,7 @@ impl IbCm {
             EventKind::MraReceived(_) => Notice::Reached,
             EventKind::RepReceived { rep, .. } => {
                 session.stage = Stage::Heard;
-                let peer = parameters(&rep.offer, 0);
+                let peer = rep.offer.to_parameters(0);
                 Notice::Response { peer, data }
             }
             EventKind::RtuReceived => Notice::Established { data },
@@ -165,28 +165,6 @@ fn take_port(listener: &Id, wanted: u16) -> ibcm::Result<u16> {
     let mut attempts = EPHEMERAL_PORTS.map(listen);
     let free = attempts.find(|outcome| !matches!(outcome, Err(ibcm::Error::ServiceInUse(_))));
     free.unwrap_or(Err(ibcm::Error::ServiceInUse(ServiceId::tcp(0))))
-}
-
-fn parameters(offer: &Offer, retry_count: u8) -> Parameters {
-    Parameters {
-        qp_num: offer.qpn.0,
-        srq: offer.srq,
-        responder_resources: offer.responder_resources,
-        initiator_depth: offer.initiator_depth,
-        flow_control: offer.flow_control,
-        retry_count,
-        rnr_retry_count: offer.rnr_retry_count,
-    }
-}
-
-fn offer(ours: &Parameters) -> Offer {
-    let mut offer = Offer::new(Qpn(ours.qp_num));
-    offer.srq = ours.srq;
-    offer.responder_resources = ours.responder_resources;
-    offer.initiator_depth = ours.initiator_depth;
-    offer.flow_control = ours.flow_control;
-    offer.rnr_retry_count = ours.rnr_retry_count;
-    offer
 }
 
 fn translate(error: ibcm::Error) -> Error {
@@ -280,7 +258,7 @@ impl Manager for IbCm {
             return Err(ErrorKind::Disconnected.into());
         };
         let mut req = Req::new(service, session.path, Qpn(ours.qp_num));
-        (req.offer, req.retry_count) = (offer(ours), ours.retry_count);
+        (req.offer, req.retry_count) = (Offer::from(ours), ours.retry_count);
         session.id.send_req(&req, data).map_err(translate)?;
         session.stage = Stage::AwaitsAnswer;
         self.unanswered.push_back((now + Knock::AFTER, link));
@@ -289,7 +267,7 @@ impl Manager for IbCm {
 
     fn accept(&mut self, link: Link, ours: &Parameters, data: &[u8]) -> Result<(), Error> {
         let mut rep = Rep::new(Qpn(ours.qp_num));
-        rep.offer = offer(ours);
+        rep.offer = Offer::from(ours);
         let id = &self.session(link)?.id;
         id.send_rep(&rep, data).map_err(translate)
     }

@@ -250,11 +250,6 @@ impl Id {
         })
     }
 
-    /// Lets ids that do not listen share a port. Call it before binding.
-    pub fn set_reuse_address(&self, reuse: bool) -> Result<(), Error> {
-        self.set_option(rdmacm::OPTION_ID_REUSEADDR, i32::from(reuse))
-    }
-
     /// Whether an IPv6 wildcard listener turns IPv4 peers away. Call it before binding.
     pub fn set_only_own_family(&self, only: bool) -> Result<(), Error> {
         self.set_option(rdmacm::OPTION_ID_AFONLY, i32::from(only))

@@ -10,7 +10,6 @@ use crate::cm::PathRecord;
 use crate::{AddressVector, QpAttributes};
 
 pub(crate) const OPTION_ID: i32 = 0;
-pub(crate) const OPTION_ID_REUSEADDR: i32 = 1;
 pub(crate) const OPTION_ID_AFONLY: i32 = 2;
 pub(crate) const OPTION_ID_ACK_TIMEOUT: i32 = 3;
 

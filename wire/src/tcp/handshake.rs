@@ -70,7 +70,7 @@ impl<'a> Handshake<'a> {
     /// Writes the message and returns its length.
     ///
     /// # Panics
-    /// If `out` is too short, or the data exceeds [`MAX_DATA`](Self::MAX_DATA).
+    /// If `out` is too short, or the data exceeds 256 bytes.
     pub fn emit(&self, out: &mut [u8]) -> usize {
         assert!(self.data.len() <= Self::MAX_DATA, "too much private data");
         out[..Self::HEADER_LEN].fill(0);

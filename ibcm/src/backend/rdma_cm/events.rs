@@ -64,7 +64,7 @@ impl RdmaCm {
             let usual = Req::new(service, path, Qpn(0));
             let req = Req {
                 addresses,
-                offer: offer(parameters),
+                offer: Offer::from(parameters),
                 retry_count: parameters.retry_count,
                 max_retries: 0,
                 ..usual
@@ -96,7 +96,7 @@ impl Entry {
         Some(match (self.state, &event.kind) {
             (ReqSent, Cm::Response) => {
                 let rep = Rep {
-                    offer: offer(&event.parameters),
+                    offer: Offer::from(&event.parameters),
                     ..Rep::new(Qpn(0))
                 };
                 (
@@ -155,18 +155,6 @@ impl Entry {
             (_, Cm::TimeWaitExit) => (Idle, EventKind::TimewaitExit),
             _ => return None,
         })
-    }
-}
-
-fn offer(parameters: &Parameters) -> Offer {
-    Offer {
-        qpn: Qpn(parameters.qp_num),
-        starting_psn: None,
-        responder_resources: parameters.responder_resources,
-        initiator_depth: parameters.initiator_depth,
-        flow_control: parameters.flow_control,
-        rnr_retry_count: parameters.rnr_retry_count,
-        srq: parameters.srq,
     }
 }
 

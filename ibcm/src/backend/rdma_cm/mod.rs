@@ -239,22 +239,12 @@ impl Driver for RdmaCm {
         let entry = self.entry(handle)?;
         let (sent, next) = match (entry.state, call, &entry.id) {
             (Idle, Call::Req(req), _) => {
-                return self.request(
-                    handle,
-                    req.service,
-                    subset::ends(req.wire_addresses())?,
-                    &parameters,
-                    data,
-                );
+                let ends = subset::ends(req.wire_addresses())?;
+                return self.request(handle, req.service, ends, &parameters, data);
             }
             (Idle, Call::SidrReq(req), _) => {
-                return self.request(
-                    handle,
-                    req.service,
-                    subset::ends(req.wire_addresses())?,
-                    &parameters,
-                    data,
-                );
+                let ends = subset::ends(req.wire_addresses())?;
+                return self.request(handle, req.service, ends, &parameters, data);
             }
             (ReqRcvd, Call::Rep(_), Some(id)) => (id.accept(&parameters, data), RepSent),
             (RepRcvd, Call::Rtu, Some(id)) => (id.establish(), Established),

@@ -103,18 +103,9 @@ fn check_offer(offer: &Offer) -> Result<()> {
 }
 
 pub(super) fn parameters(call: Call<'_>) -> Parameters {
-    let of = |offer: &Offer, retry_count| Parameters {
-        qp_num: offer.qpn.0,
-        srq: offer.srq,
-        responder_resources: offer.responder_resources,
-        initiator_depth: offer.initiator_depth,
-        flow_control: offer.flow_control,
-        retry_count,
-        rnr_retry_count: offer.rnr_retry_count,
-    };
     match call {
-        Call::Req(req) => of(&req.offer, req.retry_count),
-        Call::Rep(rep) => of(&rep.offer, 0),
+        Call::Req(req) => req.offer.to_parameters(req.retry_count),
+        Call::Rep(rep) => rep.offer.to_parameters(0),
         Call::SidrRep(rep, _) => Parameters {
             qp_num: rep.qpn.0,
             ..Parameters::default()
