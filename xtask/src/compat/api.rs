@@ -53,7 +53,9 @@ fn signatures(sh: &Shell, file: &Path) -> Result<Names> {
         .context("after a Rust upgrade, xtask/signatures may need a newer `public-api`")?;
     // That a type lacks `Sync`, say, is no promise.
     let promises = listing.lines().filter(|line| !line.contains(" !core::"));
-    Ok(promises.map(str::to_owned).collect())
+    // A `const fn` keeps the promise of a plain one too.
+    let both = |line: &str| [line.to_owned(), line.replace("pub const fn", "pub fn")];
+    Ok(promises.flat_map(both).collect())
 }
 
 /// A line for each type whose variants or fields a program may list in full, and for each trait
