@@ -81,16 +81,21 @@ pub fn both_ways(a: &mut Peer, b: &mut Peer, scenario: impl Fn(&mut Peer, &mut P
 pub fn features(a: &mut Peer, b: &mut Peer) {
     both_ways(a, b, |from, to| {
         messages::untagged_with_remote_data(from, to);
-        messages::unexpected_out_of_order(from, to);
-        messages::gather_and_scatter(from, to);
-        messages::truncation(from, to);
-        messages::truncated_list(from, to);
-        messages::burst(from, to);
-        receive_modes::multi_receive(from, to);
-        receive_modes::claim(from, to);
-        receive_modes::discard(from, to);
-        memory::reads(from, to);
-        memory::writes(from, to);
+        features_of_both_protocols(from, to);
         atomics::known_values(from, to);
     });
+}
+
+/// What the ring protocol carries too.
+pub(crate) fn features_of_both_protocols(from: &mut Peer, to: &mut Peer) {
+    messages::unexpected_out_of_order(from, to);
+    messages::gather_and_scatter(from, to);
+    messages::truncation(from, to);
+    messages::truncated_list(from, to);
+    messages::burst(from, to);
+    receive_modes::multi_receive(from, to);
+    receive_modes::claim(from, to);
+    receive_modes::discard(from, to);
+    memory::reads(from, to);
+    memory::writes(from, to);
 }

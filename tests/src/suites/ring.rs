@@ -4,7 +4,7 @@ use rdmacm_rdm::Eager;
 
 use super::libfabric::{OPENERS, meet};
 use crate::scenarios::exchange::{self, MIB};
-use crate::scenarios::{both_ways, faults, memory, messages, receive_modes};
+use crate::scenarios::{both_ways, faults, features_of_both_protocols, memory, messages};
 use crate::{Libfabric, Setup};
 
 /// The most bytes in one of the peers' RDMA reads or writes.
@@ -28,18 +28,11 @@ pub fn sizes(largest: usize) -> Vec<usize> {
 
 /// Two processes use every feature of the protocol, in both directions.
 pub fn features(setup: Setup) {
-    both_ways(&mut setup.rxm(), &mut setup.rxm(), |from, to| {
-        messages::unexpected_out_of_order(from, to);
-        messages::gather_and_scatter(from, to);
-        messages::truncation(from, to);
-        messages::truncated_list(from, to);
-        messages::burst(from, to);
-        receive_modes::multi_receive(from, to);
-        receive_modes::claim(from, to);
-        receive_modes::discard(from, to);
-        memory::reads(from, to);
-        memory::writes(from, to);
-    });
+    both_ways(
+        &mut setup.rxm(),
+        &mut setup.rxm(),
+        features_of_both_protocols,
+    );
 }
 
 /// Peers that are killed and restarted, or are not there.
