@@ -11,6 +11,7 @@ use serde_json::Value;
 use xshell::{Shell, cmd};
 
 use super::{Both, Names, require_kept};
+use crate::test::SIGNATURES;
 use crate::workspace::{self, Package};
 
 pub(super) fn compare(trees: &Both<Shell>) -> Result<()> {
@@ -46,8 +47,7 @@ fn describe(sh: &Shell, libraries: &[Package], folder: &Path) -> Result<()> {
 }
 
 fn signatures(sh: &Shell, file: &Path) -> Result<Names> {
-    let run = "run --quiet --locked --manifest-path xtask/signatures/Cargo.toml".split(' ');
-    let listing = cmd!(sh, "cargo {run...} -- {file}")
+    let listing = cmd!(sh, "cargo run --quiet --locked {SIGNATURES} -- {file}")
         .env("CARGO_TARGET_DIR", crate::target_dir(sh).join("signatures"))
         .read()
         .context("after a Rust upgrade, xtask/signatures may need a newer `public-api`")?;
