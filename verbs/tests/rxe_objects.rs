@@ -56,6 +56,8 @@ struct End {
     memory: *mut u8,
     domain: ProtectionDomain,
     id: Id,
+    /// Declared last, so that it outlives the queue pair and the region.
+    _bytes: Vec<u8>,
 }
 
 impl End {
@@ -74,8 +76,9 @@ impl End {
         let queue_pair =
             QueuePair::new(&domain, &completions, &completions, None, capacity).unwrap();
         id.prepare(&queue_pair).unwrap();
-        let memory = Vec::leak((0..=255).collect()).as_mut_ptr();
-        // SAFETY: the memory is never freed.
+        let mut bytes = Vec::from_iter(0..=255);
+        let memory = bytes.as_mut_ptr();
+        // SAFETY: the memory outlives the region, and is reached only through this pointer.
         let region =
             unsafe { domain.register(memory, 256, Access::LOCAL_WRITE | Access::MW_BIND) }.unwrap();
         Self {
@@ -86,6 +89,7 @@ impl End {
             memory,
             domain,
             id,
+            _bytes: bytes,
         }
     }
 

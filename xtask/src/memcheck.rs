@@ -19,6 +19,16 @@ pub(crate) const VALGRIND: [&str; 7] = [
     "--errors-for-leak-kinds=definite",
 ];
 
+/// What to add for programs that load libibverbs. Valgrind does not see what a driver writes.
+pub(crate) const ON_A_DEVICE: [&str; 2] = [
+    "--undef-value-errors=no",
+    concat!(
+        "--suppressions=",
+        env!("CARGO_MANIFEST_DIR"),
+        "/valgrind.supp"
+    ),
+];
+
 /// The start of a test program's source path, and the arguments that choose among its tests.
 const PROGRAMS: &[(&str, &[&str])] = &[
     ("buffers/", &[]),

@@ -196,8 +196,7 @@ impl Suite {
         let mut command = Vec::new();
         if self.valgrind {
             command.extend(memcheck::VALGRIND.map(OsStr::new));
-            // Valgrind does not see what a device's driver writes.
-            command.push(OsStr::new("--undef-value-errors=no"));
+            command.extend(memcheck::ON_A_DEVICE.map(OsStr::new));
         }
         command.push(self.program.as_os_str());
         command.extend(ARGUMENTS.map(OsStr::new));

@@ -17,6 +17,8 @@ pub(crate) struct End {
     receives: CompletionQueue,
     memory: Sge,
     _region: MemoryRegion,
+    /// Declared last, so that it outlives the queue pair and the region.
+    _bytes: Vec<u8>,
 }
 
 impl End {
@@ -31,9 +33,9 @@ impl End {
             max_recv_sge: 1,
             max_inline_data: 0,
         };
-        let bytes = vec![0u8; MESSAGE_LEN as usize].leak();
+        let mut bytes = vec![0u8; MESSAGE_LEN as usize];
         let (start, len) = (bytes.as_mut_ptr(), bytes.len());
-        // SAFETY: the memory is never freed, and only the device touches it.
+        // SAFETY: the memory outlives the region, and only the device touches it.
         let region = unsafe { domain.register(start, len, Access::LOCAL_WRITE) }.unwrap();
         Self {
             queue_pair: QueuePair::new(&domain, &sends, &receives, None, capacity).unwrap(),
@@ -45,6 +47,7 @@ impl End {
                 lkey: region.lkey(),
             },
             _region: region,
+            _bytes: bytes,
         }
     }
 

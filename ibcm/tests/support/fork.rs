@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
 
@@ -26,8 +27,9 @@ fn fork(work: impl FnOnce()) -> Pid {
         // The harness keeps the message in the child's memory.
         _ = writeln!(std::io::stderr(), "{:?}", panic.downcast_ref::<String>());
     }
-    // SAFETY: it has no preconditions.
-    unsafe { libc::_exit(outcome.is_err().into()) }
+    // Valgrind would count all that is still held as leaked, if the child simply exited.
+    _ = Command::new(if outcome.is_ok() { "true" } else { "false" }).exec();
+    std::process::abort()
 }
 
 #[track_caller]
