@@ -15,9 +15,9 @@ use crate::session::envelope_of;
 use crate::{Label, budget};
 
 const LONGEST_RECORD: usize = Record::MAX_HEADER_LEN + SHORT;
-/// A full bundle is about eight cache lines, so that over shared memory the reader works on one
-/// while the writer makes the next.
-const CAPACITY: usize = 484 + LONGEST_RECORD;
+/// A full bundle is about sixteen cache lines. Over shared memory the reader works on one while
+/// the writer makes the next, and each costs the writer a wait for the line that the reader watches.
+const CAPACITY: usize = 996 + LONGEST_RECORD;
 
 #[derive(Debug, Default)]
 pub(crate) struct Bundle {

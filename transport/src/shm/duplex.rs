@@ -8,6 +8,7 @@ use rustix::io::Errno;
 
 use super::channel::Note;
 use super::loan::{Borrower, Lender, Loan};
+use super::machine::CAN_PASS_CACHE;
 use super::ring::{Control, Lane, Next, Reader, Writer};
 use super::segment::SharedLane;
 use crate::stream::Span;
@@ -16,6 +17,10 @@ use crate::stream::Span;
 const NOTES: usize = 1024;
 /// Fences on this much of the ring cost the writer far more than one slow fence costs everyone.
 const HEAVY_TRAFFIC: u64 = 64 << 10;
+/// Below this, two plain copies cost less than a system call and the wait for a loan to come back.
+const LARGE: usize = 128 << 10;
+/// The most that is written in one call, so that a fast reader cannot keep us from other work.
+const MAX_BULK: usize = 4 << 20;
 const PAGE: u64 = 4096;
 
 /// Why no more will arrive than is in the ring.
@@ -147,15 +152,54 @@ impl Duplex {
         if self.ending.is_some() || !self.writer.has_room() {
             return 0;
         }
-        self.lent = self.lender.offer(span, socket);
-        let Some(loan) = self.lent else {
-            // SAFETY: the caller vouches for the span.
-            return unsafe { self.send(span.start, span.len, socket) };
-        };
+        if let Some(loan) = self.lender.offer_mapped(span, socket) {
+            self.lend(loan, socket);
+            return 0;
+        }
+        // SAFETY: the caller vouches for the span.
+        unsafe {
+            match span.len {
+                ..LARGE => self.send(span.start, span.len, socket),
+                _ => self.send_large(span, socket),
+            }
+        }
+    }
+
+    /// Two cores that copy at once beat the kernel's one copy, so the span goes through the ring
+    /// for as long as the reader keeps up. The rest is lent, and so arrives without another call.
+    ///
+    /// # Safety
+    /// `span` is readable during the call.
+    unsafe fn send_large(&mut self, span: Span<'_>, socket: &OwnedFd) -> usize {
+        let mut rest = span;
+        while CAN_PASS_CACHE && span.len - rest.len < MAX_BULK {
+            // SAFETY: this is what is left of the caller's span.
+            let written = unsafe { self.writer.write_bulk(rest.start, rest.len) };
+            if written == 0 {
+                break;
+            }
+            if self.writer.must_wake() {
+                wake(socket);
+            }
+            (rest.start, rest.len) = (rest.start.wrapping_add(written), rest.len - written);
+        }
+        let written = span.len - rest.len;
+        if rest.len > 0
+            && let Some(loan) = self.lender.offer_from_process(rest)
+        {
+            self.lend(loan, socket);
+            return written;
+        }
+        // SAFETY: as above.
+        written + unsafe { self.send(rest.start, rest.len, socket) }
+    }
+
+    /// There must be room for a line.
+    fn lend(&mut self, loan: Loan, socket: &OwnedFd) {
+        self.lent = Some(loan);
         if self.writer.write_loan(loan.to_words()) && self.writer.must_wake() {
             wake(socket);
         }
-        0
     }
 
     fn take_back(&mut self, loan: Loan) -> usize {

@@ -18,8 +18,6 @@ use crate::stream::Span;
 
 /// Below this, two copies cost less than waiting for the loan to come back.
 const MIN_MAPPED: usize = 16 << 10;
-/// Below this, two copies cost less than a system call and that wait.
-const MIN_FROM_PROCESS: usize = 128 << 10;
 
 /// Where lent bytes lie.
 #[derive(Clone, Copy)]
@@ -88,30 +86,30 @@ impl Lender {
         }
     }
 
-    /// A loan of `span`, if that beats sending it through the ring.
-    pub(super) fn offer(&mut self, span: Span<'_>, socket: &OwnedFd) -> Option<Loan> {
+    /// A loan of `span`, if the peer can map it and that beats sending it through the ring.
+    pub(super) fn offer_mapped(&mut self, span: Span<'_>, socket: &OwnedFd) -> Option<Loan> {
         let region = span.region.filter(|_| span.len >= MIN_MAPPED)?;
-        let len = span.len as u64;
-        if let Some(block) = region.block().filter(|_| self.lends_blocks)
-            && let Some(slot) = self.share(block, socket)
-        {
-            let start = (span.start.addr() - block.base().addr()) as u64;
-            return Some(Loan {
-                source: Source::Block {
-                    slot,
-                    shares: self.shares,
-                },
-                start,
-                len,
-            });
-        }
-        (self.lends_from_process && span.len >= MIN_FROM_PROCESS).then(|| {
+        let block = region.block().filter(|_| self.lends_blocks)?;
+        let slot = self.share(block, socket)?;
+        Some(Loan {
+            source: Source::Block {
+                slot,
+                shares: self.shares,
+            },
+            start: (span.start.addr() - block.base().addr()) as u64,
+            len: span.len as u64,
+        })
+    }
+
+    /// A loan of `span`, if it stays in place and the peer may read this process.
+    pub(super) fn offer_from_process(&mut self, span: Span<'_>) -> Option<Loan> {
+        (self.lends_from_process && span.region.is_some()).then(|| {
             let seal = self.seal.fetch_add(1, Ordering::Relaxed).wrapping_add(1);
             let seal_address = self.seal.as_ptr().expose_provenance() as u64;
             Loan {
                 source: Source::Process { seal_address, seal },
                 start: span.start.expose_provenance() as u64,
-                len,
+                len: span.len as u64,
             }
         })
     }

@@ -53,6 +53,46 @@ pub(super) fn prefetch_for_reading(address: *mut u8) {
     let _ = address;
 }
 
+/// Whether [`copy_past_cache`] does as its name says.
+pub(super) const CAN_PASS_CACHE: bool = cfg!(target_arch = "x86_64");
+
+/// `copy_nonoverlapping`, with whole lines written straight to memory. Another core reads them
+/// from there several times as fast as from a cache that it does not share.
+///
+/// # Safety
+/// As for that function.
+pub(super) unsafe fn copy_past_cache(from: *const u8, to: *mut u8, len: usize) {
+    let start = to.align_offset(64).min(len);
+    let end = len - (len - start) % 64;
+    // SAFETY: the three parts make up the caller's `len` bytes, and the middle one is whole lines.
+    unsafe {
+        copy_nonoverlapping(from, to, start);
+        copy_lines(from.add(start), to.add(start), end - start);
+        copy_nonoverlapping(from.add(end), to.add(end), len - end);
+    }
+}
+
+/// # Safety
+/// As for `copy_nonoverlapping`, and the bytes at `to` are whole lines.
+#[cfg(target_arch = "x86_64")]
+unsafe fn copy_lines(from: *const u8, to: *mut u8, len: usize) {
+    use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+
+    // SAFETY: every x86-64 has these, each store is aligned and within `len`, and the fence puts
+    // them in order with all that follows.
+    unsafe {
+        for line in 0..len / 64 {
+            for at in [0, 16, 32, 48].map(|offset| 64 * line + offset) {
+                _mm_stream_si128(to.add(at).cast(), _mm_loadu_si128(from.add(at).cast()));
+            }
+        }
+        _mm_sfence();
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+use self::copy as copy_lines;
+
 /// `copy_nonoverlapping`, without a call for the lengths of small packets.
 ///
 /// # Safety
@@ -77,6 +117,21 @@ pub(super) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
             17..=32 => ends::<16>(from, to, len),
             33..=64 => ends::<32>(from, to, len),
             _ => copy_nonoverlapping(from, to, len),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_copy_past_the_cache_keeps_to_its_bytes_at_any_alignment() {
+        let from = Vec::from_iter(1..=200u8);
+        for (offset, len) in (0..64).flat_map(|offset| (0..200).map(move |len| (offset, len))) {
+            let (mut to, mut expected) = ([0; 300], [0; 300]);
+            expected[offset..offset + len].copy_from_slice(&from[..len]);
+            // SAFETY: both have `len` bytes there.
+            unsafe { super::copy_past_cache(from.as_ptr(), to.as_mut_ptr().add(offset), len) };
+            assert_eq!(to, expected);
         }
     }
 }

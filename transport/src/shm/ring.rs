@@ -83,6 +83,15 @@ pub(super) trait Lane {
     /// `from` is readable for `len` bytes, which do not pass the end of the ring.
     unsafe fn write(&self, position: u64, from: *const u8, len: usize);
 
+    /// `write`, for bytes that are better kept out of this core's cache.
+    ///
+    /// # Safety
+    /// As for `write`.
+    unsafe fn write_past_cache(&self, position: u64, from: *const u8, len: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { self.write(position, from, len) }
+    }
+
     /// # Safety
     /// `to` is writable for `len` bytes, which do not pass the end of the ring.
     unsafe fn read(&self, position: u64, to: *mut u8, len: usize);
@@ -182,6 +191,26 @@ impl<L: Lane> Writer<L> {
         written
     }
 
+    /// Writes one slot of a large payload, unless that might leave no room for a loan. Returns how
+    /// many of the `len` bytes at `from` it holds.
+    ///
+    /// # Safety
+    /// They are readable.
+    pub(super) unsafe fn write_bulk(&mut self, from: *const u8, len: usize) -> usize {
+        if self.limit - self.position <= L::STRIDE {
+            self.refresh();
+        }
+        if len == 0 || self.limit - self.position <= L::STRIDE {
+            return 0;
+        }
+        let part = len.min((self.room() - HEADER) as usize);
+        let start = self.claim(part);
+        // SAFETY: these are the caller's bytes, and there is room for them.
+        unsafe { self.lane.write_past_cache(start + HEADER, from, part) };
+        self.publish(start, part, 0);
+        part
+    }
+
     /// Writes the two parts of a packet as one slot, and says whether there was room.
     #[inline(always)]
     pub(super) fn write_packet(&mut self, head: &[u8], rest: &[u8]) -> bool {
@@ -226,18 +255,8 @@ impl<L: Lane> Writer<L> {
     /// Those are readable, and the slot ends within the limit and the stride.
     #[inline(always)]
     unsafe fn put(&mut self, head: &[u8], from: *const u8, rest: usize, kind: u64) {
-        let (start, len) = (self.position, head.len() + rest);
-        self.position = (start + HEADER + len as u64).next_multiple_of(LINE);
-        // The reader looks there next, and a payload of the last lap may happen to look stamped.
-        if self.position < self.littered {
-            let next = self.lane.header(self.position);
-            if is_stamped(next.load(Relaxed), self.position) {
-                next.store(0, Relaxed);
-            }
-        }
-        if HEADER + len as u64 > LINE {
-            self.littered = self.position + L::SIZE;
-        }
+        let len = head.len() + rest;
+        let start = self.claim(len);
         // SAFETY: as the caller promised.
         unsafe {
             // In the pieces in which it was stored: a load that spans two would have to wait.
@@ -250,9 +269,31 @@ impl<L: Lane> Writer<L> {
             self.lane
                 .write(start + HEADER + head.len() as u64, from, rest);
         }
-        self.lane
-            .header(start)
-            .store(u64::from(stamp(start)) << 32 | kind | len as u64, Release);
+        self.publish(start, len, kind);
+    }
+
+    /// Moves past a slot of `len` bytes, and returns where that starts.
+    #[inline(always)]
+    fn claim(&mut self, len: usize) -> u64 {
+        let start = self.position;
+        self.position = (start + HEADER + len as u64).next_multiple_of(LINE);
+        // The reader looks there next, and a payload of the last lap may happen to look stamped.
+        if self.position < self.littered {
+            let next = self.lane.header(self.position);
+            if is_stamped(next.load(Relaxed), self.position) {
+                next.store(0, Relaxed);
+            }
+        }
+        if HEADER + len as u64 > LINE {
+            self.littered = self.position + L::SIZE;
+        }
+        start
+    }
+
+    #[inline(always)]
+    fn publish(&self, start: u64, len: usize, kind: u64) {
+        let header = u64::from(stamp(start)) << 32 | kind | len as u64;
+        self.lane.header(start).store(header, Release);
     }
 
     /// Whether the reader must be woken for what was written.

@@ -137,6 +137,11 @@ impl Lane for SharedLane {
         unsafe { machine::copy(from, self.at(position), len) }
     }
 
+    unsafe fn write_past_cache(&self, position: u64, from: *const u8, len: usize) {
+        // SAFETY: as in `write`.
+        unsafe { machine::copy_past_cache(from, self.at(position), len) }
+    }
+
     #[inline(always)]
     unsafe fn read(&self, position: u64, to: *mut u8, len: usize) {
         // SAFETY: as in `write`. A peer that writes meanwhile changes only which bytes we get.

@@ -75,14 +75,38 @@ fn a_segment_has_no_name_and_opens_only_to_its_user() {
     assert_eq!((status.st_nlink, status.st_mode & 0o777), (0, 0o600));
 }
 
+fn large_message() -> Vec<u8> {
+    (0..600_000_u32).map(|at| (at % 251) as u8).collect()
+}
+
+#[test]
+fn a_large_message_arrives_after_one_call_of_its_writer() {
+    let (mut a, mut b, _) = ends(std::process::id() as libc::pid_t);
+    let bytes = large_message();
+    let source = Memory::from(bytes.clone());
+    // Each round starts at another place in the ring.
+    for _ in 0..10 {
+        let (sent, mut arrived) = (a.send(&source, 0), vec![0; bytes.len()]);
+        assert_eq!(sent > 0, super::machine::CAN_PASS_CACHE);
+        let mut received = 0;
+        while received < bytes.len() {
+            let more = b.receive(&mut arrived[received..]).unwrap();
+            assert!(more > 0, "it stalled at {received}");
+            received += more;
+        }
+        assert!(arrived == bytes);
+        assert_eq!(sent + a.send(&source, sent), bytes.len());
+    }
+}
+
 #[test]
 fn a_loan_that_cannot_be_read_comes_through_the_ring() {
     let no_such_process = libc::pid_t::MAX;
     let (mut a, mut b, _) = ends(no_such_process);
-    let bytes: Vec<u8> = (0..600_000_u32).map(|at| (at % 251) as u8).collect();
+    let bytes = large_message();
     let (source, mut arrived) = (Memory::from(bytes.clone()), vec![0; bytes.len()]);
-    assert_eq!(a.send(&source, 0), 0, "it is lent first");
-    let (mut sent, mut received) = (0, 0);
+    let (mut sent, mut received) = (a.send(&source, 0), 0);
+    assert_eq!(a.send(&source, sent), 0, "the rest is lent first");
     for _ in 0..20 {
         if received < bytes.len() {
             received += b.receive(&mut arrived[received..]).unwrap();
