@@ -123,17 +123,18 @@ impl Reader {
         unsafe {
             let entry = self.entries.cast::<CqEntry>();
             self.entries = self.entries.add(self.entry_size);
-            (&raw mut (*entry).op_context).write_unaligned(fields.op_context);
-            if self.entry_size > std::mem::offset_of!(CqEntry, flags) {
-                (&raw mut (*entry).flags).write_unaligned(fields.flags);
-                (&raw mut (*entry).len).write_unaligned(fields.len);
-            }
-            if self.entry_size > std::mem::offset_of!(CqEntry, buf) {
-                (&raw mut (*entry).buf).write_unaligned(fields.buf);
-                (&raw mut (*entry).data).write_unaligned(fields.data);
-            }
-            if self.entry_size > std::mem::offset_of!(CqEntry, tag) {
-                (&raw mut (*entry).tag).write_unaligned(fields.tag);
+            if self.entry_size == size_of::<CqEntry>() {
+                entry.write_unaligned(fields);
+            } else {
+                (&raw mut (*entry).op_context).write_unaligned(fields.op_context);
+                if self.entry_size > std::mem::offset_of!(CqEntry, flags) {
+                    (&raw mut (*entry).flags).write_unaligned(fields.flags);
+                    (&raw mut (*entry).len).write_unaligned(fields.len);
+                }
+                if self.entry_size > std::mem::offset_of!(CqEntry, buf) {
+                    (&raw mut (*entry).buf).write_unaligned(fields.buf);
+                    (&raw mut (*entry).data).write_unaligned(fields.data);
+                }
             }
             if !self.sources.is_null() {
                 self.sources.write(source());

@@ -1,7 +1,7 @@
 //! The queue in which completions wait.
 
 use crate::completion::OPERATIONS;
-use crate::entries::Entries;
+use crate::entries::{Drain, Entries};
 use crate::{Completion, Counter, Operation};
 
 /// Completions in the order in which they happened, errors among the successes. It grows to the
@@ -67,6 +67,12 @@ impl CompletionQueue {
     #[inline(always)]
     pub fn pop(&mut self) -> Option<Completion> {
         self.entries.pop()
+    }
+
+    /// Takes up to `most` completions, oldest first, as far as the iterator is driven.
+    #[inline(always)]
+    pub fn pop_many(&mut self, most: usize) -> impl Iterator<Item = Completion> {
+        Drain::new(&mut self.entries, most)
     }
 
     /// How many wait.

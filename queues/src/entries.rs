@@ -36,6 +36,23 @@ struct Kind {
     wanted_tag: bool,
 }
 
+impl Kind {
+    #[inline(always)]
+    fn is_plain(self, operation: Operation) -> bool {
+        self.operation == operation && !self.wanted_tag
+    }
+
+    /// The same kind, with what `is_plain` found as constants.
+    #[inline(always)]
+    fn plain(self, operation: Operation) -> Self {
+        Self {
+            operation,
+            wanted_tag: false,
+            ..self
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 struct Words {
     context: u64,
@@ -80,7 +97,11 @@ impl Entries {
             (None, Memory::Buffer(buffer)) if buffer.len() == len => {
                 Entry::Buffered(kind, words, buffer)
             }
-            (None, Memory::None) => Entry::Bare(kind, words, len),
+            (None, nothing @ Memory::None) => {
+                // Dropping it would be a call, and would keep the entry out of registers.
+                std::mem::forget(nothing);
+                Entry::Bare(kind, words, len)
+            }
             unusual => {
                 self.aside.push(unusual);
                 Entry::Unusual(kind, words, len)
@@ -116,6 +137,78 @@ impl Entries {
             Entry::Buffered(..) => unreachable!("it was taken above"),
         };
         Some(expand(kind, words, len, error, memory))
+    }
+
+    #[inline(always)]
+    fn pop_received_buffer(&mut self) -> Option<Completion> {
+        let wanted = |it: &Entry| matches!(it, Entry::Buffered(kind, ..) if kind.is_plain(Operation::Receive));
+        let Entry::Buffered(kind, words, buffer) = self.entries.pop_if(wanted)? else {
+            return None;
+        };
+        let (kind, len) = (kind.plain(Operation::Receive), buffer.len());
+        Some(expand(kind, words, len, None, Memory::Buffer(buffer)))
+    }
+
+    #[inline(always)]
+    fn pop_sent_copy(&mut self) -> Option<Completion> {
+        let wanted =
+            |it: &Entry| matches!(it, Entry::Bare(kind, ..) if kind.is_plain(Operation::Send));
+        let Entry::Bare(kind, words, len) = self.entries.pop_if(wanted)? else {
+            return None;
+        };
+        Some(expand(
+            kind.plain(Operation::Send),
+            words,
+            len,
+            None,
+            Memory::None,
+        ))
+    }
+}
+
+/// The oldest completions, as far as it is driven.
+pub(crate) struct Drain<'a> {
+    queue: &'a mut Entries,
+    left: usize,
+}
+
+impl<'a> Drain<'a> {
+    #[inline(always)]
+    pub(crate) fn new(queue: &'a mut Entries, most: usize) -> Self {
+        let left = most.min(queue.len());
+        Self { queue, left }
+    }
+}
+
+impl Iterator for Drain<'_> {
+    type Item = Completion;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Completion> {
+        self.left = self.left.checked_sub(1)?;
+        self.queue.pop()
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.left, Some(self.left))
+    }
+
+    /// A received buffer and a sent copy each have their own call of `step`, in which all that it
+    /// does for other completions folds away.
+    #[inline(always)]
+    fn fold<B, F: FnMut(B, Completion) -> B>(self, mut state: B, mut step: F) -> B {
+        for _ in 0..self.left {
+            state = if let Some(received) = self.queue.pop_received_buffer() {
+                step(state, received)
+            } else if let Some(sent) = self.queue.pop_sent_copy() {
+                step(state, sent)
+            } else if let Some(other) = self.queue.pop() {
+                step(state, other)
+            } else {
+                break;
+            };
+        }
+        state
     }
 }
 
@@ -177,5 +270,22 @@ mod tests {
             assert_eq!(format!("{got:?}"), format!("{expected:?}"));
         }
         assert!(queue.is_empty() && queue.pop().is_none());
+    }
+
+    #[test]
+    fn a_drain_takes_as_many_as_it_was_asked_for() {
+        let mut queue = Entries::default();
+        (0..512).for_each(|number| queue.push(completion(number)));
+        let check = |number: u64, got: Completion| {
+            assert_eq!(format!("{got:?}"), format!("{:?}", completion(number)));
+            number + 1
+        };
+        assert_eq!(
+            Drain::new(&mut queue, 9).next().map(|it| it.context),
+            Some(0)
+        );
+        assert_eq!(Drain::new(&mut queue, 299).fold(1, check), 300);
+        assert_eq!(Drain::new(&mut queue, 999).fold(300, check), 512);
+        assert!(Drain::new(&mut queue, 1).next().is_none());
     }
 }

@@ -40,12 +40,7 @@ impl<T: Transport> Endpoint<T> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn poll_many(&mut self, most: usize) -> impl Iterator<Item = Completion> {
         self.progress_towards(most);
-        let completions = &mut self.core.ledger.completions;
-        let next = std::iter::from_fn(
-            #[inline(always)]
-            || completions.pop(),
-        );
-        next.take(most)
+        self.core.ledger.completions.pop_many(most)
     }
 
     /// Sends what waits, and looks for events unless `wanted` completions are there already.

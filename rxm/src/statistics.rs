@@ -9,13 +9,14 @@ use crate::{Endpoint, Peer};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Statistics {
+    // A count stands apart from its bytes, or the compiler adds to both in a slower vector form.
     /// Messages that began to leave.
     pub messages_sent: u64,
-    /// Their bytes.
-    pub bytes_sent: u64,
     /// Messages that began to arrive.
     pub messages_received: u64,
-    /// Their bytes.
+    /// The bytes of the messages sent.
+    pub bytes_sent: u64,
+    /// The bytes of the messages received.
     pub bytes_received: u64,
     /// Connections that were established. More than one with a peer means reconnects.
     pub connections: u64,

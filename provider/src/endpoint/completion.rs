@@ -1,6 +1,6 @@
 //! rxm's completions, in libfabric's terms.
 
-use rxm::{Completion, Error, ErrorKind, Label, Memory, Operation};
+use rxm::{Completion, Error, ErrorKind, Label, Memory, Operation, Peer};
 use slab::Slab;
 
 use super::port::{Port, Routes};
@@ -8,8 +8,8 @@ use crate::abi::*;
 use crate::backlog::{Backlog, Entry, Fault, Reader};
 
 impl Port {
-    /// Makes progress, and gives `reader` completions while it has room. It stops at an error or
-    /// at one for another queue, which it moves to its backlog, and then returns `false`.
+    /// Makes progress, and gives `reader` completions while it has room. From the first that is an
+    /// error or for another queue, it moves them to their backlogs, and then returns `false`.
     #[inline(always)]
     pub(crate) fn collect(
         &mut self,
@@ -18,14 +18,27 @@ impl Port {
         queues: &mut Slab<Backlog>,
     ) -> bool {
         let Self { inner, routes, .. } = self;
-        for completion in inner.poll_many(reader.room()) {
-            if completion.error.is_some() || routes.queue_for(completion.operation) != Some(queue) {
-                routes.defer(completion, queues);
-                return false;
-            }
-            reader.push(fields(&completion), || routes.source_of(&completion));
-        }
-        true
+        // Unlike a loop, a fold is compiled apart for the usual kinds of completion.
+        inner.poll_many(reader.room()).fold(
+            true,
+            #[inline(always)]
+            |direct, completion| {
+                let operation = completion.operation;
+                if !(direct
+                    && completion.error.is_none()
+                    && routes.queue_for(operation) == Some(queue))
+                {
+                    routes.defer_all(std::iter::once(completion), queues);
+                    return false;
+                }
+                let (fields, peer) = (fields(&completion), completion.peer);
+                let Completion { error, memory, .. } = completion;
+                drop(error);
+                release(memory);
+                reader.push(fields, || routes.source_of(operation, peer));
+                true
+            },
+        )
     }
 
     /// Makes progress, and moves every completion to its backlog.
@@ -35,9 +48,8 @@ impl Port {
     }
 
     pub(super) fn defer_all(&mut self, queues: &mut Slab<Backlog>) {
-        while let Some(completion) = self.inner.next_completion() {
-            self.routes.defer(completion, queues);
-        }
+        let completions = std::iter::from_fn(|| self.inner.next_completion());
+        self.routes.defer_all(completions, queues);
     }
 }
 
@@ -52,13 +64,19 @@ impl Routes {
         side.queue
     }
 
-    fn source_of(&self, completion: &Completion) -> u64 {
-        self.source(completion.peer.filter(|_| is_inbound(completion.operation)))
+    fn source_of(&self, operation: Operation, peer: Option<Peer>) -> u64 {
+        self.source(peer.filter(|_| is_inbound(operation)))
     }
 
+    #[cold]
     #[inline(never)]
+    fn defer_all(&self, completions: impl Iterator<Item = Completion>, queues: &mut Slab<Backlog>) {
+        completions.for_each(|completion| self.defer(completion, queues));
+    }
+
     fn defer(&self, completion: Completion, queues: &mut Slab<Backlog>) {
-        let (mut fields, source) = (fields(&completion), self.source_of(&completion));
+        let mut fields = fields(&completion);
+        let source = self.source_of(completion.operation, completion.peer);
         let tagged = completion.is_tagged();
         let fault = completion.error.map(|error| fault(error, completion.len));
         if fault.is_some() && completion.operation == Operation::Released {
@@ -74,6 +92,20 @@ impl Routes {
                 fault,
             });
         }
+    }
+}
+
+/// Drops memory, the usual kinds without a call.
+#[inline(always)]
+fn release(memory: Memory) {
+    match memory {
+        Memory::Buffer(buffer) => drop(buffer),
+        Memory::Shared(buffer) => drop(buffer),
+        Memory::Device(buffer) => drop(buffer),
+        Memory::List(parts) => drop(parts),
+        Memory::SharedList(parts) => drop(parts),
+        // The provider posts no other kind, so this is no memory at all.
+        nothing => std::mem::forget(nothing),
     }
 }
 

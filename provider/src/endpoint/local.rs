@@ -94,9 +94,11 @@ impl<'a> Local<'a> {
     where
         'a: 's,
     {
-        // SAFETY: the constructors' promise, and they checked what `array` would refuse.
-        let bytes =
-            |part: &IoVec| unsafe { array(part.iov_base, part.iov_len).unwrap_or_default() };
+        let bytes = |part: &IoVec| match part.iov_len {
+            0 => &[][..],
+            // SAFETY: the constructors' promise, and they checked the address and the length.
+            len => unsafe { std::slice::from_raw_parts(part.iov_base, len) },
+        };
         match self {
             Self::One(part, _) => bytes(&part),
             Self::Many(parts, _) => {

@@ -21,9 +21,11 @@ unsafe extern "C" fn recv(
     ignore: u64,
     context: Context,
 ) -> isize {
-    // SAFETY: the caller's promise.
-    let local = unsafe { Local::one(bytes, len, descriptor) };
-    endpoint.post(move |post| post.receive_one(local?, from, Some((Tag(tag), ignore)), context))
+    endpoint.post(move |post| {
+        // SAFETY: the caller's promise.
+        let local = unsafe { Local::one(bytes, len, descriptor) }?;
+        post.receive_one(local, from, Some((Tag(tag), ignore)), context)
+    })
 }
 
 unsafe extern "C" fn recvv(
@@ -71,9 +73,11 @@ unsafe extern "C" fn send(
     tag: u64,
     context: Context,
 ) -> isize {
-    // SAFETY: the caller's promise.
-    let local = unsafe { Local::one(bytes, len, descriptor) };
-    endpoint.post(move |post| post.send_one(local?, to, Tag(tag).into(), context))
+    endpoint.post(move |post| {
+        // SAFETY: the caller's promise.
+        let local = unsafe { Local::one(bytes, len, descriptor) }?;
+        post.send_one(local, to, Tag(tag).into(), context)
+    })
 }
 
 unsafe extern "C" fn sendv(
@@ -113,9 +117,11 @@ unsafe extern "C" fn inject(
     to: u64,
     tag: u64,
 ) -> isize {
-    // SAFETY: the caller's promise.
-    let local = unsafe { Local::one(bytes, len, 0) };
-    endpoint.post(move |post| post.inject(local?, to, Tag(tag).into()))
+    endpoint.post(move |post| {
+        // SAFETY: the caller's promise.
+        let local = unsafe { Local::one(bytes, len, 0) }?;
+        post.inject(local, to, Tag(tag).into())
+    })
 }
 
 unsafe extern "C" fn senddata(
@@ -128,9 +134,11 @@ unsafe extern "C" fn senddata(
     tag: u64,
     context: Context,
 ) -> isize {
-    // SAFETY: the caller's promise.
-    let local = unsafe { Local::one(bytes, len, descriptor) };
-    endpoint.post(move |post| post.send_one(local?, to, Tag(tag).with_data(data), context))
+    endpoint.post(move |post| {
+        // SAFETY: the caller's promise.
+        let local = unsafe { Local::one(bytes, len, descriptor) }?;
+        post.send_one(local, to, Tag(tag).with_data(data), context)
+    })
 }
 
 unsafe extern "C" fn injectdata(
@@ -141,7 +149,9 @@ unsafe extern "C" fn injectdata(
     to: u64,
     tag: u64,
 ) -> isize {
-    // SAFETY: the caller's promise.
-    let local = unsafe { Local::one(bytes, len, 0) };
-    endpoint.post(move |post| post.inject(local?, to, Tag(tag).with_data(data)))
+    endpoint.post(move |post| {
+        // SAFETY: the caller's promise.
+        let local = unsafe { Local::one(bytes, len, 0) }?;
+        post.inject(local, to, Tag(tag).with_data(data))
+    })
 }

@@ -19,9 +19,11 @@ unsafe extern "C" fn recv(
     from: u64,
     context: Context,
 ) -> isize {
-    // SAFETY: the caller's promise.
-    let local = unsafe { Local::one(bytes, len, descriptor) };
-    endpoint.post(move |post| post.receive_one(local?, from, None, context))
+    endpoint.post(move |post| {
+        // SAFETY: the caller's promise.
+        let local = unsafe { Local::one(bytes, len, descriptor) }?;
+        post.receive_one(local, from, None, context)
+    })
 }
 
 unsafe extern "C" fn recvv(
@@ -59,9 +61,11 @@ unsafe extern "C" fn send(
     to: u64,
     context: Context,
 ) -> isize {
-    // SAFETY: the caller's promise.
-    let local = unsafe { Local::one(bytes, len, descriptor) };
-    endpoint.post(move |post| post.send_one(local?, to, Untagged.into(), context))
+    endpoint.post(move |post| {
+        // SAFETY: the caller's promise.
+        let local = unsafe { Local::one(bytes, len, descriptor) }?;
+        post.send_one(local, to, Untagged.into(), context)
+    })
 }
 
 unsafe extern "C" fn sendv(
@@ -98,9 +102,11 @@ unsafe extern "C" fn inject(
     len: usize,
     to: u64,
 ) -> isize {
-    // SAFETY: the caller's promise.
-    let local = unsafe { Local::one(bytes, len, 0) };
-    endpoint.post(move |post| post.inject(local?, to, Untagged.into()))
+    endpoint.post(move |post| {
+        // SAFETY: the caller's promise.
+        let local = unsafe { Local::one(bytes, len, 0) }?;
+        post.inject(local, to, Untagged.into())
+    })
 }
 
 unsafe extern "C" fn senddata(
@@ -112,9 +118,11 @@ unsafe extern "C" fn senddata(
     to: u64,
     context: Context,
 ) -> isize {
-    // SAFETY: the caller's promise.
-    let local = unsafe { Local::one(bytes, len, descriptor) };
-    endpoint.post(move |post| post.send_one(local?, to, Untagged.with_data(data), context))
+    endpoint.post(move |post| {
+        // SAFETY: the caller's promise.
+        let local = unsafe { Local::one(bytes, len, descriptor) }?;
+        post.send_one(local, to, Untagged.with_data(data), context)
+    })
 }
 
 unsafe extern "C" fn injectdata(
@@ -124,7 +132,9 @@ unsafe extern "C" fn injectdata(
     data: u64,
     to: u64,
 ) -> isize {
-    // SAFETY: the caller's promise.
-    let local = unsafe { Local::one(bytes, len, 0) };
-    endpoint.post(move |post| post.inject(local?, to, Untagged.with_data(data)))
+    endpoint.post(move |post| {
+        // SAFETY: the caller's promise.
+        let local = unsafe { Local::one(bytes, len, 0) }?;
+        post.inject(local, to, Untagged.with_data(data))
+    })
 }

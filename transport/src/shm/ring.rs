@@ -143,6 +143,7 @@ impl<L: Lane> Writer<L> {
     }
 
     /// Learns how far the reader has come. An impossible answer frees nothing.
+    #[cold]
     #[inline(never)]
     fn refresh(&mut self) {
         let consumed = self.lane.control(Control::Consumed).load(Acquire);
@@ -469,6 +470,7 @@ impl<L: Lane> Reader<L> {
     }
 
     /// Tells the writer how far we have come.
+    #[cold]
     #[inline(never)]
     pub(super) fn give_back(&mut self) {
         self.lane
