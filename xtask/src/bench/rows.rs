@@ -209,7 +209,7 @@ pub(super) fn all() -> Vec<Row> {
     vec![
         row(Shm, Instructions, Goal::None)
             .provider(Goal::None)
-            .bound(1000),
+            .bound(920),
         row(Shm, Latency, Median(0.7)).against(Basis::BestPeerAboveFloor),
         row(Shm, Rate, Median(2.0)),
         row(Shm, InjectRate, Median(1.0)),
@@ -220,7 +220,7 @@ pub(super) fn all() -> Vec<Row> {
         row(Shm, Instructions, Median(1.05)).under(FeaturesInUse),
         row(Tcp, Instructions, Goal::None)
             .provider(Goal::None)
-            .bound(1700),
+            .bound(1620),
         row(Tcp, Latency, Median(1.1)).against(Basis::Only(Column::Floor)),
         row(Tcp, Rate, Median(10.0)),
         row(Tcp, InjectRate, Median(1.0)),
@@ -229,7 +229,7 @@ pub(super) fn all() -> Vec<Row> {
         row(Tcp, Latency, Median(1.2)).under(IdlePeers),
         row(Verbs, Instructions, Median(0.3))
             .provider(Median(0.4))
-            .bound(1400),
+            .bound(1110),
         row(Verbs, Latency, WithinSpread).provider(WithinSpread),
         row(Verbs, Rate, Median(5.0)),
         row(Verbs, InjectRate, Median(1.0)),
@@ -237,7 +237,7 @@ pub(super) fn all() -> Vec<Row> {
         row(Verbs, Latency, Median(1.2)).under(PostedReceives),
         row(Verbs, Latency, Median(1.2)).under(IdlePeers),
         row(Verbs, Instructions, Median(1.05)).under(FeaturesInUse),
-        row(Ring, Instructions, Median(0.6)).bound(1500),
+        row(Ring, Instructions, Median(0.6)).bound(1300),
         beside_ring(Instructions),
         beside_ring(Latency),
         beside_ring(Rate),
