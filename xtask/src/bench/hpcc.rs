@@ -14,9 +14,9 @@ const EXAMPLE: &str = "/usr/share/doc/hpcc/examples/_hpccinf.txt";
 const MPIRUN: &str = "300 mpirun.openmpi --allow-run-as-root -np 2 --mca oob_tcp_if_include lo \
     --mca pml cm --mca mtl ofi --mca btl self";
 
-/// A provider, and the transport if it is ours. Open MPI does not take libfabric's `shm`.
-const CONTESTANTS: [(&str, Option<&str>); 4] = [
-    ("tcp", None),
+/// A provider, and the transport if it is ours. Open MPI 4.1 starts on neither libfabric's `shm`
+/// nor its plain `tcp`.
+const CONTESTANTS: [(&str, Option<&str>); 3] = [
     ("tcp;ofi_rxm", None),
     ("rxmrs", Some("tcp")),
     ("rxmrs", Some("shm")),
@@ -100,7 +100,7 @@ fn parse(report: &str) -> Result<PingPong> {
     })
 }
 
-/// Each figure of ours is divided, round by round, by that of libfabric's better provider.
+/// Each figure of ours is divided, round by round, by that of libfabric's provider.
 fn print_table(runs: &[Vec<PingPong>; CONTESTANTS.len()]) {
     let latencies = runs
         .each_ref()
@@ -112,14 +112,17 @@ fn print_table(runs: &[Vec<PingPong>; CONTESTANTS.len()]) {
     let ratio = |ours: &[f64], theirs: &[f64]| {
         with_spread(Spread::of(ours.iter().zip(theirs).map(|(a, b)| a / b)))
     };
-    let quickest = &latencies[usize::from(median(&latencies[1]) < median(&latencies[0]))];
-    let widest = &bandwidths[usize::from(median(&bandwidths[1]) > median(&bandwidths[0]))];
     println!(
         "| Provider | Latency | ÷ libfabric | Bandwidth | ÷ libfabric |\n|---|--:|---|--:|---|"
     );
     for (index, (provider, transport)) in CONTESTANTS.into_iter().enumerate() {
         let (latency, bandwidth) = (&latencies[index], &bandwidths[index]);
-        let ratios = transport.map(|_| [ratio(latency, quickest), ratio(bandwidth, widest)]);
+        let ratios = transport.map(|_| {
+            [
+                ratio(latency, &latencies[0]),
+                ratio(bandwidth, &bandwidths[0]),
+            ]
+        });
         let [sooner, wider] = ratios.unwrap_or_default();
         let on = transport.map_or(String::new(), |name| format!(" on {name}"));
         let (latency, bandwidth) = (median(latency), median(bandwidth));
