@@ -27,7 +27,7 @@ use timing::Effort;
 
 /// The file of all rounds, a row to a line.
 const ROUNDS: &str = "rounds.jsonl";
-const GUEST_LIMIT: Duration = Duration::from_secs(1800);
+const GUEST_LIMIT: Duration = Duration::from_secs(3600);
 
 const DETAILS: &str = "\
 A row is named TRANSPORT-WHAT. TRANSPORT is shm, tcp or verbs. WHAT is instructions, latency, \

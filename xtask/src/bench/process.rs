@@ -9,8 +9,8 @@ use anyhow::{Context, Result};
 
 use super::contestants::Contestant;
 
-/// A hang guard, far above what an answer needs even in an emulator.
-const PATIENCE: Duration = Duration::from_secs(240);
+/// A hang guard. The longest answer, to connect a thousand peers in an emulator, takes minutes.
+const PATIENCE: Duration = Duration::from_secs(1200);
 
 pub(super) struct Process {
     child: Child,
