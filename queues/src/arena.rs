@@ -3,6 +3,8 @@
 use std::ops::{Index, IndexMut};
 
 const NIL: u32 = u32::MAX;
+/// The nodes in one allocation.
+const CHUNK: usize = 128;
 
 #[inline]
 fn node_or_none(at: u32) -> Option<u32> {
@@ -42,9 +44,12 @@ struct Node<T, const LANES: usize> {
 }
 
 /// Grows to the most values ever held at once, and then allocates no more.
+///
+/// It grows by chunks. One vector would be copied whole as it grew, and would leave much unused.
 #[derive(Debug)]
 pub(crate) struct Arena<T, const LANES: usize> {
-    nodes: Vec<Node<T, LANES>>,
+    /// All but the last are full.
+    chunks: Vec<Vec<Node<T, LANES>>>,
     vacant: u32,
     len: usize,
 }
@@ -52,7 +57,7 @@ pub(crate) struct Arena<T, const LANES: usize> {
 impl<T, const LANES: usize> Arena<T, LANES> {
     pub(crate) fn new() -> Self {
         Self {
-            nodes: Vec::new(),
+            chunks: Vec::new(),
             vacant: NIL,
             len: 0,
         }
@@ -69,9 +74,9 @@ impl<T, const LANES: usize> Arena<T, LANES> {
             self.grow();
         }
         let at = self.vacant;
-        let node = &mut self.nodes[at as usize];
-        self.vacant = node.links[0].next;
+        let node = self.node_mut(at);
         node.value = Some(value);
+        self.vacant = node.links[0].next;
         self.len += 1;
         at
     }
@@ -79,44 +84,56 @@ impl<T, const LANES: usize> Arena<T, LANES> {
     #[cold]
     fn grow(&mut self) {
         assert!(
-            self.nodes.len() < NIL as usize,
+            self.len < NIL as usize,
             "a queue holds fewer than 2^32 entries"
         );
-        self.vacant = self.nodes.len() as u32;
+        self.vacant = self.len as u32;
         let links = [Link {
             previous: NIL,
             next: NIL,
         }; LANES];
-        // By an eighth: doubling would leave up to half of a long queue's memory unused.
-        if self.nodes.len() == self.nodes.capacity() {
-            self.nodes.reserve_exact(self.nodes.len() / 8 + 4);
+        if self.len.is_multiple_of(CHUNK) {
+            // Most queues stay short, so the first chunk starts empty.
+            self.chunks.push(Vec::with_capacity(self.len.min(CHUNK)));
         }
-        self.nodes.push(Node { links, value: None });
+        self.chunks[self.len / CHUNK].push(Node { links, value: None });
+    }
+
+    #[inline]
+    fn node(&self, at: u32) -> Option<&Node<T, LANES>> {
+        let at = at as usize;
+        self.chunks.get(at / CHUNK)?.get(at % CHUNK)
+    }
+
+    #[inline]
+    fn node_mut(&mut self, at: u32) -> &mut Node<T, LANES> {
+        let at = at as usize;
+        &mut self.chunks[at / CHUNK][at % CHUNK]
     }
 
     /// Frees a node that is on no list.
     #[inline]
     pub(crate) fn remove(&mut self, at: u32) -> T {
-        let node = &mut self.nodes[at as usize];
-        node.links[0].next = self.vacant;
-        self.vacant = at;
+        let next = std::mem::replace(&mut self.vacant, at);
         self.len -= 1;
+        let node = self.node_mut(at);
+        node.links[0].next = next;
         node.value.take().expect("the node is in use")
     }
 
     #[inline]
     pub(crate) fn get(&self, at: u32) -> Option<&T> {
-        self.nodes.get(at as usize)?.value.as_ref()
+        self.node(at)?.value.as_ref()
     }
 
     #[inline]
     pub(crate) fn append<const LANE: usize>(&mut self, list: &mut List<LANE>, at: u32) {
-        self.nodes[at as usize].links[LANE] = Link {
+        self.node_mut(at).links[LANE] = Link {
             previous: list.tail,
             next: NIL,
         };
-        match self.nodes.get_mut(list.tail as usize) {
-            Some(tail) => tail.links[LANE].next = at,
+        match node_or_none(list.tail) {
+            Some(tail) => self.node_mut(tail).links[LANE].next = at,
             None => list.head = at,
         }
         list.tail = at;
@@ -124,22 +141,20 @@ impl<T, const LANES: usize> Arena<T, LANES> {
 
     #[inline]
     pub(crate) fn unlink<const LANE: usize>(&mut self, list: &mut List<LANE>, at: u32) {
-        let Link { previous, next } = self.nodes[at as usize].links[LANE];
-        match self.nodes.get_mut(previous as usize) {
-            Some(node) => node.links[LANE].next = next,
+        let Link { previous, next } = self.node_mut(at).links[LANE];
+        match node_or_none(previous) {
+            Some(previous) => self.node_mut(previous).links[LANE].next = next,
             None => list.head = next,
         }
-        match self.nodes.get_mut(next as usize) {
-            Some(node) => node.links[LANE].previous = previous,
+        match node_or_none(next) {
+            Some(next) => self.node_mut(next).links[LANE].previous = previous,
             None => list.tail = previous,
         }
     }
 
     /// The nodes of a list from `first` on.
     pub(crate) fn walk<const LANE: usize>(&self, first: Option<u32>) -> impl Iterator<Item = u32> {
-        std::iter::successors(first, |&at| {
-            node_or_none(self.nodes[at as usize].links[LANE].next)
-        })
+        std::iter::successors(first, |&at| node_or_none(self.node(at)?.links[LANE].next))
     }
 }
 
@@ -155,7 +170,7 @@ impl<T, const LANES: usize> Index<u32> for Arena<T, LANES> {
 impl<T, const LANES: usize> IndexMut<u32> for Arena<T, LANES> {
     #[inline]
     fn index_mut(&mut self, at: u32) -> &mut T {
-        self.nodes[at as usize]
+        self.node_mut(at)
             .value
             .as_mut()
             .expect("the node is in use")

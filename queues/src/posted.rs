@@ -2,7 +2,7 @@
 
 use crate::arena::{Arena, List};
 use crate::fifo::Fifo;
-use crate::index::Index;
+use crate::index::{Index, Keyed};
 use crate::pattern::{Envelope, Pattern, Shape, Tag};
 
 const AGE: usize = 0;
@@ -17,6 +17,22 @@ struct Entry<R> {
     receive: R,
 }
 
+impl<R> Keyed<PATTERN> for Entry<R> {
+    type Key = Pattern;
+
+    fn key(&self) -> Pattern {
+        self.pattern
+    }
+}
+
+impl<R> Keyed<SOURCE> for Entry<R> {
+    type Key = Option<u32>;
+
+    fn key(&self) -> Option<u32> {
+        self.pattern.source()
+    }
+}
+
 /// Posted receives, in posting order.
 ///
 /// Matching costs one look-up for each kind of pattern (directed or not, and the ignore mask)
@@ -27,8 +43,9 @@ pub struct Posted<R> {
     /// The receives that a search has passed over. All are older than every fresh one.
     entries: Arena<Entry<R>, 3>,
     indexed: List<AGE>,
-    by_pattern: Index<Pattern, PATTERN>,
-    by_source: Index<u32, SOURCE>,
+    by_pattern: Index<PATTERN>,
+    /// Only the directed receives.
+    by_source: Index<SOURCE>,
     /// The shapes of the indexed entries, and how many have each.
     shapes: Vec<(Shape, usize)>,
     last_rank: u64,
@@ -130,7 +147,10 @@ impl<R> Posted<R> {
         while !self.fresh.is_empty() {
             self.index_one();
         }
-        std::iter::from_fn(move || self.by_source.first(&source).map(|at| self.remove(at)))
+        std::iter::from_fn(move || {
+            let at = self.by_source.first(&self.entries, &Some(source))?;
+            Some(self.remove(at))
+        })
     }
 
     /// Removes receives, oldest first, as far as the iterator is driven.
@@ -152,7 +172,8 @@ impl<R> Posted<R> {
         }
         self.shapes
             .iter()
-            .filter_map(|(shape, _)| self.by_pattern.first(&shape.accepting(envelope)?))
+            .filter_map(|(shape, _)| shape.accepting(envelope))
+            .filter_map(|pattern| self.by_pattern.first(&self.entries, &pattern))
             .min_by_key(|&at| self.entries[at].rank)
     }
 
@@ -169,9 +190,9 @@ impl<R> Posted<R> {
             receive,
         });
         self.entries.append(&mut self.indexed, at);
-        self.by_pattern.append(&mut self.entries, pattern, at);
-        if let Some(source) = pattern.source() {
-            self.by_source.append(&mut self.entries, source, at);
+        self.by_pattern.append(&mut self.entries, at);
+        if pattern.source().is_some() {
+            self.by_source.append(&mut self.entries, at);
         }
         match self.shape_position(pattern) {
             Some(position) => self.shapes[position].1 += 1,
@@ -183,9 +204,9 @@ impl<R> Posted<R> {
     fn remove(&mut self, at: u32) -> R {
         self.entries.unlink(&mut self.indexed, at);
         let pattern = self.entries[at].pattern;
-        self.by_pattern.unlink(&mut self.entries, pattern, at);
-        if let Some(source) = pattern.source() {
-            self.by_source.unlink(&mut self.entries, source, at);
+        self.by_pattern.unlink(&mut self.entries, at);
+        if pattern.source().is_some() {
+            self.by_source.unlink(&mut self.entries, at);
         }
         let position = self
             .shape_position(pattern)

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::arena::{Arena, List};
-use crate::index::Index;
+use crate::index::{Index, Keyed};
 use crate::pattern::{Envelope, Pattern, Tag};
 
 const AGE: usize = 0;
@@ -36,6 +36,30 @@ struct Entry<U> {
     message: U,
 }
 
+impl<U> Keyed<TAG> for Entry<U> {
+    type Key = Option<Tag>;
+
+    fn key(&self) -> Option<Tag> {
+        self.envelope.tag
+    }
+}
+
+impl<U> Keyed<ENVELOPE> for Entry<U> {
+    type Key = Envelope;
+
+    fn key(&self) -> Envelope {
+        self.envelope
+    }
+}
+
+impl<U> Keyed<SOURCE> for Entry<U> {
+    type Key = u32;
+
+    fn key(&self) -> u32 {
+        self.envelope.source
+    }
+}
+
 /// Unexpected messages, in arrival order.
 ///
 /// An exact tag is found in amortised constant time. A pattern with an ignore mask walks the
@@ -46,9 +70,9 @@ pub struct Unexpected<U> {
     /// Entries that a search has passed over. All are older than every fresh one.
     indexed: List<AGE>,
     fresh: List<AGE>,
-    by_tag: Index<Option<Tag>, TAG>,
-    by_envelope: Index<Envelope, ENVELOPE>,
-    by_source: Index<u32, SOURCE>,
+    by_tag: Index<TAG>,
+    by_envelope: Index<ENVELOPE>,
+    by_source: Index<SOURCE>,
     generation: u64,
     /// Tells this queue's claims from another's.
     pub(crate) serial: u64,
@@ -148,8 +172,7 @@ impl<U> Unexpected<U> {
         if stage == Stage::Fresh {
             self.entries.unlink(&mut self.fresh, id.at);
         } else {
-            self.by_source
-                .unlink(&mut self.entries, envelope.source, id.at);
+            self.by_source.unlink(&mut self.entries, id.at);
         }
         Some((envelope, self.entries.remove(id.at).message))
     }
@@ -160,7 +183,7 @@ impl<U> Unexpected<U> {
             self.index_oldest_fresh();
         }
         self.entries
-            .walk::<SOURCE>(self.by_source.first(&source))
+            .walk::<SOURCE>(self.by_source.first(&self.entries, &source))
             .map(|at| self.id(at))
     }
 
@@ -201,15 +224,16 @@ impl<U> Unexpected<U> {
         let offered = |at: &u32| self.offers(*at, pattern);
         match (pattern.shape().ignore, pattern.source()) {
             _ if offered(&oldest) => Some(oldest),
-            (0, None) => self.by_tag.first(&pattern.tag()),
-            (0, Some(source)) => self.by_envelope.first(&Envelope {
-                source,
-                tag: pattern.tag(),
-            }),
+            (0, None) => self.by_tag.first(&self.entries, &pattern.tag()),
+            (0, Some(source)) => {
+                let tag = pattern.tag();
+                self.by_envelope
+                    .first(&self.entries, &Envelope { source, tag })
+            }
             (_, None) => self.entries.walk::<AGE>(Some(oldest)).find(offered),
             (_, Some(source)) => self
                 .entries
-                .walk::<SOURCE>(self.by_source.first(&source))
+                .walk::<SOURCE>(self.by_source.first(&self.entries, &source))
                 .find(offered),
         }
     }
@@ -219,18 +243,15 @@ impl<U> Unexpected<U> {
         self.entries.unlink(&mut self.fresh, at);
         self.entries.append(&mut self.indexed, at);
         self.entries[at].stage = Stage::Indexed;
-        let envelope = self.entries[at].envelope;
-        self.by_tag.append(&mut self.entries, envelope.tag, at);
-        self.by_envelope.append(&mut self.entries, envelope, at);
-        self.by_source
-            .append(&mut self.entries, envelope.source, at);
+        self.by_tag.append(&mut self.entries, at);
+        self.by_envelope.append(&mut self.entries, at);
+        self.by_source.append(&mut self.entries, at);
     }
 
     fn hide(&mut self, at: u32) {
         self.entries.unlink(&mut self.indexed, at);
         self.entries[at].stage = Stage::Claimed;
-        let envelope = self.entries[at].envelope;
-        self.by_tag.unlink(&mut self.entries, envelope.tag, at);
-        self.by_envelope.unlink(&mut self.entries, envelope, at);
+        self.by_tag.unlink(&mut self.entries, at);
+        self.by_envelope.unlink(&mut self.entries, at);
     }
 }
