@@ -166,10 +166,7 @@ impl Core {
 
     #[inline(never)]
     fn keep_eager(&mut self, slot: u32, label: Label, payload: &[u8]) -> Result<(), Error> {
-        let body = Body::Bytes {
-            bytes: self.ledger.pool.copy_of(payload),
-            unfinished: None,
-        };
+        let body = Body::whole(payload, &mut self.ledger.pool);
         self.keep_unexpected(slot, label, payload.len() as u64, body)?;
         Ok(())
     }

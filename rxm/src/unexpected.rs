@@ -12,9 +12,13 @@ use crate::{Buffer, Error, ErrorKind, Label};
 /// A partial message gets room for at most this many times what has arrived, so that naming a
 /// size allocates nothing.
 const GROWTH: usize = 8;
+/// The longest payload that lies in its entry, which has that much room for an announcement anyway.
+const SHORT: usize = 64;
 
 #[derive(Debug)]
 pub(crate) enum Body {
+    /// The whole message, padded.
+    Short([u8; SHORT]),
     /// What has arrived, with the sender's id for the message while more is to come.
     Bytes {
         bytes: Buffer,
@@ -25,6 +29,20 @@ pub(crate) enum Body {
     /// The connection ended before the rest came. It keeps its place, so that its receive gets an
     /// error and not the message behind it.
     Orphaned(Error),
+}
+
+impl Body {
+    pub(crate) fn whole(payload: &[u8], pool: &mut BytePool) -> Self {
+        let mut short = [0; SHORT];
+        let Some(start) = short.get_mut(..payload.len()) else {
+            return Self::Bytes {
+                bytes: pool.copy_of(payload),
+                unfinished: None,
+            };
+        };
+        start.copy_from_slice(payload);
+        Self::Short(short)
+    }
 }
 
 #[derive(Debug)]
@@ -76,6 +94,7 @@ impl Core {
         body: Body,
     ) -> Result<UnexpectedId, Error> {
         let held = match &body {
+            Body::Short(bytes) => HEADER_COST + bytes.len(),
             Body::Bytes { bytes, .. } => HEADER_COST + bytes.capacity(),
             Body::Announced(..) | Body::Orphaned(_) => HEADER_COST,
         };
@@ -163,7 +182,7 @@ impl Core {
         connection.statistics.unexpected_messages -= 1;
         connection.statistics.unexpected_bytes -= held;
         self.unexpected.held -= held;
-        if life == connection.life && matches!(body, Body::Bytes { .. }) {
+        if life == connection.life && matches!(body, Body::Short(_) | Body::Bytes { .. }) {
             self.payload_consumed(slot, size);
         }
 
@@ -173,6 +192,10 @@ impl Core {
             size,
         );
         match body {
+            Body::Short(bytes) => {
+                report.fill(0, &bytes[..size as usize]);
+                self.ledger.deliver(report);
+            }
             Body::Bytes { bytes, unfinished } => {
                 report.fill(0, &bytes);
                 self.ledger.pool.give(bytes);

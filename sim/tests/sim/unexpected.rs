@@ -198,3 +198,22 @@ fn naming_a_size_allocates_nothing() {
     let seen = cluster.server.peek(None, Tag(0)).unwrap();
     assert_eq!(seen.map(|info| info.len), Some(HUGE));
 }
+
+/// The shortest lie in their entries, and the others in buffers.
+#[test]
+fn every_short_length_is_kept_whole_and_counted_alike() {
+    let mut cluster = Cluster::new(Builder::default());
+    cluster.add_client(Builder::default());
+    for len in 0..=128u8 {
+        let (client, bytes) = (&mut cluster.clients[0], Vec::from_iter(1..=len));
+        let sent = client.endpoint.send_copy(client.to_server, Tag(0), &bytes);
+        sent.unwrap();
+        cluster.settle();
+        let payload = if len <= 64 { 64 } else { 128 };
+        let server = &mut cluster.server;
+        assert_eq!(server.statistics().unexpected_bytes, HEADER + payload);
+        server.recv(None, Tag(0), vec![0; 200], 0).unwrap();
+        let received = server.next_completion().unwrap().into_buffer().unwrap();
+        assert_eq!(received[..], bytes);
+    }
+}
