@@ -1,7 +1,6 @@
 //! One server and its clients on a network without faults.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
@@ -16,15 +15,6 @@ pub const SERVER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(192, 0, 
 
 /// The receives of each verbs link. Those links use credits, and TCP links do not.
 const RECEIVE_DEPTH: u32 = 8;
-
-/// More than a processor's caches hold, once [`chill`] has been called.
-static BALLAST: OnceLock<Vec<u8>> = OnceLock::new();
-
-/// From now on each server's turn starts with empty caches. Otherwise a small cluster stays in
-/// them while its clients work, and a large one does not.
-pub fn chill() {
-    BALLAST.get_or_init(|| vec![1; 96 << 20]);
-}
 
 /// An endpoint that knows the server.
 pub struct Client {
@@ -86,11 +76,6 @@ impl Cluster {
     /// Never inlined, so that callgrind can count the instructions inside it.
     #[inline(never)]
     pub fn on_server<R>(&mut self, calls: impl FnOnce(&mut SimEndpoint) -> R) -> R {
-        let lines = BALLAST
-            .get()
-            .into_iter()
-            .flat_map(|all| all.iter().step_by(64));
-        std::hint::black_box(lines.fold(0, |sum, byte| sum ^ byte));
         let start = processor_time();
         let result = calls(&mut self.server);
         self.server_time += processor_time() - start;
@@ -113,13 +98,11 @@ impl Cluster {
         }
     }
 
-    /// The heap memory that the server holds, found by dropping it.
-    pub fn weigh_server(self) -> usize {
+    /// The heap memory that the server holds. `freed_by` drops it, and asks the caller's allocator.
+    pub fn weigh_server(self, freed_by: fn(SimEndpoint) -> usize) -> usize {
         // What the network keeps for the server's links is not the endpoint's.
         self.network.kill(SERVER);
-        let server = self.server;
-        let change = allocation_counter::measure(|| drop(server)).bytes_current;
-        usize::try_from(-change).expect("dropping frees memory")
+        freed_by(self.server)
     }
 }
 
@@ -134,7 +117,8 @@ fn work(endpoint: &mut SimEndpoint) {
     }
 }
 
-fn processor_time() -> Duration {
+/// How long this thread has run, in the kernel too.
+pub fn processor_time() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap()
 }
 

@@ -3,15 +3,20 @@
 use std::time::Duration;
 
 use rxm::{Builder, Memory, Tag};
-use rxm_sim::cluster::{Cluster, completions, losses};
+use rxm_sim::cluster::{Cluster, SimEndpoint, completions, losses};
 use rxm_sim::loads::{Load, PEERS, RECEIVES, UNEXPECTED};
 
 const MANY: u64 = 10_000;
 
+fn freed_by(server: SimEndpoint) -> usize {
+    let change = allocation_counter::measure(|| drop(server)).bytes_current;
+    usize::try_from(-change).expect("dropping frees memory")
+}
+
 /// Hash tables and rings still double as they grow, so ten times the entries may take a little more.
 fn check(load: &Load, most_bytes_each: usize) {
     (load.drain)(&mut (load.fill)(MANY), MANY);
-    let [few, many] = [MANY / 10, MANY].map(|count| (load.fill)(count).weigh_server());
+    let [few, many] = [MANY / 10, MANY].map(|count| (load.fill)(count).weigh_server(freed_by));
     let figures = format!("{}: {few} bytes, and then {many}", load.name);
     assert!((5 * few..=25 * few / 2).contains(&many), "{figures}");
     assert!(many <= MANY as usize * most_bytes_each, "{figures}");
@@ -24,12 +29,12 @@ fn ten_thousand_peers_connect_at_once_and_die_at_once() {
 
 #[test]
 fn ten_thousand_receives_match_in_any_order() {
-    check(&RECEIVES, 512);
+    check(&RECEIVES, 320);
 }
 
 #[test]
 fn ten_thousand_unexpected_messages_match_in_any_order() {
-    check(&UNEXPECTED, 640);
+    check(&UNEXPECTED, 320);
 }
 
 /// Their hosts answer at once, but one poll of the transport reports only 64 of the answers.
@@ -52,7 +57,7 @@ fn a_program_that_seldom_polls_does_not_time_out_peers_that_have_answered() {
 
 #[test]
 fn an_unused_endpoint_is_small() {
-    let bytes = Cluster::new(Builder::default()).weigh_server();
+    let bytes = Cluster::new(Builder::default()).weigh_server(freed_by);
     assert!(bytes < 4096, "{bytes}");
 }
 
@@ -74,7 +79,7 @@ fn after_visitors(count: usize) -> usize {
         }
         assert_eq!(completions(&mut cluster.server).count(), 3);
     }
-    cluster.weigh_server()
+    cluster.weigh_server(freed_by)
 }
 
 #[test]
