@@ -4,10 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use serde_json::Value;
 use xshell::{Shell, cmd};
 
-use crate::install;
+use crate::{artifacts, install};
 
 /// Has LLVM count the edges and comparisons that libFuzzer steers by.
 const INSTRUMENTATION: &str = "--cfg fuzzing -Cpasses=sancov-module \
@@ -93,19 +92,6 @@ fn build(sh: &Shell) -> Result<PathBuf> {
         sh,
         "cargo build --profile checked --package rxm-fuzz --target {host}"
     );
-    let messages = build
-        .arg("--message-format=json-render-diagnostics")
-        .env("RUSTFLAGS", INSTRUMENTATION)
-        .read()?;
-    let program = |line| {
-        Some(
-            serde_json::from_str::<Value>(line).ok()?["executable"]
-                .as_str()?
-                .into(),
-        )
-    };
-    messages
-        .lines()
-        .find_map(program)
-        .context("Cargo built no program")
+    let built = artifacts::build(build.env("RUSTFLAGS", INSTRUMENTATION))?;
+    artifacts::program(&built, "rxm-fuzz")
 }

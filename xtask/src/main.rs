@@ -1,6 +1,7 @@
 //! The project's automation, a module per job. CI calls the same commands as a developer does.
 #![forbid(unsafe_code)]
 
+mod artifacts;
 mod bench;
 mod cache;
 mod compat;

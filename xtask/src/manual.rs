@@ -4,15 +4,16 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::Value;
 use xshell::{Shell, cmd};
+
+use crate::artifacts::{self, Artifact};
 
 /// Running this block's line is what brought us here.
 const THIS_VERY_CHECK: &str = "cargo xtask test --install";
 
-/// Checks every page against what the JSON `messages` of a whole-workspace build name.
-pub(crate) fn check(sh: &Shell, messages: &str) -> Result<()> {
-    let built = Built::parse(messages)?;
+/// Checks every page against the `artifacts` of the whole workspace.
+pub(crate) fn check(sh: &Shell, artifacts: &[Artifact]) -> Result<()> {
+    let built = Built::among(artifacts)?;
     for page in pages(sh, &sh.current_dir())? {
         check_page(sh, &page, &built).with_context(|| page.display().to_string())?;
     }
@@ -105,25 +106,16 @@ struct Built {
 }
 
 impl Built {
-    fn parse(messages: &str) -> Result<Self> {
-        let (mut libraries, mut programs) = (Vec::new(), None);
-        for message in messages.lines() {
-            let artifact: Value = serde_json::from_str(message)?;
-            let text = |field: &Value| field.as_str().unwrap_or_default().to_owned();
-            let name = text(&artifact["target"]["name"]);
-            let wanted = name == "tokio" || text(&artifact["package_id"]).starts_with("path+");
-            let mut files = artifact["filenames"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .map(text);
-            if let Some(file) = files.find(|file| wanted && file.ends_with(".rlib")) {
-                libraries.push(format!("--extern={name}={file}"));
-            } else if name == "rxm" && artifact["profile"]["test"] == false {
-                programs = Some(Path::new(&text(&artifact["executable"])).with_file_name(""));
-            }
-        }
-        let programs = programs.context("the build made no rxm command")?;
+    fn among(artifacts: &[Artifact]) -> Result<Self> {
+        let wanted = artifacts
+            .iter()
+            .filter(|it| it.is_ours || it.name == "tokio");
+        let argument = |library: &Artifact| {
+            let file = library.file("rlib")?.display();
+            Some(format!("--extern={}={file}", library.name))
+        };
+        let mut libraries: Vec<_> = wanted.filter_map(argument).collect();
+        let programs = artifacts::program(artifacts, "rxm")?.with_file_name("");
         libraries.push(format!("-Ldependency={}", programs.join("deps").display()));
         let mut path = programs.into_os_string();
         path.push(":");

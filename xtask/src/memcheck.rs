@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
+use crate::artifacts::Artifact;
 use crate::suites::{self, LIMIT};
 
 /// Runs the program that follows, and fails on a bad access or a leak. Valgrind runs one thread at
@@ -37,10 +38,10 @@ const PROGRAMS: &[(&str, &[&str])] = &[
     ("transport/tests/tcp", &[]),
 ];
 
-/// Runs those of [`PROGRAMS`] that the JSON `messages` of `cargo test --no-run` name.
-pub(crate) fn run(sh: &Shell, messages: &str) -> Result<()> {
+/// Runs those of [`PROGRAMS`] that were `built`.
+pub(crate) fn run(sh: &Shell, built: &[Artifact]) -> Result<()> {
     let (mut ran, mut failed) = (0, Vec::new());
-    for program in suites::programs(sh, messages)? {
+    for program in suites::programs(sh, built)? {
         let listed = |(start, _): &&(&str, _)| program.name.starts_with(start);
         if let Some((_, arguments)) = PROGRAMS.iter().find(listed) {
             eprintln!("---- {}", program.name);

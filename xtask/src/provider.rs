@@ -4,8 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use serde_json::Value;
 use xshell::{Shell, cmd};
+
+use crate::artifacts;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -32,15 +33,11 @@ pub(crate) fn build(sh: &Shell, profile: &str) -> Result<PathBuf> {
 /// Builds the library, and returns it under Cargo's name for it.
 pub(crate) fn compile(sh: &Shell, profile: &str) -> Result<PathBuf> {
     // Cargo optimises across crates only if the shared library is all that it builds.
-    let messages = cmd!(
-        sh,
-        "cargo rustc --package rxm-provider --lib --crate-type cdylib"
-    )
-    .args(["--profile", profile])
-    .arg("--message-format=json-render-diagnostics")
-    .read()?;
-    let built = messages.lines().rev().find_map(shared_library);
-    built.context("Cargo built no shared library")
+    let cargo = cmd!(sh, "cargo rustc --package rxm-provider --lib");
+    let built = artifacts::build(cargo.args(["--crate-type", "cdylib", "--profile", profile]))?;
+    let library = built.iter().find(|artifact| artifact.name == "rxmrs_fi");
+    let file = library.and_then(|library| library.file("so").cloned());
+    file.context("Cargo built no shared library")
 }
 
 /// Copies the library into `folder`, under the name that libfabric looks for.
@@ -51,10 +48,4 @@ pub(crate) fn install(built: &Path, folder: &Path) -> Result<()> {
     fs::copy(built, &unfinished)?;
     fs::rename(unfinished, folder.join("librxmrs-fi.so"))?;
     Ok(())
-}
-
-fn shared_library(message: &str) -> Option<PathBuf> {
-    let message: Value = serde_json::from_str(message).ok()?;
-    let file = message["filenames"][0].as_str()?;
-    file.ends_with("librxmrs_fi.so").then(|| file.into())
 }

@@ -7,9 +7,9 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
 use xshell::cmd;
 
+use crate::artifacts::{self, Artifact};
 use crate::guest::Guest;
 use crate::test::BUILD;
 
@@ -42,15 +42,15 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     soak(&build("rxm-soak")?, options)
 }
 
-/// Each kind of fault once, with the program that Cargo's JSON `messages` name. A guest would take
+/// Each kind of fault once, with the program among what was `built`. A guest would take
 /// minutes for that, so verbs are left to their own fault tests.
-pub(crate) fn briefly(messages: &str) -> Result<()> {
+pub(crate) fn briefly(built: &[Artifact]) -> Result<()> {
     let options = Options {
         seconds: 0,
         seed: Some(1),
         only: Some(Half::Host),
     };
-    soak(&find(messages, "rxm-soak")?, &options)
+    soak(&artifacts::program(built, "rxm-soak")?, &options)
 }
 
 fn soak(program: &Path, options: &Options) -> Result<()> {
@@ -100,19 +100,5 @@ pub(crate) fn build(name: &str) -> Result<PathBuf> {
         sh,
         "cargo build {BUILD...} --package rxm-tests --bin rxm-peer --bin {name}"
     );
-    find(
-        &build
-            .arg("--message-format=json-render-diagnostics")
-            .read()?,
-        name,
-    )
-}
-
-fn find(messages: &str, name: &str) -> Result<PathBuf> {
-    let artifacts = messages.lines().flat_map(serde_json::from_str::<Value>);
-    let mut named = artifacts.filter(|artifact| {
-        artifact["target"]["name"] == name && artifact["profile"]["test"] == false
-    });
-    let path = named.find_map(|artifact| artifact["executable"].as_str().map(PathBuf::from));
-    path.with_context(|| format!("Cargo built no {name}"))
+    artifacts::program(&artifacts::build(build)?, name)
 }

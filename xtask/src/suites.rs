@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use serde_json::Value;
 use xshell::{Shell, cmd};
 
+use crate::artifacts::Artifact;
 use crate::guest::{Guest, Pair};
 use crate::{install, memcheck};
 
@@ -66,25 +66,17 @@ pub(crate) struct Suite {
     directory: PathBuf,
 }
 
-/// The test programs among the JSON `messages` of `cargo test --no-run`, in order of name.
-pub(crate) fn programs(sh: &Shell, messages: &str) -> Result<Vec<Program>> {
+/// The test programs among what was `built`, in order of name.
+pub(crate) fn programs(sh: &Shell, built: &[Artifact]) -> Result<Vec<Program>> {
     let workspace = sh.current_dir().canonicalize()?;
     let mut programs = Vec::new();
-    for message in messages.lines() {
-        let artifact: Value = serde_json::from_str(message)?;
-        if artifact["profile"]["test"] != true {
-            continue;
-        }
-        let path = |field: &Value| field.as_str().map(PathBuf::from).context("no path");
-        let source = path(&artifact["target"]["src_path"])?;
-        let name = source.strip_prefix(&workspace).unwrap_or(&source);
-        let target = artifact["target"]["name"].as_str();
-        let file = target.filter(|_| artifact["target"]["kind"][0] == "test");
+    for test in built.iter().filter(|artifact| artifact.is_test) {
+        let name = test.source.strip_prefix(&workspace).unwrap_or(&test.source);
         programs.push(Program {
             name: name.display().to_string(),
-            path: path(&artifact["executable"])?,
-            directory: path(&artifact["manifest_path"])?.with_file_name(""),
-            file: file.map(str::to_owned),
+            path: test.executable.clone().context("a test has no program")?,
+            directory: test.directory.clone(),
+            file: (test.kind == "test").then(|| test.name.clone()),
         });
     }
     programs.sort_by(|a, b| a.name.cmp(&b.name));
@@ -94,9 +86,9 @@ pub(crate) fn programs(sh: &Shell, messages: &str) -> Result<Vec<Program>> {
 /// Finds the suites among the [`programs`].
 ///
 /// Fails if an ignored test would run nowhere, or a suite would run nothing.
-pub(crate) fn discover(sh: &Shell, messages: &str) -> Result<Vec<Suite>> {
+pub(crate) fn discover(sh: &Shell, built: &[Artifact]) -> Result<Vec<Suite>> {
     let mut suites = Vec::new();
-    for found in programs(sh, messages)? {
+    for found in programs(sh, built)? {
         let program = found.path;
         let listing = cmd!(sh, "{program} --list --ignored --format terse").read()?;
         let place = place_of(found.file.as_deref(), &listing).context(found.name.clone())?;

@@ -5,13 +5,12 @@ use xshell::{Shell, cmd};
 
 use crate::report::Report;
 use crate::suites::{self, Place, Suite};
-use crate::{install, manual, memcheck, package, portable, soak};
+use crate::{artifacts, install, manual, memcheck, package, portable, soak};
 
 /// All tests share one build: optimised enough for an emulated guest, and quick to compile.
 pub(crate) const BUILD: [&str; 3] = ["--all-features", "--profile", "suite"];
 /// The one package outside the workspace.
 pub(crate) const SIGNATURES: &str = "--manifest-path=xtask/signatures/Cargo.toml";
-const LIST_PROGRAMS: [&str; 2] = ["--no-run", "--message-format=json-render-diagnostics"];
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -136,16 +135,16 @@ fn test(sh: &Shell, options: &Options, report: &mut Report) {
         return;
     }
     let cargo_test = || cmd!(sh, "cargo test {BUILD...}").args(options.scope());
-    let Some((messages, mut suites)) = report.step("build", || {
-        let messages = cargo_test().args(LIST_PROGRAMS).read()?;
-        let mut suites = suites::discover(sh, &messages)?;
+    let Some((built, mut suites)) = report.step("build", || {
+        let built = artifacts::build(cargo_test().arg("--no-run"))?;
+        let mut suites = suites::discover(sh, &built)?;
         suites.retain(|suite| options.wants_suite(suite));
         let asked = options.suite.is_some() || (wants_suites && !options.steps.is_empty());
         ensure!(!asked || !suites.is_empty(), "no suite fits the request");
         for suite in &mut suites {
             suite.valgrind = options.valgrind;
         }
-        Ok((messages, suites))
+        Ok((built, suites))
     }) else {
         return;
     };
@@ -158,7 +157,7 @@ fn test(sh: &Shell, options: &Options, report: &mut Report) {
         report.step("tests", || Ok(cargo_test().arg("--no-fail-fast").run()?));
     }
     if options.wants(Step::Memcheck) {
-        report.step("memcheck", || memcheck::run(sh, &messages));
+        report.step("memcheck", || memcheck::run(sh, &built));
     }
     // The host's suites build the C programs, which takes a guest far longer.
     let (on_host, in_guests): (Vec<_>, _) = suites.iter().partition(|it| it.place == Place::Host);
@@ -172,7 +171,7 @@ fn test(sh: &Shell, options: &Options, report: &mut Report) {
 }
 
 fn use_from_outside(sh: &Shell, options: &Options, report: &mut Report) {
-    let programs = || cmd!(sh, "cargo test {BUILD...} --workspace {LIST_PROGRAMS...}").read();
+    let programs = || artifacts::build(cmd!(sh, "cargo test {BUILD...} --workspace --no-run"));
     if options.wants(Step::Soak) {
         report.step("soak", || soak::briefly(&programs()?));
     }

@@ -6,8 +6,9 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use super::contestants::Contestant;
+use super::outcome::Series;
 use super::process::Process;
-use super::rows::{Row, Series};
+use super::rows::Row;
 
 /// Enough for work that is done once in many messages to count at its share.
 const STEPS: u32 = 256;

@@ -21,8 +21,8 @@ use clap::ValueEnum;
 
 use crate::guest::Guest;
 use crate::{install, rxe};
-use outcome::Outcome;
-use rows::{Column, Measure, Row, Series, Transport};
+use outcome::{Outcome, Series};
+use rows::{Column, Measure, Row, Transport};
 use timing::Effort;
 
 /// The file of all rounds, a row to a line.
@@ -81,9 +81,8 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         return save(&outcomes.collect::<Result<Vec<_>>>()?, folder);
     }
     let sh = &crate::shell()?;
-    let target = std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into());
     let folder = sh
-        .create_dir(Path::new(&target).join("bench"))?
+        .create_dir(crate::target_dir(sh).join("bench"))?
         .canonicalize()?;
     if options.hpcc {
         if !options.no_build {

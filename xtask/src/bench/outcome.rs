@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use super::rows::{self, Basis, Column, Goal, Row, Series};
+use super::rows::{self, Basis, Column, Goal, Row};
 
 pub(super) struct Outcome {
     pub(super) row: Row,
@@ -35,9 +35,42 @@ impl Spread {
     }
 }
 
+/// What one contestant did in one row.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Series {
+    pub(super) column: Column,
+    /// The transport or provider that it was started with.
+    pub(super) variant: String,
+    /// Seconds or instructions for one message, in each round. Equal indices ran side by side.
+    pub(super) costs: Vec<f64>,
+    /// Both sides' allocations in each round, if the contestant counts them.
+    pub(super) allocations: Vec<u64>,
+}
+
 impl Series {
     pub(super) fn median(&self) -> f64 {
         Spread::of(self.costs.iter().copied()).median
+    }
+
+    fn to_json(&self) -> Value {
+        serde_json::json!({
+            "column": format!("{:?}", self.column).to_lowercase(),
+            "variant": self.variant,
+            "costs": self.costs,
+            "allocations": self.allocations,
+        })
+    }
+
+    fn from_json(value: &Value) -> Option<Self> {
+        let list = |name: &str| value[name].as_array().map(|list| list.iter());
+        Some(Self {
+            column: clap::ValueEnum::from_str(value["column"].as_str()?, false).ok()?,
+            variant: value["variant"].as_str()?.to_owned(),
+            costs: list("costs")?.map(Value::as_f64).collect::<Option<_>>()?,
+            allocations: list("allocations")?
+                .map(Value::as_u64)
+                .collect::<Option<_>>()?,
+        })
     }
 }
 

@@ -1,7 +1,5 @@
 //! What is measured, between whom, and what is asked of the result.
 
-use serde_json::Value;
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Transport {
     Shm,
@@ -244,39 +242,4 @@ pub(super) fn all() -> Vec<Row> {
         beside_ring(InjectRate),
         beside_ring(Latency).under(FewIdlePeers),
     ]
-}
-
-/// What one contestant did in one row.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Series {
-    pub(super) column: Column,
-    /// The transport or provider that it was started with.
-    pub(super) variant: String,
-    /// Seconds or instructions for one message, in each round. Equal indices ran side by side.
-    pub(super) costs: Vec<f64>,
-    /// Both sides' allocations in each round, if the contestant counts them.
-    pub(super) allocations: Vec<u64>,
-}
-
-impl Series {
-    pub(super) fn to_json(&self) -> Value {
-        serde_json::json!({
-            "column": format!("{:?}", self.column).to_lowercase(),
-            "variant": self.variant,
-            "costs": self.costs,
-            "allocations": self.allocations,
-        })
-    }
-
-    pub(super) fn from_json(value: &Value) -> Option<Self> {
-        let list = |name: &str| value[name].as_array().map(|list| list.iter());
-        Some(Self {
-            column: clap::ValueEnum::from_str(value["column"].as_str()?, false).ok()?,
-            variant: value["variant"].as_str()?.to_owned(),
-            costs: list("costs")?.map(Value::as_f64).collect::<Option<_>>()?,
-            allocations: list("allocations")?
-                .map(Value::as_u64)
-                .collect::<Option<_>>()?,
-        })
-    }
 }

@@ -5,8 +5,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::contestants::Contestant;
+use super::outcome::Series;
 use super::process::{Answer, Process};
-use super::rows::{Measure, Row, Series};
+use super::rows::{Measure, Row};
 
 /// How much to measure.
 #[derive(Clone, Copy)]
