@@ -4,6 +4,8 @@ use rxm::{Label, Select, Tag, Untagged};
 
 /// The bits of a tag that receives tell messages by. Those above may hold the message's number.
 pub(crate) const CHANNEL_BITS: u32 = 8;
+/// So few that receives often compete for a message.
+pub(crate) const CHANNELS: u64 = 3;
 
 /// The messages that a receive accepts, in the simulator's own terms.
 #[derive(Clone, Copy, Debug)]

@@ -25,10 +25,12 @@ mod book;
 mod completions;
 mod faults;
 mod memory;
-mod messages;
 mod node;
+mod posting;
+mod receives;
 mod remote;
 mod rounds;
+mod sends;
 mod world;
 
 /// Whether a run prints what it does.

@@ -4,15 +4,12 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use fastrand::Rng;
-use rxm::{
-    AcceptPolicy, Builder, Claim, Counter, Endpoint, Operation, Peer, Rendezvous, TransportKind,
-};
-use rxm_transport::sim::{Host, SimTransport};
+use rxm::{AcceptPolicy, Builder, Claim, Counter, Operation, Peer, Rendezvous, TransportKind};
+use rxm_transport::sim::Host;
 
+use crate::cluster::SimEndpoint;
 use crate::remote::Target;
 use crate::world::World;
-
-pub(crate) type SimEndpoint = Endpoint<SimTransport>;
 
 pub(crate) const MAX_NODES: usize = 4;
 /// The least that an endpoint allows, so that small messages take every path.

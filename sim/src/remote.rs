@@ -3,9 +3,9 @@
 use rxm::{Access, Atomic, AtomicOp, Grant, Memory, RemoteKey};
 
 use crate::book::Work;
+use crate::cluster::SimEndpoint;
 use crate::memory::{pattern, readable, writable};
-use crate::messages::bare;
-use crate::node::SimEndpoint;
+use crate::posting::bare;
 use crate::world::World;
 
 /// A grant holds a counter, then bytes that are only read, then room for writes.

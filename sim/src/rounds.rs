@@ -2,21 +2,52 @@
 
 use std::time::Duration;
 
+use fastrand::Rng;
+
 use crate::node::address;
 use crate::world::World;
 
 const MAX_STEPS: usize = 120;
 
+#[derive(Clone, Copy)]
+enum Step {
+    Wait,
+    Fault,
+    Send,
+    Receive,
+    Reach,
+    Poll,
+    Rare,
+}
+
 /// How likely each kind of step is. Every round draws its own, since faults hide in lopsided
 /// mixes: all sends and no polls, say.
-struct Mix {
-    send: u8,
-    receive: u8,
-    reach: u8,
-    poll: u8,
-    wait: u8,
-    rare: u8,
-    fault: u8,
+struct Mix([(Step, u8); 7]);
+
+impl Mix {
+    fn new(rng: &mut Rng, fault: u8) -> Self {
+        let mut weight = |most: u8| rng.u8(most / 8..=most);
+        Self([
+            (Step::Fault, fault),
+            (Step::Send, weight(32)),
+            (Step::Receive, weight(24)),
+            (Step::Reach, weight(7)),
+            (Step::Poll, weight(64)),
+            (Step::Wait, weight(40)),
+            (Step::Rare, weight(7)),
+        ])
+    }
+
+    fn draw(&self, rng: &mut Rng) -> Step {
+        let mut lot = rng.u8(..self.0.iter().map(|(_, weight)| weight).sum::<u8>());
+        for (step, weight) in self.0 {
+            if lot < weight {
+                return step;
+            }
+            lot -= weight;
+        }
+        unreachable!("the lot is below the sum of the weights")
+    }
 }
 
 impl World {
@@ -125,18 +156,7 @@ impl World {
     }
 
     fn take_steps(&mut self, most: usize, fault: u8) {
-        let mut weight = |most: u8| self.rng.u8(most / 8..=most);
-        let (send, receive, reach) = (weight(32), weight(24), weight(7));
-        let (poll, wait, rare) = (weight(64), weight(40), weight(7));
-        let mix = Mix {
-            send,
-            receive,
-            reach,
-            poll,
-            wait,
-            rare,
-            fault,
-        };
+        let mix = Mix::new(&mut self.rng, fault);
         for _ in 0..self.rng.usize(..=most) {
             self.step(&mix);
         }
@@ -145,28 +165,15 @@ impl World {
     fn step(&mut self, mix: &Mix) {
         let node = self.any_node();
         let peer = self.any_peer_of(node);
-        let weights = [
-            mix.wait,
-            mix.fault,
-            mix.send,
-            mix.receive,
-            mix.reach,
-            mix.poll,
-            mix.rare,
-        ];
-        let mut draw = self.rng.u8(..weights.iter().sum::<u8>());
-        match weights
-            .iter()
-            .position(|&weight| draw.checked_sub(weight).map(|rest| draw = rest).is_none())
-        {
-            Some(0) => self.pass_time(),
-            Some(1) => self.inject_fault(),
+        match mix.draw(&mut self.rng) {
+            Step::Wait => self.pass_time(),
+            Step::Fault => self.inject_fault(),
             _ if !self.is_running(node) => {}
-            Some(2) => self.send(node, peer),
-            Some(3) => self.receive(node),
-            Some(4) => self.reach(node, peer, false),
-            Some(5) => self.make_progress(node),
-            _ => self.rare_step(node, peer),
+            Step::Send => self.send(node, peer),
+            Step::Receive => self.receive(node),
+            Step::Reach => self.reach(node, peer, false),
+            Step::Poll => self.make_progress(node),
+            Step::Rare => self.rare_step(node, peer),
         }
         self.check_budget(node, peer);
     }

@@ -8,7 +8,8 @@ use rxm::{Peer, PeerEvent};
 use rxm_transport::sim::{Conditions, Network};
 
 use crate::book::Book;
-use crate::node::{Node, Process, SimEndpoint, address, node_at};
+use crate::cluster::SimEndpoint;
+use crate::node::{Node, Process, address, node_at};
 use crate::{Totals, Trace};
 
 /// A round that is not quiet after so many turns never will be.

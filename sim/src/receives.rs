@@ -1,139 +1,13 @@
-//! Random sends, receives and claims.
+//! Random receives, cancellations and claims.
 
-use rxm::{Buffer, Error, ErrorKind, Failure, Label, Memory, Options, Peer, Tag};
+use rxm::{Buffer, Memory, Peer};
 
-use crate::book::{CHANNEL_BITS, Filter, Message, Op, Work};
-use crate::memory::{MAX_LEN, identity, pattern, random_len, readable, writable};
-use crate::node::{EAGER_LIMIT, SimEndpoint};
+use crate::book::{CHANNEL_BITS, CHANNELS, Filter, Work};
+use crate::cluster::SimEndpoint;
+use crate::memory::{MAX_LEN, random_len, writable};
 use crate::world::World;
 
-const CHANNELS: u64 = 3;
-
 impl World {
-    pub(crate) fn random_options(&mut self) -> Options {
-        let mut options = Options::new(self.book.next_context());
-        (options.silent, options.delivered, options.more) =
-            (self.one_in(6), self.one_in(6), self.one_in(6));
-        options
-    }
-
-    /// Makes a call that posts `work`, and books the operation unless it is refused.
-    pub(crate) fn post(
-        &mut self,
-        (node, peer): (usize, Option<usize>),
-        (work, silent): (Work, bool),
-        memory: Memory,
-        call: impl FnOnce(&mut SimEndpoint, Memory) -> Result<(), Failure>,
-    ) -> bool {
-        let (context, lent) = (self.book.next_context(), identity(&memory));
-        let result = call(self.endpoint(node), memory);
-        self.note(format_args!(
-            "{node}: posts {context} for {peer:?}, {work:?}: {result:?}"
-        ));
-        self.read_events(node);
-        if let Err(failure) = result {
-            assert_eq!(identity(&failure.memory), lent, "a refusal kept the memory");
-            self.check_refusal(node, &failure.error);
-            return false;
-        }
-        self.totals.operations += 1;
-        self.process(node).counted +=
-            u64::from(matches!(work, Work::Send { .. } | Work::Write { .. }));
-        let peer = peer.map(|peer| (peer, self.nodes[peer].life));
-        self.book.ops.push(Op {
-            node,
-            peer,
-            work,
-            memory: lent,
-            silent,
-            cancelled: false,
-            done: false,
-            failed: false,
-        });
-        true
-    }
-
-    fn check_refusal(&mut self, node: usize, error: &Error) {
-        let process = self.process(node);
-        let expected = match error.kind() {
-            ErrorKind::QueueFull => true,
-            ErrorKind::Closed if process.close_by.is_some() => true,
-            // An inject reports the failure of the attempt that an earlier one began.
-            kind => kind != ErrorKind::UnknownPeer && process.losses.iter().any(|&count| count > 0),
-        };
-        assert!(expected, "node {node} refused a post: {error:?}");
-    }
-
-    /// Every label names its message, in the data or in the tag's upper bits.
-    fn random_label(&mut self, number: u64) -> Label {
-        let channel = self.rng.u64(..CHANNELS);
-        match self.rng.u8(..4) {
-            0 => Label::new(None, Some(!number)),
-            1 => Tag((number + 1) << CHANNEL_BITS | channel).into(),
-            _ => Tag(channel).with_data(!number),
-        }
-    }
-
-    pub(crate) fn send(&mut self, node: usize, to: usize) {
-        let Some(peer) = self.handle(node, to) else {
-            return;
-        };
-        let (number, way) = (self.book.messages.len(), self.rng.u8(..8));
-        let (label, mut len) = (self.random_label(number as u64), random_len(&mut self.rng));
-        let options = if way < 2 {
-            Options::new(0).silent()
-        } else {
-            self.random_options()
-        };
-        if way == 0 {
-            len = len.min(EAGER_LIMIT);
-        }
-        let bytes = pattern(number, len);
-        let memory = if way < 3 {
-            Memory::None
-        } else {
-            readable(&mut self.rng, bytes)
-        };
-
-        let losses = self.process(node).losses[to];
-        let work = Work::Send {
-            message: number,
-            delivered: options.delivered,
-        };
-        self.note(format_args!(
-            "{node}: will send {len} bytes in way {way}, {options:?}"
-        ));
-        let posted = self.post(
-            (node, Some(to)),
-            (work, options.silent),
-            memory,
-            |endpoint, memory| match way {
-                0 => endpoint.inject(peer, label, bytes).map_err(bare),
-                1 => endpoint.send_copy(peer, label, bytes).map_err(bare),
-                2 => endpoint
-                    .send_copy_with(peer, label, bytes, options)
-                    .map_err(bare),
-                _ => endpoint.send(peer, label, memory, options),
-            },
-        );
-        if posted {
-            let losses = (losses, self.process(node).losses[to]);
-            let lives = (self.nodes[node].life, self.nodes[to].life);
-            let (failed, confirmed, taker) = (false, false, None);
-            self.book.messages.push(Message {
-                from: node,
-                to,
-                lives,
-                label,
-                len,
-                losses,
-                failed,
-                confirmed,
-                taker,
-            });
-        }
-    }
-
     /// A filter, and the handle of its source.
     fn random_filter(&mut self, node: usize) -> (Filter, Option<Peer>) {
         let source = self.rng.bool().then(|| self.any_peer_of(node));
@@ -312,9 +186,4 @@ impl World {
         }
         any
     }
-}
-
-/// The refusal of a call that was given no memory.
-pub(crate) fn bare(error: Error) -> Failure {
-    Failure::new(error, Memory::None)
 }

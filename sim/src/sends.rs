@@ -1,0 +1,81 @@
+//! Random sends.
+
+use rxm::{Label, Memory, Options, Tag};
+
+use crate::book::{CHANNEL_BITS, CHANNELS, Message, Work};
+use crate::memory::{pattern, random_len, readable};
+use crate::node::EAGER_LIMIT;
+use crate::posting::bare;
+use crate::world::World;
+
+impl World {
+    /// Every label names its message, in the data or in the tag's upper bits.
+    fn random_label(&mut self, number: u64) -> Label {
+        let channel = self.rng.u64(..CHANNELS);
+        match self.rng.u8(..4) {
+            0 => Label::new(None, Some(!number)),
+            1 => Tag((number + 1) << CHANNEL_BITS | channel).into(),
+            _ => Tag(channel).with_data(!number),
+        }
+    }
+
+    pub(crate) fn send(&mut self, node: usize, to: usize) {
+        let Some(peer) = self.handle(node, to) else {
+            return;
+        };
+        let (number, way) = (self.book.messages.len(), self.rng.u8(..8));
+        let (label, mut len) = (self.random_label(number as u64), random_len(&mut self.rng));
+        let options = if way < 2 {
+            Options::new(0).silent()
+        } else {
+            self.random_options()
+        };
+        if way == 0 {
+            len = len.min(EAGER_LIMIT);
+        }
+        let bytes = pattern(number, len);
+        let memory = if way < 3 {
+            Memory::None
+        } else {
+            readable(&mut self.rng, bytes)
+        };
+
+        let losses = self.process(node).losses[to];
+        let work = Work::Send {
+            message: number,
+            delivered: options.delivered,
+        };
+        self.note(format_args!(
+            "{node}: will send {len} bytes in way {way}, {options:?}"
+        ));
+        let posted = self.post(
+            (node, Some(to)),
+            (work, options.silent),
+            memory,
+            |endpoint, memory| match way {
+                0 => endpoint.inject(peer, label, bytes).map_err(bare),
+                1 => endpoint.send_copy(peer, label, bytes).map_err(bare),
+                2 => endpoint
+                    .send_copy_with(peer, label, bytes, options)
+                    .map_err(bare),
+                _ => endpoint.send(peer, label, memory, options),
+            },
+        );
+        if posted {
+            let losses = (losses, self.process(node).losses[to]);
+            let lives = (self.nodes[node].life, self.nodes[to].life);
+            let (failed, confirmed, taker) = (false, false, None);
+            self.book.messages.push(Message {
+                from: node,
+                to,
+                lives,
+                label,
+                len,
+                losses,
+                failed,
+                confirmed,
+                taker,
+            });
+        }
+    }
+}
