@@ -8,6 +8,7 @@ mod compat;
 mod faults;
 mod fuzz;
 mod guest;
+mod head_start;
 mod install;
 mod manual;
 mod memcheck;
@@ -59,6 +60,9 @@ enum Job {
     /// One suite of `test`
     #[command(hide = true)]
     Suite(suites::Suite),
+    /// The builds that `test` begins early
+    #[command(hide = true)]
+    HeadStart,
     /// The part of `compat` that runs inside a guest
     #[command(hide = true)]
     CompatCommands { old: PathBuf, new: PathBuf },
@@ -74,27 +78,33 @@ enum Job {
 }
 
 fn main() -> ExitCode {
-    let status = match Job::parse() {
-        Job::Test(options) => test::run(&options).map(|()| 0),
-        Job::Rxe(options) => rxe::run(&options),
-        Job::Bench(options) => bench::run(&options).map(|()| 0),
-        Job::Provider(options) => provider::run(&options).map(|()| 0),
-        Job::Sim(options) => sim::run(&options).map(|()| 0),
-        Job::Soak(options) => soak::run(&options).map(|()| 0),
-        Job::Faults(options) => faults::run(&options).map(|()| 0),
-        Job::Fuzz(options) => fuzz::run(&options).map(|()| 0),
-        Job::Remote { command } => guest::remote::call(&command),
-        Job::ServeRemote => guest::remote::serve().map(|()| 0),
-        Job::Suite(suite) => shell().and_then(|sh| suite.run(&sh)).map(|()| 0),
-        Job::Package => shell().and_then(|sh| package::run(&sh)).map(|()| 0),
-        Job::Compat(options) => compat::run(&options).map(|()| 0),
-        Job::CompatCommands { old, new } => compat::compare_commands(old, new).map(|()| 0),
-        Job::Agent => guest::agent::serve().map(|()| 0),
-    };
-    ExitCode::from(status.unwrap_or_else(|error| {
+    ExitCode::from(run(Job::parse()).unwrap_or_else(|error| {
         eprintln!("xtask: {error:#}");
         FAILED
     }))
+}
+
+/// Returns the exit status, which some jobs take from the command that they run.
+fn run(job: Job) -> Result<u8> {
+    match job {
+        Job::Rxe(options) => return rxe::run(&options),
+        Job::Remote { command } => return guest::remote::call(&command),
+        Job::Test(options) => test::run(&options)?,
+        Job::Bench(options) => bench::run(&options)?,
+        Job::Provider(options) => provider::run(&options)?,
+        Job::Sim(options) => sim::run(&options)?,
+        Job::Soak(options) => soak::run(&options)?,
+        Job::Faults(options) => faults::run(&options)?,
+        Job::Fuzz(options) => fuzz::run(&options)?,
+        Job::Package => package::run(&shell()?)?,
+        Job::Compat(options) => compat::run(&options)?,
+        Job::Suite(suite) => suite.run(&shell()?)?,
+        Job::HeadStart => head_start::compile(&shell()?)?,
+        Job::CompatCommands { old, new } => compat::compare_commands(old, new)?,
+        Job::Agent => guest::agent::serve()?,
+        Job::ServeRemote => guest::remote::serve()?,
+    }
+    Ok(0)
 }
 
 /// A shell at the top of the workspace that also finds the system tools in `sbin`.

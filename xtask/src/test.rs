@@ -5,7 +5,7 @@ use xshell::{Shell, cmd};
 
 use crate::report::Report;
 use crate::suites::{self, Place, Suite};
-use crate::{artifacts, install, manual, memcheck, package, portable, soak};
+use crate::{artifacts, head_start, install, manual, memcheck, package, portable, soak};
 
 /// All tests share one build: optimised enough for an emulated guest, and quick to compile.
 pub(crate) const BUILD: [&str; 3] = ["--all-features", "--profile", "suite"];
@@ -97,7 +97,11 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let mut report = Report::default();
     if !options.install || report.step("install", || install::everything(sh)).is_some() {
         lint(sh, options, &mut report);
-        test(sh, options, &mut report);
+        if options.wants(Step::Bench) && options.steps.is_empty() {
+            head_start::during(|| test(sh, options, &mut report))?;
+        } else {
+            test(sh, options, &mut report);
+        }
         use_from_outside(sh, options, &mut report);
     }
     report.finish()

@@ -18,6 +18,10 @@ pub(super) struct Contestant {
     pub(super) condition: Option<Condition>,
 }
 
+pub(super) fn build_ours(sh: &Shell) -> Result<()> {
+    Ok(cmd!(sh, "cargo build --release --package=rxm-bench").run()?)
+}
+
 /// Builds into `folder` what `columns` need. `peers` is the prefix of libfabric and UCX.
 pub(super) fn build(
     sh: &Shell,
@@ -27,7 +31,7 @@ pub(super) fn build(
 ) -> Result<()> {
     let wants = |column| columns.contains(&column);
     if wants(Column::Rxm) {
-        cmd!(sh, "cargo build --release --package=rxm-bench").run()?;
+        build_ours(sh)?;
     }
     if wants(Column::Provider) {
         crate::provider::build(sh, "release")?;

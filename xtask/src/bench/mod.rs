@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
+use xshell::Shell;
 
 use crate::guest::Guest;
 use crate::{install, rxe};
@@ -123,6 +124,12 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         chart::draw(&outcomes, emulated),
     )?;
     outcomes.iter().try_for_each(Outcome::check_counts)
+}
+
+/// The Rust code that [`run`] needs.
+pub(crate) fn compile(sh: &Shell) -> Result<()> {
+    contestants::build_ours(sh)?;
+    crate::provider::compile(sh, "release").map(drop)
 }
 
 /// Every contestant on the host, and in the guest only rxm, since the others start so slowly there.
