@@ -1,4 +1,4 @@
-//! Queue-pair types, and the attributes that a handshake settles.
+//! Queue pairs: their types, their news, and the attributes that a handshake settles.
 
 use rxm_verbs::{QpAttributes, QpMask, QueuePair};
 
@@ -38,6 +38,15 @@ pub enum QpState {
     Rtr = 2,
     /// Ready to send.
     Rts = 3,
+}
+
+/// What the queue pair's asynchronous events tell the connection manager.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notification {
+    /// Data arrived before the RTU (`IBV_EVENT_COMM_EST`).
+    Established = 4,
+    /// The queue pair moved to its alternate path (`IBV_EVENT_PATH_MIG`).
+    PathMigrated = 6,
 }
 
 /// The arguments of one `ibv_modify_qp` call.

@@ -12,8 +12,10 @@ mod pages;
 mod pipe;
 mod progress;
 mod schedule;
+mod send;
 mod serve;
 mod table;
+mod transfer;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -24,7 +26,7 @@ use rustix::event::epoll;
 use rxm_buffers::Memory;
 use rxm_wire::tcp::HandshakeKind;
 
-use self::connection::{Connection, Operation, State};
+use self::connection::{Connection, State};
 use self::inbox::{End, Scratch};
 use self::listener::Listener;
 pub(crate) use self::pipe::{Pipe, Route, Span};
@@ -99,102 +101,6 @@ impl<P: Pipe> Stream<P> {
         connection.state = State::Established;
         self.flush(link);
         true
-    }
-
-    /// How far a frame may grow once it has been started.
-    #[inline]
-    fn frame_limit(&self, joinable: bool) -> usize {
-        if joinable {
-            self.config.max_packet.min(P::BURST)
-        } else {
-            0
-        }
-    }
-
-    /// Reserves at the start of a frame.
-    #[inline(never)]
-    fn reserve_frame(&mut self, link: Link, len: usize, joinable: bool) -> Option<&mut [u8]> {
-        let limit = self.frame_limit(joinable);
-        let connection = self.links.get(link)?;
-        if !(connection.is_clear() && connection.outbox.fits(len)) {
-            return self.reserve_slowly(link, len, joinable);
-        }
-        let outbox = &mut self.links.get(link)?.outbox;
-        outbox.open_frame(limit);
-        Some(outbox.join_packet(len))
-    }
-
-    /// Reserves behind what is queued, sending that first if need be. Stalls the link if it cannot.
-    #[inline(never)]
-    fn reserve_slowly(&mut self, link: Link, len: usize, joinable: bool) -> Option<&mut [u8]> {
-        let limit = self.frame_limit(joinable);
-        let connection = self
-            .established(link)
-            .filter(|connection| !connection.stalled)?;
-        if !connection.has_room(len) {
-            self.flush(link);
-        }
-        let connection = self.links.get(link)?;
-        connection.stalled = !connection.has_room(len);
-        (!connection.stalled).then(|| connection.outbox.start_packet(len, limit))
-    }
-
-    /// The connection on which `len` bytes of `memory` may be used, and overwritten if `writes`.
-    fn admit_memory(
-        &mut self,
-        link: Link,
-        memory: &Memory,
-        len: u64,
-        writes: bool,
-    ) -> Result<&mut Connection<P>, Error> {
-        if memory.is_device() {
-            let text = format_args!(
-                "{} cannot reach device memory; use verbs, or a buffer in host memory",
-                P::KIND
-            );
-            return Err(Error::new(ErrorKind::Unsupported, text));
-        }
-        if len > memory.len() as u64 || (writes && !memory.is_writable()) {
-            let text = format_args!("the local memory is read-only, or shorter than {len} bytes");
-            return Err(Error::new(ErrorKind::InvalidInput, text));
-        }
-        self.established(link).ok_or(ErrorKind::Disconnected.into())
-    }
-
-    fn submit(&mut self, link: Link, transfer: Transfer, access: Access, data: Option<u32>) {
-        let len = transfer.remote.total_len();
-        match self.admit_memory(link, &transfer.memory, len, access == Access::Read) {
-            Ok(connection) => connection.submit(Operation {
-                transfer,
-                access,
-                data,
-            }),
-            Err(error) => {
-                self.reports
-                    .push_back(Report::Done(transfer.token, Err(error), transfer.memory))
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn flush_slowly(&mut self, link: Link) -> bool {
-        let open = self
-            .links
-            .get(link)
-            .filter(|connection| connection.state.has_pipe());
-        if let Some(Err(error)) = open.map(Connection::transmit) {
-            self.sever(link, error);
-        }
-        self.settle(link);
-        let Some(connection) = self.links.get(link) else {
-            return false;
-        };
-        if connection.resume() {
-            self.reports.push_back(Report::Event(link, Event::Ready));
-        }
-        let left = !connection.outbox.holds_packets();
-        connection.stalled |= !left;
-        left
     }
 }
 
@@ -326,27 +232,7 @@ impl<P: Pipe> Transport for Stream<P> {
     }
 
     fn withdraw(&mut self, link: Link, exposure: u32) {
-        // The pipe may have finished with the memory without our having asked since.
-        if self
-            .links
-            .get(link)
-            .is_some_and(|connection| connection.is_using(exposure))
-        {
-            self.flush(link);
-        }
-        let Some(connection) = self.links.get(link) else {
-            return;
-        };
-        let in_use = connection.is_using(exposure);
-        let Some(exposed) = connection.memory.withdraw(exposure) else {
-            return;
-        };
-        if in_use {
-            let text = "a transfer was abandoned while the peer was in the middle of it";
-            self.sever(link, Error::new(ErrorKind::Disconnected, text));
-        }
-        self.reports
-            .push_back(Report::Done(exposed.token, Ok(()), exposed.memory));
+        self.withdraw_exposure(link, exposure);
     }
 
     #[inline]

@@ -4,13 +4,14 @@ use std::net::{IpAddr, SocketAddr};
 use std::ptr;
 use std::time::Duration;
 
-use super::Channel;
+use super::parameters::data_len;
+use super::{Channel, Parameters, PathRecord};
 use crate::discovery::Host;
 use crate::error::check;
 use crate::event::code;
 use crate::sys::address::{self, CAddress};
-use crate::sys::{Owned, c_struct, rdmacm};
-use crate::{Error, Gid, QpAttributes, QpMask, QpState, QueuePair};
+use crate::sys::{Owned, rdmacm};
+use crate::{Error, QpAttributes, QpMask, QpState, QueuePair};
 
 /// Which set of port numbers an id lives in. Neither is shared with sockets, except on iWARP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,135 +21,6 @@ pub enum PortSpace {
     Tcp = 0x106,
     /// Look-ups of datagram services (SIDR).
     Udp = 0x111,
-}
-
-/// What one side states in a handshake.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Parameters {
-    /// This side's queue pair.
-    pub qp_num: u32,
-    /// Whether it receives through a shared queue.
-    pub srq: bool,
-    /// Reads that it serves at once.
-    pub responder_resources: u8,
-    /// Reads that it has outstanding.
-    pub initiator_depth: u8,
-    /// Whether it has end-to-end flow control in hardware.
-    pub flow_control: bool,
-    /// Retries after a time-out for both sides, at most 7. Only the connector's counts.
-    pub retry_count: u8,
-    /// The *peer's* retries when this side has no receive posted; 7 is without limit.
-    pub rnr_retry_count: u8,
-}
-
-impl Parameters {
-    /// The states that make a prepared queue pair ready to send. The first is repeated, because its
-    /// access rights are known only once the peer has spoken.
-    pub const ACTIVATION: [QpState; 3] = [QpState::INIT, QpState::RTR, QpState::RTS];
-
-    /// The most that `queue_pair`'s device can do, with the most retries.
-    pub fn for_queue_pair(queue_pair: &QueuePair) -> Self {
-        let limits = queue_pair.context().limits();
-        Self {
-            qp_num: queue_pair.number(),
-            srq: queue_pair.has_shared_receives(),
-            responder_resources: limits.responder_resources,
-            initiator_depth: limits.initiator_depth,
-            flow_control: true,
-            retry_count: RETRIES,
-            rnr_retry_count: 7,
-        }
-    }
-
-    /// Lowers the read depths to those in the peer's request or response.
-    #[must_use]
-    pub fn limited_by(mut self, event: &Self) -> Self {
-        self.responder_resources = self.responder_resources.min(event.responder_resources);
-        self.initiator_depth = self.initiator_depth.min(event.initiator_depth);
-        self
-    }
-
-    /// A connection manager's `attributes`, with these read depths, a short wait for receives and
-    /// a limit on retries, whatever the peer asked for.
-    pub fn applied_to(&self, attributes: QpAttributes) -> QpAttributes {
-        QpAttributes {
-            max_dest_rd_atomic: self.responder_resources,
-            max_rd_atomic: self.initiator_depth,
-            min_rnr_timer: RNR_TIMER,
-            retry_cnt: RETRIES,
-            ..attributes
-        }
-    }
-
-    pub(super) fn from_c(raw: &rdmacm::ConnParam) -> Self {
-        Self {
-            qp_num: raw.qp_num,
-            srq: raw.srq != 0,
-            responder_resources: raw.responder_resources,
-            initiator_depth: raw.initiator_depth,
-            flow_control: raw.flow_control != 0,
-            retry_count: raw.retry_count,
-            rnr_retry_count: raw.rnr_retry_count,
-        }
-    }
-
-    fn to_c(self, data: &[u8]) -> Result<rdmacm::ConnParam, Error> {
-        Ok(rdmacm::ConnParam {
-            private_data: data.as_ptr(),
-            private_data_len: data_len(data)?,
-            responder_resources: self.responder_resources,
-            initiator_depth: self.initiator_depth,
-            flow_control: self.flow_control.into(),
-            retry_count: self.retry_count,
-            rnr_retry_count: self.rnr_retry_count,
-            srq: self.srq.into(),
-            qp_num: self.qp_num,
-        })
-    }
-}
-
-fn data_len(data: &[u8]) -> Result<u8, Error> {
-    u8::try_from(data.len()).map_err(|_| Error::PrivateDataTooLong(data.len()))
-}
-
-c_struct! {
-    /// A resolved path, as the subnet administrator describes one.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub struct PathRecord = whole "ibv_sa_path_rec" {
-        /// The peer's GID.
-        pub dgid: Gid,
-        /// Our GID.
-        pub sgid: Gid,
-        /// The peer's local identifier, big-endian.
-        pub dlid: [u8; 2],
-        /// Ours, big-endian.
-        pub slid: [u8; 2],
-        raw_traffic: i32,
-        /// The flow label, big-endian.
-        pub flow_label: [u8; 4],
-        /// The most routers to cross.
-        pub hop_limit: u8,
-        /// The traffic class.
-        pub traffic_class: u8,
-        /// Non-zero when the path also works backwards.
-        pub reversible: i32,
-        numb_path: u8,
-        _padding: u8,
-        /// The partition key, big-endian.
-        pub pkey: [u8; 2],
-        /// The service level.
-        pub sl: u8,
-        mtu_selector: u8,
-        /// 1 to 5, for 256 to 4096 bytes.
-        pub mtu: u8,
-        rate_selector: u8,
-        /// The code of the rate.
-        pub rate: u8,
-        packet_life_time_selector: u8,
-        /// 4.096 µs times two to this power.
-        pub packet_life_time: u8,
-        preference: u8,
-    }
 }
 
 /// A listener or one end of a connection. Dropping it rejects or disconnects, as its state needs,
@@ -210,7 +82,7 @@ impl Id {
     pub fn device(&self) -> Option<(String, u8)> {
         self.read(|id| {
             // SAFETY: the library keeps an id's context, and so its device, live.
-            let name = unsafe { crate::context::name_of(id.verbs.as_ref()?.device) };
+            let name = unsafe { crate::devices::name_of(id.verbs.as_ref()?.device) };
             Some((name, id.port_num))
         })
     }
@@ -403,11 +275,6 @@ impl Id {
         Ok(())
     }
 }
-
-/// 0.64 ms. The kernel's choice stalls a sender for 655 ms each time that receives run out.
-const RNR_TIMER: u8 = 12;
-/// The most that ends everywhere: Soft-RoCE takes 7 as no limit, and would wait for ever.
-const RETRIES: u8 = 6;
 
 fn is_ours(ip: IpAddr) -> bool {
     let has_it = |host: Host| host.addresses().iter().any(|address| address.ip == ip);

@@ -17,10 +17,14 @@
 mod channel;
 mod id;
 mod knock;
+mod parameters;
+mod path;
 
 pub use channel::{Channel, Datagram, Event, EventKind};
-pub use id::{Id, Parameters, PathRecord, PortSpace};
+pub use id::{Id, PortSpace};
 pub use knock::Knock;
+pub use parameters::Parameters;
+pub use path::PathRecord;
 
 /// The status of a rejection when nothing listens on the port.
 pub const REJECT_NO_LISTENER: i32 = 8;

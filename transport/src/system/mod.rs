@@ -1,5 +1,7 @@
 //! The real transports, behind one address.
 
+mod bind;
+
 use std::fmt;
 use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
@@ -8,15 +10,12 @@ use std::time::Duration;
 use rxm_buffers::Memory;
 
 use crate::fork::Descriptor;
-use crate::shm::{self, Shm};
-use crate::tcp::{self, Tcp};
+use crate::shm::Shm;
+use crate::tcp::Tcp;
 use crate::{
-    Access, Config, Domain, Error, ErrorKind, Exposure, Failure, Handler, Idle, Link,
-    ReceiveQueues, Transfer, Transport, TransportKind, VerbsTransport,
+    Access, Domain, Error, ErrorKind, Exposure, Failure, Handler, Idle, Link, Transfer, Transport,
+    TransportKind, VerbsTransport,
 };
-
-/// How many ports to try for one that is free on every transport.
-const PORT_ATTEMPTS: usize = 16;
 
 /// Every transport that works at one address, all listening on the same port number.
 ///
@@ -45,28 +44,15 @@ pub struct System {
 /// Runs `$call` on the transport of this kind, or gives `$otherwise` if there is none.
 macro_rules! on_kind {
     ($system:expr, $kind:expr, |$transport:ident| $call:expr, $otherwise:expr) => {
-        match ($kind, &mut *$system) {
-            (
-                TransportKind::Shm,
-                System {
-                    shm: Some($transport),
-                    ..
-                },
-            ) => $call,
-            (
-                TransportKind::Verbs,
-                System {
-                    verbs: Some($transport),
-                    ..
-                },
-            ) => $call,
-            (
-                TransportKind::Tcp,
-                System {
-                    tcp: Some($transport),
-                    ..
-                },
-            ) => $call,
+        match (
+            $kind,
+            &mut $system.shm,
+            &mut $system.verbs,
+            &mut $system.tcp,
+        ) {
+            (TransportKind::Shm, Some($transport), _, _) => $call,
+            (TransportKind::Verbs, _, Some($transport), _) => $call,
+            (TransportKind::Tcp, _, _, Some($transport)) => $call,
             _ => $otherwise,
         }
     };
@@ -75,132 +61,19 @@ macro_rules! on_kind {
 /// Runs `$call` on every transport, best first.
 macro_rules! on_each {
     ($system:expr, |$transport:ident| $call:expr) => {
-        if let System {
-            shm: Some($transport),
-            ..
-        } = $system
-        {
+        let System {
+            shm, verbs, tcp, ..
+        } = $system;
+        if let Some($transport) = shm {
             $call;
         }
-        if let System {
-            verbs: Some($transport),
-            ..
-        } = $system
-        {
+        if let Some($transport) = verbs {
             $call;
         }
-        if let System {
-            tcp: Some($transport),
-            ..
-        } = $system
-        {
+        if let Some($transport) = tcp {
             $call;
         }
     };
-}
-
-impl System {
-    /// Listens at the configured address.
-    ///
-    /// A transport that was asked for by name must work. Otherwise, those that do not are
-    /// [`skipped`](Self::skipped), unless another endpoint has the address on one of them.
-    pub fn bind(config: &Config) -> Result<Self, Error> {
-        let mut attempts = if config.address.port() == 0 {
-            PORT_ATTEMPTS
-        } else {
-            1
-        };
-        loop {
-            attempts -= 1;
-            match Self::bind_once(config.clone()) {
-                Err(error) if error.kind() == ErrorKind::AddressInUse && attempts > 0 => {}
-                outcome => return outcome,
-            }
-        }
-    }
-
-    fn bind_once(mut config: Config) -> Result<Self, Error> {
-        let (socket, address) = tcp::bind(tcp::canonical(config.address))?;
-        config.address = address;
-        let mut port = Some(socket);
-        let mut choice = Choice {
-            named: config.transport,
-            kinds: Vec::new(),
-            skipped: Vec::new(),
-        };
-        // First, because the others must join the domain that it opens.
-        let verbs = choice.start(TransportKind::Verbs, || VerbsTransport::bind(&config))?;
-        if let (ReceiveQueues::Xrc, Some((_, cause))) =
-            (config.receive_queues, choice.skipped.last())
-        {
-            return Err(cause.about("XRC was asked for"));
-        }
-        let opened = verbs.as_ref().map(|verbs| verbs.domain().clone());
-        let domain = opened.or_else(|| config.domain.clone()).unwrap_or_default();
-        let tcp = choice.start(TransportKind::Tcp, || {
-            let socket = port.take().expect("only TCP takes the socket");
-            Tcp::listen(socket, &config, domain.clone())
-        })?;
-
-        let shm = choice.start(TransportKind::Shm, || {
-            Shm::listen(shm::bind(address)?, &config, domain.clone())
-        })?;
-
-        let Choice {
-            mut kinds, skipped, ..
-        } = choice;
-        if kinds.is_empty() {
-            return Err(skipped
-                .last()
-                .map_or(ErrorKind::Unavailable.into(), |(_, cause)| cause.clone()));
-        }
-        kinds.sort_by_key(|&kind| kind as u8);
-        Ok(Self {
-            shm,
-            verbs,
-            tcp,
-            address,
-            domain,
-            kinds,
-            skipped,
-            _port: port,
-        })
-    }
-
-    /// The transports that were tried and do not work at this address, each with the cause.
-    pub fn skipped(&self) -> &[(TransportKind, Error)] {
-        &self.skipped
-    }
-}
-
-/// Which transports are wanted, and what came of each.
-struct Choice {
-    named: Option<TransportKind>,
-    kinds: Vec<TransportKind>,
-    skipped: Vec<(TransportKind, Error)>,
-}
-
-impl Choice {
-    fn start<T>(
-        &mut self,
-        kind: TransportKind,
-        listen: impl FnOnce() -> Result<T, Error>,
-    ) -> Result<Option<T>, Error> {
-        if self.named.is_some_and(|named| named != kind) {
-            return Ok(None);
-        }
-        match listen() {
-            Ok(transport) => {
-                self.kinds.push(kind);
-                Ok(Some(transport))
-            }
-            Err(error) if error.kind() == ErrorKind::AddressInUse => Err(error),
-            Err(error) => {
-                self.skipped.push((kind, error));
-                Ok(None)
-            }
-        }
-    }
 }
 
 fn not_in_use(kind: TransportKind) -> Error {

@@ -1,0 +1,60 @@
+//! A domain's grants, by key.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, PoisonError, RwLock};
+
+use hashbrown::HashMap;
+
+use crate::{Access, RemoteKey};
+
+#[derive(Default)]
+pub(super) struct Grants {
+    pub(super) by_key: HashMap<u64, Granted>,
+    issued: u64,
+    secret: RandomState,
+}
+
+pub(super) struct Granted {
+    pub(super) range: RemoteKey,
+    pub(super) access: Access,
+    /// Zero for device memory, which software must not touch.
+    pub(super) host_address: usize,
+    pub(super) turns: Arc<Turns>,
+}
+
+/// Keeps this process's threads from writing a grant's bytes while another uses them, which would
+/// be a data race. It is the last lock to be taken.
+#[derive(Default)]
+pub(super) struct Turns(RwLock<()>);
+
+impl Turns {
+    pub(super) fn take<R>(&self, access: Access, touch: impl FnOnce() -> R) -> R {
+        let (_shared, _sole);
+        match access {
+            Access::Read => _shared = self.0.read().unwrap_or_else(PoisonError::into_inner),
+            _ => _sole = self.0.write().unwrap_or_else(PoisonError::into_inner),
+        }
+        touch()
+    }
+}
+
+/// The top byte of the keys that TCP and shared memory give to exposures. No grant has it.
+pub(crate) const EXPOSURE_KEYS: u64 = 0xfe << 56;
+
+#[inline]
+pub(crate) fn is_exposure_key(key: u64) -> bool {
+    key >> 56 == EXPOSURE_KEYS >> 56
+}
+
+impl Grants {
+    pub(super) fn unused_key(&mut self, rkey: Option<u32>) -> u64 {
+        loop {
+            self.issued += 1;
+            let random = self.secret.hash_one(self.issued) >> 1;
+            let key = rkey.map_or(random, |rkey| random >> 32 << 32 | u64::from(rkey));
+            if !self.by_key.contains_key(&key) {
+                return key;
+            }
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! One direction of a shared-memory pipe: slots in a ring, and the way each side wakes the other.
+//!
+//! A slot starts on a cache line with a header word, which is written last. The header is the
+//! arrival flag, so a small message reaches the reader in a single line. It carries a stamp of its
+//! position, which sets it apart from the header of the lap before; the reader therefore clears
+//! nothing and never writes to the ring.
+//!
+//! Each side keeps its own position in private. Whatever it reads from shared memory is checked,
+//! so a peer that scribbles there can garble the stream but cannot make us leave the ring.
+
+mod reader;
+mod writer;
+
+use std::sync::atomic::Ordering::{self, Relaxed};
+
+pub(super) use self::reader::{Next, Reader};
+pub(super) use self::writer::Writer;
+
+/// The unit of the ring: a cache line.
+pub(super) const LINE: u64 = 64;
+pub(super) const HEADER: u64 = 8;
+/// Marks a slot that holds a loan, and not bytes of the stream.
+const LOAN: u64 = 1 << 31;
+/// Marks a slot that holds one whole packet.
+const PACKET: u64 = 1 << 30;
+
+/// Values of the words in which a side says whether it must be woken.
+mod wish {
+    pub(super) const NONE: u64 = 0;
+    pub(super) const WAKE: u64 = 1;
+    /// Not now, and the wish will come with a fence that covers both sides.
+    pub(super) const RELAX: u64 = 2;
+}
+
+/// A shared 64-bit word.
+pub(crate) trait Word {
+    fn load(&self, order: Ordering) -> u64;
+    fn store(&self, value: u64, order: Ordering);
+    fn swap(&self, value: u64, order: Ordering) -> u64;
+}
+
+/// The words of a lane outside its ring.
+#[derive(Clone, Copy)]
+pub(crate) enum Control {
+    /// The position up to which the writer may reuse the ring.
+    Consumed,
+    /// Set by a reader that has stopped looking.
+    WantsData,
+    /// Set by a writer that has stopped looking.
+    WantsRoom,
+    /// How many bytes of the last loan the reader took.
+    Borrowed,
+    /// Set when the writer has taken back what it lent, for good.
+    Recalled,
+}
+
+/// The memory of one direction. Positions count bytes from the start of time, and wrap around it.
+pub(crate) trait Lane {
+    /// The bytes in the ring: a power of two.
+    const SIZE: u64;
+    /// The longest slot, and the step in which the reader gives room back. It divides `SIZE`.
+    const STRIDE: u64;
+    type Word: Word;
+
+    /// The first word of the line at `position`.
+    fn header(&self, position: u64) -> &Self::Word;
+
+    fn control(&self, which: Control) -> &Self::Word;
+
+    /// A sequentially consistent fence.
+    fn fence();
+
+    /// Whether this process can issue `fence_both`, and is covered by the peer's.
+    fn can_fence_both() -> bool;
+
+    /// A slow `fence` that also acts as one in the peer, wherever that is in its code.
+    fn fence_both();
+
+    /// Hints that the line at `position` will soon be written.
+    fn prepare(&self, _position: u64) {}
+
+    /// Hints that the line at `position` will soon be read.
+    fn expect(&self, _position: u64) {}
+
+    /// # Safety
+    /// `from` is readable for `len` bytes, which do not pass the end of the ring.
+    unsafe fn write(&self, position: u64, from: *const u8, len: usize);
+
+    /// `write`, for bytes that are better kept out of this core's cache.
+    ///
+    /// # Safety
+    /// As for `write`.
+    unsafe fn write_past_cache(&self, position: u64, from: *const u8, len: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { self.write(position, from, len) }
+    }
+
+    /// # Safety
+    /// `to` is writable for `len` bytes, which do not pass the end of the ring.
+    unsafe fn read(&self, position: u64, to: *mut u8, len: usize);
+}
+
+/// The upper half of the header of a slot at `position`. It is never zero, as fresh memory is.
+#[inline]
+fn stamp(position: u64) -> u32 {
+    position as u32 | 1
+}
+
+#[inline]
+fn is_stamped(header: u64, position: u64) -> bool {
+    (header >> 32) as u32 == stamp(position)
+}
+
+/// Says whether the other side asked to be woken for what was just stored, and withdraws its wish.
+///
+/// That side stores its wish, fences and looks again; this side has stored, fences and looks for a
+/// wish. So at least one of them sees the other's store.
+#[inline]
+fn take_wish<L: Lane>(lane: &L, wish: Control) -> bool {
+    L::fence();
+    let word = lane.control(wish);
+    word.load(Relaxed) == wish::WAKE && word.swap(wish::NONE, Relaxed) == wish::WAKE
+}

@@ -1,0 +1,198 @@
+//! The side that empties a ring.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::{Control, HEADER, LINE, LOAN, Lane, PACKET, Word, is_stamped, take_wish, wish};
+
+/// What stands at the reader's position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Next {
+    Nothing,
+    Bytes,
+    /// A packet of this length.
+    Packet(usize),
+    Loan,
+    /// A header that no writer of ours makes.
+    Damage,
+}
+
+pub(crate) struct Reader<L> {
+    pub(crate) lane: L,
+    /// The start of the first slot that is not used up.
+    position: u64,
+    /// The length of that slot's bytes, once its header has been checked.
+    len: usize,
+    /// How many of them have been read.
+    taken: usize,
+    /// Whether the writer asked to be woken for room that has been given back.
+    owes_wake: bool,
+    /// Whether the writer has been told that it need not fence.
+    relaxed: bool,
+}
+
+impl<L: Lane> Reader<L> {
+    pub(crate) fn position(&self) -> u64 {
+        self.position
+    }
+
+    pub(crate) fn new(lane: L) -> Self {
+        Self {
+            lane,
+            position: 0,
+            len: 0,
+            taken: 0,
+            owes_wake: false,
+            relaxed: false,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        !is_stamped(self.lane.header(self.position).load(Relaxed), self.position)
+    }
+
+    #[inline]
+    pub(crate) fn next(&mut self) -> Next {
+        if self.len > 0 {
+            return Next::Bytes;
+        }
+        let header = self.lane.header(self.position).load(Acquire);
+        if !is_stamped(header, self.position) {
+            return Next::Nothing;
+        }
+        let len = u64::from(header as u32);
+        if self.fits(len) {
+            self.len = len as usize;
+            Next::Bytes
+        } else if self.fits(len ^ PACKET) {
+            Next::Packet((len ^ PACKET) as usize)
+        } else if len & LOAN != 0 && len - LOAN <= LINE - HEADER {
+            Next::Loan
+        } else {
+            Next::Damage
+        }
+    }
+
+    #[inline]
+    fn fits(&self, len: u64) -> bool {
+        len > 0 && self.position % L::STRIDE + HEADER + len <= L::STRIDE
+    }
+
+    /// Takes the next slot if it is a packet that fits `space`.
+    #[inline(always)]
+    pub(crate) fn read_packet<'a>(&mut self, space: &'a mut [u8]) -> Option<&'a [u8]> {
+        let header = self.lane.header(self.position).load(Acquire);
+        let len = u64::from(header as u32) ^ PACKET;
+        if !is_stamped(header, self.position) || !self.fits(len) || self.len > 0 {
+            return None;
+        }
+        let packet = space.get_mut(..len as usize)?;
+        if len > LINE {
+            // A writer that packs is in full flow, so the next slot is likely to be there too.
+            self.lane.expect(self.position + HEADER + len + LINE - 1);
+        }
+        // SAFETY: a slice is writable, and the slot ends within its stride.
+        unsafe {
+            self.lane
+                .read(self.position + HEADER, packet.as_mut_ptr(), packet.len())
+        };
+        self.pass(len);
+        Some(packet)
+    }
+
+    /// Moves past a slot of `len` bytes.
+    #[inline]
+    fn pass(&mut self, len: u64) {
+        self.position = (self.position + HEADER + len).next_multiple_of(LINE);
+        if self.position.is_multiple_of(L::STRIDE) {
+            self.give_back();
+        }
+    }
+
+    /// Reads up to `len` bytes from the slot that `next` called `Bytes`, and returns how many.
+    ///
+    /// # Safety
+    /// `len` bytes at `to` are writable.
+    #[inline]
+    pub(crate) unsafe fn read(&mut self, to: *mut u8, len: usize) -> usize {
+        let part = len.min(self.len - self.taken);
+        // SAFETY: `next` saw that the slot ends within its stride, and so within the ring.
+        unsafe {
+            self.lane
+                .read(self.position + HEADER + self.taken as u64, to, part)
+        };
+        self.taken += part;
+        if self.taken == self.len {
+            self.pass(self.len as u64);
+            (self.len, self.taken) = (0, 0);
+        }
+        part
+    }
+
+    /// The description in the slot that `next` called a `Loan`.
+    pub(crate) fn loan<const N: usize>(&self) -> [u64; N] {
+        const { assert!(HEADER + 8 * N as u64 <= LINE) };
+        let mut description = [0; N];
+        // SAFETY: it is as long as the array, and lies in one line.
+        unsafe {
+            self.lane.read(
+                self.position + HEADER,
+                description.as_mut_ptr().cast(),
+                8 * N,
+            )
+        };
+        description
+    }
+
+    /// Passes over a loan, of which we have taken `borrowed` bytes.
+    pub(crate) fn return_loan(&mut self, borrowed: u64) {
+        self.lane
+            .control(Control::Borrowed)
+            .store(borrowed, Relaxed);
+        self.position += LINE;
+        self.give_back();
+    }
+
+    /// Tells the writer how far we have come.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn give_back(&mut self) {
+        self.lane
+            .control(Control::Consumed)
+            .store(self.position, Release);
+        self.owes_wake |= take_wish(&self.lane, Control::WantsRoom);
+    }
+
+    /// Whether the writer must be woken for room that has been given back.
+    #[inline]
+    pub(crate) fn must_wake(&mut self) -> bool {
+        self.owes_wake && std::mem::take(&mut self.owes_wake)
+    }
+
+    /// Asks to be woken when a slot is written. The caller then looks for one once more.
+    pub(crate) fn wish(&mut self) {
+        self.lane
+            .control(Control::WantsData)
+            .store(wish::WAKE, Relaxed);
+        match std::mem::take(&mut self.relaxed) {
+            true => L::fence_both(),
+            false => L::fence(),
+        }
+    }
+
+    pub(crate) fn unwish(&self) {
+        self.lane
+            .control(Control::WantsData)
+            .store(wish::NONE, Relaxed);
+    }
+
+    /// Spares the writer its fence after each slot, at the price of a slow one with our next wish.
+    pub(crate) fn relax(&mut self) {
+        if !self.relaxed && L::can_fence_both() {
+            self.relaxed = true;
+            self.lane
+                .control(Control::WantsData)
+                .store(wish::RELAX, Relaxed);
+        }
+    }
+}
