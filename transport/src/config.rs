@@ -1,9 +1,9 @@
 //! What a transport needs to know before it listens.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use crate::{Domain, Error, ErrorKind, TransportKind};
+use crate::{Domain, TransportKind};
 
 /// Where a verbs device puts arriving packets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -77,12 +77,4 @@ impl Config {
             cross_process_reads: true,
         }
     }
-}
-
-/// The addresses that a user's `address` stands for.
-pub fn resolve(address: impl ToSocketAddrs) -> Result<impl Iterator<Item = SocketAddr>, Error> {
-    address.to_socket_addrs().map_err(|cause| {
-        let text = format_args!("{cause}; an address looks like 192.0.2.1:7471 or [::1]:7471");
-        Error::new(ErrorKind::InvalidInput, text)
-    })
 }

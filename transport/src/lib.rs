@@ -53,6 +53,7 @@
 
 #![warn(missing_debug_implementations)]
 
+mod address;
 mod clock;
 mod config;
 mod contract;
@@ -66,6 +67,7 @@ mod remote;
 mod shm;
 #[cfg(feature = "sim")]
 pub mod sim;
+mod socket_option;
 mod stream;
 mod system;
 mod tcp;
@@ -88,7 +90,7 @@ pub mod device {
 
 /// What an endpoint needs of the operating system besides a transport: names, the time and sleep.
 pub mod os {
+    pub use crate::address::resolve;
     pub use crate::clock::coarse_now;
-    pub use crate::config::resolve;
     pub use crate::waiter::{Waiter, sleep_on};
 }

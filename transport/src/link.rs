@@ -63,6 +63,16 @@ impl Link {
         Self(u64::from(generation) << 32 | u64::from(index << 2) | kind as u64)
     }
 
+    /// Its generation and index, for the kernel to hand back with an event. Bits 30 and 31 are clear.
+    pub(crate) fn to_word(self) -> u64 {
+        u64::from(self.generation()) << 32 | self.index() as u64
+    }
+
+    #[inline]
+    pub(crate) fn from_word(kind: TransportKind, word: u64) -> Self {
+        Self::new(kind, word as u32, (word >> 32) as u32)
+    }
+
     /// The transport that carries it.
     #[inline]
     pub fn kind(self) -> TransportKind {

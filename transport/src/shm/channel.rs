@@ -6,8 +6,8 @@
 
 use std::io::{IoSlice, IoSliceMut, Write};
 use std::mem::MaybeUninit;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::{BorrowedFd, OwnedFd};
 
 use rustix::io::Errno;
 use rustix::net::{
@@ -18,7 +18,7 @@ use rustix::process::geteuid;
 
 use crate::fork::Descriptor;
 use crate::stream::Route;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, address, socket_option};
 
 /// Part of every name, so that builds that lay out their segments differently never meet.
 const VERSION: u8 = 1;
@@ -166,26 +166,13 @@ pub(super) fn connect(own: SocketAddr, peer: SocketAddr) -> Result<(Descriptor, 
     Ok((socket, Route { remote, ..route }))
 }
 
-/// The addresses that a connection to `peer` would have, if `peer` is on this host. Connecting a
-/// datagram socket only consults the routing table; nothing is sent.
+/// The addresses that a connection to `peer` would have, if `peer` is on this host.
 fn local_route(peer: SocketAddr) -> Option<Route> {
-    let route_from = |mut source: SocketAddr| {
-        source.set_port(0);
-        let socket = UdpSocket::bind(source).ok()?;
-        socket.connect(peer).ok()?;
-        Some(Route {
-            remote: socket.local_addr().ok()?,
-            local: socket.peer_addr().ok()?,
-        })
-    };
-    let route = route_from(match peer {
-        SocketAddr::V4(_) => (Ipv4Addr::UNSPECIFIED, 0).into(),
-        SocketAddr::V6(_) => (Ipv6Addr::UNSPECIFIED, 0).into(),
-    })?;
+    let (remote, local) = address::route(None, peer).ok()?;
     // IPv4 reaches a secondary address from the primary one, but sends only from its own.
     let is_local =
-        route.remote.ip() == route.local.ip() || (peer.is_ipv4() && route_from(peer).is_some());
-    is_local.then_some(route)
+        remote.ip() == local.ip() || (peer.is_ipv4() && address::route(Some(peer), peer).is_ok());
+    is_local.then_some(Route { remote, local })
 }
 
 /// The peer's process id, if it runs as our user. It is zero in another PID namespace.
@@ -195,17 +182,8 @@ pub(super) fn trusted_process(socket: &OwnedFd) -> Result<libc::pid_t, Error> {
         uid: libc::uid_t::MAX,
         gid: 0,
     };
-    let mut len = size_of_val(&peer) as libc::socklen_t;
-    // SAFETY: the kernel writes at most `len` bytes to `peer`. If it fails, no user has that id.
-    unsafe {
-        libc::getsockopt(
-            socket.as_raw_fd(),
-            libc::SOL_SOCKET,
-            libc::SO_PEERCRED,
-            (&raw mut peer).cast(),
-            &mut len,
-        )
-    };
+    // SAFETY: `ucred` holds only integers. If the call fails, no user has that id.
+    unsafe { socket_option::get(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, &mut peer) };
     if peer.uid != geteuid().as_raw() {
         let text = format_args!(
             "shared memory is for one user, and the peer runs as user {}",

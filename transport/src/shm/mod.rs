@@ -21,7 +21,7 @@ use self::channel::Note;
 use self::duplex::{Duplex, Ending};
 use crate::fork::Descriptor;
 use crate::stream::{Pipe, Route, Span, Stream};
-use crate::{Config, Error, ErrorKind, TransportKind, tcp};
+use crate::{Config, Error, ErrorKind, TransportKind, address};
 
 pub(crate) type Shm = Stream<ShmPipe>;
 
@@ -59,7 +59,7 @@ impl Pipe for ShmPipe {
     const BURST: usize = 504;
 
     fn connect(config: &Config, peer: SocketAddr) -> Result<Self, Error> {
-        let (socket, route) = channel::connect(config.address, tcp::canonical(peer))?;
+        let (socket, route) = channel::connect(config.address, address::canonical(peer))?;
         let pipe = Self::adopt(config, socket)?;
         let [outgoing, incoming] = segment::create()
             .and_then(|file| {

@@ -43,10 +43,6 @@ impl Schedule {
     }
 }
 
-fn link_to_word(link: Link) -> u64 {
-    u64::from(link.generation()) << 32 | link.index() as u64
-}
-
 impl<P: Pipe> Connection<P> {
     /// Notes traffic, and says whether the link is being polled.
     #[inline]
@@ -61,7 +57,7 @@ impl<P: Pipe> Connection<P> {
         epoll: &impl std::os::fd::AsFd,
         interest: Option<EventFlags>,
     ) -> Result<(), Error> {
-        let data = EventData::new_u64(link_to_word(self.link));
+        let data = EventData::new_u64(self.link.to_word());
         match (self.attention.interest, interest) {
             (old, new) if old == new => Ok(()),
             (_, None) => epoll::delete(epoll, &self.pipe),
@@ -158,7 +154,7 @@ impl<P: Pipe> Stream<P> {
         };
         for event in events {
             let word = { event.data }.u64();
-            let link = Link::new(P::KIND, word as u32, (word >> 32) as u32);
+            let link = Link::from_word(P::KIND, word);
             if word == LISTENER {
                 self.admit(now, handler);
             } else if let Some(connection) = self.links.get(link) {

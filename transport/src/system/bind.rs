@@ -1,6 +1,7 @@
 //! Finding the transports that work at an address, and a port that is free on all of them.
 
 use super::System;
+use crate::address::canonical;
 use crate::shm::{self, Shm};
 use crate::tcp::{self, Tcp};
 use crate::{Config, Error, ErrorKind, ReceiveQueues, Transport, TransportKind, VerbsTransport};
@@ -29,7 +30,7 @@ impl System {
     }
 
     fn bind_once(mut config: Config) -> Result<Self, Error> {
-        let (socket, address) = tcp::bind(tcp::canonical(config.address))?;
+        let (socket, address) = tcp::bind(canonical(config.address))?;
         config.address = address;
         let mut port = Some(socket);
         let mut choice = Choice {

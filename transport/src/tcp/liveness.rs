@@ -11,7 +11,7 @@ use std::time::Duration;
 use rustix::io::Errno;
 use rustix::net::sockopt;
 
-use super::socket::set_hint;
+use crate::socket_option::{self, set_hint};
 
 /// Since Linux 6.15: the longest pause between retransmissions, or probes of a full window.
 const TCP_RTO_MAX_MS: i32 = 44;
@@ -59,17 +59,8 @@ pub(super) fn unacknowledged(socket: &OwnedFd) -> Option<i32> {
 pub(super) fn is_silent(socket: &OwnedFd, liveness: Duration) -> bool {
     // SAFETY: `tcp_info` holds only integers.
     let mut info: libc::tcp_info = unsafe { std::mem::zeroed() };
-    let mut len = size_of_val(&info) as libc::socklen_t;
-    // SAFETY: the kernel writes at most `len` bytes to `info`. If it fails, the zeros mean "no".
-    unsafe {
-        libc::getsockopt(
-            socket.as_raw_fd(),
-            libc::IPPROTO_TCP,
-            libc::TCP_INFO,
-            (&raw mut info).cast(),
-            &mut len,
-        )
-    };
+    // SAFETY: as above. If the call fails, the zeros mean "no".
+    unsafe { socket_option::get(socket, libc::IPPROTO_TCP, libc::TCP_INFO, &mut info) };
     let quiet_for = info.tcpi_last_ack_recv;
     let resent_since = info.tcpi_retransmits > 0 && info.tcpi_last_data_sent < quiet_for;
     u128::from(quiet_for) >= liveness.as_millis() && (resent_since || info.tcpi_probes >= 2)

@@ -10,7 +10,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use rustix::io::Errno;
 use rustix::net::{SendFlags, Shutdown, sockopt};
 
-pub(crate) use self::socket::{bind, canonical};
+pub(crate) use self::socket::bind;
 use crate::fork::Descriptor;
 use crate::stream::{Pipe, Route, Span, Stream};
 use crate::{Config, Error, ErrorKind, TransportKind};

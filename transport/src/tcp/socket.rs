@@ -1,21 +1,17 @@
 //! Making and naming TCP sockets.
 
 use std::net::SocketAddr;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
 use super::liveness;
+use crate::address::canonical;
 use crate::fork::Descriptor;
+use crate::socket_option::{self, set_hint};
 use crate::stream::Route;
 use crate::{Config, Error, ErrorKind};
-
-/// The IPv4 address, where `address` is one in IPv6 clothing.
-pub(crate) fn canonical(mut address: SocketAddr) -> SocketAddr {
-    address.set_ip(address.ip().to_canonical());
-    address
-}
 
 fn create(address: SocketAddr) -> Result<Descriptor, Errno> {
     let family = if address.is_ipv4() {
@@ -98,21 +94,6 @@ pub(super) fn route(socket: &OwnedFd) -> Result<Route, Errno> {
     })
 }
 
-/// Sets an option that older kernels lack, and that we can do without.
-pub(super) fn set_hint(socket: &OwnedFd, level: i32, name: i32, value: i32) {
-    let len = size_of_val(&value) as libc::socklen_t;
-    // SAFETY: the kernel reads `len` bytes of `value`.
-    unsafe {
-        libc::setsockopt(
-            socket.as_raw_fd(),
-            level,
-            name,
-            (&raw const value).cast(),
-            len,
-        )
-    };
-}
-
 /// A bound on what one send takes of the send buffer, which also pays for the kernel's records.
 #[inline]
 pub(super) fn most_memory_for(len: usize) -> usize {
@@ -123,10 +104,8 @@ pub(super) fn most_memory_for(len: usize) -> usize {
 pub(super) fn send_buffer(socket: &OwnedFd) -> Option<(usize, usize)> {
     const SO_MEMINFO: i32 = 55;
     let mut words = [0u32; 6];
-    let mut len = size_of_val(&words) as libc::socklen_t;
-    let (fd, to) = (socket.as_raw_fd(), words.as_mut_ptr().cast());
-    // SAFETY: the kernel writes at most `len` bytes.
-    let status = unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, SO_MEMINFO, to, &mut len) };
+    // SAFETY: these are only integers.
+    let known = unsafe { socket_option::get(socket, libc::SOL_SOCKET, SO_MEMINFO, &mut words) };
     let [_, _, _, size, _, used] = words;
-    (status == 0).then_some((used as usize, size as usize))
+    known.then_some((used as usize, size as usize))
 }

@@ -13,6 +13,7 @@ use super::manager::Notice;
 use super::receive::Receives;
 use super::xrc::Xrc;
 use super::{VerbsTransport, explain};
+use crate::address::canonical;
 use crate::{Error, ErrorKind, Event, Handler, Link, Transport};
 
 /// Notices handled in one poll. Each can cost a queue pair's creation.
@@ -41,8 +42,7 @@ impl VerbsTransport {
         if let Some(error) = &self.dead {
             return Err(error.clone());
         }
-        let mut peer = peer;
-        peer.set_ip(peer.ip().to_canonical());
+        let peer = canonical(peer);
         let ours = Handshake {
             remote: peer.ip(),
             data: frame(data)?.with_length_byte().into(),
@@ -278,7 +278,11 @@ impl VerbsTransport {
             .lanes
             .insert(Lane::new(self.lanes.vacant_key(), queue_pair, depth));
         self.board(link, lane);
-        if let Some(shared) = self.shared.as_mut().filter(|_| self.sizes.dear_repeats) {
+        if let Some(shared) = self
+            .shared
+            .as_mut()
+            .filter(|_| self.sizes.repeats_in_software)
+        {
             shared.provide_for(self.lanes.len(), &self.device);
         }
         Ok(lane)
@@ -309,7 +313,7 @@ impl VerbsTransport {
                 attributes.dest_qp_num = peer.qp_num;
             }
             attributes = agreed.applied_to(attributes);
-            if self.sizes.dear_repeats {
+            if self.sizes.repeats_in_software {
                 attributes.min_rnr_timer = LONG_RNR_TIMER;
             }
             queue_pair.modify(&attributes, mask).map_err(explain)?;

@@ -5,17 +5,15 @@
 
 mod connection;
 mod device;
+mod errors;
 mod exposure;
 mod express;
 mod handshake;
-mod ib_cm;
 mod lane;
 mod mailbox;
 mod manager;
 mod progress;
-mod rdma_cm;
 mod receive;
-mod roce;
 mod send;
 mod sizes;
 mod teardown;
@@ -32,6 +30,7 @@ use slab::Slab;
 
 use self::connection::Connections;
 pub use self::device::{LocalKey, VerbsDevice};
+pub use self::errors::explain;
 use self::exposure::Exposed;
 use self::express::Express;
 use self::lane::{Chain, Lane};
@@ -292,20 +291,4 @@ impl std::fmt::Debug for VerbsTransport {
             self.device.name()
         )
     }
-}
-
-/// Keeps a verbs error's words, and gives it a kind.
-#[cold]
-pub fn explain(error: rxm_verbs::Error) -> Error {
-    use rxm_verbs::Error as Verbs;
-    let kind = match error {
-        Verbs::Call { errno, .. } => {
-            Error::system("", std::io::Error::from_raw_os_error(errno)).kind()
-        }
-        Verbs::LockedMemory { .. } => ErrorKind::OutOfResources,
-        Verbs::Unsupported { .. } => ErrorKind::Unsupported,
-        Verbs::NoInterface { .. } | Verbs::PrivateDataTooLong(_) => ErrorKind::InvalidInput,
-        _ => ErrorKind::Unavailable,
-    };
-    Error::new(kind, error)
 }

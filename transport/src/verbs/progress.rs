@@ -8,10 +8,10 @@ use rustix::event::{Timespec, epoll};
 use rxm_verbs::{AsyncEvent, CompletionChannel, Context};
 
 use super::connection::State;
+use super::errors::device_gone;
 use super::lane::Lane;
 use super::mailbox::Mailbox;
 use super::manager::ack_timeout;
-use super::teardown::device_gone;
 use super::{POLL_BATCH, VerbsTransport, explain};
 use crate::{Error, ErrorKind, Handler, Idle};
 

@@ -38,7 +38,7 @@ pub(super) struct Sizes {
     pub(super) max_send_depth: u32,
     /// Whether packets that find no receive are repeated by the processor, ahead of every process.
     /// Enough of those would keep the receiver from ever posting another.
-    pub(super) dear_repeats: bool,
+    pub(super) repeats_in_software: bool,
 }
 
 impl Sizes {
@@ -87,7 +87,7 @@ impl Sizes {
             write_pieces: pieces(limits.max_sge),
             read_pieces: pieces(limits.max_sge_rd),
             max_send_depth: depth,
-            dear_repeats: limits.soft_roce,
+            repeats_in_software: limits.soft_roce,
         }
     }
 

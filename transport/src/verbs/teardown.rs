@@ -6,25 +6,10 @@
 use rxm_verbs::Status;
 
 use super::connection::State;
+use super::errors::error_of;
 use super::lane::{Held, Lane, Work};
 use super::{POLL_BATCH, VerbsTransport};
 use crate::{Error, ErrorKind, Event, Handler, Link};
-
-pub(super) fn device_gone(name: &str) -> Error {
-    let text = format_args!(
-        "the RDMA device {name} failed or was removed; open a new endpoint once it is back"
-    );
-    Error::new(ErrorKind::Unavailable, text)
-}
-
-fn error_of(status: Status) -> Error {
-    let kind = match status {
-        Status::RETRY_EXC_ERR | Status::LOC_QP_OP_ERR => ErrorKind::Unreachable,
-        Status::LOC_LEN_ERR => ErrorKind::Protocol,
-        _ => ErrorKind::Disconnected,
-    };
-    Error::new(kind, status)
-}
 
 impl VerbsTransport {
     /// Ends a link. With a `failure` its owner will hear of it, and without, will not.

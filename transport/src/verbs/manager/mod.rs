@@ -1,16 +1,21 @@
 //! The seam between the transport and whatever carries its handshakes.
 
+mod ib_cm;
+mod rdma_cm;
+mod roce;
+
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use ibcm::{Backend, RejectReason};
-use rxm_verbs::cm::{Channel, Parameters};
+use ibcm::Backend;
+use rxm_verbs::cm::{Channel, Knock, Parameters};
 use rxm_verbs::{Context, QpAttributes, QpMask, QpState};
 
+use self::ib_cm::IbCm;
+use self::rdma_cm::RdmaCm;
 use super::explain;
-use super::ib_cm::IbCm;
-use super::rdma_cm::RdmaCm;
 use crate::{Config, ConnectionManager, Error, ErrorKind, Link};
 
 /// Listens at `config.address`, for connections on `device`.
@@ -34,17 +39,6 @@ pub(super) fn listen(config: &Config, device: &Context) -> Result<Box<dyn Manage
         }
         Err(error) => Err(error),
     }
-}
-
-/// A refusal by the peer's connection manager, not by its program.
-pub(super) fn refusal(reason: RejectReason) -> Error {
-    let text = match reason {
-        RejectReason::INVALID_SERVICE_ID => {
-            "nothing listens for RDMA connections at that port".into()
-        }
-        _ => format!("the peer's connection manager refused: {reason}"),
-    };
-    Error::new(ErrorKind::Refused, text)
 }
 
 /// The queue pairs' wait for an acknowledgement, as the power of two that multiplies 4.096 µs.
@@ -130,6 +124,26 @@ pub(super) enum Notice {
     Rejected { data: Vec<u8> },
     /// The link could not be opened, or has ended.
     Lost(Error),
+}
+
+/// The requests that have been sent, in the order in which each is due a [`Knock`].
+#[derive(Default)]
+struct Knocks(VecDeque<(Duration, Link)>);
+
+impl Knocks {
+    fn schedule(&mut self, link: Link, now: Duration) {
+        self.0.push_back((now + Knock::AFTER, link));
+    }
+
+    fn deadline(&self) -> Option<Duration> {
+        self.0.front().map(|&(due, _)| due)
+    }
+
+    /// The link may have been answered or closed meanwhile.
+    fn take_due(&mut self, now: Duration) -> Option<Link> {
+        let due = self.0.pop_front_if(|&mut (due, _)| due <= now);
+        due.map(|(_, link)| link)
+    }
 }
 
 #[cfg(test)]

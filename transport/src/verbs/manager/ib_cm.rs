@@ -10,9 +10,9 @@ use ibcm::{Backend, EventKind, Id, Offer, Path, QpType, Qpn, RejectReason, Rep, 
 use rxm_verbs::cm::{Knock, Parameters};
 use rxm_verbs::{Context, QpAttributes, QpMask, QpState};
 
-use super::explain;
-use super::manager::{Manager, Notice, ack_timeout, refusal};
 use super::roce::RocePort;
+use super::{Knocks, Manager, Notice, ack_timeout};
+use crate::verbs::errors::{self, explain, refusal};
 use crate::{Config, Error, ErrorKind, Link};
 
 /// Where a listener at port 0 finds its port.
@@ -24,8 +24,7 @@ pub(super) struct IbCm {
     links: HashMap<ibcm::Handle, Link>,
     /// Links that are owed [`Notice::Resolved`].
     resolved: VecDeque<Link>,
-    /// Unanswered requests, in the order of their knocks.
-    unanswered: VecDeque<(Duration, Link)>,
+    knocks: Knocks,
     _listener: Id,
     device: ibcm::Device,
     port: RocePort,
@@ -68,7 +67,7 @@ impl IbCm {
             sessions: HashMap::new(),
             links: HashMap::new(),
             resolved: VecDeque::new(),
-            unanswered: VecDeque::new(),
+            knocks: Knocks::default(),
             _listener: listener,
             device,
             port,
@@ -133,7 +132,6 @@ impl IbCm {
             }
         }
         let (dialling, data) = (session.stage == Stage::AwaitsAnswer, event.private_data);
-        let lost = |text| Notice::Lost(Error::new(ErrorKind::Disconnected, text));
         Some(match event.kind {
             EventKind::MraReceived(_) => Notice::Reached,
             EventKind::RepReceived { rep, .. } => {
@@ -144,14 +142,13 @@ impl IbCm {
             EventKind::RtuReceived => Notice::Established { data },
             EventKind::RejReceived(RejectReason::CONSUMER) if dialling => Notice::Rejected { data },
             EventKind::RejReceived(reason) if dialling => Notice::Lost(refusal(reason)),
-            EventKind::RejReceived(_) => lost("the peer gave up connecting"),
+            EventKind::RejReceived(_) => Notice::Lost(errors::peer_gave_up()),
             EventKind::DreqReceived | EventKind::DrepReceived | EventKind::DreqError(_) => {
-                lost("the peer closed the connection")
+                Notice::Lost(errors::peer_closed())
             }
-            EventKind::ReqError(why) | EventKind::RepError(why) => Notice::Lost(Error::new(
-                ErrorKind::Unreachable,
-                format_args!("the peer's RDMA device does not answer: {why}"),
-            )),
+            EventKind::ReqError(why) | EventKind::RepError(why) => {
+                Notice::Lost(errors::no_answer(why))
+            }
             _ => return None,
         })
     }
@@ -174,7 +171,7 @@ fn translate(error: ibcm::Error) -> Error {
         Cm::Io { action, cause } => return Error::system(format_args!("cannot {action}"), cause),
         // The state moves on before we have read the event that says so.
         Cm::WrongState { .. } => (ErrorKind::Disconnected, "the peer gave up connecting"),
-        Cm::ForeignGid(_) => (ErrorKind::Unreachable, "no RDMA path leads to the peer"),
+        Cm::ForeignGid(_) => return errors::no_path(error),
         Cm::ServiceInUse(_) => (ErrorKind::AddressInUse, "the port is in use"),
         Cm::TooLong { .. } => (ErrorKind::InvalidInput, "ibcm"),
         _ => (ErrorKind::Unavailable, "ibcm"),
@@ -193,7 +190,7 @@ impl Manager for IbCm {
 
     fn deadline(&self) -> Option<Duration> {
         let owed = self.resolved.front().map(|_| Duration::ZERO);
-        owed.or(self.unanswered.front().map(|&(due, _)| due))
+        owed.or(self.knocks.deadline())
     }
 
     fn next(&mut self, now: Duration, vacant: Link) -> Result<Option<(Link, Notice)>, Error> {
@@ -215,8 +212,7 @@ impl Manager for IbCm {
                 return Ok(Some((link, notice)));
             }
         }
-        while let Some(&(_, link)) = self.unanswered.front().filter(|&&(due, _)| due <= now) {
-            self.unanswered.pop_front();
+        while let Some(link) = self.knocks.take_due(now) {
             self.knock(link);
         }
         Ok(None)
@@ -261,7 +257,7 @@ impl Manager for IbCm {
         (req.offer, req.retry_count) = (Offer::from(ours), ours.retry_count);
         session.id.send_req(&req, data).map_err(translate)?;
         session.stage = Stage::AwaitsAnswer;
-        self.unanswered.push_back((now + Knock::AFTER, link));
+        self.knocks.schedule(link, now);
         Ok(())
     }
 

@@ -1,6 +1,5 @@
 //! Handshakes through the kernel's connection manager.
 
-use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -11,12 +10,12 @@ use ibcm::RejectReason;
 use rxm_verbs::cm::{self, Channel, EventKind, Id, Knock, Parameters, PortSpace};
 use rxm_verbs::{Context, QpAttributes, QpMask, QpState};
 
-use super::explain;
-use super::manager::{self, Manager, Notice, ack_timeout};
+use super::{Knocks, Manager, Notice, ack_timeout};
+use crate::verbs::errors::{self, explain};
 use crate::{Config, Error, ErrorKind, Link, TransportKind};
 
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
-/// Tokens hold a link's generation and index, and this bit for its knock.
+/// An id's token is its link's word, with this bit if it is a knock.
 const KNOCK: u64 = 1 << 31;
 const LISTENER: u64 = u64::MAX;
 /// How often to look whether a port that went down is back.
@@ -24,8 +23,7 @@ const PORT_CHECK: Duration = Duration::from_millis(500);
 
 pub(super) struct RdmaCm {
     sessions: HashMap<Link, Session>,
-    /// Unanswered requests, in the order of their knocks.
-    unanswered: VecDeque<(Duration, Link)>,
+    knocks: Knocks,
     /// Ids that were closed while their port was down. Their goodbye would be lost, and Soft-RoCE
     /// never hears a connection message again once it has failed to send one.
     parked: Vec<Id>,
@@ -41,18 +39,6 @@ struct Session {
     id: Id,
     knock: Option<Knock>,
     awaits_answer: bool,
-}
-
-fn token(link: Link) -> u64 {
-    u64::from(link.generation()) << 32 | link.index() as u64
-}
-
-fn link_of(token: u64) -> Link {
-    Link::new(
-        TransportKind::Verbs,
-        (token & (KNOCK - 1)) as u32,
-        (token >> 32) as u32,
-    )
 }
 
 impl RdmaCm {
@@ -74,7 +60,7 @@ impl RdmaCm {
         })?;
         Ok(Self {
             sessions: HashMap::new(),
-            unanswered: VecDeque::new(),
+            knocks: Knocks::default(),
             parked: Vec::new(),
             parked_until: None,
             local: listener.local_address().unwrap_or(config.address),
@@ -126,14 +112,14 @@ impl RdmaCm {
     }
 
     fn knock_where_due(&mut self, now: Duration) {
-        while let Some(&(_, link)) = self.unanswered.front().filter(|&&(due, _)| due <= now) {
-            self.unanswered.pop_front();
+        while let Some(link) = self.knocks.take_due(now) {
             let waiting = self
                 .sessions
                 .get(&link)
                 .filter(|session| session.awaits_answer);
             if let Some(peer) = waiting.and_then(|session| session.id.peer_address()) {
-                let knock = Knock::start(&self.channel, token(link) | KNOCK, self.local, peer).ok();
+                let knock =
+                    Knock::start(&self.channel, link.to_word() | KNOCK, self.local, peer).ok();
                 self.sessions
                     .entry(link)
                     .and_modify(|session| session.knock = knock);
@@ -158,7 +144,7 @@ impl RdmaCm {
         let Some((remote, local)) = id.peer_address().zip(id.local_address()) else {
             return Ok(None);
         };
-        id.set_token(token(vacant));
+        id.set_token(vacant.to_word());
         self.add(vacant, id);
         Ok(Some(Notice::Request {
             remote,
@@ -172,29 +158,22 @@ impl RdmaCm {
         let session = self.sessions.get_mut(&link)?;
         let was_dialling = std::mem::take(&mut session.awaits_answer);
         session.knock = None;
-        let lost = |kind, text: &str| Notice::Lost(Error::new(kind, text));
         let cause = io::Error::from_raw_os_error(event.status.saturating_abs());
         Some(match event.kind {
             EventKind::AddressResolved => Notice::Lost(self.resolve_route(link).err()?),
             EventKind::RouteResolved => Notice::Resolved,
-            EventKind::AddressError | EventKind::RouteError => lost(
-                ErrorKind::Unreachable,
-                &format!("no RDMA path leads to the peer: {cause}"),
-            ),
-            EventKind::Unreachable | EventKind::ConnectError => lost(
-                ErrorKind::Unreachable,
-                &format!("the peer's RDMA device does not answer: {cause}"),
-            ),
+            EventKind::AddressError | EventKind::RouteError => Notice::Lost(errors::no_path(cause)),
+            EventKind::Unreachable | EventKind::ConnectError => {
+                Notice::Lost(errors::no_answer(cause))
+            }
             EventKind::Response => Notice::Response {
                 peer: event.parameters,
                 data: event.data,
             },
             EventKind::Established => Notice::Established { data: event.data },
             EventKind::Rejected if was_dialling => refusal(event),
-            EventKind::Rejected => lost(ErrorKind::Disconnected, "the peer gave up connecting"),
-            EventKind::Disconnected => {
-                lost(ErrorKind::Disconnected, "the peer closed the connection")
-            }
+            EventKind::Rejected => Notice::Lost(errors::peer_gave_up()),
+            EventKind::Disconnected => Notice::Lost(errors::peer_closed()),
             EventKind::DeviceRemoved => Notice::Lost(self.removed()),
             _ => {
                 session.awaits_answer = was_dialling;
@@ -216,7 +195,7 @@ impl RdmaCm {
     }
 
     fn removed(&self) -> Error {
-        super::teardown::device_gone(self.device.name())
+        errors::device_gone(self.device.name())
     }
 }
 
@@ -231,7 +210,7 @@ fn refusal(event: cm::Event) -> Notice {
         return Notice::Rejected { data: event.data };
     }
     let reason = u16::try_from(event.status).map_or(RejectReason::INVALID_SERVICE_ID, RejectReason);
-    Notice::Lost(manager::refusal(reason))
+    Notice::Lost(errors::refusal(reason))
 }
 
 /// The kernel would listen on such a device, and then find no route for any connection.
@@ -252,10 +231,7 @@ fn refuse_loopback(device: &Context) -> Result<(), Error> {
 fn no_path(error: rxm_verbs::Error) -> Error {
     match explain(error) {
         error if error.kind() == ErrorKind::OutOfResources => error,
-        error => Error::new(
-            ErrorKind::Unreachable,
-            format_args!("no RDMA path leads to the peer: {error}"),
-        ),
+        error => errors::no_path(error),
     }
 }
 
@@ -280,13 +256,13 @@ impl Manager for RdmaCm {
     }
 
     fn deadline(&self) -> Option<Duration> {
-        let knock = self.unanswered.front().map(|&(due, _)| due);
+        let knock = self.knocks.deadline();
         knock.into_iter().chain(self.parked_until).min()
     }
 
     fn next(&mut self, now: Duration, vacant: Link) -> Result<Option<(Link, Notice)>, Error> {
         while let Some(event) = self.channel.next_event().map_err(explain)? {
-            let link = link_of(event.token);
+            let link = Link::from_word(TransportKind::Verbs, event.token & !KNOCK);
             let (link, notice) = match event.token {
                 LISTENER => (vacant, self.on_listener(event, vacant)?),
                 token if token & KNOCK != 0 => (link, self.on_knock(link, &event)),
@@ -304,7 +280,9 @@ impl Manager for RdmaCm {
     }
 
     fn resolve(&mut self, link: Link, peer: SocketAddr) -> Result<(), Error> {
-        let id = self.start_resolving(token(link), peer).map_err(no_path)?;
+        let id = self
+            .start_resolving(link.to_word(), peer)
+            .map_err(no_path)?;
         self.add(link, id);
         Ok(())
     }
@@ -324,7 +302,7 @@ impl Manager for RdmaCm {
         self.sessions
             .entry(link)
             .and_modify(|session| session.awaits_answer = true);
-        self.unanswered.push_back((now + Knock::AFTER, link));
+        self.knocks.schedule(link, now);
         Ok(())
     }
 

@@ -1,13 +1,13 @@
 //! Paths on RoCE, where a GID is an IP address. Without rdma_cm nobody finds them for us.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6, UdpSocket};
+use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 
 use ibcm::{Gid, Mtu, Path};
 use rxm_verbs::discovery::{Host, Protocol};
 use rxm_verbs::{Context, QpAttributes, QpMask, QpState};
 
-use super::explain;
-use crate::{Config, Error, ErrorKind};
+use crate::verbs::errors::{explain, no_path};
+use crate::{Config, Error, ErrorKind, address};
 
 /// One port of the transport's device.
 pub(super) struct RocePort {
@@ -43,14 +43,10 @@ impl RocePort {
 
     /// The path from `local`, or for a wildcard from the address that routes to `peer`.
     pub(super) fn path(&self, local: IpAddr, peer: SocketAddr) -> Result<Path, Error> {
-        let no_path = |why: &dyn std::fmt::Display| {
-            let text = format_args!("no RDMA path leads to the peer: {why}");
-            Error::new(ErrorKind::Unreachable, text)
-        };
         let source = match local {
-            _ if local.is_unspecified() => source_for(peer).map_err(|why| no_path(&why))?,
+            _ if local.is_unspecified() => address::route(None, peer).map_err(no_path)?.0.ip(),
             _ if local.is_ipv4() == peer.is_ipv4() => local,
-            _ => return Err(no_path(&format_args!("{local} is of another family"))),
+            _ => return Err(no_path(format_args!("{local} is of another family"))),
         };
         let mut path = Path::roce(source, peer.ip());
         let port = self.context.port(self.number).map_err(explain)?;
@@ -75,14 +71,4 @@ impl RocePort {
         let mask = QpMask::STATE | QpMask::ACCESS_FLAGS | QpMask::PKEY_INDEX | QpMask::PORT;
         (attributes, mask)
     }
-}
-
-/// Connecting a UDP socket asks the routing table, and sends nothing.
-fn source_for(peer: SocketAddr) -> std::io::Result<IpAddr> {
-    let socket = match peer {
-        SocketAddr::V4(_) => UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)),
-        SocketAddr::V6(_) => UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)),
-    }?;
-    socket.connect(peer)?;
-    Ok(socket.local_addr()?.ip())
 }

@@ -1,0 +1,36 @@
+//! IP addresses, and the routes between them.
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
+
+use crate::{Error, ErrorKind};
+
+/// The addresses that a user's `address` stands for.
+pub fn resolve(address: impl ToSocketAddrs) -> Result<impl Iterator<Item = SocketAddr>, Error> {
+    address.to_socket_addrs().map_err(|cause| {
+        let text = format_args!("{cause}; an address looks like 192.0.2.1:7471 or [::1]:7471");
+        Error::new(ErrorKind::InvalidInput, text)
+    })
+}
+
+/// The IPv4 address, where `address` is one in IPv6 clothing.
+pub(crate) fn canonical(mut address: SocketAddr) -> SocketAddr {
+    address.set_ip(address.ip().to_canonical());
+    address
+}
+
+/// The source and destination that a connection to `peer` would have, from `source` if one is given.
+/// Connecting a datagram socket only consults the routing table; nothing is sent.
+pub(crate) fn route(
+    source: Option<SocketAddr>,
+    peer: SocketAddr,
+) -> io::Result<(SocketAddr, SocketAddr)> {
+    let mut source = source.unwrap_or(match peer {
+        SocketAddr::V4(_) => (Ipv4Addr::UNSPECIFIED, 0).into(),
+        SocketAddr::V6(_) => (Ipv6Addr::UNSPECIFIED, 0).into(),
+    });
+    source.set_port(0);
+    let socket = UdpSocket::bind(source)?;
+    socket.connect(peer)?;
+    Ok((socket.local_addr()?, socket.peer_addr()?))
+}
