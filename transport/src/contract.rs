@@ -27,7 +27,8 @@ mod sealed {
 /// [`reject`](Self::reject), [`close`](Self::close), [`Event::Rejected`] or [`Event::Closed`];
 /// after that only [`Handler::done`] is heard of it. Packets that arrived before a link broke
 /// are delivered before its `Closed`. A failure found inside any call is reported by the next
-/// poll, and calls that name a link which has ended are harmless.
+/// poll, and calls that name a link which has ended are harmless. A handshake's private data is at
+/// most 55 bytes; more ends the attempt with [`InvalidInput`](crate::ErrorKind::InvalidInput).
 ///
 /// # Order
 /// Packets, reads and writes start in the order of the calls. A packet reaches the peer after the
@@ -66,7 +67,7 @@ pub trait Transport: Sealed {
     }
 
     /// Starts to connect to the listener at `peer`, from the address that we listen at unless
-    /// that is a wildcard. `data`, at most 55 bytes, arrives in the peer's [`Event::Request`].
+    /// that is a wildcard. `data` arrives in the peer's [`Event::Request`].
     fn connect(
         &mut self,
         kind: TransportKind,
@@ -90,6 +91,9 @@ pub trait Transport: Sealed {
     ///
     /// `None` means that there is no room: an [`Event::Ready`] or the link's end will follow,
     /// even without a flush. A link whose last flush returned `false` has no room.
+    ///
+    /// # Panics
+    /// A length outside those bounds may panic, or end the link.
     fn reserve(&mut self, link: Link, len: usize, joinable: bool) -> Option<&mut [u8]>;
 
     /// Starts everything queued on the link, and says whether all its packets have left: whether

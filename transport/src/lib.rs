@@ -54,6 +54,7 @@
 #![warn(missing_debug_implementations)]
 
 mod address;
+mod check;
 mod clock;
 mod config;
 mod contract;

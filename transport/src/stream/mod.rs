@@ -35,7 +35,7 @@ use self::table::Table;
 use crate::fork::Descriptor;
 use crate::{
     Access, Config, Domain, Error, ErrorKind, Event, Exposure, Failure, Handler, Idle, Link,
-    Transfer, Transport, TransportKind,
+    Transfer, Transport, TransportKind, check,
 };
 
 /// Something for the next poll to tell.
@@ -88,7 +88,7 @@ impl<P: Pipe> Stream<P> {
             .filter(|connection| connection.state == State::Established)
     }
 
-    /// Answers a request, and says whether the link was waiting for that.
+    /// Answers a request, and says whether it did.
     fn decide(&mut self, link: Link, kind: HandshakeKind, data: &[u8]) -> bool {
         let Some(connection) = self
             .links
@@ -97,6 +97,10 @@ impl<P: Pipe> Stream<P> {
         else {
             return false;
         };
+        if let Err(error) = check::private_data(data) {
+            self.sever(link, error);
+            return false;
+        }
         connection.greet(kind, data);
         connection.state = State::Established;
         self.flush(link);
@@ -123,6 +127,7 @@ impl<P: Pipe> Transport for Stream<P> {
         peer: SocketAddr,
         data: &[u8],
     ) -> Result<Link, Error> {
+        check::private_data(data)?;
         let pipe = P::connect(&self.config, peer)?;
         let link = self.insert(State::Connecting, pipe);
         let connection = self.links.get(link).expect("it was just inserted");
@@ -225,10 +230,7 @@ impl<P: Pipe> Transport for Stream<P> {
         len: usize,
         access: Access,
     ) -> Result<Exposure, Failure> {
-        match self.admit_memory(link, &memory, len as u64, access != Access::Read) {
-            Ok(connection) => Ok(connection.memory.expose(token, memory, len, access)),
-            Err(error) => Err(Failure::new(error, memory)),
-        }
+        self.open_exposure(link, token, memory, len, access)
     }
 
     fn withdraw(&mut self, link: Link, exposure: u32) {

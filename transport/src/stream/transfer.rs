@@ -5,27 +5,17 @@ use rxm_buffers::Memory;
 use super::connection::{Connection, Operation};
 use super::pipe::Pipe;
 use super::{Report, Stream};
-use crate::{Access, Error, ErrorKind, Link, Transfer, Transport};
+use crate::{Access, Error, ErrorKind, Exposure, Failure, Link, Transfer, Transport, check};
 
 impl<P: Pipe> Stream<P> {
-    /// The connection on which `len` bytes of `memory` may be used, and overwritten if `writes`.
-    pub(super) fn admit_memory(
-        &mut self,
-        link: Link,
-        memory: &Memory,
-        len: u64,
-        writes: bool,
-    ) -> Result<&mut Connection<P>, Error> {
+    /// The connection on which `memory` may be used.
+    fn admit_memory(&mut self, link: Link, memory: &Memory) -> Result<&mut Connection<P>, Error> {
         if memory.is_device() {
             let text = format_args!(
                 "{} cannot reach device memory; use verbs, or a buffer in host memory",
                 P::KIND
             );
             return Err(Error::new(ErrorKind::Unsupported, text));
-        }
-        if len > memory.len() as u64 || (writes && !memory.is_writable()) {
-            let text = format_args!("the local memory is read-only, or shorter than {len} bytes");
-            return Err(Error::new(ErrorKind::InvalidInput, text));
         }
         self.established(link).ok_or(ErrorKind::Disconnected.into())
     }
@@ -37,8 +27,8 @@ impl<P: Pipe> Stream<P> {
         access: Access,
         data: Option<u32>,
     ) {
-        let len = transfer.remote.total_len();
-        match self.admit_memory(link, &transfer.memory, len, access == Access::Read) {
+        let checked = check::transfer(&transfer, access == Access::Read);
+        match checked.and_then(|()| self.admit_memory(link, &transfer.memory)) {
             Ok(connection) => connection.submit(Operation {
                 transfer,
                 access,
@@ -48,6 +38,21 @@ impl<P: Pipe> Stream<P> {
                 self.reports
                     .push_back(Report::Done(transfer.token, Err(error), transfer.memory))
             }
+        }
+    }
+
+    pub(super) fn open_exposure(
+        &mut self,
+        link: Link,
+        token: u64,
+        memory: Memory,
+        len: usize,
+        access: Access,
+    ) -> Result<Exposure, Failure> {
+        let checked = check::exposure(&memory, len, access);
+        match checked.and_then(|()| self.admit_memory(link, &memory)) {
+            Ok(connection) => Ok(connection.memory.expose(token, memory, len, access)),
+            Err(error) => Err(Failure::new(error, memory)),
         }
     }
 

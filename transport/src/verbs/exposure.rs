@@ -14,6 +14,7 @@ use super::device::remote_rights;
 use super::lane::Work;
 use crate::{
     Access, Error, ErrorKind, Exposure, Failure, Handler, Link, MAX_RANGES, Ranges, RemoteKey,
+    check,
 };
 
 /// Unbound windows past this many go back to the device.
@@ -116,10 +117,7 @@ impl VerbsTransport {
         len: usize,
         access: Access,
     ) -> Result<(Openings, Ranges), Error> {
-        let invalid = |text| Error::new(ErrorKind::InvalidInput, text);
-        if access != Access::Read && !memory.is_writable() {
-            return Err(invalid("read-only memory cannot be exposed for writing"));
-        }
+        check::exposure(memory, len, access)?;
         let (mut parts, mut ranges) = (Openings::default(), [RemoteKey::default(); MAX_RANGES]);
         for (index, (region, part)) in memory.pieces(0, len).take(MAX_RANGES).enumerate() {
             let (address, len) = (
@@ -140,11 +138,13 @@ impl VerbsTransport {
             };
             parts[index] = Some(opening);
         }
-        let ranges = Ranges::covering(ranges, len as u64).filter(|_| len > 0);
-        Ok((
-            parts,
-            ranges.ok_or_else(|| invalid("an exposure covers some bytes of at most four parts"))?,
-        ))
+        let ranges = Ranges::covering(ranges, len as u64).ok_or_else(|| {
+            Error::new(
+                ErrorKind::InvalidInput,
+                "an exposure covers at most four parts",
+            )
+        })?;
+        Ok((parts, ranges))
     }
 
     fn window_over(

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rxm_verbs::cm::Parameters;
 use rxm_verbs::{QpState, QueuePair};
-use rxm_wire::cm::{PrivateData, strip_length_byte};
+use rxm_wire::cm::strip_length_byte;
 
 use super::connection::{Handshake, State};
 use super::lane::Lane;
@@ -14,24 +14,13 @@ use super::receive::Receives;
 use super::xrc::Xrc;
 use super::{VerbsTransport, explain};
 use crate::address::canonical;
-use crate::{Error, ErrorKind, Event, Handler, Link, Transport};
+use crate::{Error, ErrorKind, Event, Handler, Link, Transport, check};
 
 /// Notices handled in one poll. Each can cost a queue pair's creation.
 const NOTICES_PER_POLL: usize = 64;
 /// 41 ms between a sender's tries at a queue that has run dry. It must stay below the sender's wait
 /// for an acknowledgement, or Soft-RoCE takes a busy receiver for a dead one.
 const LONG_RNR_TIMER: u8 = 24;
-
-fn frame(data: &[u8]) -> Result<PrivateData, Error> {
-    PrivateData::new(data).ok_or_else(|| {
-        let text = format_args!(
-            "private data holds at most {} bytes, not {}",
-            PrivateData::CAPACITY,
-            data.len()
-        );
-        Error::new(ErrorKind::InvalidInput, text)
-    })
-}
 
 fn unframe(padded: &[u8]) -> Result<&[u8], Error> {
     strip_length_byte(padded).map_err(|error| Error::new(ErrorKind::Protocol, error))
@@ -45,7 +34,7 @@ impl VerbsTransport {
         let peer = canonical(peer);
         let ours = Handshake {
             remote: peer.ip(),
-            data: frame(data)?.with_length_byte().into(),
+            data: check::private_data(data)?.with_length_byte().into(),
             peer: Parameters::default(),
         };
         let link = self.connections.insert(State::Resolving, ours);
@@ -71,7 +60,7 @@ impl VerbsTransport {
     }
 
     fn send_response(&mut self, link: Link, theirs: &Handshake, data: &[u8]) -> Result<(), Error> {
-        let data = frame(data)?;
+        let data = check::private_data(data)?;
         if self.xrc.is_some() {
             let (agreed, data) = self.xrc_response(link, theirs, data.with_length_byte())?;
             return self.manager.accept(link, &agreed, &data);
@@ -82,7 +71,9 @@ impl VerbsTransport {
     }
 
     pub(super) fn answer_no(&mut self, link: Link, data: &[u8]) {
-        if let (State::Requested, Ok(data)) = (self.connections.state(link), frame(data)) {
+        if let (State::Requested, Ok(data)) =
+            (self.connections.state(link), check::private_data(data))
+        {
             self.manager.reject(link, data.with_length_byte());
         }
         self.end(link, None);

@@ -6,7 +6,7 @@ use slab::Slab;
 
 use super::lane::{Held, Route, Work};
 use super::{LocalKey, VerbsDevice, VerbsTransport};
-use crate::{Access, Error, ErrorKind, Handler, Link, Ranges, Transfer};
+use crate::{Access, Error, ErrorKind, Handler, Link, Ranges, Transfer, check};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Direction {
@@ -168,27 +168,17 @@ fn is_iwarp(device: &VerbsDevice) -> bool {
     device.protection_domain().context().limits().iwarp
 }
 
-fn check(transfer: &Transfer, direction: Direction, device: &VerbsDevice) -> Result<(), Error> {
-    let invalid = |text| Err(Error::new(ErrorKind::InvalidInput, text));
-    match direction {
-        _ if transfer.remote.is_empty() => invalid("a transfer needs a remote range"),
-        _ if transfer.remote.total_len() > transfer.memory.len() as u64 => {
-            invalid("the local memory is shorter than the remote ranges")
-        }
-        Direction::Read if !transfer.memory.is_writable() => {
-            invalid("a read needs writable memory")
-        }
-        Direction::Write(Some(_)) if is_iwarp(device) => Err(Error::new(
-            ErrorKind::Unsupported,
-            "iWARP cannot carry data with a write",
-        )),
-        _ => Ok(()),
+fn admit(transfer: &Transfer, direction: Direction, device: &VerbsDevice) -> Result<(), Error> {
+    if matches!(direction, Direction::Write(Some(_))) && is_iwarp(device) {
+        let text = "iWARP cannot carry data with a write";
+        return Err(Error::new(ErrorKind::Unsupported, text));
     }
+    check::transfer(transfer, direction == Direction::Read)
 }
 
 impl VerbsTransport {
     pub(super) fn queue_transfer(&mut self, link: Link, transfer: Transfer, direction: Direction) {
-        let lane = check(&transfer, direction, &self.device)
+        let lane = admit(&transfer, direction, &self.device)
             .and_then(|()| self.seal(link).ok_or(ErrorKind::Disconnected.into()));
         let lane = match lane {
             Ok(lane) => lane,

@@ -129,3 +129,21 @@ pub(crate) fn a_dropped_transport_ends_its_links(network: impl Network) {
     });
     assert_eq!(kind, ErrorKind::Disconnected);
 }
+
+pub(crate) fn too_much_private_data_ends_the_attempt(network: impl Network) {
+    let mut pair = Pair::new(network);
+    for data in [pattern(1, 56), pattern(1, 1000)] {
+        let refused = pair.a.connect(pair.b.transport.local_addr(), &data);
+        assert_eq!(refused.unwrap_err().kind(), ErrorKind::InvalidInput);
+
+        let (ab, ba, _) = pair.request(b"");
+        pair.b.transport.accept(ba, &data);
+        let kind = pair.wait(|pair| pair.b.log.closed(ba));
+        assert_eq!(kind, ErrorKind::InvalidInput);
+        pair.until(|pair| pair.a.log.is_over(ab));
+
+        let (ab, ba, _) = pair.request(b"");
+        pair.b.transport.reject(ba, &data);
+        pair.until(|pair| pair.a.log.is_over(ab));
+    }
+}

@@ -233,6 +233,26 @@ pub(crate) fn wrong_keys_ranges_and_rights_are_refused(network: impl Network) {
     }
 }
 
+pub(crate) fn unfit_memory_and_ranges_come_back_and_spare_the_link(network: impl Network) {
+    let (mut pair, ab, _) = Pair::linked(network);
+    let too_long = RemoteKey {
+        len: 9,
+        ..RemoteKey::default()
+    };
+    for ranges in [Ranges::default(), too_long.into()] {
+        pair.a.read(ab, 1, vec![1; 8], ranges);
+        assert_eq!(pair.done(1), (Err(ErrorKind::InvalidInput), vec![1; 8]));
+        pair.a.write(ab, 2, vec![2; 8], ranges, None);
+        assert_eq!(pair.done(2), (Err(ErrorKind::InvalidInput), vec![2; 8]));
+    }
+    for len in [0, 9] {
+        let exposed = (pair.a.transport).expose(ab, 3, on_heap(&[3; 8]), len, Access::Read);
+        assert_eq!(exposed.unwrap_err().error.kind(), ErrorKind::InvalidInput);
+    }
+    pair.a.send(ab, b"alive");
+    assert_eq!(pair.wait(|pair| pair.b.log.packets.pop()).1, b"alive");
+}
+
 pub(crate) fn a_withdrawn_key_opens_nothing(network: impl Network) {
     let (mut pair, ab, ba) = Pair::linked(network);
     let old = expose(&mut pair, ba, 1, on_heap(&[1; 64]), Access::Read);

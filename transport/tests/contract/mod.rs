@@ -76,6 +76,7 @@ macro_rules! contract_tests {
         contract_tests!(@each [$(#[$attribute])*] $network;
             links::private_data_and_addresses_arrive,
             links::a_reject_carries_its_data,
+            links::too_much_private_data_ends_the_attempt,
             links::nothing_listening_is_a_refusal,
             links::a_transport_connects_to_itself,
             links::an_abandoned_request_ends,
@@ -93,6 +94,7 @@ macro_rules! contract_tests {
             memory::a_packet_does_not_cut_into_a_write_that_has_begun,
             memory::thousands_of_transfers_queue,
             memory::wrong_keys_ranges_and_rights_are_refused,
+            memory::unfit_memory_and_ranges_come_back_and_spare_the_link,
             memory::a_withdrawn_key_opens_nothing,
             memory::an_ended_link_hands_everything_back,
             sleep::a_sleeper_misses_nothing,

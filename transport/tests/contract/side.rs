@@ -50,6 +50,10 @@ impl Log {
         self.up.get(&link) == Some(&true)
     }
 
+    pub(crate) fn is_over(&self, link: Link) -> bool {
+        self.up.get(&link) == Some(&false)
+    }
+
     /// Why the link was closed, if it was.
     pub(crate) fn closed(&self, link: Link) -> Option<ErrorKind> {
         self.events.iter().find_map(|event| match event {
