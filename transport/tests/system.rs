@@ -13,17 +13,17 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rxm_transport::TransportKind::{self, Shm, Tcp};
 use rxm_transport::{Access, Config, ErrorKind, Idle, System, Transport};
 
+use crate::contract::Network;
 use crate::contract::memory::{expose, shareable};
 use crate::contract::side::{Pair, Seen, Side, pattern};
-use crate::contract::{Network, Real};
 
 fn turn() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
     TURN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn at(kind: TransportKind, address: &str) -> Real {
-    Real::new(kind, address.parse().unwrap())
+fn at(kind: TransportKind, address: &str) -> Network {
+    Network::new(kind, address.parse().unwrap())
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn every_transport_listens_on_the_one_port() {
             all.log.take_request()
         });
         assert_eq!(link.kind(), kind);
-        let taken = System::bind(&Real::new(kind, address).config).unwrap_err();
+        let taken = System::bind(&Network::new(kind, address).config).unwrap_err();
         assert_eq!(taken.kind(), ErrorKind::AddressInUse);
     }
     drop(all);
@@ -185,7 +185,7 @@ fn an_idle_link_gives_its_shared_memory_back() {
     assert!(resident_shared_kib() > 1024);
     pair.until(|pair| {
         pair.a.is_readable(Duration::from_millis(10));
-        let rests = |side: &mut Side<System>| {
+        let rests = |side: &mut Side| {
             side.fall_asleep();
             side.transport.arm() == Idle::Until(None)
         };

@@ -5,7 +5,7 @@ use ibcm::*;
 use rustix::io::Errno;
 
 use crate::IP;
-use crate::model::Node;
+use crate::api::model::Node;
 use crate::support::fixture::Fixture;
 
 fn modelled(abi: Abi) -> (Fixture, Node) {

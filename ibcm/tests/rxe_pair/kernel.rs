@@ -7,9 +7,9 @@ use std::net::IpAddr;
 
 use ibcm::*;
 
-use crate::losing;
-use crate::program::Program;
-use crate::queue_pair::{End, MESSAGE_LEN};
+use super::losing;
+use super::program::Program;
+use super::queue_pair::{End, MESSAGE_LEN};
 use crate::support::fixture::Fixture;
 use crate::support::rxe;
 

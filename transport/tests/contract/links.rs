@@ -5,7 +5,7 @@ use rxm_transport::{Access, ErrorKind, RemoteKey, Transport};
 use super::Network;
 use super::side::{Pair, Seen, eventually, pattern};
 
-pub(crate) fn private_data_and_addresses_arrive(network: impl Network) {
+pub(crate) fn private_data_and_addresses_arrive(network: Network) {
     let mut pair = Pair::new(network);
     let (ab, ba, request) = pair.request(&pattern(1, 55));
     let Seen::Request {
@@ -28,7 +28,7 @@ pub(crate) fn private_data_and_addresses_arrive(network: impl Network) {
     assert_eq!(pair.b.log.events, [(ba, Seen::Established(Vec::new()))]);
 }
 
-pub(crate) fn a_reject_carries_its_data(network: impl Network) {
+pub(crate) fn a_reject_carries_its_data(network: Network) {
     let mut pair = Pair::new(network);
     let (ab, ba, _) = pair.request(b"hello");
     pair.b.transport.reject(ba, b"no");
@@ -37,7 +37,7 @@ pub(crate) fn a_reject_carries_its_data(network: impl Network) {
     assert_eq!(pair.b.log.events, []);
 }
 
-pub(crate) fn nothing_listening_is_a_refusal(network: impl Network) {
+pub(crate) fn nothing_listening_is_a_refusal(network: Network) {
     let mut pair = Pair::new(network);
     let vacant = pair.network.vacant_address();
     let kind = match pair.a.connect(vacant, b"hello") {
@@ -47,7 +47,7 @@ pub(crate) fn nothing_listening_is_a_refusal(network: impl Network) {
     assert_eq!(kind, ErrorKind::Refused);
 }
 
-pub(crate) fn a_transport_connects_to_itself(network: impl Network) {
+pub(crate) fn a_transport_connects_to_itself(network: Network) {
     let mut pair = Pair::new(network);
     let out = pair
         .a
@@ -61,7 +61,7 @@ pub(crate) fn a_transport_connects_to_itself(network: impl Network) {
     assert_eq!(pair.a.log.packets, [(back, b"echo".to_vec())]);
 }
 
-pub(crate) fn an_abandoned_request_ends(network: impl Network) {
+pub(crate) fn an_abandoned_request_ends(network: Network) {
     let mut pair = Pair::new(network);
     let (ab, ba, _) = pair.request(b"hello");
     pair.a.transport.close(ab);
@@ -70,7 +70,7 @@ pub(crate) fn an_abandoned_request_ends(network: impl Network) {
     assert_eq!(pair.a.log.events, []);
 }
 
-pub(crate) fn an_ended_link_is_harmless(network: impl Network) {
+pub(crate) fn an_ended_link_is_harmless(network: Network) {
     let (mut pair, old, ba) = Pair::linked(network);
     pair.a.transport.close(old);
     assert_eq!(
@@ -111,26 +111,18 @@ pub(crate) fn an_ended_link_is_harmless(network: impl Network) {
     assert_eq!(pair.b.log.packets, [(ba, b"alive".to_vec())]);
 }
 
-pub(crate) fn a_dropped_transport_ends_its_links(network: impl Network) {
-    let (
-        Pair {
-            mut a,
-            b,
-            mut network,
-        },
-        ab,
-        _,
-    ) = Pair::linked(network);
+pub(crate) fn a_dropped_transport_ends_its_links(network: Network) {
+    let (Pair { mut a, b, .. }, ab, _) = Pair::linked(network);
     drop(b);
     let kind = eventually(|| {
-        network.pass_time();
+        std::thread::yield_now();
         a.poll();
         a.log.closed(ab)
     });
     assert_eq!(kind, ErrorKind::Disconnected);
 }
 
-pub(crate) fn too_much_private_data_ends_the_attempt(network: impl Network) {
+pub(crate) fn too_much_private_data_ends_the_attempt(network: Network) {
     let mut pair = Pair::new(network);
     for data in [pattern(1, 56), pattern(1, 1000)] {
         let refused = pair.a.connect(pair.b.transport.local_addr(), &data);

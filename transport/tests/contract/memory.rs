@@ -28,7 +28,7 @@ fn in_parts(bytes: &[u8], part: usize) -> Memory {
 
 /// Exposes all of `memory` on `b`, and waits until `a` may use it.
 pub(crate) fn expose(
-    pair: &mut Pair<impl Network>,
+    pair: &mut Pair,
     ba: Link,
     token: u64,
     memory: Memory,
@@ -48,7 +48,7 @@ pub(crate) fn expose(
 
 /// Moves `source` into `target` by a read, and then on into `last` by a write.
 fn read_then_write(
-    pair: &mut Pair<impl Network>,
+    pair: &mut Pair,
     (ab, ba): (Link, Link),
     bytes: &[u8],
     [source, target, last]: [Memory; 3],
@@ -68,7 +68,7 @@ fn read_then_write(
     assert!(pair.a.log.is_up(ab) && pair.b.log.is_up(ba));
 }
 
-pub(crate) fn exposures_are_read_and_written(network: impl Network) {
+pub(crate) fn exposures_are_read_and_written(network: Network) {
     let (mut pair, ab, ba) = Pair::linked(network);
     for len in SIZES {
         for make in [on_heap, shareable] {
@@ -83,7 +83,7 @@ pub(crate) fn exposures_are_read_and_written(network: impl Network) {
     }
 }
 
-pub(crate) fn lists_are_gathered_and_scattered(network: impl Network) {
+pub(crate) fn lists_are_gathered_and_scattered(network: Network) {
     let (mut pair, ab, ba) = Pair::linked(network);
     for len in [100, 400_000] {
         let (bytes, blank) = (pattern(len, len), vec![0; len]);
@@ -96,7 +96,7 @@ pub(crate) fn lists_are_gathered_and_scattered(network: impl Network) {
     }
 }
 
-pub(crate) fn grants_are_read_and_written(network: impl Network) {
+pub(crate) fn grants_are_read_and_written(network: Network) {
     let (mut pair, ab, ba) = Pair::linked(network);
     let domain = pair.b.transport.domain();
     let grant = domain
@@ -136,7 +136,7 @@ pub(crate) fn grants_are_read_and_written(network: impl Network) {
     );
 }
 
-pub(crate) fn a_packet_follows_the_write_before_it(network: impl Network) {
+pub(crate) fn a_packet_follows_the_write_before_it(network: Network) {
     let (mut pair, ab, _) = Pair::linked(network);
     let bytes = pattern(1, 1 << 20);
     let grant = pair
@@ -155,7 +155,7 @@ pub(crate) fn a_packet_follows_the_write_before_it(network: impl Network) {
 }
 
 /// The write's header has left, and the packet is too long for the queue that held it.
-pub(crate) fn a_packet_does_not_cut_into_a_write_that_has_begun(network: impl Network) {
+pub(crate) fn a_packet_does_not_cut_into_a_write_that_has_begun(network: Network) {
     let (mut pair, _, _) = Pair::linked(network);
     let (bytes, packet) = (pattern(1, 1 << 20), pattern(2, 4096));
     for make in [on_heap, shareable] {
@@ -172,9 +172,9 @@ pub(crate) fn a_packet_does_not_cut_into_a_write_that_has_begun(network: impl Ne
     }
 }
 
-pub(crate) fn thousands_of_transfers_queue(network: impl Network) {
+pub(crate) fn thousands_of_transfers_queue(network: Network) {
     const EACH: u64 = 1500;
-    fn start(side: &mut Side<impl Transport>, link: Link, key: RemoteKey, first_token: u64) {
+    fn start(side: &mut Side, link: Link, key: RemoteKey, first_token: u64) {
         for at in 0..EACH {
             side.read(
                 link,
@@ -200,7 +200,7 @@ pub(crate) fn thousands_of_transfers_queue(network: impl Network) {
     }
 }
 
-pub(crate) fn wrong_keys_ranges_and_rights_are_refused(network: impl Network) {
+pub(crate) fn wrong_keys_ranges_and_rights_are_refused(network: Network) {
     const LEN: usize = 100_000;
     let mut pair = Pair::new(network);
     let domain = pair.b.transport.domain();
@@ -233,7 +233,7 @@ pub(crate) fn wrong_keys_ranges_and_rights_are_refused(network: impl Network) {
     }
 }
 
-pub(crate) fn unfit_memory_and_ranges_come_back_and_spare_the_link(network: impl Network) {
+pub(crate) fn unfit_memory_and_ranges_come_back_and_spare_the_link(network: Network) {
     let (mut pair, ab, _) = Pair::linked(network);
     let too_long = RemoteKey {
         len: 9,
@@ -253,7 +253,7 @@ pub(crate) fn unfit_memory_and_ranges_come_back_and_spare_the_link(network: impl
     assert_eq!(pair.wait(|pair| pair.b.log.packets.pop()).1, b"alive");
 }
 
-pub(crate) fn a_withdrawn_key_opens_nothing(network: impl Network) {
+pub(crate) fn a_withdrawn_key_opens_nothing(network: Network) {
     let (mut pair, ab, ba) = Pair::linked(network);
     let old = expose(&mut pair, ba, 1, on_heap(&[1; 64]), Access::Read);
     pair.b.transport.withdraw(ba, old.id);
@@ -264,7 +264,7 @@ pub(crate) fn a_withdrawn_key_opens_nothing(network: impl Network) {
     drop(kept);
 }
 
-pub(crate) fn an_ended_link_hands_everything_back(network: impl Network) {
+pub(crate) fn an_ended_link_hands_everything_back(network: Network) {
     let (mut pair, ab, ba) = Pair::linked(network);
     let exposure = expose(
         &mut pair,

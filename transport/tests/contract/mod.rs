@@ -1,7 +1,6 @@
-//! The contract as tests, for any transport.
+//! The contract as tests, for every real transport.
 //!
-//! A test file declares `#[macro_use] mod contract;`, implements [`Network`] or uses [`Real`], and
-//! calls `contract_tests!`.
+//! A test file declares `#[macro_use] mod contract;`, and gives a [`Network`] to `contract_tests!`.
 
 pub(crate) mod links;
 pub(crate) mod memory;
@@ -14,34 +13,16 @@ use std::os::fd::OwnedFd;
 
 use rustix::net::addr::SocketAddrArg;
 use rustix::net::{self, SocketFlags, SocketType};
-use rxm_transport::{Config, System, Transport, TransportKind};
+use rxm_transport::{Config, System, TransportKind};
 
-/// Makes transports that can reach each other.
-pub(crate) trait Network {
-    type Transport: Transport;
-
-    /// A transport with the default packet limit, at a new address.
-    fn bind(&mut self) -> Self::Transport;
-
-    /// An address on this network at which nothing listens.
-    fn vacant_address(&mut self) -> SocketAddr {
-        self.bind().local_addr()
-    }
-
-    /// Lets a little time pass between polls.
-    fn pass_time(&mut self) {
-        std::thread::yield_now();
-    }
-}
-
-/// One real transport, at an address with port 0.
-pub(crate) struct Real {
+/// Makes transports of one kind that can reach each other, at an address with port 0.
+pub(crate) struct Network {
     pub(crate) config: Config,
     /// Ports that no other test may be given.
     held: Vec<OwnedFd>,
 }
 
-impl Real {
+impl Network {
     pub(crate) fn new(kind: TransportKind, address: SocketAddr) -> Self {
         let mut config = Config::new(address);
         config.transport = Some(kind);
@@ -50,16 +31,13 @@ impl Real {
             held: Vec::new(),
         }
     }
-}
 
-impl Network for Real {
-    type Transport = System;
-
-    fn bind(&mut self) -> System {
+    pub(crate) fn bind(&self) -> System {
         System::bind(&self.config).unwrap()
     }
 
-    fn vacant_address(&mut self) -> SocketAddr {
+    /// An address at which nothing listens.
+    pub(crate) fn vacant_address(&mut self) -> SocketAddr {
         let family = self.config.address.as_any().address_family();
         let socket =
             net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None).unwrap();

@@ -6,13 +6,7 @@ use super::Network;
 use super::side::{MAX_PACKET, Pair, Seen, Side, pattern};
 
 /// Queues from `packets[*sent..]` while there is room, then flushes.
-fn send_some(
-    side: &mut Side<impl Transport>,
-    link: Link,
-    packets: &[Vec<u8>],
-    sent: &mut usize,
-    joinable: bool,
-) {
+fn send_some(side: &mut Side, link: Link, packets: &[Vec<u8>], sent: &mut usize, joinable: bool) {
     *sent += packets[*sent..]
         .iter()
         .take_while(|packet| side.queue(link, packet, joinable))
@@ -20,11 +14,11 @@ fn send_some(
     side.transport.flush(link);
 }
 
-fn received<T>(side: &Side<T>) -> impl Iterator<Item = &Vec<u8>> {
+fn received(side: &Side) -> impl Iterator<Item = &Vec<u8>> {
     side.log.packets.iter().map(|(_, packet)| packet)
 }
 
-pub(crate) fn every_size_arrives_in_order_both_ways(network: impl Network) {
+pub(crate) fn every_size_arrives_in_order_both_ways(network: Network) {
     let (mut pair, ab, ba) = Pair::linked(network);
     let sizes = (1..300)
         .chain([1023, 1024, 4096, 8191])
@@ -39,7 +33,7 @@ pub(crate) fn every_size_arrives_in_order_both_ways(network: impl Network) {
     assert!(received(&pair.a).eq(&packets) && received(&pair.b).eq(&packets));
 }
 
-pub(crate) fn joined_packets_keep_their_bytes_and_limit(network: impl Network) {
+pub(crate) fn joined_packets_keep_their_bytes_and_limit(network: Network) {
     let (mut pair, ab, _) = Pair::linked(network);
     let parts: Vec<_> = (0..2000).map(|number| pattern(number, 20)).collect();
     let mut sent = 0;
@@ -61,13 +55,13 @@ pub(crate) fn joined_packets_keep_their_bytes_and_limit(network: impl Network) {
 }
 
 /// Sends until there is no room, with no flush and no poll. Returns how many packets were taken.
-pub(crate) fn fill(side: &mut Side<impl Transport>, link: Link) -> usize {
+pub(crate) fn fill(side: &mut Side, link: Link) -> usize {
     let turned_down =
         (0..100_000).find(|&number| !side.queue(link, &pattern(number, MAX_PACKET), false));
     turned_down.expect("the queue has no bound")
 }
 
-pub(crate) fn a_stalled_sender_is_told_when_to_go_on(network: impl Network) {
+pub(crate) fn a_stalled_sender_is_told_when_to_go_on(network: Network) {
     let (mut pair, ab, _) = Pair::linked(network);
     let count = fill(&mut pair.a, ab);
     pair.until(|pair| pair.a.log.saw(ab, &Seen::Ready));
@@ -81,14 +75,14 @@ pub(crate) fn a_stalled_sender_is_told_when_to_go_on(network: impl Network) {
     );
 }
 
-pub(crate) fn drained_packets_outlive_a_close(network: impl Network) {
+pub(crate) fn drained_packets_outlive_a_close(network: Network) {
     let (mut pair, ab, ba) = Pair::linked(network);
     // The closer leaves something unread and the other side goes on sending, which resets TCP.
     pair.a.send(ab, b"first");
     pair.until(|pair| pair.b.log.packets.len() == 1);
     pair.a.send(ab, b"last words");
     pair.a.wait(|a| {
-        pair.network.pass_time();
+        std::thread::yield_now();
         a.transport.drain(ab).then_some(())
     });
     pair.b.send(ba, b"unread");
@@ -101,7 +95,7 @@ pub(crate) fn drained_packets_outlive_a_close(network: impl Network) {
     assert!(received(&pair.b).eq([&b"first"[..], b"last words"]));
 }
 
-pub(crate) fn many_links_are_all_served(network: impl Network) {
+pub(crate) fn many_links_are_all_served(network: Network) {
     let mut pair = Pair::new(network);
     let links: Vec<_> = (0..20).map(|_| pair.link()).collect();
     for (number, &(ab, _)) in links.iter().enumerate().skip(1) {

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use rxm_buffers::Memory;
-use rxm_transport::{Error, ErrorKind, Event, Handler, Link, Ranges, Transfer, Transport};
+use rxm_transport::{Error, ErrorKind, Event, Handler, Link, Ranges, System, Transfer, Transport};
 
 use super::Network;
 
@@ -112,15 +112,15 @@ impl Handler for Log {
     }
 }
 
-pub(crate) struct Side<T> {
-    pub(crate) transport: T,
+pub(crate) struct Side {
+    pub(crate) transport: System,
     pub(crate) log: Log,
     /// The time of the last housekeeping; `None` asks for it at the next poll.
     pub(crate) kept_house: Option<Duration>,
 }
 
-impl<T: Transport> Side<T> {
-    pub(crate) fn new(transport: T) -> Self {
+impl Side {
+    pub(crate) fn new(transport: System) -> Self {
         Self {
             transport,
             log: Log::default(),
@@ -199,14 +199,14 @@ pub(crate) fn eventually<R>(mut step: impl FnMut() -> Option<R>) -> R {
 }
 
 /// Two transports on one network.
-pub(crate) struct Pair<N: Network> {
-    pub(crate) a: Side<N::Transport>,
-    pub(crate) b: Side<N::Transport>,
-    pub(crate) network: N,
+pub(crate) struct Pair {
+    pub(crate) a: Side,
+    pub(crate) b: Side,
+    pub(crate) network: Network,
 }
 
-impl<N: Network> Pair<N> {
-    pub(crate) fn new(mut network: N) -> Self {
+impl Pair {
+    pub(crate) fn new(network: Network) -> Self {
         Self {
             a: Side::new(network.bind()),
             b: Side::new(network.bind()),
@@ -215,7 +215,7 @@ impl<N: Network> Pair<N> {
     }
 
     /// A pair, and the two ends of a link between them.
-    pub(crate) fn linked(network: N) -> (Self, Link, Link) {
+    pub(crate) fn linked(network: Network) -> (Self, Link, Link) {
         let mut pair = Self::new(network);
         let (ab, ba) = pair.link();
         (pair, ab, ba)
@@ -228,7 +228,7 @@ impl<N: Network> Pair<N> {
             check(self).or_else(|| {
                 self.a.poll();
                 self.b.poll();
-                self.network.pass_time();
+                std::thread::yield_now();
                 None
             })
         })

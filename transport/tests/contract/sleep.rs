@@ -10,7 +10,7 @@ use super::memory::shareable;
 use super::packets::fill;
 use super::side::{Pair, Seen, Side, eventually, pattern};
 
-impl<T: Transport> Side<T> {
+impl Side {
     pub(crate) fn is_readable(&self, within: Duration) -> bool {
         let descriptors = self.transport.descriptors();
         let mut descriptors: Vec<_> = descriptors
@@ -31,11 +31,11 @@ impl<T: Transport> Side<T> {
 }
 
 /// Runs `a` until `check` holds, but `b` only when a descriptor wakes it. No timer does.
-fn while_b_sleeps<N: Network>(pair: &mut Pair<N>, mut check: impl FnMut(&mut Pair<N>) -> bool) {
+fn while_b_sleeps(pair: &mut Pair, mut check: impl FnMut(&mut Pair) -> bool) {
     pair.b.fall_asleep();
     eventually(|| {
         pair.a.poll();
-        pair.network.pass_time();
+        std::thread::yield_now();
         if pair.b.is_readable(Duration::ZERO) {
             pair.b.fall_asleep();
         }
@@ -43,13 +43,8 @@ fn while_b_sleeps<N: Network>(pair: &mut Pair<N>, mut check: impl FnMut(&mut Pai
     });
 }
 
-pub(crate) fn a_sleeper_misses_nothing(network: impl Network) {
+pub(crate) fn a_sleeper_misses_nothing(network: Network) {
     let mut pair = Pair::new(network);
-    if pair.b.transport.descriptors().next().is_none() {
-        // A transport on a virtual clock has nothing to sleep on, and only its deadline to offer.
-        assert_ne!(pair.b.transport.arm(), Idle::Busy);
-        return;
-    }
     pair.b.fall_asleep();
     let ab = pair.a.connect(pair.b.transport.local_addr(), b"").unwrap();
     while_b_sleeps(&mut pair, |pair| !pair.b.log.events.is_empty());

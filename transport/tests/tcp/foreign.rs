@@ -7,10 +7,9 @@ use rxm_transport::{Access, ErrorKind, RemoteKey, Transport};
 use rxm_wire::tcp::{Frame, FrameKind, HandshakeKind};
 use rxm_wire::{Envelope, Record};
 
-use crate::contract::Network;
 use crate::contract::side::{MAX_PACKET, Pair, Seen, Side, pattern};
-use crate::mock::{Mock, framed, handshake, listed};
 use crate::network;
+use crate::tcp::mock::{Mock, framed, handshake, listed};
 
 fn bare(kind: FrameKind, payload_len: u64) -> Vec<u8> {
     framed(Frame::new(kind, payload_len), 0, &[])

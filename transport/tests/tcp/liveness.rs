@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use rxm_transport::{ErrorKind, Idle, Transport};
 
 use crate::contract::packets::fill;
-use crate::mock::Mock;
 use crate::network;
+use crate::tcp::mock::Mock;
 
 const LIVENESS: Duration = Duration::from_secs(2);
 

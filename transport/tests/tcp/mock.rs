@@ -3,15 +3,15 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use rxm_transport::{Link, RemoteKey, System, Transport};
+use rxm_transport::{Link, RemoteKey, Transport};
 use rxm_wire::tcp::{Frame, Handshake, HandshakeKind};
 use rxm_wire::{BufferList, RemoteBuffer};
 
+use crate::contract::Network;
 use crate::contract::side::{Side, eventually};
-use crate::contract::{Network, Real};
 
 pub(crate) struct Mock {
-    pub(crate) side: Side<System>,
+    pub(crate) side: Side,
     pub(crate) link: Link,
     pub(crate) socket: TcpStream,
 }
@@ -38,7 +38,7 @@ pub(crate) fn listed(RemoteKey { address, len, key }: RemoteKey) -> BufferList {
 }
 
 impl Mock {
-    pub(crate) fn new(mut network: Real) -> Self {
+    pub(crate) fn new(network: Network) -> Self {
         let mut side = Side::new(network.bind());
         let mut socket = TcpStream::connect(side.transport.local_addr()).unwrap();
         socket.set_nodelay(true).unwrap();

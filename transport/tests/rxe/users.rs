@@ -7,11 +7,8 @@ use rustix::net::{self, AddressFamily, RecvFlags, SocketAddrUnix, SocketType};
 use rustix::process::Uid;
 use rxm_transport::{ErrorKind, Transport, TransportKind};
 
-#[expect(dead_code, unused_macros, reason = "only the harness is used here")]
-mod contract;
-
+use crate::contract::Network;
 use crate::contract::side::Side;
-use crate::contract::{Network, Real};
 
 /// A socket of another user, and the name at which root's endpoint with this address listens.
 fn as_another_user(address: std::net::SocketAddr, act: fn(&OwnedFd, &SocketAddrUnix)) -> OwnedFd {
@@ -29,7 +26,7 @@ fn as_another_user(address: std::net::SocketAddr, act: fn(&OwnedFd, &SocketAddrU
 #[test]
 #[ignore = "needs root"]
 fn another_user_is_neither_admitted_nor_given_a_segment() {
-    let mut network = Real::new(TransportKind::Shm, ([127, 0, 0, 1], 0).into());
+    let mut network = Network::new(TransportKind::Shm, ([127, 0, 0, 1], 0).into());
     let mut side = Side::new(network.bind());
     let caller = as_another_user(side.transport.local_addr(), |socket, name| {
         net::connect(socket, name).unwrap()

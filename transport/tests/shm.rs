@@ -1,7 +1,6 @@
 //! The shared-memory transport: the contract, with and without reads across processes.
 
 #[macro_use]
-#[path = "../contract/mod.rs"]
 mod contract;
 
 use std::io::Read;
@@ -9,12 +8,12 @@ use std::process::{Command, Stdio};
 
 use rxm_transport::{Access, ErrorKind, Transport, TransportKind};
 
+use crate::contract::Network;
 use crate::contract::memory::{expose, shareable};
 use crate::contract::side::{Pair, Side, pattern};
-use crate::contract::{Network, Real};
 
-fn network() -> Real {
-    Real::new(TransportKind::Shm, ([127, 0, 0, 1], 0).into())
+fn network() -> Network {
+    Network::new(TransportKind::Shm, ([127, 0, 0, 1], 0).into())
 }
 
 contract_tests!(network());

@@ -1,12 +1,12 @@
 //! The umad back end, in a guest without `ib_cm`: against itself, and against the kernel of another.
 
-#[path = "../support/mod.rs"]
+mod rxe_pair {
+    mod kernel;
+    mod losing;
+    mod program;
+    mod queue_pair;
+}
 mod support;
-
-mod kernel;
-mod losing;
-mod program;
-mod queue_pair;
 
 use crate::support::{fork, rxe, subset, whole};
 
