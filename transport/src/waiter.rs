@@ -3,10 +3,12 @@
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, epoll};
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
 
 use crate::Error;
+use crate::fork::Descriptor;
 
 /// Keeps a time-out within what the kernel takes; the sleeper then goes round again.
 const LONGEST_NAP: Duration = Duration::from_secs(24 * 60 * 60);
@@ -29,6 +31,18 @@ pub fn sleep_on<'a>(descriptors: impl IntoIterator<Item = BorrowedFd<'a>>, nap: 
         count += 1;
     }
     _ = rustix::event::poll(&mut watched[..count], Some(&timespec(nap)));
+}
+
+/// A set that reports each of `sources` by its number while it is readable. A forked child does not
+/// get it, since whatever it changed there would change for its parent too.
+pub(crate) fn epoll_over<'a>(
+    sources: impl IntoIterator<Item = (BorrowedFd<'a>, u64)>,
+) -> rustix::io::Result<Descriptor> {
+    let set = Descriptor::open(|| epoll::create(epoll::CreateFlags::CLOEXEC))?;
+    for (fd, number) in sources {
+        epoll::add(&set, fd, EventData::new_u64(number), EventFlags::IN)?;
+    }
+    Ok(set)
 }
 
 /// One descriptor for everything that can give an endpoint work. It costs nothing until the
@@ -61,34 +75,29 @@ impl Waiter {
 
 #[derive(Debug)]
 struct Watch {
-    epoll: OwnedFd,
+    epoll: Descriptor,
     timer: OwnedFd,
     timer_running: bool,
+    /// A forked child shares the timer, and must not move its parent's wake-up.
+    process: u32,
 }
 
 impl Watch {
-    fn open<'a>(mut descriptors: impl Iterator<Item = BorrowedFd<'a>>) -> rustix::io::Result<Self> {
-        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+    fn open<'a>(descriptors: impl Iterator<Item = BorrowedFd<'a>>) -> rustix::io::Result<Self> {
+        let epoll = epoll_over(descriptors.map(|fd| (fd, 0)))?;
         let timer = rustix::time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
-        let watch = |fd: BorrowedFd<'_>| {
-            epoll::add(
-                &epoll,
-                fd,
-                epoll::EventData::new_u64(0),
-                epoll::EventFlags::IN,
-            )
-        };
-        descriptors.try_for_each(watch)?;
-        watch(timer.as_fd())?;
+        epoll::add(&epoll, &timer, EventData::new_u64(0), EventFlags::IN)?;
         Ok(Self {
             epoll,
             timer,
             timer_running: false,
+            process: std::process::id(),
         })
     }
 
     fn set_timer(&mut self, nap: Option<Duration>) -> std::io::Result<()> {
-        if std::mem::replace(&mut self.timer_running, nap.is_some()) || nap.is_some() {
+        let changes = std::mem::replace(&mut self.timer_running, nap.is_some()) || nap.is_some();
+        if changes && self.process == std::process::id() {
             let setting = Itimerspec {
                 it_interval: timespec(Duration::ZERO),
                 it_value: timespec(nap.unwrap_or_default()),

@@ -22,7 +22,6 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use rustix::event::epoll;
 use rxm_buffers::Memory;
 use rxm_wire::tcp::HandshakeKind;
 
@@ -33,6 +32,7 @@ pub(crate) use self::pipe::{Pipe, Route, Span};
 use self::schedule::Schedule;
 use self::table::Table;
 use crate::fork::Descriptor;
+use crate::waiter::epoll_over;
 use crate::{
     Access, Config, Domain, Error, ErrorKind, Event, Exposure, Failure, Handler, Idle, Link,
     Transfer, Transport, TransportKind, check,
@@ -63,8 +63,8 @@ impl<P: Pipe> Stream<P> {
         config: &Config,
         domain: Domain,
     ) -> Result<Self, Error> {
-        let epoll = Descriptor::open(|| epoll::create(epoll::CreateFlags::CLOEXEC))
-            .map_err(|cause| Error::system("creating an epoll descriptor", cause))?;
+        let epoll =
+            epoll_over([]).map_err(|cause| Error::system("creating an epoll descriptor", cause))?;
         Ok(Self {
             links: Table::new(P::KIND),
             schedule: Schedule::default(),

@@ -1,7 +1,7 @@
 //! Polling, housekeeping and sleep.
 
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use rustix::event::{Timespec, epoll};
@@ -13,6 +13,8 @@ use super::lane::Lane;
 use super::mailbox::Mailbox;
 use super::manager::ack_timeout;
 use super::{POLL_BATCH, VerbsTransport, explain};
+use crate::fork::Descriptor;
+use crate::waiter::epoll_over;
 use crate::{Error, ErrorKind, Handler, Idle};
 
 const COMPLETIONS: u64 = 1;
@@ -24,7 +26,7 @@ const PROBES_PER_POLL: usize = 64;
 
 /// Every descriptor behind one, so that housekeeping with nothing to do is one system call.
 pub(super) struct Wakeups {
-    epoll: OwnedFd,
+    epoll: Descriptor,
     channel: CompletionChannel,
     context: Context,
     /// Completions taken since a poll last emptied the queue.
@@ -38,25 +40,14 @@ impl Wakeups {
         context: &Context,
         mailbox: &Mailbox,
     ) -> Result<Self, Error> {
-        let watch = || {
-            let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-            let sources = [
-                (channel.as_fd(), COMPLETIONS),
-                (manager, NOTICES),
-                (context.as_fd(), DEVICE),
-                (mailbox.as_fd(), DEVICE),
-            ];
-            for (fd, source) in sources {
-                epoll::add(
-                    &epoll,
-                    fd,
-                    epoll::EventData::new_u64(source),
-                    epoll::EventFlags::IN,
-                )?;
-            }
-            rustix::io::Result::Ok(epoll)
-        };
-        let epoll = watch().map_err(|cause| Error::system("creating an epoll set", cause))?;
+        let sources = [
+            (channel.as_fd(), COMPLETIONS),
+            (manager, NOTICES),
+            (context.as_fd(), DEVICE),
+            (mailbox.as_fd(), DEVICE),
+        ];
+        let epoll =
+            epoll_over(sources).map_err(|cause| Error::system("creating an epoll set", cause))?;
         Ok(Self {
             epoll,
             channel,

@@ -2,6 +2,7 @@
 //!
 //! A test file declares `#[macro_use] mod contract;`, and gives a [`Network`] to `contract_tests!`.
 
+pub(crate) mod fork;
 pub(crate) mod links;
 pub(crate) mod memory;
 pub(crate) mod packets;
@@ -75,6 +76,7 @@ macro_rules! contract_tests {
             memory::unfit_memory_and_ranges_come_back_and_spare_the_link,
             memory::a_withdrawn_key_opens_nothing,
             memory::an_ended_link_hands_everything_back,
+            fork::a_child_takes_no_wake_up_from_its_parent,
             sleep::a_sleeper_misses_nothing,
         );
     };
