@@ -84,12 +84,14 @@ pub use rxm_queues::{Error, ErrorKind, Failure};
 pub use system::System;
 use verbs::VerbsTransport;
 
-/// For a protocol that drives queue pairs itself, and shares a [`Domain`] with the transports.
+/// For the ring endpoint, which drives queue pairs itself and shares a [`Domain`]. It is no API.
+#[doc(hidden)]
 pub mod device {
     pub use crate::verbs::{LocalKey, VerbsDevice, ack_timeout, explain};
 }
 
-/// What an endpoint needs of the operating system besides a transport: names, the time and sleep.
+/// What both endpoints need of the operating system: names, the time and sleep. It is no API.
+#[doc(hidden)]
 pub mod os {
     pub use crate::address::resolve;
     pub use crate::clock::coarse_now;

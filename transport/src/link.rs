@@ -85,13 +85,13 @@ impl Link {
 
     /// Its place in that transport's table.
     #[inline]
-    pub fn index(self) -> usize {
+    pub(crate) fn index(self) -> usize {
         self.ordinal() >> 2
     }
 
     /// How often that place has been used.
     #[inline]
-    pub fn generation(self) -> u32 {
+    pub(crate) fn generation(self) -> u32 {
         (self.0 >> 32) as u32
     }
 

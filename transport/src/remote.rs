@@ -19,7 +19,7 @@ pub enum Access {
 impl Access {
     /// Whether this includes everything that `wanted` does.
     #[inline]
-    pub fn allows(self, wanted: Self) -> bool {
+    pub(crate) fn allows(self, wanted: Self) -> bool {
         self == wanted || self == Self::ReadWrite
     }
 }
@@ -68,7 +68,7 @@ impl RemoteKey {
 
     /// How far into this range `part` begins, if it has the same key and lies wholly inside.
     #[inline]
-    pub fn offset_of(self, part: Self) -> Option<u64> {
+    pub(crate) fn offset_of(self, part: Self) -> Option<u64> {
         let offset = part.address.checked_sub(self.address)?;
         (part.key == self.key && offset.checked_add(part.len)? <= self.len).then_some(offset)
     }
@@ -135,6 +135,7 @@ impl Ranges {
     }
 
     /// The first `len` bytes of the `keys` that a user gave to an operation.
+    #[doc(hidden)]
     pub fn of_operation(keys: &[RemoteKey], len: usize) -> Result<Self, Error> {
         if !(1..=MAX_RANGES).contains(&keys.len()) {
             let text = format_args!(

@@ -87,16 +87,10 @@ c_struct! {
 }
 
 impl Completion {
-    /// Whether a send filled this receive.
+    /// Whether a send filled this receive. A write with an immediate value leaves its memory untouched.
     #[inline]
     pub fn is_message(&self) -> bool {
         self.opcode == verbs::WC_RECV
-    }
-
-    /// Whether a write with an immediate value consumed this receive, leaving its memory untouched.
-    #[inline]
-    pub fn is_remote_write(&self) -> bool {
-        self.opcode == verbs::WC_RECV_RDMA_WITH_IMM
     }
 
     /// The immediate value that came with a receive.

@@ -127,14 +127,6 @@ impl Context {
         check("ibv_query_gid", code).map(|()| gid)
     }
 
-    /// One slot of a port's partition-key table.
-    pub fn pkey(&self, port: u8, index: u16) -> Result<u16, Error> {
-        let mut key = 0;
-        // SAFETY: the context is live and `key` is writable.
-        let code = unsafe { (self.api().ibv_query_pkey)(self.raw(), port, index.into(), &mut key) };
-        check("ibv_query_pkey", code).map(|()| u16::from_be(key))
-    }
-
     pub(crate) fn raw(&self) -> *mut verbs::Context {
         self.0.raw.as_ptr()
     }

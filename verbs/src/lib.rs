@@ -3,7 +3,7 @@
 //! libibverbs and librdmacm are loaded on first use, each by itself, so a program that links this
 //! crate builds and starts on a machine that has neither. Every object keeps its parents alive, so
 //! they can be dropped in any order. Objects that a forked child inherits still belong to the parent:
-//! the child is [cut off](fork) from them, and leaves them alone when it drops them.
+//! the child is cut off from them, and leaves them alone when it drops them.
 //!
 //! Set-up is safe. Registering memory and posting work are `unsafe`, since the device keeps using
 //! the memory after the call returns. Posting and polling call the driver directly, on arrays of
@@ -33,6 +33,7 @@
 
 pub mod cm;
 pub mod discovery;
+#[doc(hidden)]
 pub mod fork;
 pub mod xrc;
 

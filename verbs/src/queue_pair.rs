@@ -1,7 +1,6 @@
 //! Reliable queue pairs and shared receive queues.
 
 use std::fmt::Debug;
-use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::Arc;
 
@@ -229,22 +228,6 @@ impl QueuePair {
     /// Breaks the connection, which flushes the posted work.
     pub fn set_error(&self) -> Result<(), Error> {
         self.modify(&QpAttributes::for_state(QpState::ERR), QpMask::STATE)
-    }
-
-    /// Reads at least the attributes that `mask` names.
-    pub fn query(&self, mask: QpMask) -> Result<QpAttributes, Error> {
-        let (mut attributes, mut init) = (QpAttributes::default(), MaybeUninit::zeroed());
-        let query = self.context().api().ibv_query_qp;
-        // SAFETY: the queue pair is live and both results are writable.
-        let code = unsafe {
-            query(
-                self.raw.as_ptr(),
-                &mut attributes,
-                mask.bits() as i32,
-                init.as_mut_ptr(),
-            )
-        };
-        check("ibv_query_qp", code).map(|()| attributes)
     }
 
     /// Posts a chain of send requests. The requests and their lists can be reused on return.

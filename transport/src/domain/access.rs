@@ -27,6 +27,7 @@ impl Domain {
     ///
     /// Returns `false`, and changes nothing, if a range is not granted with that access or
     /// `values` is not as long as the ranges together.
+    #[doc(hidden)]
     pub fn update(
         &self,
         ranges: &[RemoteKey],

@@ -41,6 +41,7 @@ impl Domain {
     }
 
     /// The domain's RDMA device, if it has one.
+    #[doc(hidden)]
     pub fn verbs_device(&self) -> Option<&VerbsDevice> {
         self.device()
     }

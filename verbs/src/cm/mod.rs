@@ -22,6 +22,7 @@ mod path;
 
 pub use channel::{Channel, Datagram, Event, EventKind};
 pub use id::{Id, PortSpace};
+#[doc(hidden)]
 pub use knock::Knock;
 pub use parameters::Parameters;
 pub use path::PathRecord;

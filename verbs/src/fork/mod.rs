@@ -5,7 +5,7 @@
 //! `fork` returns, each such descriptor and mapping is replaced with one that leads nowhere. Their
 //! owners can then be used and dropped as ever, and nobody else notices.
 //!
-//! This crate does that for all that it opens. [`Withheld`] does it for anything else.
+//! This crate does that for all that it opens. [`Withheld`] does it for the crates above, and is no API.
 
 mod child;
 

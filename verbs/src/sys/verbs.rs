@@ -18,7 +18,6 @@ pub(crate) const LINK_LAYER_ETHERNET: u8 = 2;
 pub(crate) const MW_TYPE_2: u32 = 2;
 pub(crate) const QPT_RC: u32 = 2;
 pub(crate) const WC_RECV: u32 = 1 << 7;
-pub(crate) const WC_RECV_RDMA_WITH_IMM: u32 = WC_RECV + 1;
 pub(crate) const WC_WITH_IMM: u32 = 1 << 1;
 
 pub(crate) type PollCq = unsafe extern "C" fn(*mut Cq, i32, *mut Completion) -> i32;
@@ -206,7 +205,6 @@ c_functions! {
     "IBVERBS_1.1" fn ibv_query_device(*mut Context, *mut DeviceAttr) -> i32;
     "IBVERBS_1.1" fn ibv_query_port(*mut Context, u8, *mut PortAttr) -> i32;
     "IBVERBS_1.1" fn ibv_query_gid(*mut Context, u8, i32, *mut Gid) -> i32;
-    "IBVERBS_1.1" fn ibv_query_pkey(*mut Context, u8, i32, *mut u16) -> i32;
     "IBVERBS_1.1" fn ibv_get_async_event(*mut Context, *mut AsyncEvent) -> i32;
     "IBVERBS_1.1" fn ibv_ack_async_event(*mut AsyncEvent);
     "IBVERBS_1.1" fn ibv_alloc_pd(*mut Context) -> *mut Pd;
@@ -225,7 +223,6 @@ c_functions! {
     "IBVERBS_1.1" fn ibv_destroy_srq(*mut Srq) -> i32;
     "IBVERBS_1.1" fn ibv_create_qp(*mut Pd, *mut QpInitAttr) -> *mut Qp;
     "IBVERBS_1.1" fn ibv_modify_qp(*mut Qp, *mut QpAttributes, i32) -> i32;
-    "IBVERBS_1.1" fn ibv_query_qp(*mut Qp, *mut QpAttributes, i32, *mut QpInitAttr) -> i32;
     "IBVERBS_1.1" fn ibv_destroy_qp(*mut Qp) -> i32;
 }
 
