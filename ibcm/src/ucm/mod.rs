@@ -3,36 +3,28 @@
 //! A command is one `write` of a [`Header`] and a body. The kernel reads private data and paths, and
 //! stores its response, through addresses in the body; 0 stands for none. Fields keep the kernel's
 //! names, are in host order unless their type says otherwise, and have their offsets checked at
-//! compile time. The records implement the traits of zerocopy 0.8, which is how to read a response.
-//!
-//! ```
-//! use ibcm::ucm::{Command, Notify};
-//!
-//! let bytes = Notify { id: 3, event: 4 }.encode();
-//! assert_eq!(bytes.len(), 8 + 8);
-//! assert_eq!(bytes[..4], 4u32.to_ne_bytes());
-//! ```
+//! compile time.
 
 mod commands;
 mod convert;
 mod responses;
 
-pub use commands::*;
-pub use responses::*;
+pub(crate) use commands::*;
+pub(crate) use responses::*;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::{Error, Result};
 
-/// The versions of the ucm ABI. They differ only in command 4.
+/// The versions of the ABI of the kernel's `ucm` device. They differ only in command 4.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Abi {
-    /// Command 4 is [`Establish`].
+pub enum UcmAbi {
+    /// Command 4 is ESTABLISH.
     V4,
-    /// Command 4 is [`Notify`].
+    /// Command 4 is NOTIFY.
     V5,
 }
 
-impl std::str::FromStr for Abi {
+impl std::str::FromStr for UcmAbi {
     type Err = Error;
 
     /// Reads the text of `/sys/class/infiniband_cm/abi_version`.
@@ -46,7 +38,7 @@ impl std::str::FromStr for Abi {
 }
 
 /// One of the 18 commands.
-pub trait Command: IntoBytes + Immutable + Sized {
+pub(crate) trait Command: IntoBytes + Immutable + Sized {
     /// Its number.
     const CODE: u32;
     /// What the kernel stores at its `response` address; `()` if it has none.
@@ -75,8 +67,8 @@ macro_rules! records {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable)]
         #[repr(C)]
-        pub struct $name {
-            $(#[doc = concat!("At byte ", $offset, ".")] pub $field: $type,)*
+        pub(crate) struct $name {
+            $(pub(crate) $field: $type,)*
         }
 
         impl Default for $name {

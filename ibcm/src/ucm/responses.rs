@@ -97,11 +97,9 @@ records! {
 
 impl Event {
     /// In `present`: the kernel wrote private data.
-    pub const HAS_DATA: u32 = 1;
+    pub(crate) const HAS_DATA: u32 = 1;
     /// In `present`: the kernel wrote additional information.
-    pub const HAS_INFO: u32 = 2;
-    /// In `present`: the body has a primary path.
-    pub const HAS_PRIMARY: u32 = 4;
+    pub(crate) const HAS_INFO: u32 = 2;
     /// In `present`: the body has an alternate path.
-    pub const HAS_ALTERNATE: u32 = 8;
+    pub(crate) const HAS_ALTERNATE: u32 = 8;
 }
