@@ -113,7 +113,7 @@ impl End {
 
     fn run(&self, mut request: SendRequest) -> Status {
         request.send_flags |= SendFlags::SIGNALED;
-        // SAFETY: the request names only the leaked memory.
+        // SAFETY: the request names only memory that outlives the queue pair.
         unsafe { self.queue_pair.post_send(&mut request) }.unwrap();
         self.completion().status
     }
@@ -198,7 +198,7 @@ fn a_message_wakes_its_receiver_and_a_drop_disconnects() {
         num_sge: 1,
         ..Default::default()
     };
-    // SAFETY: the memory is never freed.
+    // SAFETY: the memory outlives the queue pair.
     unsafe { server.queue_pair.post_recv(&mut receive) }.unwrap();
     server.completions.arm().unwrap();
     assert!(!server.wake.take_event().unwrap());

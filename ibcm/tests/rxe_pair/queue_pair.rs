@@ -60,7 +60,7 @@ impl End {
         init.apply(&self.queue_pair).unwrap();
         let mut request = RecvRequest::default();
         (request.sg_list, request.num_sge) = (&self.memory, 1);
-        // SAFETY: the request names only the leaked memory.
+        // SAFETY: the request names only memory that outlives the queue pair.
         unsafe { self.queue_pair.post_recv(&mut request) }.unwrap();
         id.connect_qp(&self.queue_pair).unwrap();
     }
@@ -69,7 +69,7 @@ impl End {
         let mut request = SendRequest::default();
         (request.opcode, request.send_flags) = (Opcode::SEND, SendFlags::SIGNALED);
         (request.sg_list, request.num_sge) = (&self.memory, 1);
-        // SAFETY: the request names only the leaked memory.
+        // SAFETY: the request names only memory that outlives the queue pair.
         unsafe { self.queue_pair.post_send(&mut request) }.unwrap();
         success(&self.sends);
     }
