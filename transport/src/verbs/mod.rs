@@ -43,7 +43,7 @@ use self::send::SendPool;
 use self::sizes::{CompletionBudget, Sizes};
 use self::transfer::Transfers;
 use self::xrc::Xrc;
-use crate::{Access, Config, Domain, Error, ErrorKind, Exposure, Failure, Handler, Idle, Link};
+use crate::{Access, Config, Domain, Error, Exposure, Failure, Handler, Idle, Link};
 use crate::{ReceiveQueues, Transfer, Transport, TransportKind};
 
 /// Completions taken from the device in one call.
@@ -104,28 +104,17 @@ impl VerbsTransport {
         let budget = CompletionBudget::new(context.limits().max_cqe, sizes.shared_receives);
         let completions =
             CompletionQueue::new(context, budget.capacity(), Some(&channel)).map_err(explain)?;
-        let (xrc, queue) = match (config.receive_queues, sizes.shared_receives) {
-            (ReceiveQueues::Xrc, depth) => Xrc::open(&device, &completions, depth)
-                .map(|(xrc, queue)| (Some(xrc), Some(queue)))?,
-            (_, 0) => (None, None),
-            (_, depth) => (
-                None,
-                Some(SharedReceiveQueue::new(device.protection_domain(), depth).map_err(explain)?),
-            ),
+        let (xrc, shared) = shared_receives(config, &device, &completions, &sizes)?;
+        let send = match xrc {
+            Some(_) => Opcode::SEND_WITH_IMM,
+            None => Opcode::SEND,
         };
-        let shared = queue
-            .map(|queue| Receives::shared(queue, &device, &sizes))
-            .transpose()?;
         let mailbox = device.subscribe()?;
         Ok(Self {
             wakeups: Wakeups::new(channel, manager.descriptor(), context, &mailbox)?,
             manager,
             lanes: Slab::new(),
-            chain: Chain::new(if xrc.is_some() {
-                Opcode::SEND_WITH_IMM
-            } else {
-                Opcode::SEND
-            }),
+            chain: Chain::new(send),
             express: Express::new(),
             xrc,
             shared,
@@ -160,6 +149,27 @@ impl VerbsTransport {
     }
 }
 
+/// The receives that all links draw on, unless each has its own, and the XRC domain that leads to them.
+fn shared_receives(
+    config: &Config,
+    device: &VerbsDevice,
+    completions: &CompletionQueue,
+    sizes: &Sizes,
+) -> Result<(Option<Xrc>, Option<Receives>), Error> {
+    let (xrc, queue) = match (config.receive_queues, sizes.shared_receives) {
+        (ReceiveQueues::Xrc, depth) => {
+            let (xrc, queue) = Xrc::open(device, completions, depth)?;
+            (Some(xrc), queue)
+        }
+        (_, 0) => return Ok((None, None)),
+        (_, depth) => {
+            let queue = SharedReceiveQueue::new(device.protection_domain(), depth);
+            (None, queue.map_err(explain)?)
+        }
+    };
+    Ok((xrc, Some(Receives::shared(queue, device, sizes)?)))
+}
+
 impl Transport for VerbsTransport {
     fn local_addr(&self) -> SocketAddr {
         self.manager.local_addr()
@@ -179,14 +189,10 @@ impl Transport for VerbsTransport {
 
     fn connect(
         &mut self,
-        kind: TransportKind,
+        _kind: TransportKind,
         peer: SocketAddr,
         data: &[u8],
     ) -> Result<Link, Error> {
-        if kind != TransportKind::Verbs {
-            let text = format_args!("the verbs transport cannot open a {kind} link");
-            return Err(Error::new(ErrorKind::Unsupported, text));
-        }
         self.dial(peer, data)
     }
 
@@ -279,16 +285,5 @@ impl Drop for VerbsTransport {
         self.exposures
             .iter_mut()
             .for_each(|(_, exposed)| exposed.shut());
-    }
-}
-
-impl std::fmt::Debug for VerbsTransport {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(
-            f,
-            "VerbsTransport({} on {})",
-            self.local_addr(),
-            self.device.name()
-        )
     }
 }
