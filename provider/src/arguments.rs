@@ -4,10 +4,27 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::time::Duration;
 
+use crate::abi::IoVec;
+use crate::info::MAX_SIZE;
 use crate::status::{INVALID, Result, require};
 
 /// Where a result goes.
 pub(crate) type Out<'a, T> = Option<&'a mut MaybeUninit<T>>;
+
+impl IoVec {
+    /// Whether memory could lie there at all.
+    #[inline(always)]
+    pub(crate) fn is_possible(&self) -> bool {
+        self.iov_len <= MAX_SIZE && (!self.iov_base.is_null() || self.iov_len == 0)
+    }
+}
+
+/// What a slice needs, as far as it can be seen from here.
+#[inline(always)]
+fn check_array<T>(first: *const T, count: usize) -> Result<()> {
+    let fits = count <= isize::MAX as usize / size_of::<T>();
+    require(!first.is_null() && fits, INVALID)
+}
 
 /// # Safety
 /// Unless it is null, `first` points at `count` elements.
@@ -16,8 +33,7 @@ pub(crate) unsafe fn array<'a, T>(first: *const T, count: usize) -> Result<&'a [
     if count == 0 {
         return Ok(&[]);
     }
-    let fits = count <= isize::MAX as usize / size_of::<T>();
-    require(!first.is_null() && fits, INVALID)?;
+    check_array(first, count)?;
     // SAFETY: the caller's promise.
     Ok(unsafe { std::slice::from_raw_parts(first, count) })
 }
@@ -28,8 +44,7 @@ pub(crate) unsafe fn room<'a, T>(first: *mut T, count: usize) -> Result<&'a mut 
     if count == 0 {
         return Ok(&mut []);
     }
-    let fits = count <= isize::MAX as usize / size_of::<T>();
-    require(!first.is_null() && fits, INVALID)?;
+    check_array(first, count)?;
     // SAFETY: the caller's promise.
     Ok(unsafe { std::slice::from_raw_parts_mut(first.cast(), count) })
 }

@@ -26,7 +26,6 @@ mod abi;
 mod address;
 mod address_vector;
 mod arguments;
-mod backlog;
 mod counter;
 mod domain;
 mod endpoint;

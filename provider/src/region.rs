@@ -13,7 +13,6 @@ use crate::arguments::{Out, array};
 use crate::domain::{Domain, Member, Shared};
 use crate::endpoint::Endpoint;
 use crate::handle::{Handle, Object, Other};
-use crate::info::MAX_SIZE;
 use crate::status::*;
 
 const FILLED: u64 = FI_RECV | FI_READ | FI_REMOTE_WRITE;
@@ -24,9 +23,30 @@ pub(crate) const ALWAYS_COPIED: usize = 256;
 
 /// A region's part of the state.
 pub(crate) struct Registration {
-    _grant: Option<Grant>,
+    grant: Option<Grant>,
     /// Keeps the device's registration, from the first operation that needs one.
     block: Option<Arc<Block>>,
+}
+
+impl Registration {
+    /// # Safety
+    /// The memory stays mapped, and valid for the access asked for, until this is dropped.
+    unsafe fn new(domain: &Shared, part: IoVec, attributes: &MrAttr) -> Result<Self> {
+        let writable = attributes.access & FILLED != 0;
+        // SAFETY: the caller's promise. An operation that shares the block for longer reaches only
+        // its own part, which it has a promise for.
+        let block = |_| unsafe { Block::foreign(part.iov_base, part.iov_len, writable) };
+        Ok(Self {
+            // SAFETY: the caller's promise.
+            grant: unsafe { grant(domain, part, attributes) }?,
+            block: domain.memory.verbs_device().map(block),
+        })
+    }
+
+    /// What peers name it by, if they may reach it.
+    fn key(&self) -> Option<u64> {
+        Some(self.grant.as_ref()?.key().key)
+    }
 }
 
 /// The block of the region that `descriptor` names, if that covers `part`. A descriptor is a number
@@ -128,30 +148,11 @@ unsafe extern "C" fn regattr(
         let &[part] = unsafe { array(attributes.mr_iov, attributes.iov_count) }? else {
             return Err(INVALID);
         };
-        let exists = part.iov_len == 0 || !part.iov_base.is_null();
-        require(
-            exists && part.iov_len <= MAX_SIZE && attributes.offset == 0,
-            INVALID,
-        )?;
-        let shared = &domain.shared;
+        require(part.is_possible() && attributes.offset == 0, INVALID)?;
         // SAFETY: registered memory stays mapped until its region is closed.
-        let (grant, block) = unsafe {
-            let block =
-                || Block::foreign(part.iov_base, part.iov_len, attributes.access & FILLED != 0);
-            (
-                grant(shared, part, attributes)?,
-                shared.memory.verbs_device().map(|_| block()),
-            )
-        };
-        let key = grant
-            .as_ref()
-            .map_or(attributes.requested_key, |grant| grant.key().key);
-        let member = domain.add(|state| {
-            state.regions.insert(Registration {
-                _grant: grant,
-                block,
-            })
-        });
+        let registration = unsafe { Registration::new(&domain.shared, part, attributes) }?;
+        let key = registration.key().unwrap_or(attributes.requested_key);
+        let member = domain.add(|state| state.regions.insert(registration));
         let fid = Handle::<Region>::fid(attributes.context);
         Handle::publish(
             FidMr {

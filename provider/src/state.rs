@@ -3,10 +3,10 @@
 use slab::Slab;
 
 use crate::address_vector::Table;
-use crate::backlog::Backlog;
 use crate::counter::Counting;
 use crate::endpoint::Port;
 use crate::poll_set::Polled;
+use crate::queue::Backlog;
 use crate::region::Registration;
 use crate::sleep::{Exported, Sleepers};
 use crate::status::{BUSY, Result, require};

@@ -12,6 +12,7 @@ use crate::abi::*;
 use crate::address;
 use crate::arguments::{Out, array, copy_text, room, string};
 use crate::domain::{Domain, Member};
+use crate::endpoint::Port;
 use crate::event_queue::{EventQueue, Events};
 use crate::handle::{Handle, Object, Other};
 use crate::state::State;
@@ -36,10 +37,7 @@ impl Object for AddressVector {
     fn close(&self) -> Result<()> {
         let Member { domain, key } = &self.member;
         domain.enter(|state| {
-            require(
-                state.ports.iter().all(|(_, port)| port.table != Some(*key)),
-                BUSY,
-            )?;
+            require(state.ports_on(*key).next().is_none(), BUSY)?;
             state.tables.remove(*key);
             Ok(())
         })
@@ -53,28 +51,28 @@ impl Object for AddressVector {
 }
 
 impl State {
+    fn ports_on(&mut self, table: usize) -> impl Iterator<Item = &mut Port> {
+        let ports = self.ports.iter_mut().map(|(_, port)| &mut **port);
+        ports.filter(move |port| port.table == Some(table))
+    }
+
     fn insert_address(&mut self, table: usize, address: SocketAddr) -> Result<usize> {
         require(
             address.port() != 0 && !address.ip().is_unspecified(),
             NO_SUCH_ADDRESS,
         )?;
         let number = self.tables[table].insert(address);
-        let mut bound = self
-            .ports
-            .iter_mut()
-            .filter(|(_, port)| port.table == Some(table));
-        let named = bound.try_for_each(|(_, port)| port.name_peer(number, address));
+        let named = self
+            .ports_on(table)
+            .try_for_each(|port| port.name_peer(number, address));
         named.inspect_err(|_| _ = self.remove_address(table, number))?;
         Ok(number)
     }
 
     fn remove_address(&mut self, table: usize, number: usize) -> Result<()> {
         if self.tables[table].remove(number).ok_or(INVALID)? {
-            let bound = self
-                .ports
-                .iter_mut()
-                .filter(|(_, port)| port.table == Some(table));
-            bound.for_each(|(_, port)| port.forget_peer(number));
+            self.ports_on(table)
+                .for_each(|port| port.forget_peer(number));
         }
         Ok(())
     }
@@ -90,14 +88,8 @@ impl Handle<AddressVector> {
         flags: u64,
         context: *mut c_int,
     ) -> Result<usize> {
-        check_flags(
-            flags,
-            if self.asynchronous {
-                FI_MORE
-            } else {
-                FI_MORE | FI_SYNC_ERR
-            },
-        )?;
+        let own_errors = if self.asynchronous { 0 } else { FI_SYNC_ERR };
+        check_flags(flags, FI_MORE | own_errors)?;
         let events = self
             .asynchronous
             .then(|| self.events.get().ok_or(Errno(FI_ENOEQ)))
@@ -122,24 +114,24 @@ impl Handle<AddressVector> {
         for (error, outcome) in errors.iter_mut().zip(&outcomes) {
             error.write(outcome.err().map_or(0, |error| error.0));
         }
-        let inserted = outcomes.iter().flatten().count();
         let Some(events) = events else {
-            return Ok(inserted);
+            return Ok(outcomes.iter().flatten().count());
         };
-        let (fid, context) = (
-            std::ptr::from_ref(self).expose_provenance(),
-            context.expose_provenance(),
-        );
+        self.report(events, &outcomes, context.expose_provenance());
+        Ok(0)
+    }
+
+    /// Ends an asynchronous insert: an error for each address that failed, and then the count.
+    fn report(&self, events: &Events, outcomes: &[Result<usize>], context: Context) {
         let entry = |data| EqEntry {
-            fid,
+            fid: std::ptr::from_ref(self).expose_provenance(),
             context,
             data: data as u64,
         };
         for (index, outcome) in outcomes.iter().enumerate() {
             _ = outcome.inspect_err(|error| events.report_error(entry(index), *error));
         }
-        events.report(FI_AV_COMPLETE, entry(inserted));
-        Ok(0)
+        events.report(FI_AV_COMPLETE, entry(outcomes.iter().flatten().count()));
     }
 
     fn resolve(&self, node: &CStr, service: Option<&CStr>) -> Option<SocketAddr> {

@@ -5,7 +5,7 @@ use slab::Slab;
 
 use super::port::{Port, Routes};
 use crate::abi::*;
-use crate::backlog::{Backlog, Entry, Fault, Reader};
+use crate::queue::{Backlog, Entry, Fault, Reader};
 
 impl Port {
     /// Makes progress, and gives `reader` completions while it has room. From the first that is an

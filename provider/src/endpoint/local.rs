@@ -5,7 +5,7 @@ use slab::Slab;
 
 use crate::abi::IoVec;
 use crate::arguments::array;
-use crate::info::{MAX_PARTS, MAX_SIZE};
+use crate::info::MAX_PARTS;
 use crate::region::{ALWAYS_COPIED, Registration, block_for};
 use crate::status::{INVALID, Result, require};
 
@@ -17,18 +17,13 @@ pub(super) enum Local<'a> {
     Many(&'a [IoVec], &'a [usize]),
 }
 
-#[inline(always)]
-fn is_possible(part: &IoVec) -> bool {
-    part.iov_len <= MAX_SIZE && (!part.iov_base.is_null() || part.iov_len == 0)
-}
-
 impl<'a> Local<'a> {
     /// # Safety
     /// The bytes are null, or valid for the operation until it completes.
     #[inline(always)]
     pub(super) unsafe fn one(iov_base: *mut u8, iov_len: usize, descriptor: usize) -> Result<Self> {
         let part = IoVec { iov_base, iov_len };
-        require(is_possible(&part), INVALID)?;
+        require(part.is_possible(), INVALID)?;
         Ok(Self::One(part, descriptor))
     }
 
@@ -48,7 +43,7 @@ impl<'a> Local<'a> {
                 array(descriptors, count).unwrap_or_default(),
             )
         };
-        require(parts.iter().all(is_possible), INVALID)?;
+        require(parts.iter().all(IoVec::is_possible), INVALID)?;
         Ok(match *parts {
             [] => Self::One(IoVec::default(), 0),
             [part] => Self::One(part, descriptors.first().copied().unwrap_or(0)),

@@ -6,8 +6,8 @@ use slab::Slab;
 use super::port::Side;
 use super::{Endpoint, Port};
 use crate::abi::*;
-use crate::backlog::Backlog;
 use crate::info::TRANSMIT_DEFAULTS;
+use crate::queue::Backlog;
 use crate::region::Registration;
 use crate::status::{AGAIN, Errno, OUR_FAULT, Result, check_flags, contain};
 
@@ -16,6 +16,9 @@ pub(super) const TRANSMIT_FLAGS: u64 = TRANSMIT_DEFAULTS | FI_MORE;
 
 /// Those of a send or a write.
 pub(super) const OUTGOING_FLAGS: u64 = TRANSMIT_FLAGS | FI_REMOTE_CQ_DATA;
+
+/// The flags that any receive may be given.
+pub(super) const RECEIVE_FLAGS: u64 = FI_COMPLETION | FI_MORE;
 
 /// Where an operation's flags come from, and its context.
 #[derive(Clone, Copy)]

@@ -1,9 +1,12 @@
-//! The other side of a read, a write or an atomic.
+//! Reading and writing a peer's memory, and naming the part of it that an operation reaches.
 
 use rxm::RemoteKey;
 
+use super::local::Local;
+use super::post::{Call, OUTGOING_FLAGS, Post, TRANSMIT_FLAGS};
+use crate::abi::FI_INJECT;
 use crate::info::MAX_PARTS;
-use crate::status::{INVALID, Result, require};
+use crate::status::{INVALID, Result, TOO_LONG, require};
 
 /// A peer, and up to four ranges of its memory.
 pub(super) struct Remote {
@@ -39,5 +42,38 @@ impl Remote {
 
     pub(super) fn ranges(&self) -> &[RemoteKey] {
         &self.ranges[..self.count]
+    }
+}
+
+impl Post<'_> {
+    pub(super) fn read(&mut self, local: Local<'_>, remote: &Remote, call: Call) -> Result<()> {
+        let terms = call.terms(&self.port.routes.transmit, TRANSMIT_FLAGS)?;
+        let peer = self.port.peer(remote.peer)?;
+        let (inner, memory) = (&mut self.port.inner, local.destination(self.regions));
+        Ok(inner.read(peer, remote.ranges(), memory, terms.options())?)
+    }
+
+    pub(super) fn write(
+        &mut self,
+        local: Local<'_>,
+        remote: &Remote,
+        data: Option<u64>,
+        call: Call,
+    ) -> Result<()> {
+        let terms = call.terms(&self.port.routes.transmit, OUTGOING_FLAGS)?;
+        let (peer, ranges) = (self.port.peer(remote.peer)?, remote.ranges());
+        // `cq_data_size` says that only four bytes travel.
+        let (data, options) = (data.map(|data| data as u32), terms.options());
+        let inner = &mut self.port.inner;
+        if !terms.has(FI_INJECT) {
+            let memory = local.source(self.regions);
+            return Ok(inner.write_with_data(peer, ranges, memory, data, options)?);
+        }
+        require(local.len() <= self.eager_limit, TOO_LONG)?;
+        if terms.is_forgotten() {
+            inner.ready(peer)?;
+        }
+        let bytes = local.bytes(&mut self.port.scratch[0]);
+        Ok(inner.write_copy(peer, ranges, bytes, data, options)?)
     }
 }

@@ -10,7 +10,7 @@ use super::{Hints, decline};
 use crate::abi::*;
 use crate::address;
 use crate::settings::{Settings, complain};
-use crate::status::{NO_DATA, Result};
+use crate::status::{Errno, NO_DATA, Result};
 
 #[derive(Clone)]
 pub(crate) struct Location {
@@ -96,7 +96,7 @@ pub(crate) fn locate(info: &Hints, settings: &Settings) -> Result<Location> {
     let best = candidates(&Ends::of(info), info, settings)?
         .into_iter()
         .next();
-    best.ok_or(crate::status::Errno(libc::EADDRNOTAVAIL))
+    best.ok_or(Errno(libc::EADDRNOTAVAIL))
 }
 
 /// Best first.

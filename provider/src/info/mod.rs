@@ -1,5 +1,6 @@
 //! `fi_getinfo`: one entry for each local address that fits the request.
 
+mod check;
 mod hints;
 mod location;
 mod offer;
@@ -40,7 +41,7 @@ pub(crate) unsafe extern "C" fn getinfo(
             unsafe { (string(node), string(service), Hints::read(hints)?) };
         let settings = Settings::read()?;
         // Most requests that are not for us end here, before any name is resolved.
-        offer::check(&hints, &settings).map_err(decline)?;
+        check::check(&hints, &settings).map_err(decline)?;
         let ends = Ends::resolve(node, service, flags, &hints)?;
         let mut entries = Vec::new();
         for location in location::candidates(&ends, &hints, &settings)? {
@@ -63,7 +64,7 @@ pub(crate) fn decline(reason: &str) -> Errno {
 
 /// Checks the `fi_info` that a domain or an endpoint is opened with.
 pub(crate) fn check(info: &Hints, settings: &Settings) -> Result<()> {
-    offer::check(info, settings).map_err(|reason| {
+    check::check(info, settings).map_err(|reason| {
         tracing::warn!("cannot offer {reason}");
         INVALID
     })

@@ -5,49 +5,21 @@
 //! at the endpoints rings only those for whom it found something, or two would wake each other
 //! for ever.
 
+mod bell;
 mod exported;
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
+use rustix::event::{PollFd, PollFlags, Timespec};
 
+pub(crate) use self::bell::Bell;
 pub(crate) use self::exported::{Exported, control, has_descriptor};
 use crate::counter::Counts;
 use crate::domain::Shared;
 use crate::state::{Outlet, State};
 use crate::status::Result;
-
-/// A descriptor that is readable from when it is rung until it is silenced.
-pub(crate) struct Bell(OwnedFd);
-
-impl Bell {
-    pub(crate) fn new() -> Result<Self> {
-        let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK;
-        Ok(Self(rustix::event::eventfd(0, flags)?))
-    }
-
-    pub(crate) fn ring(&self) {
-        // It fails only when the count is full, and so readable.
-        _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
-    }
-
-    /// Says whether it was ringing.
-    pub(crate) fn silence(&self) -> bool {
-        rustix::io::read(&self.0, &mut [0; 8]).is_ok()
-    }
-
-    pub(crate) fn raw(&self) -> RawFd {
-        self.0.as_raw_fd()
-    }
-}
-
-impl AsFd for Bell {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
-}
 
 /// Sleeps until a descriptor is readable or the time is up. A signal ends it early.
 pub(crate) fn on<'a>(descriptors: impl IntoIterator<Item = BorrowedFd<'a>>, limit: Duration) {

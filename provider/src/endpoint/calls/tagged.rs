@@ -1,15 +1,15 @@
-//! The calls of `fi_msg(3)`.
+//! The calls of `fi_tagged(3)`.
 
-use rxm::{Label, Untagged};
+use rxm::{Label, Tag};
 
-use super::Endpoint;
-use super::local::Local;
-use super::post::{Call, remote_data};
 use crate::abi::*;
+use crate::endpoint::Endpoint;
+use crate::endpoint::local::Local;
+use crate::endpoint::post::{Call, remote_data};
 use crate::handle::Handle;
 use crate::status::INVALID;
 
-table!(pub(super) OPS: MsgOps { recv recvv recvmsg send sendv sendmsg inject senddata injectdata });
+table!(pub(super) OPS: TaggedOps { recv recvv recvmsg send sendv sendmsg inject senddata injectdata });
 
 unsafe extern "C" fn recv(
     endpoint: &Handle<Endpoint>,
@@ -17,12 +17,14 @@ unsafe extern "C" fn recv(
     len: usize,
     descriptor: usize,
     from: u64,
+    tag: u64,
+    ignore: u64,
     context: Context,
 ) -> isize {
     endpoint.post(move |post| {
         // SAFETY: the caller's promise.
         let local = unsafe { Local::one(bytes, len, descriptor) }?;
-        post.receive_one(local, from, None, context)
+        post.receive_one(local, from, Some((Tag(tag), ignore)), context)
     })
 }
 
@@ -32,16 +34,18 @@ unsafe extern "C" fn recvv(
     descriptors: *const usize,
     count: usize,
     from: u64,
+    tag: u64,
+    ignore: u64,
     context: Context,
 ) -> isize {
     // SAFETY: the caller's promise.
     let local = unsafe { Local::list(parts, descriptors, count) };
-    endpoint.post(|post| post.receive(local?, from, None, Call::Plain(context)))
+    endpoint.post(|post| post.receive(local?, from, Some((Tag(tag), ignore)), Call::Plain(context)))
 }
 
 unsafe extern "C" fn recvmsg(
     endpoint: &Handle<Endpoint>,
-    message: Option<&Msg>,
+    message: Option<&MsgTagged>,
     flags: u64,
 ) -> isize {
     endpoint.post(|post| {
@@ -49,7 +53,14 @@ unsafe extern "C" fn recvmsg(
         // SAFETY: the caller's promise.
         let local = unsafe { Local::list(message.msg_iov, message.desc, message.iov_count) };
         let call = Call::Flagged(message.context, flags);
-        post.receive(local?, message.addr, None, call)
+        let (tag, ignore) = (Tag(message.tag), message.ignore);
+        if flags & FI_PEEK != 0 {
+            post.peek(message.addr, tag.ignoring(ignore), call)
+        } else if flags & FI_CLAIM != 0 {
+            post.receive_claimed(local, call)
+        } else {
+            post.receive(local?, message.addr, Some((tag, ignore)), call)
+        }
     })
 }
 
@@ -59,12 +70,13 @@ unsafe extern "C" fn send(
     len: usize,
     descriptor: usize,
     to: u64,
+    tag: u64,
     context: Context,
 ) -> isize {
     endpoint.post(move |post| {
         // SAFETY: the caller's promise.
         let local = unsafe { Local::one(bytes, len, descriptor) }?;
-        post.send_one(local, to, Untagged.into(), context)
+        post.send_one(local, to, Tag(tag).into(), context)
     })
 }
 
@@ -74,16 +86,17 @@ unsafe extern "C" fn sendv(
     descriptors: *const usize,
     count: usize,
     to: u64,
+    tag: u64,
     context: Context,
 ) -> isize {
     // SAFETY: the caller's promise.
     let local = unsafe { Local::list(parts, descriptors, count) };
-    endpoint.post(|post| post.send(local?, to, Untagged.into(), Call::Plain(context)))
+    endpoint.post(|post| post.send(local?, to, Tag(tag).into(), Call::Plain(context)))
 }
 
 unsafe extern "C" fn sendmsg(
     endpoint: &Handle<Endpoint>,
-    message: Option<&Msg>,
+    message: Option<&MsgTagged>,
     flags: u64,
 ) -> isize {
     endpoint.post(|post| {
@@ -92,7 +105,8 @@ unsafe extern "C" fn sendmsg(
         let local = unsafe { Local::list(message.msg_iov, message.desc, message.iov_count) };
         let call = Call::Flagged(message.context, flags);
         let data = remote_data(flags, message.data);
-        post.send(local?, message.addr, Label::new(None, data), call)
+        let label = Label::new(Some(Tag(message.tag)), data);
+        post.send(local?, message.addr, label, call)
     })
 }
 
@@ -101,11 +115,12 @@ unsafe extern "C" fn inject(
     bytes: *mut u8,
     len: usize,
     to: u64,
+    tag: u64,
 ) -> isize {
     endpoint.post(move |post| {
         // SAFETY: the caller's promise.
         let local = unsafe { Local::one(bytes, len, 0) }?;
-        post.inject(local, to, Untagged.into())
+        post.inject(local, to, Tag(tag).into())
     })
 }
 
@@ -116,12 +131,13 @@ unsafe extern "C" fn senddata(
     descriptor: usize,
     data: u64,
     to: u64,
+    tag: u64,
     context: Context,
 ) -> isize {
     endpoint.post(move |post| {
         // SAFETY: the caller's promise.
         let local = unsafe { Local::one(bytes, len, descriptor) }?;
-        post.send_one(local, to, Untagged.with_data(data), context)
+        post.send_one(local, to, Tag(tag).with_data(data), context)
     })
 }
 
@@ -131,10 +147,11 @@ unsafe extern "C" fn injectdata(
     len: usize,
     data: u64,
     to: u64,
+    tag: u64,
 ) -> isize {
     endpoint.post(move |post| {
         // SAFETY: the caller's promise.
         let local = unsafe { Local::one(bytes, len, 0) }?;
-        post.inject(local, to, Untagged.with_data(data))
+        post.inject(local, to, Tag(tag).with_data(data))
     })
 }

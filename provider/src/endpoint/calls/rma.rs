@@ -2,47 +2,14 @@
 
 use rxm::RemoteKey;
 
-use super::Endpoint;
-use super::local::Local;
-use super::post::{Call, OUTGOING_FLAGS, Post, TRANSMIT_FLAGS, remote_data};
-use super::remote::Remote;
 use crate::abi::*;
 use crate::arguments::array;
+use crate::endpoint::Endpoint;
+use crate::endpoint::local::Local;
+use crate::endpoint::post::{Call, remote_data};
+use crate::endpoint::remote::Remote;
 use crate::handle::Handle;
-use crate::status::{INVALID, Result, TOO_LONG, require};
-
-impl Post<'_> {
-    fn read(&mut self, local: Local<'_>, remote: &Remote, call: Call) -> Result<()> {
-        let terms = call.terms(&self.port.routes.transmit, TRANSMIT_FLAGS)?;
-        let peer = self.port.peer(remote.peer)?;
-        let (inner, memory) = (&mut self.port.inner, local.destination(self.regions));
-        Ok(inner.read(peer, remote.ranges(), memory, terms.options())?)
-    }
-
-    fn write(
-        &mut self,
-        local: Local<'_>,
-        remote: &Remote,
-        data: Option<u64>,
-        call: Call,
-    ) -> Result<()> {
-        let terms = call.terms(&self.port.routes.transmit, OUTGOING_FLAGS)?;
-        let (peer, ranges) = (self.port.peer(remote.peer)?, remote.ranges());
-        // `cq_data_size` says that only four bytes travel.
-        let (data, options) = (data.map(|data| data as u32), terms.options());
-        let inner = &mut self.port.inner;
-        if !terms.has(FI_INJECT) {
-            let memory = local.source(self.regions);
-            return Ok(inner.write_with_data(peer, ranges, memory, data, options)?);
-        }
-        require(local.len() <= self.eager_limit, TOO_LONG)?;
-        if terms.is_forgotten() {
-            inner.ready(peer)?;
-        }
-        let bytes = local.bytes(&mut self.port.scratch[0]);
-        Ok(inner.write_copy(peer, ranges, bytes, data, options)?)
-    }
-}
+use crate::status::{INVALID, Result};
 
 /// # Safety
 /// The message's arrays and memory are valid.

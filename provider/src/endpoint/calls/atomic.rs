@@ -4,13 +4,13 @@ use std::ffi::c_int;
 
 use rxm::AtomicForm;
 
-use super::Endpoint;
-use super::atomic::Elements::{List, Run};
-use super::atomic::{Form, Request};
-use super::post::Call;
-use super::remote::Remote;
 use crate::abi::*;
 use crate::arguments::Out;
+use crate::endpoint::Endpoint;
+use crate::endpoint::atomic::Elements::{List, Run};
+use crate::endpoint::atomic::{Form, Request};
+use crate::endpoint::post::Call;
+use crate::endpoint::remote::Remote;
 use crate::handle::Handle;
 
 table!(pub(super) OPS: AtomicOps {

@@ -4,11 +4,11 @@ use std::ffi::{c_int, c_void};
 
 use rxm::{Atomic, AtomicForm};
 
-use super::Endpoint;
-use super::port::listen;
 use crate::abi::*;
 use crate::address;
 use crate::arguments::store;
+use crate::endpoint::Endpoint;
+use crate::endpoint::port::listen;
 use crate::handle::Handle;
 use crate::info::MAX_SIZE;
 use crate::status::*;

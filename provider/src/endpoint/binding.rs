@@ -1,0 +1,96 @@
+//! Tying an endpoint to its queues, counters and addresses, and untying it.
+
+use super::port::{Port, Side};
+use crate::abi::*;
+use crate::state::{Outlet, State};
+use crate::status::*;
+
+const COUNTABLE: u64 = FI_SEND | FI_RECV | FI_READ | FI_WRITE;
+
+impl State {
+    pub(super) fn bind_queue(&mut self, key: usize, queue: usize, flags: u64) -> Result<()> {
+        check_flags(flags, FI_SEND | FI_RECV | FI_SELECTIVE_COMPLETION)?;
+        require(flags & (FI_SEND | FI_RECV) != 0, BAD_FLAGS)?;
+        let port = &mut *self.ports[key];
+        let sides = [
+            (FI_SEND, &mut port.routes.transmit),
+            (FI_RECV, &mut port.routes.receive),
+        ];
+        let named: Vec<_> = sides
+            .into_iter()
+            .filter(|(flag, _)| flags & flag != 0)
+            .collect();
+        require(named.iter().all(|(_, side)| side.queue.is_none()), INVALID)?;
+        for (_, side) in named {
+            side.queue = Some(queue);
+            side.forced = if flags & FI_SELECTIVE_COMPLETION == 0 {
+                FI_COMPLETION
+            } else {
+                0
+            };
+        }
+        self.attach(key, Outlet::Queue(queue));
+        Ok(())
+    }
+
+    /// The remote flags count nothing without `FI_RMA_EVENT`, but programs give them regardless.
+    pub(super) fn bind_counter(&mut self, key: usize, counter: usize, flags: u64) -> Result<()> {
+        check_flags(flags, COUNTABLE | FI_REMOTE_READ | FI_REMOTE_WRITE)?;
+        let port = &mut self.ports[key];
+        require(
+            port.counters
+                .iter()
+                .all(|(bound, _)| bound & flags & COUNTABLE == 0),
+            INVALID,
+        )?;
+        port.counters
+            .push((flags, self.counters[counter].counter.clone()));
+        self.attach(key, Outlet::Counter(counter));
+        Ok(())
+    }
+
+    fn attach(&mut self, key: usize, outlet: Outlet) {
+        let ports = &mut self.feed(outlet).ports;
+        if !ports.contains(&key) {
+            ports.push(key);
+        }
+    }
+
+    pub(super) fn enable(&mut self, key: usize) -> Result<()> {
+        let port = &mut self.ports[key];
+        let table = &self.tables[port.table.ok_or(Errno(FI_ENOAV))?];
+        let counted = port.counters.iter().fold(0, |all, (flags, _)| all | flags);
+        let sides = [
+            (FI_SEND | FI_READ | FI_WRITE, &port.routes.transmit),
+            (FI_RECV, &port.routes.receive),
+        ];
+        let is_heard = |(caps, side): &(u64, &Side)| {
+            port.caps & caps == 0 || side.queue.is_some() || counted & caps != 0
+        };
+        require(sides.iter().all(is_heard), Errno(FI_ENOCQ))?;
+        for (flags, counter) in port.counters.clone() {
+            port.count(flags, &counter);
+        }
+        port.enabled = true;
+        port.choose_short_cuts();
+        table
+            .iter()
+            .try_for_each(|(number, address)| port.name_peer(number, address))
+    }
+
+    pub(super) fn remove_port(&mut self, key: usize) -> Box<Port> {
+        let queues = self.queues.iter_mut().map(|(_, queue)| &mut queue.feed);
+        for feed in queues.chain(
+            self.counters
+                .iter_mut()
+                .map(|(_, counter)| &mut counter.feed),
+        ) {
+            feed.ports.retain(|&port| port != key);
+        }
+        let mut port = self.ports.remove(key);
+        // What has completed is still reported. What closing cuts short is not, nor counted.
+        port.defer_all(&mut self.queues);
+        port.count(COUNTABLE, &rxm::Counter::new());
+        port
+    }
+}
