@@ -17,6 +17,11 @@ impl IoVec {
     pub(crate) fn is_possible(&self) -> bool {
         self.iov_len <= MAX_SIZE && (!self.iov_base.is_null() || self.iov_len == 0)
     }
+
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        let (ours, theirs) = (self.iov_base.addr(), other.iov_base.addr());
+        theirs.wrapping_sub(ours) < self.iov_len || ours.wrapping_sub(theirs) < other.iov_len
+    }
 }
 
 /// What a slice needs, as far as it can be seen from here.

@@ -170,11 +170,10 @@ unsafe extern "C" fn readerr(queue: &Handle<EventQueue>, to: *mut EqErrEntry, fl
             // SAFETY: the caller's promise. Before API 1.5 the entry ended before its last field.
             unsafe {
                 ((*to).fid, (*to).context, (*to).data) = (entry.fid, entry.context, entry.data);
-                ((*to).err, (*to).prov_errno) = (*error, 0);
-                if queue.api_version < abi::version(1, 5) {
+                ((*to).err, (*to).prov_errno) = (*error, *error);
+                let has_size = queue.api_version >= abi::version(1, 5);
+                if !has_size || std::mem::take(&mut (*to).err_data_size) == 0 {
                     (*to).err_data = 0;
-                } else {
-                    (*to).err_data_size = 0;
                 }
             }
             Ok(size_of::<EqErrEntry>())

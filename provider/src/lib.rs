@@ -58,8 +58,8 @@ pub extern "C" fn fi_prov_ini() -> *mut c_void {
             settings::define(libfabric);
             libfabric.provider().cast()
         }
-        Err(missing) => {
-            eprintln!("rxmrs: cannot load, because no shared libfabric has {missing:?}");
+        Err(reason) => {
+            eprintln!("rxmrs: cannot load, because {reason}");
             std::ptr::null_mut()
         }
     })

@@ -13,6 +13,9 @@ use crate::arguments::string;
 /// The newest API that a program may ask for. Those of 2.x differ in nothing that we offer.
 const NEWEST_API: u32 = abi::version(2, 0xffff);
 
+/// An older libfabric allocates attributes that are shorter than those we fill in.
+const OLDEST_LIBFABRIC: u32 = abi::version(1, 9);
+
 type Text = *const c_char;
 
 pub(crate) struct Libfabric {
@@ -35,8 +38,8 @@ unsafe impl Send for Libfabric {}
 
 static LIBFABRIC: OnceLock<Libfabric> = OnceLock::new();
 
-/// Finds the functions. The error names one that is missing.
-pub(crate) fn attach() -> Result<&'static Libfabric, &'static CStr> {
+/// Finds the functions, or says why this libfabric will not do.
+pub(crate) fn attach() -> Result<&'static Libfabric, String> {
     // A program may have loaded libfabric privately, as Open MPI and Python do. If it has another
     // name, this gives null, which makes `dlsym` search everything public.
     // SAFETY: `RTLD_NOLOAD` runs no code.
@@ -46,11 +49,16 @@ pub(crate) fn attach() -> Result<&'static Libfabric, &'static CStr> {
             libc::RTLD_LAZY | libc::RTLD_NOLOAD,
         )
     };
+    // SAFETY: libfabric's headers give it this type.
+    let fi_version: extern "C" fn() -> u32 = unsafe { function(library, c"fi_version") }?;
+    if fi_version() < OLDEST_LIBFABRIC {
+        return Err("this libfabric is older than 1.9".into());
+    }
     // SAFETY: each field has the type that libfabric's headers give the function of its name.
     let found = unsafe {
         Libfabric {
             provider: UnsafeCell::new(description()),
-            fi_version: function(library, c"fi_version")?,
+            fi_version,
             fi_strerror: function(library, c"fi_strerror")?,
             fi_dupinfo: function(library, c"fi_dupinfo")?,
             fi_freeinfo: function(library, c"fi_freeinfo")?,
@@ -69,13 +77,13 @@ pub(crate) fn libfabric() -> &'static Libfabric {
 
 /// # Safety
 /// `F` is a pointer to a function, of the type that `name` has in `library`.
-unsafe fn function<F>(library: *mut c_void, name: &'static CStr) -> Result<F, &'static CStr> {
+unsafe fn function<F>(library: *mut c_void, name: &CStr) -> Result<F, String> {
     // SAFETY: the caller's promise.
     unsafe {
         let address = libc::dlsym(library, name.as_ptr());
         (!address.is_null())
             .then(|| std::mem::transmute_copy(&address))
-            .ok_or(name)
+            .ok_or_else(|| format!("no shared libfabric has {name:?}"))
     }
 }
 

@@ -172,11 +172,13 @@ fn quantity(text: &str) -> Option<(f64, String)> {
 
 fn size(text: &str) -> Parsed<usize> {
     let bytes = quantity(text).and_then(|(number, unit)| {
-        let prefix = unit.trim_end_matches('b').trim_end_matches('i');
+        let prefix = (unit.strip_suffix("ib").or(unit.strip_suffix(['b', 'i']))).unwrap_or(&unit);
         let power = ["", "k", "m", "g", "t"]
             .iter()
             .position(|&known| known == prefix)?;
-        Some((number * 1024f64.powi(power as i32)) as usize)
+        // Without a unit, `1.5` is more likely a slip than a wish for one byte.
+        let whole = power > 0 || number.fract() == 0.0;
+        whole.then(|| (number * 1024f64.powi(power as i32)) as usize)
     });
     bytes.ok_or_else(|| "it must be a size, such as 4096, 16K or 1GiB".into())
 }

@@ -45,6 +45,14 @@ fn declarations_match_the_c_headers() {
 }
 
 #[test]
+#[ignore = "needs a C compiler"]
+fn a_libfabric_with_shorter_attributes_is_refused() {
+    let stand_in = rxm_tests::compile("old_libfabric", &["-rdynamic".into(), "-ldl".into()]);
+    let said = succeed(on("auto").command(stand_in).arg("./librxmrs-fi.so"));
+    assert!(said.contains("older than 1.9"), "{said}");
+}
+
+#[test]
 #[ignore = "needs libfabric"]
 fn fi_info_shows_the_provider_its_settings_and_their_faults() {
     let provider = on("auto");

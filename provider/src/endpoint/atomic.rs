@@ -43,11 +43,11 @@ pub(super) enum Elements {
 impl Elements {
     const NONE: Self = Self::List(std::ptr::null(), 0);
 
-    /// The same list in bytes.
+    /// The same runs in bytes, listed in `parts`.
     ///
     /// # Safety
-    /// The list is null or as long as it says.
-    unsafe fn parts(self, size: usize) -> Result<([IoVec; MAX_PARTS], usize)> {
+    /// A list is null or as long as it says, and each run is as for [`Local::one`].
+    unsafe fn local(self, size: usize, parts: &mut [IoVec; MAX_PARTS]) -> Result<Local<'_>> {
         let runs = match self {
             Self::Run(addr, count) => &[Ioc { addr, count }],
             Self::List(first, count) => {
@@ -56,12 +56,12 @@ impl Elements {
                 unsafe { array(first, count) }?
             }
         };
-        let mut parts = [IoVec::default(); MAX_PARTS];
         for (part, run) in parts.iter_mut().zip(runs) {
             part.iov_base = run.addr;
             part.iov_len = run.count.checked_mul(size).ok_or(TOO_LONG)?;
         }
-        Ok((parts, runs.len()))
+        // SAFETY: `parts` holds that many and outlives the result. The rest is the caller's promise.
+        unsafe { Local::list(parts.as_ptr(), std::ptr::null(), runs.len()) }
     }
 }
 
@@ -73,6 +73,17 @@ pub(super) enum Form {
     Fetch(Elements),
     /// The values to compare with, and where the previous ones go.
     Compare(Elements, Elements),
+}
+
+impl Form {
+    /// Its kind, the values to compare with, and the results.
+    fn unpack(self) -> (AtomicForm, Elements, Elements) {
+        match self {
+            Self::Plain => (AtomicForm::Plain, Elements::NONE, Elements::NONE),
+            Self::Fetch(results) => (AtomicForm::Fetch, Elements::NONE, results),
+            Self::Compare(compare, results) => (AtomicForm::Compare, compare, results),
+        }
+    }
 }
 
 pub(super) struct Request {
@@ -93,7 +104,8 @@ impl Request {
     }
 
     /// # Safety
-    /// The lists are valid, and so are the results until the operation completes.
+    /// The lists, the operands and the compare values can be read during the call. The results can
+    /// be written until the operation completes, and may lie over either.
     pub(super) unsafe fn post(self, endpoint: &Endpoint, remote: Remote, call: Call) -> isize {
         // SAFETY: the caller's promise.
         endpoint.post(|post| unsafe { post.atomic(self, call, |_| Ok(remote)) })
@@ -111,11 +123,7 @@ impl Post<'_> {
         call: Call,
         remote: impl FnOnce(u64) -> Result<Remote>,
     ) -> Result<()> {
-        let (form, compare, results) = match request.form {
-            Form::Plain => (AtomicForm::Plain, Elements::NONE, Elements::NONE),
-            Form::Fetch(results) => (AtomicForm::Fetch, Elements::NONE, results),
-            Form::Compare(compare, results) => (AtomicForm::Compare, compare, results),
-        };
+        let (form, compare, results) = request.form.unpack();
         let terms = call.terms(&self.port.routes.transmit, TRANSMIT_FLAGS)?;
         let (datatype, operation) = decode(form, request.datatype, request.operation)?;
         let size = datatype.size();
@@ -126,19 +134,15 @@ impl Post<'_> {
         } else {
             request.operands
         };
-        // SAFETY: the caller's promise.
-        let lists = unsafe {
-            [
-                operands.parts(size)?,
-                compare.parts(size)?,
-                results.parts(size)?,
-            ]
+        let [first, second, third] = &mut [[IoVec::default(); MAX_PARTS]; 3];
+        // SAFETY: the caller's promise. rxm copies the first two before it returns.
+        let (operands, compare, results) = unsafe {
+            (
+                operands.local(size, first)?,
+                compare.local(size, second)?,
+                results.local(size, third)?,
+            )
         };
-        // SAFETY: the caller's promise.
-        let [operands, compare, results] = lists
-            .each_ref()
-            .map(|(parts, count)| unsafe { Local::list(parts.as_ptr(), std::ptr::null(), *count) });
-        let (operands, compare, results) = (operands?, compare?, results?);
         let len = if reads { results.len() } else { operands.len() };
         require(
             len.max(compare.len()) <= self.port.inner.max_atomic_len(form),
@@ -150,7 +154,8 @@ impl Post<'_> {
             self.port.inner.ready(peer)?;
         }
         let [first, second] = &mut self.port.scratch;
-        let (operands, compare) = (operands.bytes(first), compare.bytes(second));
+        let operands = operands.bytes_outside(results, first);
+        let compare = compare.bytes_outside(results, second);
         let atomic = Atomic::untyped(form, datatype, operation, len / size, operands, compare);
         let results = results.destination(self.regions);
         Ok(self

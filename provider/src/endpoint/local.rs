@@ -1,11 +1,13 @@
 //! The program's memory for one operation.
 
+use std::slice;
+
 use rxm::{Buffer, Memory, SharedBuffer};
 use slab::Slab;
 
 use crate::abi::IoVec;
 use crate::arguments::array;
-use crate::info::MAX_PARTS;
+use crate::info::{MAX_PARTS, MAX_SIZE};
 use crate::region::{ALWAYS_COPIED, Registration, block_for};
 use crate::status::{INVALID, Result, require};
 
@@ -47,7 +49,11 @@ impl<'a> Local<'a> {
         Ok(match *parts {
             [] => Self::One(IoVec::default(), 0),
             [part] => Self::One(part, descriptors.first().copied().unwrap_or(0)),
-            _ => Self::Many(parts, descriptors),
+            _ => {
+                let many = Self::Many(parts, descriptors);
+                require(many.len() <= MAX_SIZE, INVALID)?;
+                many
+            }
         })
     }
 
@@ -89,21 +95,44 @@ impl<'a> Local<'a> {
     where
         'a: 's,
     {
-        let bytes = |part: &IoVec| match part.iov_len {
-            0 => &[][..],
-            // SAFETY: the constructors' promise, and they checked the address and the length.
-            len => unsafe { std::slice::from_raw_parts(part.iov_base, len) },
-        };
         match self {
-            Self::One(part, _) => bytes(&part),
-            Self::Many(parts, _) => {
-                scratch.clear();
-                parts
-                    .iter()
-                    .for_each(|part| scratch.extend_from_slice(bytes(part)));
-                scratch
-            }
+            Self::One(IoVec { iov_len: 0, .. }, _) => &[],
+            // SAFETY: the constructors' promise, and they checked the address and the length.
+            Self::One(part, _) => unsafe { slice::from_raw_parts(part.iov_base, part.iov_len) },
+            Self::Many(..) => self.gather(scratch),
         }
+    }
+
+    /// Like [`bytes`](Self::bytes), but never in the memory of `filled`, which the same operation
+    /// is to own. A program may have an atomic's result replace its operand.
+    pub(super) fn bytes_outside<'s>(self, filled: Local<'_>, scratch: &'s mut Vec<u8>) -> &'s [u8]
+    where
+        'a: 's,
+    {
+        let meets = |ours: &IoVec| filled.parts().iter().any(|theirs| ours.overlaps(theirs));
+        if self.parts().iter().any(meets) {
+            return self.gather(scratch);
+        }
+        self.bytes(scratch)
+    }
+
+    #[inline(always)]
+    fn parts(&self) -> &[IoVec] {
+        match self {
+            Self::One(part, _) => slice::from_ref(part),
+            Self::Many(parts, _) => parts,
+        }
+    }
+
+    #[inline(always)]
+    fn gather(self, scratch: &mut Vec<u8>) -> &[u8] {
+        scratch.clear();
+        for part in self.parts().iter().filter(|part| part.iov_len > 0) {
+            // SAFETY: the constructors' promise, and they checked the address and the length.
+            scratch
+                .extend_from_slice(unsafe { slice::from_raw_parts(part.iov_base, part.iov_len) });
+        }
+        scratch
     }
 
     /// As memory that is only read, and so may be read-only.

@@ -16,7 +16,7 @@ impl Post<'_> {
             &self.port.routes.receive,
             RECEIVE_FLAGS | FI_PEEK | FI_CLAIM | FI_DISCARD,
         )?;
-        let source = self.source(from)?;
+        let (source, queue) = (self.source(from)?, self.queue_for_answer()?);
         if terms.has(FI_CLAIM) {
             require(!terms.has(FI_DISCARD), BAD_FLAGS)?;
             require(
@@ -32,7 +32,8 @@ impl Post<'_> {
         } else {
             self.port.inner.peek(source, select)?
         };
-        self.report(found, terms)
+        self.report(queue, found, terms);
+        Ok(())
     }
 
     fn keep_or_discard(&mut self, claim: Claim, terms: Terms) -> Result<MessageInfo> {
@@ -51,16 +52,13 @@ impl Post<'_> {
             &self.port.routes.receive,
             RECEIVE_FLAGS | FI_CLAIM | FI_DISCARD,
         )?;
-        let local = if terms.has(FI_DISCARD) {
-            None
-        } else {
-            Some(local?)
-        };
-        let claim = self.port.claims.remove(&terms.context).ok_or(INVALID)?;
-        let Some(local) = local else {
+        if terms.has(FI_DISCARD) {
+            let (queue, claim) = (self.queue_for_answer()?, self.take_claim(terms)?);
             let info = self.keep_or_discard(claim, terms)?;
-            return self.report(Some(info), terms);
-        };
+            self.report(queue, Some(info), terms);
+            return Ok(());
+        }
+        let (local, claim) = (local?, self.take_claim(terms)?);
         Ok(self.port.inner.recv_claimed(
             &claim,
             local.destination(self.regions),
@@ -68,9 +66,17 @@ impl Post<'_> {
         )?)
     }
 
+    fn take_claim(&mut self, terms: Terms) -> Result<Claim> {
+        self.port.claims.remove(&terms.context).ok_or(INVALID)
+    }
+
+    /// It is asked for before a message is touched, so that a refusal loses none.
+    fn queue_for_answer(&self) -> Result<usize> {
+        self.port.routes.receive.queue.ok_or(Errno(FI_ENOCQ))
+    }
+
     /// The answer to a peek or a discard is all its point, so it is never left out.
-    fn report(&mut self, found: Option<MessageInfo>, terms: Terms) -> Result<()> {
-        let queue = self.port.routes.receive.queue.ok_or(Errno(FI_ENOCQ))?;
+    fn report(&mut self, queue: usize, found: Option<MessageInfo>, terms: Terms) {
         let mut fields = CqEntry {
             op_context: terms.context,
             flags: FI_RECV | FI_TAGGED,
@@ -85,6 +91,5 @@ impl Post<'_> {
             source: self.port.routes.source(found.map(|info| info.peer)),
             fault: found.is_none().then(|| Errno(libc::ENOMSG).into()),
         });
-        Ok(())
     }
 }

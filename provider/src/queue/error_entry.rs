@@ -1,7 +1,6 @@
 //! Error entries, and the sentence that goes with each.
 
-use std::ffi::{CStr, c_char, c_int};
-use std::mem::MaybeUninit;
+use std::ffi::{c_char, c_int};
 use std::ptr;
 
 use super::{Entry, Fault, Queue};
@@ -22,28 +21,26 @@ impl Queue {
     unsafe fn store_fault(&self, entry: &Entry, fault: &Fault, to: *mut CqErrEntry) {
         let version = self.member.domain.api_version;
         let text = fault.cause.as_ref().map(ToString::to_string);
+        let has_size = version >= abi::version(1, 5);
+        let own = self.text.get().cast::<c_char>();
         // SAFETY: the caller's promise; no field past the version's last is touched. The room for
         // text is the program's or this queue's.
         unsafe {
             to.cast::<CqEntry>().write(entry.fields);
             ((*to).olen, (*to).err) = (fault.overflow, fault.number.0);
-            let has_size = version >= abi::version(1, 5);
-            let given = has_size && (*to).err_data_size > 0 && !(*to).err_data.is_null();
-            if !given {
-                (*to).err_data = text
-                    .as_ref()
-                    .map_or(ptr::null_mut(), |_| self.text.get().cast());
-            }
-            let size = if given {
+            // An entry that is used again names our room, with the size of its last text.
+            let has_room = has_size
+                && (*to).err_data_size > 0
+                && ![ptr::null_mut(), own].contains(&(*to).err_data);
+            let size = if has_room {
                 (*to).err_data_size
             } else {
+                (*to).err_data = text.as_ref().map_or(ptr::null_mut(), |_| own);
                 ERROR_TEXT_SIZE
             };
             let used = text.map_or(0, |text| {
-                copy_text(
-                    text.as_bytes(),
-                    room((*to).err_data.cast(), size).unwrap_or_default(),
-                )
+                let room = room((*to).err_data.cast(), size).unwrap_or_default();
+                copy_text(text.as_bytes(), room)
             });
             (*to).prov_errno = fault.number.0 | if used > 0 { HAS_TEXT } else { 0 };
             if has_size {
@@ -83,24 +80,20 @@ pub(crate) unsafe extern "C" fn strerror(
     _queue: *const Fid,
     number: c_int,
     data: *const c_char,
-    to: *mut MaybeUninit<u8>,
+    to: *mut u8,
     len: usize,
 ) -> *const c_char {
     contain(c"".as_ptr(), || {
         // SAFETY: the caller's promise. The number says whether we wrote a string to `data`.
-        let (text, room) = unsafe {
-            let text: Option<&CStr> = if number & HAS_TEXT == 0 {
-                None
-            } else {
-                string(data)
-            };
-            (text, room(to.cast::<u8>(), len).unwrap_or_default())
-        };
-        let text = text.unwrap_or_else(|| libfabric().describe(number & !HAS_TEXT));
-        if room.is_empty() || ptr::addr_eq(text.as_ptr(), to) {
+        let written = (number & HAS_TEXT != 0).then(|| unsafe { string(data) });
+        let text = (written.flatten()).unwrap_or_else(|| libfabric().describe(number & !HAS_TEXT));
+        if to.is_null() || len == 0 {
             return text.as_ptr();
         }
-        copy_text(text.to_bytes(), room);
+        // A program may give the same memory for the data and for the text.
+        let text = text.to_bytes().to_vec();
+        // SAFETY: the caller's promise, and nothing else refers to the memory now.
+        copy_text(&text, unsafe { room(to, len) }.unwrap_or_default());
         to.cast_const().cast()
     })
 }

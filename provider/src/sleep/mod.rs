@@ -189,8 +189,9 @@ impl Shared {
                 if woke {
                     sleep.rise(state);
                 }
+                let is_signalled = |bell: &Bell| (woke || bell.seems_rung()) && bell.silence();
                 let step = match ready(state) {
-                    None if waited < limit && !(woke && signal.is_some_and(Bell::silence)) => {
+                    None if waited < limit && !signal.is_some_and(is_signalled) => {
                         self.next_step(&mut sleep, state, outlet, waited)
                     }
                     found => Step::Done(Ok(found)),

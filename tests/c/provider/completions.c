@@ -203,6 +203,28 @@ TEST(messages_are_peeked_at_claimed_and_discarded)
 		expect(a->tx, NULL, FI_SEND | FI_TAGGED);
 }
 
+TEST(a_peek_that_has_no_queue_to_answer_in_leaves_the_message)
+{
+	struct fi_msg_tagged any = { .addr = FI_ADDR_UNSPEC, .ignore = ~0ULL, .context = &any };
+
+	a = open_node((struct wishes){ 0 });
+	b = open_node((struct wishes){ .not_enabled = true });
+	OK(fi_ep_bind(b->ep, &b->av->fid, 0));
+	OK(fi_ep_bind(b->ep, &b->tx->fid, FI_TRANSMIT));
+	OK(fi_ep_bind(b->ep, &b->received->fid, FI_RECV));
+	OK(fi_enable(b->ep));
+	introduce(a, b->ep);
+	OK(fi_recv(b->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
+	POST(fi_tinject(a->ep, "kept", 5, 0, 7));
+	POST(fi_inject(a->ep, NULL, 0, 0));
+	OK(fi_cntr_wait(b->received, 1, PATIENCE));
+	EQUAL(fi_trecvmsg(b->ep, &any, FI_PEEK | FI_DISCARD), -FI_ENOCQ);
+	EQUAL(fi_trecvmsg(b->ep, &any, FI_PEEK | FI_CLAIM), -FI_ENOCQ);
+	OK(fi_trecv(b->ep, in, 8, NULL, FI_ADDR_UNSPEC, 7, 0, NULL));
+	EQUAL(fi_cntr_read(b->received), 2);
+	OK(strcmp(in, "kept"));
+}
+
 TEST(a_poll_set_names_what_has_news)
 {
 	struct fid_poll *set;

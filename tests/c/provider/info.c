@@ -151,7 +151,8 @@ TEST(registration_modes_suit_the_transport_and_the_api_version)
 
 TEST(settings_take_ordinary_spellings_and_refuse_nonsense)
 {
-	const char *good[] = { "1024", "1k", "1 KiB", "1KB" }, *bad[] = { "-1", "many", "1 parsec" };
+	const char *good[] = { "1024", "1k", "1 KiB", "1KB" };
+	const char *bad[] = { "-1", "many", "1 parsec", "1.5", "1kbb" };
 
 	for (size_t i = 0; i < LEN(good); i++) {
 		OK(ASK(setenv("FI_RXMRS_INJECT_SIZE", good[i], 1)));

@@ -177,6 +177,13 @@ TEST(a_peer_that_is_gone_is_an_error_with_its_cause)
 	CHECK(error.err == FI_ECONNREFUSED || error.err == FI_EHOSTUNREACH);
 	CHECK(strstr(fi_cq_strerror(a->tx, error.prov_errno, error.err_data, NULL, 0), host));
 
+	/* An entry that is used again is not held to the size of its last text. */
+	OK(fi_tsend(a->ep, out, 1, NULL, 0, TAG, out));
+	error.err_data_size = 4;
+	while (fi_cq_readerr(a->tx, &error, 0) != 1)
+		;
+	CHECK(strstr(error.err_data, host));
+
 	/* With room of its own, the program gets as much of the text as fits. */
 	OK(fi_tsend(a->ep, out, 1, NULL, 0, TAG, out));
 	error = (struct fi_cq_err_entry){ .err_data = text, .err_data_size = 4 };

@@ -45,6 +45,7 @@ TEST(an_endpoint_needs_its_bindings_and_then_keeps_them)
 TEST(null_pointers_and_bad_flags_get_error_codes)
 {
 	struct iovec five[5] = { 0 };
+	struct iovec half = { five, SIZE_MAX / 2 }, wrapping[] = { half, half, { five, 10 } };
 	struct fi_msg message = { 0 };
 	struct fi_msg_tagged tagged = { .context = &tagged };
 	struct fi_cq_attr format = { .format = 99 }, set = { .wait_obj = FI_WAIT_MUTEX_COND };
@@ -78,6 +79,9 @@ TEST(null_pointers_and_bad_flags_get_error_codes)
 	EQUAL(fi_send(a->ep, bytes, 1, NULL, FI_ADDR_UNSPEC, NULL), -FI_EINVAL);
 	EQUAL(fi_sendv(a->ep, NULL, NULL, 1, 0, NULL), -FI_EINVAL);
 	EQUAL(fi_sendv(a->ep, five, NULL, 5, 0, NULL), -FI_EINVAL);
+	EQUAL(fi_sendv(a->ep, wrapping, NULL, 3, 0, NULL), -FI_EINVAL);
+	EQUAL(fi_recvv(a->ep, wrapping, NULL, 3, 0, NULL), -FI_EINVAL);
+	EQUAL(fi_readv(a->ep, wrapping, NULL, 3, 0, 0, 0, NULL), -FI_EINVAL);
 	EQUAL(fi_sendmsg(a->ep, NULL, 0), -FI_EINVAL);
 	EQUAL(fi_trecvmsg(a->ep, NULL, 0), -FI_EINVAL);
 	EQUAL(fi_writemsg(a->ep, NULL, 0), -FI_EINVAL);
@@ -151,7 +155,7 @@ TEST(an_asynchronous_insert_reports_to_its_event_queue)
 	struct fi_av_attr map = { .type = FI_AV_MAP, .flags = FI_EVENT };
 	struct sockaddr_in names[] = { at_port(7001), at_port(0) };
 	struct fi_eq_entry entry;
-	struct fi_eq_err_entry error = { 0 };
+	struct fi_eq_err_entry error = { .err_data = names };
 	struct fid_eq *eq;
 	struct fid_av *av;
 	fi_addr_t numbers[2];
@@ -166,6 +170,8 @@ TEST(an_asynchronous_insert_reports_to_its_event_queue)
 	EQUAL(fi_eq_read(eq, &event, &entry, sizeof(entry), 0), -FI_EAVAIL);
 	CHECK(fi_eq_readerr(eq, &error, 0) > 0);
 	CHECK(error.data == 1 && error.err == FI_EADDRNOTAVAIL && error.context == names);
+	CHECK(!error.err_data);
+	OK(strcmp(fi_eq_strerror(eq, error.prov_errno, NULL, NULL, 0), fi_strerror(error.err)));
 	EQUAL(fi_eq_sread(eq, &event, &entry, sizeof(entry), PATIENCE, 0), sizeof(entry));
 	CHECK(event == FI_AV_COMPLETE && entry.data == 1 && entry.fid == &av->fid);
 	EQUAL(fi_eq_sread(eq, &event, &entry, sizeof(entry), 1, 0), -FI_EAGAIN);

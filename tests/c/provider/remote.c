@@ -169,6 +169,50 @@ TEST(every_form_of_atomic_takes_effect_in_order)
 	OK(fi_close(&region->fid));
 }
 
+TEST(a_result_may_replace_the_operand_or_the_compare_value)
+{
+	uint32_t five = 5, nine = 9;
+
+	open_target((struct wishes){ 0 }, FI_REMOTE_READ | FI_REMOTE_WRITE);
+	memcpy(target, (uint32_t[]){ 2, 20 }, 8);
+	memcpy(previous, (uint32_t[]){ 3, 30 }, 8);
+	OK(fi_fetch_atomic(a->ep, previous, 2, NULL, previous, NULL, 0, base, key, FI_UINT32, FI_SUM,
+			   local));
+	fetched(2);
+	OK(fi_compare_atomic(a->ep, &nine, 1, NULL, &five, NULL, &five, NULL, 0, base, key, FI_UINT32,
+			     FI_CSWAP, local));
+	done(FI_ATOMIC | FI_READ);
+	EQUAL(five, 5);
+	OK(memcmp(target, (uint32_t[]){ 9, 50 }, 8));
+	OK(fi_close(&region->fid));
+}
+
+TEST(an_atomic_whose_counts_do_not_fit_is_refused)
+{
+	uint64_t one = 1;
+	struct fi_ioc word = { &one, 1 }, words[] = { word, word }, five[5] = { word };
+	struct fi_rma_ioc range = { 0, 1, 0 };
+	struct fi_msg_atomic message = { words, NULL, 2, 0, &range, 1, FI_UINT64, FI_SUM, local, 0 };
+
+	open_pair((struct wishes){ 0 });
+	struct fid_ep *ep = a->ep;
+
+	/* In bytes, this count wraps round to 8. */
+	EQUAL(fi_atomic(ep, &one, (1ULL << 61) + 1, NULL, 0, 0, 0, FI_UINT64, FI_SUM, local),
+	      -FI_EMSGSIZE);
+	EQUAL(fi_atomic(ep, NULL, 0, NULL, 0, 0, 0, FI_UINT64, FI_SUM, local), -FI_EINVAL);
+	EQUAL(fi_atomicv(ep, NULL, NULL, 0, 0, 0, 0, FI_UINT64, FI_SUM, local), -FI_EINVAL);
+	EQUAL(fi_atomicv(ep, five, NULL, 5, 0, 0, 0, FI_UINT64, FI_SUM, local), -FI_EINVAL);
+	EQUAL(fi_fetch_atomicv(ep, words, NULL, 2, &word, NULL, 1, 0, 0, 0, FI_UINT64, FI_SUM, local),
+	      -FI_EINVAL);
+	EQUAL(fi_compare_atomicv(ep, words, NULL, 2, &word, NULL, 1, words, NULL, 2, 0, 0, 0, FI_UINT64,
+				 FI_CSWAP, local), -FI_EINVAL);
+	EQUAL(fi_atomicmsg(ep, &message, 0), -FI_EACCES);
+	message.rma_iov_count = 0;
+	EQUAL(fi_atomicmsg(ep, &message, 0), -FI_EINVAL);
+	expect_nothing(a->tx);
+}
+
 TEST(the_longest_atomic_that_is_offered_works)
 {
 	struct fi_atomic_attr limits;

@@ -45,6 +45,17 @@ TEST(a_blocking_call_ends_at_its_time_or_at_a_signal)
 	OK(pthread_join(thread, NULL));
 }
 
+TEST(a_signal_also_ends_a_call_that_is_still_spinning)
+{
+	struct fi_cq_tagged_entry entry;
+
+	setenv("FI_RXMRS_SPIN", "1h", 1);
+	a = open_node((struct wishes){ 0 });
+	unsetenv("FI_RXMRS_SPIN");
+	OK(fi_cq_signal(a->rx));
+	EQUAL(fi_cq_sread(a->rx, &entry, 1, NULL, -1), -FI_EAGAIN);
+}
+
 TEST(a_descriptor_loses_no_wake_up)
 {
 	open_pair((struct wishes){ 0 });
