@@ -20,7 +20,7 @@ mod usage;
 pub use c::{Libfabric, compile};
 pub use crowd::Crowd;
 pub use line::{Line, hex};
-pub use network::{Condition, Network, isolated};
+pub use network::{Condition, Network, isolated, run_isolated};
 pub use peer::{Operation, Peer};
 pub use setup::Setup;
 pub use usage::{CountingHeap, Usage};

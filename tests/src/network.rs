@@ -5,7 +5,7 @@
 use std::ffi::OsStr;
 use std::io::{Read, Write};
 use std::net::{IpAddr, Ipv4Addr};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitCode, Stdio};
 
 use rustix::process::{getegid, geteuid};
 
@@ -42,6 +42,13 @@ pub fn isolated() -> Option<Command> {
     command.args([&format!("{INSIDE}=1"), "PATH=/usr/sbin:/usr/bin:/sbin:/bin"]);
     command.arg(std::env::current_exe().expect("the program's own path"));
     Some(command)
+}
+
+/// Runs the [`isolated`] program with the same arguments, and gives its status; or `None` if this
+/// is that run.
+pub fn run_isolated() -> Option<ExitCode> {
+    let status = isolated()?.args(std::env::args_os().skip(1)).status();
+    Some(u8::from(!status.expect("sudo or env").success()).into())
 }
 
 /// What the network does to the packets that a host sends or is sent.

@@ -135,6 +135,18 @@ impl Peer {
         }
     }
 
+    /// Stops its progress, and returns once it has stopped.
+    #[track_caller]
+    pub fn pause(&mut self) {
+        self.tell("pause");
+        self.call("sync");
+    }
+
+    /// Lets it make progress again.
+    pub fn resume(&mut self) {
+        self.tell("resume");
+    }
+
     /// The number that commands use for the peer at `address`.
     pub fn number_of(&mut self, address: SocketAddr) -> usize {
         let known = self.known.iter().position(|&other| other == address);

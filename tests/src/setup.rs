@@ -142,7 +142,7 @@ impl Setup {
     pub fn rxm_command(&self, port: u16) -> Command {
         let mut settings = format!(
             "bind host={} port={port} transport={} write={} credits={} eager_limit={} \
-             extensions={} connect_timeout={} liveness={} ring_write={}",
+             extensions={} connect_timeout={} liveness={}",
             self.host,
             self.transport,
             self.rendezvous_write,
@@ -151,14 +151,14 @@ impl Setup {
             self.extensions,
             self.connect_timeout,
             self.liveness,
-            self.ring == Some(Eager::Write)
         );
-        let program = self.ring.map_or("rxm-peer", |_| "rdm-peer");
+        let ring_write = self.ring.map(|eager| eager == Eager::Write);
+        settings.extend(ring_write.map(|written| format!(" ring_write={written}")));
         settings.extend(
             self.locked_memory
                 .map(|bytes| format!(" locked_memory={bytes}")),
         );
-        let mut command = self.command(&build_folder().join(program));
+        let mut command = self.command(&build_folder().join("rxm-peer"));
         command.arg(settings);
         command
     }

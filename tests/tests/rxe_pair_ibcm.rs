@@ -87,11 +87,10 @@ fn a_busy_listener_is_waited_for_past_the_connect_time_out() {
     };
     for (dialler, listener) in [(here(), there()), (there(), here())] {
         let (mut dialler, mut listener) = (impatient(dialler).rxm(), listener.rxm());
-        listener.tell("pause");
-        listener.call("sync");
+        listener.pause();
         let sent = dialler.post_for(listener.address, "send len=8 seed=1");
         std::thread::sleep(Duration::from_secs(6));
-        listener.tell("resume");
+        listener.resume();
         dialler.done(sent);
         listener.call("recv len=8");
     }

@@ -83,7 +83,7 @@ fn exchange(peers: &mut [&mut Peer], routes: &[(usize, usize)], sizes: &[usize])
     let mut receives: Vec<_> = early.iter().map(|message| message.receive(peers)).collect();
     let sends: Vec<_> = messages.iter().map(|message| message.send(peers)).collect();
     peers.iter_mut().for_each(|peer| drop(peer.call("sync")));
-    peers.iter_mut().for_each(|peer| peer.tell("resume"));
+    peers.iter_mut().for_each(|peer| peer.resume());
     receives.extend(late.iter().map(|message| message.receive(peers)));
 
     for ((message, receive), send) in messages.iter().zip(receives).zip(sends) {

@@ -20,8 +20,7 @@ pub fn death(setup: &Setup, mut victim: Peer) {
     ping(&mut victim, &mut survivor);
     ping(&mut survivor, &mut victim);
     let range = Granted::new(&mut victim, "len=8 seed=1").at(0);
-    victim.tell("pause");
-    victim.call("sync");
+    victim.pause();
     let fetch = format!("atomic {range} len=8 count=8 datatype=1 operation=10 fetch=1");
     let unanswered_atomic = (!victim.is_ring()).then(|| survivor.post_for(address, &fetch));
     survivor.call("sync");
@@ -51,11 +50,10 @@ pub fn death_during_rendezvous(setup: &Setup, mut victim: Peer) {
     let _never_done = send(&mut victim, &survivor, len, "tag=1");
     ping(&mut victim, &mut survivor);
     // The survivor learns of the death only after it has matched the message.
-    survivor.tell("pause");
-    survivor.call("sync");
+    survivor.pause();
     drop(victim);
     let receive = survivor.post(&format!("recv tag=1 len={len}"));
-    survivor.tell("resume");
+    survivor.resume();
     survivor.fails(receive, "Disconnected", "");
     survivor.assert_settled();
 }

@@ -89,8 +89,7 @@ pub fn truncated_list(from: &mut Peer, to: &mut Peer) {
 /// sent and injected while the receiver makes no progress.
 pub fn burst(from: &mut Peer, to: &mut Peer) {
     ping(from, to);
-    to.tell("pause");
-    to.call("sync");
+    to.pause();
     let post = |index: usize| {
         let (payload, verb) = (Payload::new(index % 64), ["send", "inject"][index / 7 % 2]);
         let command = format!("{verb} {payload} tag=3");
@@ -98,7 +97,7 @@ pub fn burst(from: &mut Peer, to: &mut Peer) {
     };
     let sends: Vec<_> = (0..600).map(post).collect();
     from.call("sync");
-    to.tell("resume");
+    to.resume();
     let receives: Vec<_> = sends.iter().map(|_| to.post("recv tag=3 len=64")).collect();
     for ((payload, sent), receive) in sends.into_iter().zip(receives) {
         payload.assert_received(&to.done(receive));

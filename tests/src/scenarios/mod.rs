@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::{Line, Operation, Peer, pattern};
 
-pub use waiting::Waiting;
+pub use waiting::{Vigil, Waiting};
 
 /// A size each for the eager, the segmented and the rendezvous protocol.
 const ONE_OF_EACH: [usize; 3] = [1000, 50_000, 300_000];

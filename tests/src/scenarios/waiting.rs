@@ -3,6 +3,7 @@
 use std::fmt;
 use std::net::SocketAddr;
 
+use super::ping;
 use crate::{Operation, Peer};
 
 /// What a survivor waits for, from a peer that makes no progress.
@@ -24,7 +25,7 @@ impl Waiting {
     const QUEUED: usize = Self::LARGE / Self::SMALL;
 
     /// Posts the operation that waits.
-    pub fn begin(self, survivor: &mut Peer, victim: SocketAddr) -> Operation {
+    fn begin(self, survivor: &mut Peer, victim: SocketAddr) -> Operation {
         let (verb, len, count) = self.commands();
         let post = |_| survivor.post_for(victim, &format!("{verb} tag=7 len={len}"));
         let last = (0..count)
@@ -35,7 +36,7 @@ impl Waiting {
     }
 
     /// Has the peer do what was waited for.
-    pub fn end(self, survivor: SocketAddr, peer: &mut Peer) {
+    fn end(self, survivor: SocketAddr, peer: &mut Peer) {
         let (verb, len, count) = self.commands();
         let verb = if verb == "send" { "recv" } else { "send" };
         let post = |_| peer.post_for(survivor, &format!("{verb} tag=7 len={len}"));
@@ -60,5 +61,47 @@ impl fmt::Display for Waiting {
             Self::LargeSend => "a send of 16 MiB",
             Self::QueuedSend => "a send behind full buffers",
         })
+    }
+}
+
+/// A survivor that waits for a peer which has stopped polling.
+pub struct Vigil {
+    /// What it waits for.
+    pub waiting: Waiting,
+    /// The one that waits.
+    pub survivor: Peer,
+    /// The one that is waited for.
+    pub other: Peer,
+    /// The survivor's last command, which is answered when the wait ends.
+    pub operation: Operation,
+}
+
+impl Vigil {
+    /// Connects the two, pauses `other`, and begins the wait.
+    pub fn new(waiting: Waiting, mut survivor: Peer, mut other: Peer) -> Self {
+        ping(&mut other, &mut survivor);
+        other.pause();
+        let operation = waiting.begin(&mut survivor, other.address);
+        Self {
+            waiting,
+            survivor,
+            other,
+            operation,
+        }
+    }
+
+    /// Waits for the operation to fail with an error of this kind.
+    #[track_caller]
+    pub fn assert_fails(&mut self, kind: &str) {
+        let (waiting, answer) = (self.waiting, self.survivor.expect(self.operation, "failed"));
+        assert_eq!(answer.get::<String>("kind"), kind, "{waiting}: {answer:?}");
+    }
+
+    /// Has the other peer do what was waited for, and waits for the operation to succeed.
+    #[track_caller]
+    pub fn assert_succeeds(&mut self) {
+        self.other.resume();
+        self.waiting.end(self.survivor.address, &mut self.other);
+        self.survivor.done(self.operation);
     }
 }

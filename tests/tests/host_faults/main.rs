@@ -14,7 +14,6 @@ use std::process::Command;
 use std::time::Duration;
 
 use rxm::{Completion, Endpoint, Operation, Tag, TransportKind};
-use rxm_tests::scenarios::{Waiting, ping};
 use rxm_tests::{CountingHeap, Peer, Setup, pattern};
 
 #[global_allocator]
@@ -42,47 +41,6 @@ fn bind(transport: TransportKind) -> Endpoint {
         .transport(transport)
         .bind("127.0.0.1:0")
         .unwrap()
-}
-
-/// A survivor that waits for a peer which has stopped polling.
-struct Vigil {
-    waiting: Waiting,
-    survivor: Peer,
-    other: Peer,
-    operation: rxm_tests::Operation,
-}
-
-impl Vigil {
-    fn new(waiting: Waiting, mut survivor: Peer, mut other: Peer) -> Self {
-        ping(&mut other, &mut survivor);
-        other.tell("pause");
-        other.call("sync");
-        let operation = waiting.begin(&mut survivor, other.address);
-        Self {
-            waiting,
-            survivor,
-            other,
-            operation,
-        }
-    }
-
-    #[track_caller]
-    fn assert_fails(&mut self, kind: &str) {
-        let answer = self.survivor.expect(self.operation, "failed");
-        assert_eq!(
-            answer.get::<String>("kind"),
-            kind,
-            "{:?}: {answer:?}",
-            self.waiting
-        );
-    }
-
-    #[track_caller]
-    fn assert_succeeds(&mut self) {
-        self.other.tell("resume");
-        self.waiting.end(self.survivor.address, &mut self.other);
-        self.survivor.done(self.operation);
-    }
 }
 
 #[track_caller]

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use rxm::TransportKind;
-use rxm_tests::scenarios::{Waiting, ping};
+use rxm_tests::scenarios::{Vigil, Waiting, ping};
 use rxm_tests::{Condition, Network, Peer, Setup, isolated};
 
-use crate::{BRIEF, FOR_EVER, Vigil, run_this_test, setup};
+use crate::{BRIEF, FOR_EVER, run_this_test, setup};
 
 fn on_two_hosts(test: impl FnOnce(Network)) {
     match isolated() {
@@ -53,7 +53,7 @@ fn outage(mut network: Network, host: usize, condition: Condition) {
     }
     // Their peers still believe in the old connections, and must let themselves be corrected.
     for mut vigil in impatient {
-        vigil.other.tell("resume");
+        vigil.other.resume();
         ping(&mut vigil.survivor, &mut vigil.other);
     }
 }

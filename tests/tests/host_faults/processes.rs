@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use rustix::process::Signal;
-use rxm_tests::scenarios::{Waiting, ping};
+use rxm_tests::scenarios::{Vigil, Waiting, ping};
 use rxm_tests::{Setup, pattern};
 
-use crate::{BRIEF, FOR_EVER, SIZES, TRANSPORTS, Vigil, setup};
+use crate::{BRIEF, FOR_EVER, SIZES, TRANSPORTS, setup};
 
 #[test]
 fn a_killed_peer_is_noticed_without_any_time_out() {
@@ -72,8 +72,7 @@ fn nothing_of_an_earlier_life_is_mixed_up_with_the_next() {
         ping(&mut survivor, &mut victim);
 
         // The survivor finds the old connection's end and the new one's request together.
-        survivor.tell("pause");
-        survivor.call("sync");
+        survivor.pause();
         drop(victim);
         let mut successor = setup.rxm_on_port(address.port()).unwrap();
         let sends = [
@@ -83,7 +82,7 @@ fn nothing_of_an_earlier_life_is_mixed_up_with_the_next() {
         let sends = sends.map(|send| successor.post_for(survivor.address, &send));
         let new_receive = successor.post(&format!("recv tag=2 len={len}"));
         successor.call("sync");
-        survivor.tell("resume");
+        survivor.resume();
 
         let orphan = survivor.post(&format!("recv tag=1 len={len}"));
         for operation in [old_send, old_receive, orphan] {

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
-use rxm_tests::scenarios::{Waiting, ping};
-use rxm_tests::{Condition, Network, Operation, Peer};
+use rxm_tests::scenarios::{Vigil, Waiting, ping};
+use rxm_tests::{Condition, Network};
 
 use crate::contestant::Contestant;
 use crate::{Cell, no_answer, show_time};
@@ -12,52 +12,35 @@ use crate::{Cell, no_answer, show_time};
 /// Long enough for socket buffers to fill, and for everything else to be acknowledged.
 const SETTLING: Duration = Duration::from_secs(1);
 
-/// A survivor on one host that waits for a victim on the other.
-struct Vigil {
-    waiting: Waiting,
-    survivor: Peer,
-    victim: Peer,
-    operation: Operation,
-}
-
+/// Survivors on one host, that wait in every way for victims on the other.
 fn keep_vigils(contestant: &Contestant, network: &Network) -> [Vigil; 3] {
     let vigils = Waiting::ALL.map(|waiting| {
         let start = |host| network.start(host, &contestant.command(network.address(host), 0));
         let (mut survivor, mut victim) = (start(0), start(1));
         ping(&mut victim, &mut survivor);
         ping(&mut survivor, &mut victim);
-        victim.tell("pause");
-        victim.call("sync");
-        let operation = waiting.begin(&mut survivor, victim.address);
-        Vigil {
-            waiting,
-            survivor,
-            victim,
-            operation,
-        }
+        Vigil::new(waiting, survivor, victim)
     });
     std::thread::sleep(SETTLING);
     vigils
 }
 
-impl Vigil {
-    fn outcome(mut self, fault: &str, since: Instant, patience: Duration) -> Cell {
-        let figure = match self.survivor.answer_by(self.operation, since + patience) {
-            Some(answer) if answer.verb() == "failed" => {
-                format!("error after {}", show_time(since.elapsed()))
-            }
-            Some(_) => format!("**success** after {}", show_time(since.elapsed())),
-            None => no_answer(patience),
-        };
-        (format!("{fault}: {}", self.waiting), figure)
-    }
+fn outcome(mut vigil: Vigil, fault: &str, since: Instant, patience: Duration) -> Cell {
+    let figure = match vigil.survivor.answer_by(vigil.operation, since + patience) {
+        Some(answer) if answer.verb() == "failed" => {
+            format!("error after {}", show_time(since.elapsed()))
+        }
+        Some(_) => format!("**success** after {}", show_time(since.elapsed())),
+        None => no_answer(patience),
+    };
+    (format!("{fault}: {}", vigil.waiting), figure)
 }
 
 pub(crate) fn kill(contestant: &Contestant, network: &Network, patience: Duration) -> Vec<Cell> {
     let kill = |vigil: Vigil| {
         let since = Instant::now();
-        vigil.victim.signal(Signal::KILL);
-        vigil.outcome("Peer killed", since, patience)
+        vigil.other.signal(Signal::KILL);
+        outcome(vigil, "Peer killed", since, patience)
     };
     keep_vigils(contestant, network).map(kill).into()
 }
@@ -72,7 +55,7 @@ pub(crate) fn partition(
     let since = Instant::now();
     let cells = std::thread::scope(|scope| {
         let watch =
-            |vigil: Vigil| scope.spawn(move || vigil.outcome("Host cut off", since, patience));
+            |vigil: Vigil| scope.spawn(move || outcome(vigil, "Host cut off", since, patience));
         vigils.map(watch).map(|thread| thread.join().unwrap())
     });
     network.set(1, Condition::Sound);

@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
-use rxm_tests::{Crowd, Network, isolated};
+use rxm_tests::{Crowd, Network, run_isolated};
 
 use contestant::Contestant;
 
@@ -45,9 +45,8 @@ type Cell = (String, String);
 
 fn main() -> ExitCode {
     let options = Options::parse();
-    if let Some(mut inside) = isolated() {
-        let status = inside.args(std::env::args_os().skip(1)).status();
-        return ExitCode::from(!status.expect("sudo or env").success() as u8);
+    if let Some(status) = run_isolated() {
+        return status;
     }
     Crowd::allow_descriptors();
     let (mut network, contestants) = (Network::of_namespaces(2), Contestant::all());

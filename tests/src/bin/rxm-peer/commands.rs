@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use rxm::{Access, Buffer, Error, Grant, Label, Memory, Peer, RemoteKey, Select, Tag, Untagged};
 use rxm_tests::{Line, hex, pattern};
 
-use crate::{Endpoint, report};
+use crate::endpoint::{Endpoint, either};
+use crate::report;
 
 const MULTI_RECEIVE_MINIMUM: usize = 64;
 
@@ -34,7 +35,7 @@ impl State {
     /// Makes progress, and says whether anything completed.
     pub(crate) fn advance(&mut self) -> bool {
         let mut busy = false;
-        while let Some(completion) = self.endpoint.poll() {
+        while let Some(completion) = either!(self.endpoint, poll()) {
             let is_part = self.multi_receives.contains(&completion.context);
             report::completion(&completion, is_part, &self.peers);
             busy = true;
@@ -56,7 +57,9 @@ impl State {
 
     fn start(&mut self, command: &Line, id: u64) -> Result<(), Error> {
         match command.verb() {
-            "peer" => self.peers.push(self.endpoint.peer(command.address())?),
+            "peer" => self
+                .peers
+                .push(either!(self.endpoint, peer(command.address()))?),
             "pause" => self.paused = true,
             "resume" => self.paused = false,
             "sync" => println!("done id={id}"),
@@ -76,10 +79,10 @@ impl State {
     }
 
     /// One buffer or a list, holding the pattern if the command has a seed.
-    pub(crate) fn memory(&self, command: &Line) -> Result<Memory, Error> {
+    pub(crate) fn memory(&mut self, command: &Line) -> Result<Memory, Error> {
         let seed = command.optional("seed");
         if let [len] = command.list("len")[..] {
-            let mut buffer = self.endpoint.buffer(len)?;
+            let mut buffer = either!(self.endpoint, buffer(len))?;
             if let Some(seed) = seed {
                 pattern::fill(&mut buffer, seed);
             }
@@ -98,37 +101,40 @@ impl State {
         let (peer, memory) = (self.peer(command), self.memory(command)?);
         if command.verb() == "inject" {
             let bytes = memory.as_slice().expect("one part");
-            return self.endpoint.send_copy_with(peer, label, bytes, id);
+            return either!(self.endpoint, send_copy_with(peer, label, bytes, id));
         }
-        Ok(self.endpoint.send(peer, label, memory, id)?)
+        Ok(either!(self.endpoint, send(peer, label, memory, id))?)
     }
 
     fn receive(&mut self, command: &Line, id: u64) -> Result<(), Error> {
         let source = command.has("peer").then(|| self.peer(command));
         if command.verb() == "multi" {
             self.multi_receives.push(id);
-            let (buffer, minimum) = (
-                self.endpoint.buffer(command.get("len"))?,
-                MULTI_RECEIVE_MINIMUM,
-            );
-            return Ok(self
-                .endpoint
-                .recv_multi(source, select(command), buffer, minimum, id)?);
+            let buffer = either!(self.endpoint, buffer(command.get("len")))?;
+            let (select, minimum) = (select(command), MULTI_RECEIVE_MINIMUM);
+            return Ok(either!(
+                self.endpoint,
+                recv_multi(source, select, buffer, minimum, id)
+            )?);
         }
         let memory = self.memory(command)?;
-        Ok(self.endpoint.recv(source, select(command), memory, id)?)
+        Ok(either!(
+            self.endpoint,
+            recv(source, select(command), memory, id)
+        )?)
     }
 
     fn peek(&mut self, command: &Line, id: u64) -> Result<(), Error> {
-        match self.endpoint.claim(None, select(command))? {
+        match either!(self.endpoint, claim(None, select(command)))? {
             None => self.peeking.push(command.clone()),
             Some(claim) if command.verb() == "discard" => {
-                self.endpoint.discard(&claim)?;
+                either!(self.endpoint, discard(&claim))?;
                 println!("done id={id}");
             }
-            Some(claim) => self
-                .endpoint
-                .recv_claimed(&claim, self.memory(command)?, id)?,
+            Some(claim) => {
+                let memory = self.memory(command)?;
+                either!(self.endpoint, recv_claimed(&claim, memory, id))?;
+            }
         }
         Ok(())
     }
@@ -136,9 +142,9 @@ impl State {
     fn transfer(&mut self, command: &Line, id: u64) -> Result<(), Error> {
         let (peer, remote, memory) = (self.peer(command), remote(command), self.memory(command)?);
         if command.verb() == "read" {
-            return Ok(self.endpoint.read(peer, remote, memory, id)?);
+            return Ok(either!(self.endpoint, read(peer, remote, memory, id))?);
         }
-        Ok(self.endpoint.write(peer, remote, memory, id)?)
+        Ok(either!(self.endpoint, write(peer, remote, memory, id))?)
     }
 
     fn grant(&mut self, command: &Line, id: u64) -> Result<(), Error> {
@@ -152,7 +158,7 @@ impl State {
         } else {
             Access::ReadWrite
         };
-        let grant = self.endpoint.grant(memory, .., access)?;
+        let grant = either!(self.endpoint, grant(memory, .., access))?;
         let RemoteKey { address, key, .. } = grant.key();
         println!("done id={id} address={address} key={key}");
         self.grants.insert(id, grant);

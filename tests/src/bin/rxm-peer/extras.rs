@@ -11,7 +11,7 @@ impl State {
         match command.verb() {
             "write" => self.write_with_data(command, id)?,
             "atomic" => self.atomic(command, id)?,
-            "transport" => report_connection(id, &self.endpoint, self.peer(command)),
+            "transport" => report_connection(id, self.peer(command), self.endpoint.rxm()),
             _ => panic!("unknown command: {command:?}"),
         }
         Ok(())
@@ -20,9 +20,8 @@ impl State {
     fn write_with_data(&mut self, command: &Line, id: u64) -> Result<(), Error> {
         let (peer, remote, memory) = (self.peer(command), remote(command), self.memory(command)?);
         let data = command.get::<u32>("data");
-        Ok(self
-            .endpoint
-            .write_with_data(peer, remote, memory, data, id)?)
+        let endpoint = self.endpoint.rxm();
+        Ok(endpoint.write_with_data(peer, remote, memory, data, id)?)
     }
 
     fn atomic(&mut self, command: &Line, id: u64) -> Result<(), Error> {
@@ -41,13 +40,12 @@ impl State {
         };
         let count = command.get("count");
         let atomic = Atomic::untyped(form, datatype, operation, count, operands, &compare);
-        Ok(self
-            .endpoint
-            .atomic(self.peer(command), remote(command), atomic, result, id)?)
+        let (peer, endpoint) = (self.peer(command), self.endpoint.rxm());
+        Ok(endpoint.atomic(peer, remote(command), atomic, result, id)?)
     }
 }
 
-fn report_connection(id: u64, endpoint: &Endpoint, peer: Peer) {
+fn report_connection(id: u64, peer: Peer, endpoint: &Endpoint) {
     let name = endpoint
         .transport_to(peer)
         .map_or("none", |kind| kind.name());

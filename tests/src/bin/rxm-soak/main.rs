@@ -23,7 +23,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Parser;
-use rxm_tests::{CountingHeap, Line, Network, isolated};
+use rxm_tests::{CountingHeap, Line, Network, run_isolated};
 
 use conductor::Conductor;
 use crew::{Crew, Pace};
@@ -56,9 +56,8 @@ fn main() -> ExitCode {
     let (run, crew) = match Role::parse() {
         Role::Worker { settings } => return worker::run(&Line(settings)),
         Role::Namespaces(run) => {
-            if let Some(mut inside) = isolated() {
-                let status = inside.args(std::env::args_os().skip(1)).status();
-                return ExitCode::from(!status.expect("sudo or env").success() as u8);
+            if let Some(status) = run_isolated() {
+                return status;
             }
             (run, Crew::new(Network::of_namespaces(3), 6, Pace::NATIVE))
         }

@@ -1,10 +1,11 @@
 //! The command as its users run it, on loopback.
 
-mod arguments;
-mod bench;
-mod files;
-mod probes;
-#[path = "../support/mod.rs"]
+mod command {
+    mod arguments;
+    mod bench;
+    mod files;
+    mod probes;
+}
 mod support;
 
 const LOOPBACK: &str = "127.0.0.1";
