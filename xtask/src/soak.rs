@@ -84,9 +84,15 @@ fn on_host(program: &Path, arguments: &[String]) -> Result<()> {
     Ok(())
 }
 
-fn in_guest(program: &Path, arguments: &[String], limit: Duration) -> Result<()> {
+/// A guest with the modules from which the programs of `tests/` build their Soft-RoCE network.
+pub(crate) fn guest_without_a_network(limit: Duration) -> Result<Guest> {
     let mut guest = Guest::bare(limit)?;
     guest.setup = "modprobe -a bridge veth nf_tables rdma_rxe rdma_ucm".into();
+    Ok(guest)
+}
+
+fn in_guest(program: &Path, arguments: &[String], limit: Duration) -> Result<()> {
+    let guest = guest_without_a_network(limit)?;
     let mut command = vec![program.as_os_str(), "guest".as_ref()];
     command.extend(arguments.iter().map(OsStr::new));
     ensure!(guest.run(&command)? == 0, "verbs failed");

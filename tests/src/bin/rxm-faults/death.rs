@@ -11,6 +11,7 @@ use crate::{Cell, no_answer, show_time};
 
 /// Long enough for socket buffers to fill, and for everything else to be acknowledged.
 const SETTLING: Duration = Duration::from_secs(1);
+const EMULATED_SETTLING: Duration = Duration::from_secs(10);
 
 /// Survivors on one host, that wait in every way for victims on the other.
 fn keep_vigils(contestant: &Contestant, network: &Network) -> [Vigil; 3] {
@@ -21,7 +22,10 @@ fn keep_vigils(contestant: &Contestant, network: &Network) -> [Vigil; 3] {
         ping(&mut survivor, &mut victim);
         Vigil::new(waiting, survivor, victim)
     });
-    std::thread::sleep(SETTLING);
+    std::thread::sleep(match contestant.on_verbs {
+        true => EMULATED_SETTLING,
+        false => SETTLING,
+    });
     vigils
 }
 
@@ -64,11 +68,11 @@ pub(crate) fn partition(
 
 /// From the moment that the successor listens, a message is sent again after each error.
 pub(crate) fn restart(contestant: &Contestant, patience: Duration) -> Vec<Cell> {
-    let (mut survivor, mut victim) = (contestant.on_loopback(0), contestant.on_loopback(0));
+    let (mut survivor, mut victim) = (contestant.at_home(0), contestant.at_home(0));
     ping(&mut survivor, &mut victim);
     let address = victim.address;
     drop(victim);
-    let mut successor = contestant.on_loopback(address.port());
+    let mut successor = contestant.at_home(address.port());
     let receive = successor.post("recv tag=1 len=8");
     let since = Instant::now();
     let deadline = since + patience;

@@ -6,7 +6,7 @@ use rxm::TransportKind;
 use rxm_tests::scenarios::ping;
 use rxm_tests::{Crowd, Peer, Usage};
 
-use crate::contestant::Contestant;
+use crate::contestant::{Contestant, Library};
 use crate::{Cell, no_answer, show_time};
 
 const FLOOD: usize = 10_000;
@@ -20,7 +20,7 @@ fn resident_kib(peer: &Peer) -> f64 {
 
 /// Messages that nobody receives, and behind them one that somebody waits for.
 pub(crate) fn flood(contestant: &Contestant, patience: Duration) -> Vec<Cell> {
-    let (mut sender, mut receiver) = (contestant.on_loopback(0), contestant.on_loopback(0));
+    let (mut sender, mut receiver) = (contestant.at_home(0), contestant.at_home(0));
     ping(&mut sender, &mut receiver);
     let before = resident_kib(&receiver);
     let awaited = receiver.post("recv tag=2 len=8");
@@ -53,7 +53,7 @@ pub(crate) fn crowds(contestant: &Contestant) -> Vec<Cell> {
 
 /// The peers are endpoints of one process. The time ends when the server has a message from each.
 fn crowd(contestant: &Contestant, count: usize) -> [Cell; 2] {
-    let (mut server, mut first) = (contestant.on_loopback(0), contestant.on_loopback(0));
+    let (mut server, mut first) = (contestant.at_home(0), contestant.at_home(0));
     // What the first connection and the first receives set up once is not a cost of each.
     let warm_up: Vec<_> = (0..count)
         .map(|_| server.post("recv tag=1 len=8"))
@@ -70,15 +70,15 @@ fn crowd(contestant: &Contestant, count: usize) -> [Cell; 2] {
 
     // Endpoints of `tcp;ofi_rxm` are too large for so many to fit, so ours stand in for them.
     let speaks_rxm = !matches!(
-        contestant,
-        Contestant::Libfabric {
+        contestant.library,
+        Library::Libfabric {
             provider: "tcp",
             ..
         }
     );
     let mut ours = speaks_rxm.then(|| Crowd::new(TransportKind::Tcp, count, server.address));
     let mut theirs = ours.is_none().then(|| {
-        let mut peer = contestant.on_loopback(0);
+        let mut peer = contestant.at_home(0);
         peer.call(&format!("crowd count={count}"));
         peer
     });

@@ -1,4 +1,4 @@
-//! Puts rxm and libfabric through the same faults over TCP, and prints a table of what came of them.
+//! Puts rxm and libfabric through the same faults, and prints a table of what came of them.
 //!
 //! Every endpoint has its library's default settings, and its peers run on the same library
 //! unless a trial says otherwise.
@@ -22,6 +22,9 @@ struct Options {
     /// How long to wait for an answer before saying that there is none
     #[arg(long, value_name = "SECONDS", default_value_t = 60)]
     patience: u64,
+    /// Compare it with `verbs;ofi_rxm` instead, in a Soft-RoCE guest, and without the crowd
+    #[arg(long)]
+    verbs: bool,
     /// The trials to run; all of them if none is named
     trials: Vec<Trial>,
 }
@@ -45,30 +48,44 @@ type Cell = (String, String);
 
 fn main() -> ExitCode {
     let options = Options::parse();
-    if let Some(status) = run_isolated() {
+    let mut network = if options.verbs {
+        Network::of_rdma_devices(2)
+    } else if let Some(status) = run_isolated() {
         return status;
-    }
+    } else {
+        Network::of_namespaces(2)
+    };
     Crowd::allow_descriptors();
-    let (mut network, contestants) = (Network::of_namespaces(2), Contestant::all());
+    let contestants = Contestant::all(options.verbs, &network);
     let patience = Duration::from_secs(options.patience);
-    let names = contestants.each_ref().map(Contestant::name);
-    println!("| | {} |\n|---|---|---|---|", names.join(" | "));
-    for trial in Trial::value_variants() {
-        if !options.trials.is_empty() && !options.trials.contains(trial) {
-            continue;
-        }
-        let [first, second, third] = contestants.each_ref().map(|contestant| match trial {
+    print_row("", contestants.iter().map(Contestant::name));
+    println!("|---|{}", "---|".repeat(contestants.len()));
+    for trial in options.chosen_trials() {
+        let run = |contestant| match trial {
             Trial::Kill => death::kill(contestant, &network, patience),
             Trial::Partition => death::partition(contestant, &mut network, patience),
             Trial::Restart => death::restart(contestant, patience),
             Trial::Flood => load::flood(contestant, patience),
             Trial::Crowd => load::crowds(contestant),
-        });
-        for (((row, first), (_, second)), (_, third)) in first.iter().zip(second).zip(third) {
-            println!("| {row} | {first} | {second} | {third} |");
+        };
+        let columns: Vec<_> = contestants.iter().map(run).collect();
+        for (index, (row, _)) in columns[0].iter().enumerate() {
+            print_row(row, columns.iter().map(|cells| cells[index].1.clone()));
         }
     }
     ExitCode::SUCCESS
+}
+
+impl Options {
+    fn chosen_trials(&self) -> impl Iterator<Item = Trial> {
+        let all = Trial::value_variants().iter().copied();
+        all.filter(|trial| self.trials.is_empty() || self.trials.contains(trial))
+            .filter(|&trial| !(self.verbs && trial == Trial::Crowd))
+    }
+}
+
+fn print_row(name: &str, cells: impl Iterator<Item = String>) {
+    println!("| {name} | {} |", Vec::from_iter(cells).join(" | "));
 }
 
 fn show_time(time: Duration) -> String {
