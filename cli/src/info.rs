@@ -3,6 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use rxm::{AcceptPolicy, Endpoint, TransportKind};
+use rxm_verbs::LinkLayer;
 use rxm_verbs::discovery::{self, Address, DevicePort, Host};
 use serde_json::{Value, json};
 
@@ -147,6 +148,15 @@ impl Survey {
     }
 }
 
+/// Scripts rely on the words, so they do not follow the type's names.
+fn link_layer(port: &DevicePort) -> &'static str {
+    match port.link_layer {
+        LinkLayer::InfiniBand => "InfiniBand",
+        LinkLayer::Ethernet => "Ethernet",
+        _ => "unknown",
+    }
+}
+
 fn port_to_json(port: &DevicePort) -> Value {
     let gids = port.gids.iter().map(|entry| {
         json!({
@@ -162,7 +172,7 @@ fn port_to_json(port: &DevicePort) -> Value {
         "device": port.device,
         "port": port.port,
         "active": port.active,
-        "link_layer": format!("{:?}", port.link_layer),
+        "link_layer": link_layer(port),
         "gids": gids.collect::<Value>(),
         "ibcm": {"backend": backend, "skipped": skipped.collect::<Value>()},
     })
@@ -178,12 +188,12 @@ fn port_to_text(port: &DevicePort) -> String {
         ]
     });
     let state = if port.active { "active" } else { "down" };
-    let (device, number, link) = (&port.device, port.port, port.link_layer);
+    let (device, number, link) = (&port.device, port.port, link_layer(port));
     let gids = columns(&gids.collect::<Vec<_>>());
     let (backend, skipped) = ibcm_choice(port);
     let ibcm = backend.map_or("unusable".into(), |backend| format!("over {backend}"));
     let mut lines = vec![format!(
-        "{device} port {number}: {state}, {link:?}\n{gids}\n  ibcm: {ibcm}"
+        "{device} port {number}: {state}, {link}\n{gids}\n  ibcm: {ibcm}"
     )];
     lines.extend((skipped.iter()).map(|[name, why]| format!("    not {name}: {why}")));
     lines.join("\n")

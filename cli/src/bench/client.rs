@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use rxm::{Buffer, Element, Operation, Peer, RemoteKey};
 
 use super::Options;
+use super::line::Line;
 use super::pattern::Coverage;
-use super::plan::{Line, Round, Test, Trial, garbled, spare};
+use super::plan::{Round, Test, Trial, garbled, spare};
 use super::report::{self, Measurement};
 use crate::fault::{Fault, Result, Status};
 use crate::messenger::Messenger;

@@ -2,6 +2,7 @@
 
 mod child;
 mod client;
+mod line;
 mod pattern;
 pub(crate) mod plan;
 mod report;

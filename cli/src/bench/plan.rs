@@ -4,18 +4,14 @@
 //! traffic the client says that it is done, and the server answers with how much was wrong.
 
 use std::ops::Range;
-use std::time::Duration;
 
 use clap::ValueEnum;
-use rxm::{Buffer, Completion, Peer, RemoteKey, Tag};
+use rxm::Buffer;
 
 use super::pattern::Coverage;
 use crate::fault::{Fault, Result, Status};
 use crate::messenger::Messenger;
 use crate::quantity::show_size;
-
-const CONTROL: Tag = Tag(1);
-pub(super) const DATA: Tag = Tag(2);
 
 const MAX_SIZE: u64 = 1 << 30;
 /// What one packet holds, with room to spare for the header.
@@ -51,7 +47,8 @@ impl Test {
     }
 
     pub(super) fn name(self) -> String {
-        format!("{self:?}").to_lowercase()
+        let value = self.to_possible_value().expect("none is hidden");
+        value.get_name().into()
     }
 }
 
@@ -141,41 +138,6 @@ impl Round {
 
 pub(super) fn garbled() -> Fault {
     Fault::new(Status::PeerFailed, "the peer sent a garbled message")
-}
-
-/// An endpoint and the one peer that it talks to.
-pub(super) struct Line<'a, M> {
-    pub(super) endpoint: &'a mut M,
-    pub(super) peer: Peer,
-}
-
-impl<M: Messenger> Line<'_, M> {
-    pub(super) fn tell(&mut self, bytes: &[u8]) -> Result<()> {
-        self.endpoint.send_copy(self.peer, CONTROL, bytes)
-    }
-
-    /// Waits for the peer to [`tell`](Self::tell). Nothing else may be about to complete.
-    pub(super) fn hear(&mut self) -> Result<Buffer> {
-        let buffer = self.endpoint.buffer(2 * RemoteKey::BYTES)?;
-        self.endpoint.recv(Some(self.peer), CONTROL, buffer, 0)?;
-        Ok(self.next()?.into_buffer()?)
-    }
-
-    #[inline]
-    pub(super) fn send(&mut self, buffer: Buffer) -> Result<()> {
-        self.endpoint.send(self.peer, DATA, buffer, 0)
-    }
-
-    #[inline]
-    pub(super) fn recv(&mut self, buffer: Buffer, message: u64) -> Result<()> {
-        self.endpoint.recv(Some(self.peer), DATA, buffer, message)
-    }
-
-    /// There is no time limit: a peer that dies fails whatever is waited for.
-    #[inline]
-    pub(super) fn next(&mut self) -> Result<Completion> {
-        self.endpoint.wait(Duration::MAX)
-    }
 }
 
 /// One of the buffers, of which each test has as many as it posts at once.

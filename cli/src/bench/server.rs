@@ -2,7 +2,8 @@
 
 use rxm::{Buffer, Operation, Peer, RemoteKey};
 
-use super::plan::{Line, Round, Test, Trial, spare};
+use super::line::Line;
+use super::plan::{Round, Test, Trial, spare};
 use crate::fault::Result;
 use crate::messenger::Messenger;
 

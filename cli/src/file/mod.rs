@@ -3,6 +3,7 @@
 //! After the greeting the sender streams chunks, and then either the end with the total length,
 //! or why it gave up. The receiver says one thing: that the file is safe, or why it is not.
 
+mod bar;
 mod destination;
 mod interrupt;
 pub(crate) mod receive;
@@ -11,7 +12,6 @@ pub(crate) mod send;
 use std::path::Path;
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rxm::{Endpoint, Peer, Select, Tag};
 
 use crate::fault::{Fault, Status};
@@ -56,29 +56,4 @@ fn give_up(mut endpoint: Endpoint, peer: Peer, fault: Fault) -> Fault {
         _ = endpoint.close(FAREWELL);
     }
     fault
-}
-
-/// It draws only on a terminal, and leaves nothing behind.
-fn progress_bar() -> ProgressBar {
-    let bar = ProgressBar::no_length().with_finish(ProgressFinish::AndClear);
-    bar.with_style(style("{bytes}  {binary_bytes_per_sec}"))
-}
-
-fn set_expected_length(bar: &ProgressBar, len: u64) {
-    bar.set_length(len);
-    bar.set_style(style(
-        "{wide_bar} {bytes}/{total_bytes}  {binary_bytes_per_sec}  {eta} left",
-    ));
-}
-
-fn style(template: &str) -> ProgressStyle {
-    ProgressStyle::with_template(template).expect("the templates are well formed")
-}
-
-/// Leaves one line in the bar's place, for someone who was watching it.
-fn sum_up(bar: &ProgressBar, verb: &str) {
-    bar.set_style(style(&format!(
-        "{verb} {{bytes}} in {{elapsed}} ({{binary_bytes_per_sec}})"
-    )));
-    bar.abandon();
 }

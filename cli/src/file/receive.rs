@@ -37,7 +37,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    let bar = progress_bar();
+    let bar = bar::new();
     interrupt::watch(&bar)?;
     let mut destination = Destination::open(&options.output)?;
     let local = options.address.local(DEFAULT_PORT)?;
@@ -58,7 +58,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     // The file is safe, whether or not the sender lives to hear it.
     _ = endpoint.send_copy(sender, SAFE, &[]);
     _ = endpoint.close(FAREWELL);
-    sum_up(&bar, "received");
+    bar::sum_up(&bar, "received");
     Ok(())
 }
 
@@ -72,7 +72,7 @@ fn receive(mut steps: Steps<'_>, destination: &mut Destination, bar: &ProgressBa
         let step = steps.next().map_err(lost)?;
         let bytes = step.memory.as_slice().unwrap_or_default();
         match (step.tag, step.data) {
-            (Some(LENGTH), Some(len)) => set_expected_length(bar, len),
+            (Some(LENGTH), Some(len)) => bar::set_expected_length(bar, len),
             (Some(CHUNK), _) => destination.write(bytes)?,
             (Some(END), Some(len)) if len == total => return Ok(()),
             (Some(FAILED), _) => {

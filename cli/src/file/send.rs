@@ -55,11 +55,11 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         name,
         idle: Vec::new(),
         total: 0,
-        bar: progress_bar(),
+        bar: bar::new(),
     };
     interrupt::watch(&sender.bar)?;
     match sender.send(len) {
-        Ok(()) => sum_up(&sender.bar, "sent"),
+        Ok(()) => bar::sum_up(&sender.bar, "sent"),
         Err(fault) => return Err(give_up(sender.endpoint, receiver, fault)),
     }
     Ok(())
@@ -97,7 +97,7 @@ impl Sender<'_> {
             self.idle.push(endpoint.buffer(CHUNK_LEN)?);
         }
         if let Some(len) = len {
-            set_expected_length(&self.bar, len);
+            bar::set_expected_length(&self.bar, len);
             endpoint.send_copy(receiver, LENGTH.with_data(len), &[])?;
         }
         while self.send_chunk()? {}
