@@ -26,14 +26,8 @@ impl Forger {
         forger
     }
 
-    pub(crate) fn learn_key(
-        &mut self,
-        RemoteKey {
-            address: addr,
-            len,
-            key,
-        }: RemoteKey,
-    ) {
+    pub(crate) fn learn_key(&mut self, RemoteKey { address, len, key }: RemoteKey) {
+        let addr = address;
         self.keys.push(RemoteBuffer { addr, len, key });
     }
 
@@ -77,21 +71,7 @@ impl Forger {
         let payload = &FILLER[..input.length().min(EAGER_LIMIT - 8)];
         let packet = match kind {
             0 => Packet::Eager(message(input, payload.len() as u64), payload),
-            1 => {
-                let (size, len) = (input.number(), payload.len() as u16);
-                let kind =
-                    input.pick(&[SegmentKind::First, SegmentKind::Middle, SegmentKind::Last]);
-                Packet::Segment(
-                    Segment {
-                        message: message(input, size),
-                        msg_id,
-                        kind,
-                        number: 0,
-                        len,
-                    },
-                    payload,
-                )
-            }
+            1 => Packet::Segment(segment(input, msg_id, payload.len() as u16), payload),
             2 => {
                 let size = input.number();
                 Packet::Rendezvous {
@@ -116,22 +96,7 @@ impl Forger {
                 };
                 Packet::AtomicRequest(request, &FILLER[..request.payload_len().min(160) as usize])
             }
-            7 => {
-                let (status, result_len) = (
-                    input.pick(&[0, 0, Response::DENIED, 1]),
-                    payload.len() as u32,
-                );
-                Packet::AtomicResponse(
-                    Response {
-                        conn_id,
-                        msg_id,
-                        action: action(input),
-                        status,
-                        result_len,
-                    },
-                    payload,
-                )
-            }
+            7 => Packet::AtomicResponse(response(input, msg_id, payload.len() as u32), payload),
             8 => Packet::Credit {
                 conn_id,
                 count: input.number(),
@@ -173,6 +138,27 @@ fn message(input: &mut Input<'_>, size: u64) -> Message {
         conn_id: 0,
         envelope: Envelope { tag, data },
         size,
+    }
+}
+
+fn segment(input: &mut Input<'_>, msg_id: u64, len: u16) -> Segment {
+    let size = input.number();
+    Segment {
+        kind: input.pick(&[SegmentKind::First, SegmentKind::Middle, SegmentKind::Last]),
+        message: message(input, size),
+        msg_id,
+        number: 0,
+        len,
+    }
+}
+
+fn response(input: &mut Input<'_>, msg_id: u64, result_len: u32) -> Response {
+    Response {
+        conn_id: 0,
+        msg_id,
+        status: input.pick(&[0, 0, Response::DENIED, 1]),
+        action: action(input),
+        result_len,
     }
 }
 

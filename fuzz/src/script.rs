@@ -5,6 +5,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use rxm::Operation::{FetchAtomic, Read, Receive, Released, Send, Write, Written};
 use rxm::{
     Access, Atomic, AtomicOp, Buffer, Builder, Completion, Endpoint, Memory, Operation, Options,
     Peer, RemoteKey, Rendezvous, Select, Tag, Untagged,
@@ -19,6 +20,12 @@ pub(crate) const EAGER_LIMIT: usize = 256;
 pub(crate) const PEER_PORT: u16 = 1;
 const UNEXPECTED_BUDGET: usize = 2 << 10;
 const UNEXPECTED_LIMIT: usize = 8 << 10;
+/// All of the peer's memory.
+const KEY: RemoteKey = RemoteKey {
+    address: 0,
+    len: u64::MAX,
+    key: 1,
+};
 
 /// The peer's side of the conversation.
 pub(crate) trait Remote {
@@ -119,61 +126,69 @@ impl<T: Transport> Program<T> {
     fn act(&mut self, input: &mut Input<'_>, listener: Option<SocketAddr>) {
         let (peer, choice) = (self.peer(listener), input.byte() % 12);
         let select = input.pick(&[Select::ANY_TAG, Tag(0).into(), Untagged.into()]);
-        let mut options = Options::new(self.pending.len() as u64);
-        let mut buffer = Buffer::from(vec![0; input.length()]);
-        let key = RemoteKey {
-            address: 0,
-            len: u64::MAX,
-            key: 1,
+        let buffer = Buffer::from(vec![0; input.length()]);
+        let awaited = match (choice, peer) {
+            (0..=5, Some(peer)) => self.transmit(choice, peer, buffer, input),
+            _ => self.receive(choice, peer, select, buffer, input),
         };
-        let endpoint = &mut self.endpoint;
-        let (operation, posted) = match (choice, peer) {
-            (0..=2, Some(peer)) => {
-                options.delivered = input.flag();
-                (
-                    Operation::Send,
-                    endpoint.send(peer, Tag(0), buffer, options),
-                )
-            }
-            (3, Some(peer)) => (Operation::Read, endpoint.read(peer, key, buffer, options)),
-            (4, Some(peer)) => (
-                Operation::Write,
-                endpoint.write_with_data(peer, key, buffer, 1, options),
+        self.pending.push(awaited);
+    }
+
+    /// Returns the completion to wait for, unless the post was refused.
+    fn transmit(
+        &mut self,
+        choice: u8,
+        peer: Peer,
+        buffer: Buffer,
+        input: &mut Input<'_>,
+    ) -> Option<Operation> {
+        let (endpoint, mut options) = (&mut self.endpoint, Options::new(self.pending.len() as u64));
+        options.delivered = choice < 3 && input.flag();
+        let add = Atomic::fetch(AtomicOp::Sum, &[1u8]);
+        let (posted, operation) = match choice {
+            0..3 => (endpoint.send(peer, Tag(0), buffer, options), Send),
+            3 => (endpoint.read(peer, KEY, buffer, options), Read),
+            4 => (
+                endpoint.write_with_data(peer, KEY, buffer, 1, options),
+                Write,
             ),
-            (5, Some(peer)) => {
-                let add = Atomic::fetch(AtomicOp::Sum, &[1u8]);
-                (
-                    Operation::FetchAtomic,
-                    endpoint.atomic(peer, key, add, buffer, options),
-                )
-            }
-            (6, _) => (
-                Operation::Released,
-                endpoint.recv_multi(None, select, buffer, 16, options),
-            ),
-            (7, _) => match endpoint.claim(None, select) {
-                Ok(Some(claim)) if input.flag() => {
-                    return endpoint.discard(&claim).expect("it is ours");
-                }
-                Ok(Some(claim)) => (
-                    Operation::Receive,
-                    endpoint.recv_claimed(&claim, buffer, options),
-                ),
-                _ => return,
-            },
-            (8, _) => {
-                let parts = Vec::from_iter((0..6).map(|_| buffer.split_to(buffer.len() / 2)));
-                (
-                    Operation::Receive,
-                    endpoint.recv(None, select, Memory::List(parts), options),
-                )
-            }
             _ => (
-                Operation::Receive,
-                endpoint.recv(peer.filter(|_| choice == 9), select, buffer, options),
+                endpoint.atomic(peer, KEY, add, buffer, options),
+                FetchAtomic,
             ),
         };
-        self.pending.push(posted.ok().map(|()| operation));
+        posted.ok().map(|()| operation)
+    }
+
+    /// Likewise. A claim that finds nothing, or is discarded, has no completion either.
+    fn receive(
+        &mut self,
+        choice: u8,
+        peer: Option<Peer>,
+        select: Select,
+        mut buffer: Buffer,
+        input: &mut Input<'_>,
+    ) -> Option<Operation> {
+        let (endpoint, context) = (&mut self.endpoint, self.pending.len() as u64);
+        let posted = match choice {
+            6 => endpoint.recv_multi(None, select, buffer, 16, context),
+            7 => {
+                let claim = endpoint.claim(None, select).ok()??;
+                if input.flag() {
+                    endpoint.discard(&claim).expect("it is ours");
+                    return None;
+                }
+                endpoint.recv_claimed(&claim, buffer, context)
+            }
+            8 => {
+                let parts = Vec::from_iter((0..6).map(|_| buffer.split_to(buffer.len() / 2)));
+                endpoint.recv(None, select, Memory::List(parts), context)
+            }
+            _ => endpoint.recv(peer.filter(|_| choice == 9), select, buffer, context),
+        };
+        posted
+            .ok()
+            .map(|()| if choice == 6 { Released } else { Receive })
     }
 
     fn finish(mut self) {
@@ -193,7 +208,7 @@ fn answered(pending: &mut [Option<Operation>], completion: &Completion) {
         completion.operation,
         pending.get_mut(completion.context as usize),
     ) {
-        (Operation::Written, _) | (Operation::Receive, Some(Some(Operation::Released))) => {}
+        (Written, _) | (Receive, Some(Some(Released))) => {}
         (operation, awaited) => assert_eq!(awaited.and_then(Option::take), Some(operation)),
     }
 }
