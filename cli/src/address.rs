@@ -71,7 +71,7 @@ impl Address {
         }
     }
 
-    /// Where to listen. The host may also be an interface's name, and none means all of them.
+    /// Where to listen. The host may also be an interface's name, and none means every IPv4 address.
     pub(crate) fn local(&self, default_port: u16) -> Result<Vec<SocketAddr>> {
         let port = self.port.unwrap_or(default_port);
         if matches!(self.host.as_str(), "" | "*") {

@@ -28,7 +28,7 @@ use crate::fault::Result;
 const DETAILS: &str = "\
 Examples:
   rxm bench                          latency, message rate and bandwidth on this host
-  rxm recv :7471 -o copy.bin         wait for a file, on every interface
+  rxm recv :7471 -o copy.bin         wait for a file, on every IPv4 address
   rxm send node2:7471 data.bin       send it from another host
   rxm ping '[fd00::2]:7471'          see whether a peer can be reached, and how
   rxm info                           interfaces, RDMA devices, and what each address gets

@@ -40,7 +40,8 @@ fn at_step(step: &str) -> impl Fn(Fault) -> Fault {
 }
 
 fn ping(options: &Options, address: SocketAddr) -> Result<()> {
-    let source = options.dialing.source(address).map_err(at_step("route"))?;
+    let step = options.dialing.bind.as_ref().map_or("route", |_| "bind");
+    let source = options.dialing.source(address).map_err(at_step(step))?;
     let builder = options.network.builder().peer_events(true);
     let timeout = options.dialing.timeout;
     let builder = builder.connect_timeout(timeout).busy_timeout(timeout);

@@ -19,7 +19,8 @@ It prints its address once it listens, takes one file, and exits. FILE appears, 
 only when it is whole. Anyone who can reach the address may be the sender.
 
 Examples:
-  rxm recv :7471 -o copy.bin          on every interface
+  rxm recv :7471 -o copy.bin          on every IPv4 address
+  rxm recv '[::]:7471' -o copy.bin    on every address, IPv6 too
   rxm recv 127.0.0.1:0 -o copy.bin    on a free port
   rxm recv ib0:7471 -o - | tar x      on one interface, to standard output";
 

@@ -38,6 +38,14 @@ fn an_address_in_use_is_named() {
 }
 
 #[test]
+fn ping_says_which_of_its_two_names_is_unknown() {
+    // No name server is asked about an address with an unknown interface.
+    let unknown = "[fe80::1%nowhere0]";
+    run(&format!("ping {unknown}")).failed(3, "at the resolve step");
+    run(&format!("ping 127.0.0.1:1 --bind {unknown}")).failed(2, "at the bind step");
+}
+
+#[test]
 fn info_agrees_with_what_the_benchmark_meets() {
     let info = &run("info --json").json_lines()[0];
     let mut addresses = info["addresses"].as_array().unwrap().iter();
