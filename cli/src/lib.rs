@@ -30,13 +30,13 @@ Examples:
   rxm bench                          latency, message rate and bandwidth on this host
   rxm recv :7471 -o copy.bin         wait for a file, on every IPv4 address
   rxm send node2:7471 data.bin       send it from another host
-  rxm ping '[fd00::2]:7471'          see whether a peer can be reached, and how
+  rxm ping '[2001:db8::2]:7471'      see whether a peer can be reached, and how
   rxm info                           interfaces, RDMA devices, and what each address gets
 
 Exit status:
   0 success                      4 the peer failed or went away
   1 any other failure            5 a local file cannot be read or written
-  2 wrong arguments              6 the transport or the address is not available here
+  2 wrong arguments              6 the transport is not available here, or the address is in use
   3 the peer cannot be reached   7 the bytes that arrived are wrong";
 
 /// Tagged messaging over RDMA verbs, shared memory and TCP

@@ -21,7 +21,7 @@ It succeeds only once the receiver has the whole file on its disk.
 
 Examples:
   rxm send node2:7471 data.bin
-  rxm send --transport tcp '[fd00::2]:7471' data.bin
+  rxm send --transport tcp '[2001:db8::2]:7471' data.bin
   tar c folder | rxm send node2:7471 -";
 
 #[derive(clap::Args)]
@@ -40,7 +40,7 @@ pub(crate) struct Options {
 
 pub(crate) fn run(options: &Options) -> Result<()> {
     let name = &options.file;
-    let (file, len) = open(name).map_err(|cause| file_fault("read", name, cause))?;
+    let (file, len) = open(name).map_err(|cause| options.unreadable(cause))?;
     let timeout = options.dialing.timeout;
     let (endpoint, receiver) = first_reachable(&options.address.remote()?, |address| {
         let builder = options.network.builder().connect_timeout(timeout);
@@ -63,6 +63,19 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         Err(fault) => return Err(give_up(sender.endpoint, receiver, fault)),
     }
     Ok(())
+}
+
+impl Options {
+    /// `scp` and `cp` take the file first, and so may someone who is used to them.
+    fn unreadable(&self, cause: io::Error) -> Fault {
+        let address = self.address.to_string();
+        if cause.kind() == io::ErrorKind::NotFound && Path::new(&address).is_file() {
+            let file = &self.file;
+            let text = format_args!("the address comes first: `rxm send {file:?} {address:?}`");
+            return Fault::new(Status::Usage, text);
+        }
+        file_fault("read", &self.file, cause)
+    }
 }
 
 /// The file, and its length if it has one.

@@ -92,6 +92,14 @@ fn unusable_files_fail_before_any_connection() {
 }
 
 #[test]
+fn a_file_before_the_address_is_pointed_out() {
+    let folder = tempdir().unwrap();
+    fs::write(folder.path().join("data.bin"), "").unwrap();
+    let ended = start(folder.path(), "send data.bin 127.0.0.1:1").end();
+    ended.failed(2, "the address comes first");
+}
+
+#[test]
 fn the_sender_hears_of_a_full_disk() {
     for transport in TRANSPORTS {
         let (receiver, address) = listen(Path::new("/"), "recv 127.0.0.1:0 -o /dev/full");
