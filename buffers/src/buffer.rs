@@ -37,8 +37,8 @@ impl Buffer {
 
     /// Adopts a mapping of memmap2 0.9 without a copy.
     ///
-    /// Mapping a file is the `unsafe` step: whoever did it has
-    /// promised that nothing else changes the file.
+    /// Mapping a file is the `unsafe` step: whoever did it has promised that nothing else changes
+    /// the file.
     pub fn from_map(map: MmapMut) -> Self {
         Self(Region::whole(Block::mapped(map)))
     }
@@ -72,15 +72,6 @@ impl Buffer {
             self.0.capacity
         );
         self.0.len = len;
-    }
-
-    /// Replaces the contents with as many of `bytes` as the capacity holds, and returns how many.
-    #[inline(always)]
-    pub fn overwrite(&mut self, bytes: &[u8]) -> usize {
-        self.0.len = bytes.len().min(self.0.capacity);
-        let len = self.0.len;
-        crate::copy(&bytes[..len], self);
-        len
     }
 
     /// The same buffer, moved word by word. A plain move uses wide loads, which stall when the

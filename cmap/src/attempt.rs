@@ -8,6 +8,10 @@ use std::time::Duration;
 /// timeout, and however late a call comes, it is charged as if it had come on time.
 const GLANCES: u32 = 16;
 
+/// The pause between rounds of dialling doubles between these. Jitter takes up to half off each.
+const FIRST_BACKOFF: Duration = Duration::from_millis(4);
+const MAX_BACKOFF: Duration = Duration::from_millis(250);
+
 #[derive(Clone, Debug)]
 pub(crate) struct Attempt<C> {
     /// What remains of the connect timeout, and of the current dial or pause.
@@ -30,7 +34,7 @@ impl<C> Attempt<C> {
             since: now,
             most: Duration::ZERO,
             limit: now.saturating_add(config.long_limit()),
-            backoff: config.first_backoff,
+            backoff: FIRST_BACKOFF,
             last_error: None,
         }
     }
@@ -74,14 +78,9 @@ impl<C> Attempt<C> {
     }
 
     /// When the pause that starts now ends.
-    pub(crate) fn pause(
-        &mut self,
-        config: &Config,
-        jitter: &mut Jitter,
-        now: Duration,
-    ) -> Duration {
+    pub(crate) fn pause(&mut self, jitter: &mut Jitter, now: Duration) -> Duration {
         let pause = self.backoff - (self.backoff / 512) * u32::from(jitter.next_byte());
-        self.backoff = self.backoff.saturating_mul(2).min(config.max_backoff);
+        self.backoff = self.backoff.saturating_mul(2).min(MAX_BACKOFF);
         self.wait(pause, now)
     }
 

@@ -9,8 +9,6 @@ pub struct Config {
     pub(crate) routes: u8,
     pub(crate) connect_timeout: Duration,
     pub(crate) busy_timeout: Duration,
-    pub(crate) first_backoff: Duration,
-    pub(crate) max_backoff: Duration,
     pub(crate) max_peers: usize,
     pub(crate) max_half_open: usize,
     pub(crate) seed: u64,
@@ -22,8 +20,6 @@ impl Default for Config {
             routes: 1,
             connect_timeout: Duration::from_secs(5),
             busy_timeout: Duration::from_secs(600),
-            first_backoff: Duration::from_millis(4),
-            max_backoff: Duration::from_millis(250),
             max_peers: 1 << 20,
             max_half_open: 1 << 14,
             seed: 0,
@@ -51,15 +47,6 @@ impl Config {
     /// default is 10 minutes, and the connect timeout is the least.
     pub fn busy_timeout(mut self, timeout: Duration) -> Self {
         self.busy_timeout = timeout;
-        self
-    }
-
-    /// The pause between rounds of dialling, which doubles from `first` (4 ms) to `max` (250 ms).
-    /// Jitter takes up to half off each.
-    pub fn backoff(mut self, first: Duration, max: Duration) -> Self {
-        // With no pause at all, a dial that fails at once would repeat without time passing.
-        self.first_backoff = first.max(Duration::from_micros(1));
-        self.max_backoff = max.max(self.first_backoff);
         self
     }
 

@@ -49,21 +49,6 @@ impl BufferList {
             .fold(0, |sum, buffer| sum.saturating_add(buffer.len))
     }
 
-    /// The non-empty ranges that hold the first `limit` bytes. libfabric may list more than its
-    /// message, and entries past the end may be stale.
-    pub fn limited(&self, mut limit: u64) -> Self {
-        let mut list = Self::default();
-        for buffer in self.iter() {
-            let len = buffer.len.min(limit);
-            if len > 0 {
-                list.slots[usize::from(list.count)] = RemoteBuffer { len, ..*buffer };
-                list.count += 1;
-                limit -= len;
-            }
-        }
-        list
-    }
-
     /// Parses the body of a rendezvous packet.
     #[inline]
     pub(crate) fn parse(body: &[u8]) -> Result<Self, Error> {

@@ -139,7 +139,7 @@ impl<L: Copy + Eq + Hash, C> ConnectionMap<L, C> {
         if attempt.is_over(now) {
             return self.lose(slot, Loss::Unreachable(attempt.last_error));
         }
-        let until = attempt.pause(&self.config, &mut self.jitter, now);
+        let until = attempt.pause(&mut self.jitter, now);
         self.enter(slot, State::BackingOff { attempt }, Some(until));
     }
 

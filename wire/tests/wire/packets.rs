@@ -98,7 +98,7 @@ fn rendezvous() {
 }
 
 #[test]
-fn a_list_is_cut_to_its_message() {
+fn a_list_holds_four_ranges_and_its_length_saturates() {
     let list = BufferList::new(&[
         range(1, 0, 1),
         range(2, 5, 2),
@@ -106,7 +106,6 @@ fn a_list_is_cut_to_its_message() {
         range(4, u64::MAX, 4),
     ])
     .unwrap();
-    assert_eq!(*list.limited(7), [range(2, 5, 2), range(3, 2, 3)]);
     assert_eq!(list.total_len(), u64::MAX);
     assert_eq!(BufferList::new(&[range(0, 0, 0); 5]), None);
 }
