@@ -1,10 +1,10 @@
-//! What an endpoint answers to a peek, and to a close.
+//! What an endpoint answers to a peek, a claim and a close.
 
 use std::net::SocketAddr;
 
 use rxm_cmap::Peer;
 
-use crate::{Completion, Error, ErrorKind, Label, Operation, Tag};
+use crate::{Completion, Error, ErrorKind, Operation, Tag, UnexpectedId};
 
 /// A message that waits for a receive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -20,15 +20,20 @@ pub struct MessageInfo {
     pub len: u64,
 }
 
-impl MessageInfo {
-    /// Describes a message of `len` bytes.
-    pub fn new(peer: Peer, label: Label, len: u64) -> Self {
-        Self {
-            peer,
-            tag: label.tag,
-            data: label.data,
-            len,
-        }
+/// The sole right to one message. The message stays until it is received with `recv_claimed` or
+/// dropped with `discard`, or the endpoint closes.
+#[derive(Debug)]
+#[must_use = "a claimed message is held until it is received or discarded"]
+pub struct Claim {
+    pub(crate) id: UnexpectedId,
+    pub(crate) queue: u64,
+    pub(crate) info: MessageInfo,
+}
+
+impl Claim {
+    /// The message.
+    pub fn info(&self) -> MessageInfo {
+        self.info
     }
 }
 
@@ -45,14 +50,6 @@ pub struct Closed {
 }
 
 impl Closed {
-    /// A report from its parts.
-    pub fn new(completions: Vec<Completion>, unconfirmed: Vec<SocketAddr>) -> Self {
-        Self {
-            completions,
-            unconfirmed,
-        }
-    }
-
     /// The first reason to think that a peer did not get something.
     pub fn result(&self) -> Result<(), Error> {
         let outbound = |completion: &&Completion| {

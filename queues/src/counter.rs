@@ -47,16 +47,6 @@ impl Counter {
         self.successes() >= threshold
     }
 
-    /// A question to ask repeatedly. It answers `true` once `threshold` is reached, and else
-    /// `false` once there is an error that has not been counted yet.
-    pub fn watch(&self, threshold: u64) -> impl Fn() -> Option<bool> {
-        let errors = self.errors();
-        move || {
-            let reached = self.reached(threshold);
-            (reached || self.errors() != errors).then_some(reached)
-        }
-    }
-
     /// Adds to the success count.
     #[inline]
     pub fn add(&self, count: u64) {

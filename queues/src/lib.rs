@@ -28,7 +28,6 @@
 
 mod answers;
 mod arena;
-mod claim;
 mod completion;
 mod completion_queue;
 mod counter;
@@ -41,10 +40,10 @@ pub mod ledger;
 mod pattern;
 mod posted;
 mod request;
+mod statistics;
 mod unexpected;
 
-pub use answers::{Closed, MessageInfo};
-pub use claim::Claim;
+pub use answers::{Claim, Closed, MessageInfo};
 pub use completion::{Completion, Operation};
 pub use completion_queue::CompletionQueue;
 pub use counter::Counter;
@@ -52,4 +51,5 @@ pub use error::{Error, ErrorKind, Failure};
 pub use pattern::{Envelope, Pattern, Tag};
 pub use posted::{Matched, Posted};
 pub use request::{Label, Options, Select, Untagged};
+pub use statistics::Statistics;
 pub use unexpected::{Unexpected, UnexpectedId};

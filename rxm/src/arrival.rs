@@ -8,7 +8,7 @@ use rxm_wire::{Packet, Record};
 
 use crate::connection::Reply;
 use crate::endpoint::Core;
-use crate::ledger::{Receive, Report};
+use crate::ledger::Report;
 use crate::operation::Stage;
 use crate::session::label_of;
 use crate::unexpected::Body;
@@ -49,9 +49,9 @@ impl Core {
         };
         let connection = &mut self.connections[slot];
         while let Some((tag, payload, rest)) = Record::parse_tagged(bytes)
-            && (self.ledger).deliver_short(&mut self.posted, peer, Tag(tag).into(), payload)
+            && self.ledger.deliver_short(peer, Tag(tag).into(), payload)
         {
-            connection.statistics.received(payload.len() as u64);
+            connection.tally.received(payload.len() as u64);
             bytes = rest;
             if connection
                 .session
@@ -75,9 +75,11 @@ impl Core {
         };
         let connection = &mut self.connections[slot];
         while let Ok((Record { envelope, payload }, rest)) = Record::parse(bytes)
-            && (self.ledger).deliver_expected(&mut self.posted, peer, label_of(envelope), payload)
+            && self
+                .ledger
+                .deliver_expected(peer, label_of(envelope), payload)
         {
-            connection.statistics.received(payload.len() as u64);
+            connection.tally.received(payload.len() as u64);
             connection
                 .session
                 .budget
@@ -179,48 +181,18 @@ impl Core {
         label: Label,
         size: u64,
     ) -> Result<Option<Report>, Error> {
-        self.connections[slot].statistics.received(size);
+        let connection = &mut self.connections[slot];
+        connection.tally.received(size);
         let envelope = Envelope {
             source: slot,
             tag: label.tag,
         };
-        let Some(mut found) = self.posted.find(envelope) else {
+        let pending = || connection.pending();
+        let Some(receive) = self.ledger.match_arrival(envelope, size, pending)? else {
             return Ok(None);
         };
-        let receive = match found.get_mut().multi {
-            None => found.remove(),
-            Some(_) => match self.match_multi(slot, envelope, size)? {
-                Some(receive) => receive,
-                None => return Ok(None),
-            },
-        };
-        Ok(Some(receive.matched(
-            self.map.addresses().peer_at(slot),
-            label,
-            size,
-        )))
-    }
-
-    #[inline(never)]
-    fn match_multi(
-        &mut self,
-        slot: u32,
-        envelope: Envelope,
-        size: u64,
-    ) -> Result<Option<Receive>, Error> {
-        self.check_unread(slot)?;
-        Ok(self.ledger.match_receive(&mut self.posted, envelope, size))
-    }
-
-    /// Bounds the completions that a peer can cause without a post of ours for each.
-    pub(crate) fn check_unread(&self, slot: u32) -> Result<(), Error> {
-        const MAX_UNREAD: usize = 4 << 20;
-        let unread = self.ledger.completions.len() + self.connections[slot].pending();
-        if unread < MAX_UNREAD.max(self.settings.queue_depth.saturating_mul(4)) {
-            return Ok(());
-        }
-        let text = format_args!("the peer kept sending while {unread} completions were unread");
-        Err(Error::new(ErrorKind::LimitExceeded, text))
+        let peer = self.map.addresses().peer_at(slot);
+        Ok(Some(receive.matched(peer, label, size)))
     }
 
     /// Gives the peer back the budget that a message of `size` bytes cost it.

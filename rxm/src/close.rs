@@ -44,8 +44,7 @@ impl<T: Transport> Endpoint<T> {
 
     pub(crate) fn end_close(&mut self) -> Closed {
         let unconfirmed = self.abort();
-        let completions = std::iter::from_fn(|| self.next_completion()).collect();
-        Closed::new(completions, unconfirmed)
+        self.core.ledger.end_close(unconfirmed)
     }
 
     /// Starts what [`close`](Self::close) does, for a caller that must not block. Posts are
@@ -66,12 +65,7 @@ impl<T: Transport> Endpoint<T> {
             open,
             dropping: false,
         });
-        self.core.depth = 0;
-        for receive in self.core.posted.drain() {
-            self.core
-                .ledger
-                .fail_receive(receive, ErrorKind::Closed.into());
-        }
+        self.core.ledger.begin_close();
         self.serve_marked();
         self.close_finished_connections();
     }

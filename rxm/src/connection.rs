@@ -10,11 +10,10 @@ use slab::Slab;
 
 use crate::budget::{self, HEADER_COST};
 use crate::bundle::Bundle;
-use crate::ledger::{Injector, Leaving, Ledger, Report};
+use crate::ledger::{Injector, Leaving, Ledger, Report, Tally};
 use crate::operation::{Op, Stage};
 use crate::segments::Assembly;
 use crate::session::Session;
-use crate::statistics::Statistics;
 use crate::{Buffer, Error, ErrorKind, Memory, Operation};
 
 /// The most memory that answers to a peer may hold while the peer does not read them.
@@ -71,7 +70,7 @@ pub(crate) struct Connection {
     pub(crate) share: usize,
     /// Counts connections, so that a message is not credited to a later one.
     pub(crate) life: u32,
-    pub(crate) statistics: Statistics,
+    pub(crate) tally: Tally,
     next_serial: u64,
 }
 
@@ -96,7 +95,7 @@ impl Connection {
             answer_bytes: 0,
             share: 0,
             life: 0,
-            statistics: Statistics::default(),
+            tally: Tally::default(),
             next_serial: first_serial,
         }
     }
@@ -111,7 +110,7 @@ impl Connection {
     #[inline(always)]
     pub(crate) fn charge_eager(&mut self, len: usize) {
         self.session.budget.spend(budget::cost(len));
-        self.statistics.sent(len);
+        self.tally.sent(len);
     }
 
     /// Whether the peer waits for something that we could send.
@@ -198,7 +197,7 @@ pub(crate) struct Connections {
     dirty: Vec<u32>,
     first_serial: u64,
     /// The traffic of peers whose slots have gone to others.
-    departed: Statistics,
+    departed: Tally,
 }
 
 impl Connections {
@@ -207,7 +206,7 @@ impl Connections {
             by_slot: Vec::new(),
             dirty: Vec::new(),
             first_serial,
-            departed: Statistics::default(),
+            departed: Tally::default(),
         }
     }
 
@@ -223,7 +222,7 @@ impl Connections {
         }
         let connection = &mut self.by_slot[slot as usize];
         if connection.address != address {
-            self.departed.add(&connection.statistics);
+            self.departed.absorb(&connection.tally);
             *connection = fresh();
         }
     }
@@ -252,8 +251,8 @@ impl Connections {
         self.by_slot.iter()
     }
 
-    pub(crate) fn departed(&self) -> &Statistics {
-        &self.departed
+    pub(crate) fn departed(&self) -> Tally {
+        self.departed
     }
 }
 

@@ -7,7 +7,7 @@ use std::ops::RangeBounds;
 use std::time::Duration;
 
 use rxm_cmap::{ConnectionMap, canonical};
-use rxm_queues::Posted;
+use rxm_queues::Unexpected;
 use rxm_transport::os::Waiter;
 use rxm_transport::{Link, System, Transport};
 
@@ -16,8 +16,8 @@ use crate::close::Closing;
 use crate::connection::{Connection, Connections, LinkSlots};
 use crate::events::Events;
 use crate::handshake::{Identity, Request};
-use crate::ledger::{Ledger, Receive};
-use crate::unexpected::Store;
+use crate::ledger::{Ledger, check_peer};
+use crate::unexpected::Stored;
 use crate::{
     Access, Buffer, Builder, Counter, Domain, Error, ErrorKind, Failure, Grant, Memory, Operation,
     Peer, PeerEvent, TransportKind,
@@ -49,16 +49,13 @@ pub(crate) struct Core {
     pub(crate) connections: Connections,
     pub(crate) links: LinkSlots,
     pub(crate) requests: VecDeque<Request>,
-    pub(crate) posted: Posted<Receive>,
-    pub(crate) unexpected: Store,
+    pub(crate) unexpected: Unexpected<Stored>,
     pub(crate) ledger: Ledger,
     pub(crate) events: Events,
     /// The connection map may have actions, or there are requests.
     pub(crate) map_changed: bool,
     /// The transport has reported something since the latest housekeeping.
     pub(crate) heard: bool,
-    /// The queue depth, or zero once the endpoint is closing.
-    pub(crate) depth: usize,
     /// Counts polls.
     pub(crate) epoch: u64,
     /// The time of the latest housekeeping, unless the next poll has to do it regardless.
@@ -79,24 +76,15 @@ impl Core {
 
     #[inline]
     pub(crate) fn check_peer(&self, peer: Peer) -> Result<u32, ErrorKind> {
-        let known = self.map.addresses().contains(peer);
-        known.then_some(peer.slot()).ok_or(ErrorKind::UnknownPeer)
-    }
-
-    #[inline]
-    pub(crate) fn check_room(&self, used: usize) -> Result<(), ErrorKind> {
-        match self.depth {
-            depth if used < depth => Ok(()),
-            0 => Err(ErrorKind::Closed),
-            _ => Err(ErrorKind::QueueFull),
-        }
+        check_peer(self.map.addresses(), peer)
     }
 
     /// The slot of `peer`, if it can take another operation.
     #[inline]
     pub(crate) fn admit(&self, peer: Peer) -> Result<u32, ErrorKind> {
         let slot = self.check_peer(peer)?;
-        self.check_room(self.connections[slot].pending() + self.ledger.completions.len())?;
+        let used = self.connections[slot].pending() + self.ledger.completions.len();
+        self.ledger.check_room(used)?;
         Ok(slot)
     }
 }
@@ -127,13 +115,11 @@ impl<T: Transport> Endpoint<T> {
             connections: Connections::new(incarnation.into()),
             links: LinkSlots::default(),
             requests: VecDeque::new(),
-            posted: Posted::new(),
-            unexpected: Store::default(),
-            ledger: Ledger::new(),
+            unexpected: Unexpected::new(),
+            ledger: Ledger::new(settings.queue_depth, settings.unexpected_limit),
             events: Events::new(settings.peer_events),
             map_changed: false,
             heard: false,
-            depth: settings.queue_depth,
             epoch: 1,
             housekept: None,
             glances: 0,
@@ -207,7 +193,7 @@ impl<T: Transport> Endpoint<T> {
     pub fn remove_peer(&mut self, peer: Peer) -> Result<(), Error> {
         let slot = self.core.check_peer(peer)?;
         let error = Error::new(ErrorKind::Cancelled, "the receive's source was removed");
-        self.core.fail_receives_from(slot, &error);
+        self.core.ledger.fail_receives_from(slot, &error);
         self.core.map.addresses_mut().remove(peer);
         Ok(())
     }
@@ -237,7 +223,7 @@ impl<T: Transport> Endpoint<T> {
     /// Starts to connect now, and not on first use. A [`PeerEvent`] tells how it went.
     pub fn connect(&mut self, peer: Peer) -> Result<(), Error> {
         let slot = self.core.check_peer(peer)?;
-        self.core.check_room(0)?;
+        self.core.ledger.check_room(0)?;
         self.dial(slot);
         Ok(())
     }

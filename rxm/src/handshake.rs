@@ -197,7 +197,7 @@ impl Core {
         let connection = &mut self.connections[slot];
         connection.link = Some(link);
         connection.injector = Injector::default();
-        connection.statistics.connections += 1;
+        connection.tally.connected();
         let (address, transport) = (connection.address, link.kind());
         tracing::debug!(%address, %transport, "connected");
         self.connections.mark(slot);

@@ -51,7 +51,6 @@ mod atomic;
 mod budget;
 mod builder;
 mod bundle;
-mod claim;
 mod close;
 mod connection;
 mod credits;
@@ -86,14 +85,13 @@ pub use rxm_buffers::{Buffer, DeviceBuffer, Memory, SharedBuffer};
 pub use rxm_cmap::Peer;
 pub use rxm_queues::{
     Claim, Closed, Completion, Counter, Error, ErrorKind, Failure, Label, MessageInfo, Operation,
-    Options, Select, Tag, Untagged,
+    Options, Select, Statistics, Tag, Untagged,
 };
 pub use rxm_transport::{
     Access, ConnectionManager, Domain, Grant, ReceiveQueues, RemoteKey, TransportKind,
 };
 pub use rxm_wire::atomic::{Datatype, Form as AtomicForm, Operation as AtomicOp};
 pub use shared::{EndpointGuard, SharedEndpoint};
-pub use statistics::Statistics;
 
 /// What the manual promises about threads.
 const _: () = {

@@ -25,7 +25,7 @@ impl Core {
         self.fail_operations(slot, &error);
         self.orphan_unfinished(slot, &error);
         if self.watches(slot) {
-            self.fail_receives_from(slot, &error);
+            self.ledger.fail_receives_from(slot, &error);
         }
         self.connections[slot].reset(&error);
         if let Some(peer) = self.map.addresses().peer_at(slot) {
@@ -42,12 +42,6 @@ impl Core {
     #[inline]
     pub(crate) fn watches(&self, slot: u32) -> bool {
         self.settings.watch_sources || !self.map.addresses().is_inserted(slot)
-    }
-
-    pub(crate) fn fail_receives_from(&mut self, slot: u32, error: &Error) {
-        for receive in self.posted.drain_source(slot) {
-            self.ledger.fail_receive(receive, error.clone());
-        }
     }
 
     fn fail_leaving(&mut self, slot: u32, error: &Error) {

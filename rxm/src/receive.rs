@@ -1,13 +1,12 @@
-//! Posting and cancelling receives.
+//! Posting, claiming and cancelling receives.
 
-use std::mem::ManuallyDrop;
-
-use rxm_queues::{Pattern, UnexpectedId};
+use rxm_cmap::AddressVector;
+use rxm_queues::{Unexpected, UnexpectedId};
 use rxm_transport::Transport;
 
-use crate::endpoint::Core;
-use crate::ledger::{Receive, check_destination};
-use crate::{Buffer, Endpoint, Error, ErrorKind, Failure, Memory, Options, Peer, Select};
+use crate::ledger::{Ledger, Receive, Receiver};
+use crate::unexpected::Stored;
+use crate::{Buffer, Claim, Endpoint, Error, Failure, Memory, MessageInfo, Options, Peer, Select};
 
 impl<T: Transport> Endpoint<T> {
     /// Receives the oldest message from `source` (`None`: anyone) that `select` accepts, into a
@@ -24,26 +23,7 @@ impl<T: Transport> Endpoint<T> {
         memory: impl Into<Memory>,
         options: impl Into<Options>,
     ) -> Result<(), Failure> {
-        // Never dropped here, which lets it stay in registers.
-        let memory = ManuallyDrop::new(memory.into());
-        let (source, options) = (source.into(), options.into());
-        let admitted = check_destination(&memory)
-            .and_then(|()| self.core.admit_receive(source, select.into()));
-        let pattern = match admitted {
-            Ok(pattern) => pattern,
-            Err(error) => return Err(Failure::new(error, ManuallyDrop::into_inner(memory))),
-        };
-        let unexpected = &mut self.core.unexpected.queue;
-        let found = match unexpected.is_empty() {
-            true => None,
-            false => unexpected.find(pattern),
-        };
-        let receive = || Receive::new(source, ManuallyDrop::into_inner(memory), options);
-        match found {
-            Some(id) => self.take_unexpected(id, receive()),
-            None => self.post(pattern, receive()),
-        }
-        Ok(())
+        Receiving(self).recv(source.into(), select.into(), memory.into(), options.into())
     }
 
     /// Receives many messages into one buffer, one behind the other.
@@ -61,86 +41,91 @@ impl<T: Transport> Endpoint<T> {
         minimum: usize,
         options: impl Into<Options>,
     ) -> Result<(), Failure> {
-        let source = source.into();
-        let pattern = match self.core.admit_receive(source, select.into()) {
-            Ok(pattern) => pattern,
-            Err(error) => return Err(Failure::new(error, buffer.into())),
-        };
-        let (multi, receive) = self
-            .core
-            .ledger
-            .open_multi(source, buffer, minimum, options.into());
-        // Taking a stranger's last message would free its slot, which the pattern still names.
-        let held = pattern.source();
-        held.inspect(|&slot| self.core.map.addresses_mut().hold(slot));
-        if self.fill_multi(multi, pattern) {
-            self.post(pattern, receive);
-        }
-        held.inspect(|&slot| self.core.map.addresses_mut().release(slot));
-        Ok(())
-    }
-
-    /// Moves waiting messages into a multi-receive buffer, and says whether it wants more.
-    fn fill_multi(&mut self, multi: u32, pattern: Pattern) -> bool {
-        while let Some(id) = self.core.unexpected.queue.find(pattern) {
-            let size = self
-                .core
-                .unexpected
-                .queue
-                .get(id)
-                .map_or(0, |(_, stored)| stored.size);
-            let carved = self.core.ledger.carve(multi, size);
-            if let Some(piece) = carved.piece {
-                self.take_unexpected(id, piece);
-            }
-            if carved.ended {
-                return false;
-            }
-        }
-        true
+        let (source, select) = (source.into(), select.into());
+        Receiving(self).recv_multi(source, select, buffer, minimum, options.into())
     }
 
     /// Cancels the oldest receive with this context that has not matched a message, and says
     /// whether there was one. It then completes with `Cancelled`; one that has matched completes
     /// as it would have. To give up on anything else, [`disconnect`](Self::disconnect).
     pub fn cancel(&mut self, context: u64) -> bool {
-        self.core.ledger.cancel(&mut self.core.posted, context)
+        self.core.ledger.cancel(context)
     }
 
-    #[inline(always)]
-    fn post(&mut self, pattern: Pattern, mut receive: Receive) {
-        receive.tagged = pattern.is_tagged();
-        self.core.posted.push(pattern, receive);
-        // Only a connection shows that the source has died.
-        if let Some(slot) = pattern.source()
-            && self.core.connections[slot].link.is_none()
-            && self.core.watches(slot)
-        {
-            self.dial(slot);
-        }
+    /// Makes progress, and describes the message that such a receive would get now.
+    pub fn peek(
+        &mut self,
+        source: impl Into<Option<Peer>>,
+        select: impl Into<Select>,
+    ) -> Result<Option<MessageInfo>, Error> {
+        self.progress();
+        Receiving(self).peek(source.into(), select.into())
+    }
+
+    /// Like [`peek`](Self::peek), and hides the message from all other receives.
+    pub fn claim(
+        &mut self,
+        source: impl Into<Option<Peer>>,
+        select: impl Into<Select>,
+    ) -> Result<Option<Claim>, Error> {
+        self.progress();
+        Receiving(self).claim(source.into(), select.into())
+    }
+
+    /// Receives a claimed message, as [`recv`](Self::recv) would. That uses the claim up, unless
+    /// the post is refused.
+    pub fn recv_claimed(
+        &mut self,
+        claim: &Claim,
+        memory: impl Into<Memory>,
+        options: impl Into<Options>,
+    ) -> Result<(), Failure> {
+        Receiving(self).recv_claimed(claim, memory.into(), options.into())
+    }
+
+    /// Drops a claimed message. Its sender completes with success.
+    pub fn discard(&mut self, claim: &Claim) -> Result<(), Error> {
+        Receiving(self).discard(claim)
     }
 
     #[inline(never)]
-    pub(crate) fn take_unexpected(&mut self, id: UnexpectedId, receive: Receive) {
+    fn take_unexpected(&mut self, id: UnexpectedId, receive: Receive) {
         if let Some(slot) = self.core.take_unexpected(id, receive) {
             self.serve(slot, true);
         }
     }
 }
 
-impl Core {
-    #[inline]
-    pub(crate) fn pattern(
-        &self,
-        source: Option<Peer>,
-        select: Select,
-    ) -> Result<Pattern, ErrorKind> {
-        Ok(select.pattern(source.map(|peer| self.check_peer(peer)).transpose()?))
+/// Keeps the trait off the public type.
+struct Receiving<'a, T: Transport>(&'a mut Endpoint<T>);
+
+impl<T: Transport> Receiver for Receiving<'_, T> {
+    type Message = Stored;
+
+    #[inline(always)]
+    fn ledger(&mut self) -> &mut Ledger {
+        &mut self.0.core.ledger
     }
 
     #[inline(always)]
-    fn admit_receive(&self, source: Option<Peer>, select: Select) -> Result<Pattern, Error> {
-        self.check_room(self.posted.len())?;
-        Ok(self.pattern(source, select)?)
+    fn addresses(&mut self) -> &mut AddressVector {
+        self.0.core.map.addresses_mut()
+    }
+
+    #[inline(always)]
+    fn unexpected(&mut self) -> &mut Unexpected<Stored> {
+        &mut self.0.core.unexpected
+    }
+
+    #[inline(always)]
+    fn watch(&mut self, slot: u32) {
+        if self.0.core.connections[slot].link.is_none() && self.0.core.watches(slot) {
+            self.0.dial(slot);
+        }
+    }
+
+    #[inline(always)]
+    fn take_unexpected(&mut self, id: UnexpectedId, receive: Receive) {
+        self.0.take_unexpected(id, receive);
     }
 }

@@ -130,7 +130,7 @@ impl<T: Transport> Sender<'_, T> {
 
 impl Core {
     pub(crate) fn on_written(&mut self, slot: u32, data: u64, len: usize) -> Result<(), Error> {
-        self.check_unread(slot)?;
+        self.ledger.check_unread(self.connections[slot].pending())?;
         let mut completion = Completion::new(Operation::Written, 0, Memory::None);
         completion.peer = self.map.addresses().peer_at(slot);
         (completion.data, completion.len) = (Some(data), len);

@@ -69,7 +69,7 @@ impl<T: Transport> Sender<'_, T> {
         }) {
             return Step::Blocked;
         }
-        self.connection.statistics.sent(len);
+        self.connection.tally.sent(len);
         self.wait_in(
             index,
             Stage::Announced {

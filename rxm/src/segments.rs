@@ -38,7 +38,7 @@ impl<T: Transport> Sender<'_, T> {
         op.stage = Stage::Segments { sent: 0, delivered };
         let len = op.len();
         self.connection.session.budget.spend(budget::cost(len));
-        self.connection.statistics.sent(len);
+        self.connection.tally.sent(len);
         Step::Again
     }
 

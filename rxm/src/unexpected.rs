@@ -1,13 +1,13 @@
 //! Messages that arrived before their receives, and the memory that they hold.
 
 use rxm_buffers::BytePool;
-use rxm_queues::{Envelope, Unexpected, UnexpectedId};
+use rxm_queues::{Envelope, UnexpectedId};
 use rxm_transport::Ranges;
 
 use crate::budget::HEADER_COST;
 use crate::endpoint::Core;
-use crate::ledger::Receive;
-use crate::{Buffer, Error, ErrorKind, Label};
+use crate::ledger::{Early, Receive};
+use crate::{Buffer, Error, Label};
 
 /// A partial message gets room for at most this many times what has arrived, so that naming a
 /// size allocates nothing.
@@ -43,49 +43,55 @@ impl Body {
         start.copy_from_slice(payload);
         Self::Short(short)
     }
+
+    /// Whether some of the message is still with its sender.
+    fn needs_sender(&self) -> bool {
+        match self {
+            Self::Bytes { unfinished, .. } => unfinished.is_some(),
+            Self::Announced(..) => true,
+            Self::Short(_) | Self::Orphaned(_) => false,
+        }
+    }
 }
 
 #[derive(Debug)]
 pub(crate) struct Stored {
-    pub(crate) data: Option<u64>,
-    pub(crate) size: u64,
+    data: Option<u64>,
+    size: u64,
     body: Body,
     /// The memory that it is counted with.
     held: usize,
     life: u32,
 }
 
-#[derive(Debug, Default)]
-pub(crate) struct Store {
-    pub(crate) queue: Unexpected<Stored>,
-    held: usize,
+impl Early for Stored {
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn data(&self) -> Option<u64> {
+        self.data
+    }
 }
 
 impl Core {
     /// Turns the messages of a lost peer that are not all here into errors.
     pub(crate) fn orphan_unfinished(&mut self, slot: u32, error: &Error) {
-        let ids: Vec<_> = self.unexpected.queue.ids_from(slot).collect();
+        let ids: Vec<_> = self.unexpected.ids_from(slot).collect();
         for id in ids {
-            if let Some(Stored { body, held, .. }) = self.unexpected.queue.get_mut(id)
-                && matches!(
-                    body,
-                    Body::Bytes {
-                        unfinished: Some(_),
-                        ..
-                    } | Body::Announced(..)
-                )
+            if let Some(Stored { body, held, .. }) = self.unexpected.get_mut(id)
+                && body.needs_sender()
                 && let Body::Bytes { bytes, .. } =
                     std::mem::replace(body, Body::Orphaned(error.clone()))
             {
                 let freed = std::mem::replace(held, HEADER_COST) - HEADER_COST;
-                self.unexpected.held -= freed;
-                self.connections[slot].statistics.unexpected_bytes -= freed;
+                let tally = &mut self.connections[slot].tally;
+                self.ledger.unexpected.shrink(tally, freed);
                 self.ledger.pool.give(bytes);
             }
         }
     }
 
-    /// A message past the limit is not kept, or each reconnect would add one.
     pub(crate) fn keep_unexpected(
         &mut self,
         slot: u32,
@@ -98,11 +104,9 @@ impl Core {
             Body::Bytes { bytes, .. } => HEADER_COST + bytes.capacity(),
             Body::Announced(..) | Body::Orphaned(_) => HEADER_COST,
         };
-        self.check_unexpected(slot, held)?;
         let connection = &mut self.connections[slot];
-        connection.statistics.unexpected_messages += 1;
-        connection.statistics.unexpected_bytes += held;
-        self.unexpected.held += held;
+        let (tally, share) = (&mut connection.tally, connection.share);
+        self.ledger.unexpected.admit(tally, held, share)?;
         self.map.addresses_mut().hold(slot);
         let stored = Stored {
             data: label.data,
@@ -115,7 +119,7 @@ impl Core {
             source: slot,
             tag: label.tag,
         };
-        Ok(self.unexpected.queue.push(envelope, stored))
+        Ok(self.unexpected.push(envelope, stored))
     }
 
     pub(crate) fn append_unexpected(
@@ -125,9 +129,13 @@ impl Core {
         bytes: &[u8],
         last: bool,
     ) -> Result<(), Error> {
-        let stored = self.unexpected.queue.get_mut(id);
+        let stored = self.unexpected.get_mut(id);
         let Some(Stored {
-            body: Body::Bytes { bytes: start, .. },
+            body:
+                Body::Bytes {
+                    bytes: start,
+                    unfinished,
+                },
             size,
             held,
             ..
@@ -137,40 +145,20 @@ impl Core {
         };
         let grown = append(start, bytes, *size, &mut self.ledger.pool);
         *held += grown;
-        self.unexpected.held += grown;
-        self.connections[slot].statistics.unexpected_bytes += grown;
+        let connection = &mut self.connections[slot];
+        let (tally, share) = (&mut connection.tally, connection.share);
         // Past the limit the message stays unfinished, so that the loss frees its bytes.
-        self.check_unexpected(slot, 0)?;
-        if last
-            && let Some(stored) = self.unexpected.queue.get_mut(id)
-            && let Body::Bytes { unfinished, .. } = &mut stored.body
-        {
+        self.ledger.unexpected.grow(tally, grown, share)?;
+        if last {
             *unfinished = None;
         }
         Ok(())
     }
 
-    /// A peer that stays within its share is never blamed for what others hold.
-    fn check_unexpected(&self, slot: u32, more: usize) -> Result<(), Error> {
-        let connection = &self.connections[slot];
-        let (held, limit) = (
-            connection.statistics.unexpected_bytes + more,
-            self.settings.unexpected_limit,
-        );
-        if self.unexpected.held + more <= limit || held <= connection.share {
-            return Ok(());
-        }
-        let text = format_args!(
-            "unexpected messages hold more than the limit of {limit} bytes, {held} of them for \
-             this peer; post receives sooner, or raise the unexpected limit"
-        );
-        Err(Error::new(ErrorKind::LimitExceeded, text))
-    }
-
     /// Gives an unexpected message to a receive. Returns the slot of its source if that has to be
     /// served now.
     pub(crate) fn take_unexpected(&mut self, id: UnexpectedId, receive: Receive) -> Option<u32> {
-        let (Envelope { source: slot, tag }, stored) = self.unexpected.queue.remove(id)?;
+        let (Envelope { source: slot, tag }, stored) = self.unexpected.remove(id)?;
         let Stored {
             data,
             size,
@@ -179,9 +167,7 @@ impl Core {
             life,
         } = stored;
         let connection = &mut self.connections[slot];
-        connection.statistics.unexpected_messages -= 1;
-        connection.statistics.unexpected_bytes -= held;
-        self.unexpected.held -= held;
+        self.ledger.unexpected.remove(&mut connection.tally, held);
         if life == connection.life && matches!(body, Body::Short(_) | Body::Bytes { .. }) {
             self.payload_consumed(slot, size);
         }

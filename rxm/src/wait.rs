@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use rxm_transport::os::sleep_on;
 use rxm_transport::{Idle, Transport};
 
-use crate::{Completion, Counter, Endpoint, Error, ErrorKind};
+use crate::{Completion, Counter, Endpoint, Error, ErrorKind, ledger};
 
 /// The transport's clock moves in steps, so a shorter sleep for one of its deadlines would spin.
 /// It is also how often a closing endpoint asks whether its packets have arrived.
@@ -30,7 +30,7 @@ impl<T: Transport> Endpoint<T> {
         threshold: u64,
         timeout: Duration,
     ) -> Result<bool, Error> {
-        let outcome = counter.watch(threshold);
+        let outcome = ledger::watch(counter, threshold);
         self.wait_for(timeout, |_| outcome())
     }
 

@@ -7,7 +7,7 @@ use rxm_buffers::Memory;
 use rxm_cmap::Peer;
 
 use super::{Audience, Ledger, Receive};
-use crate::{Completion, Envelope, Label, Operation, Posted};
+use crate::{Completion, Envelope, Label, Operation};
 
 /// The longest payload that is copied without a call.
 pub const SHORT: usize = 64;
@@ -15,41 +15,23 @@ pub const SHORT: usize = 64;
 impl Ledger {
     /// For any message.
     #[inline(always)]
-    pub fn deliver_expected(
-        &mut self,
-        posted: &mut Posted<Receive>,
-        peer: Peer,
-        label: Label,
-        payload: &[u8],
-    ) -> bool {
-        !posted.passed_over_accepts(envelope_of(peer, label))
-            && self.deliver_fresh(posted, peer, label, payload)
+    pub fn deliver_expected(&mut self, peer: Peer, label: Label, payload: &[u8]) -> bool {
+        !self.posted.passed_over_accepts(envelope_of(peer, label))
+            && self.deliver_fresh(peer, label, payload)
     }
 
     /// For a short message, while no receive has been passed over and the queue need not grow. It
     /// makes no call, so a loop around it can keep all that it needs in registers.
     #[inline(always)]
-    pub fn deliver_short(
-        &mut self,
-        posted: &mut Posted<Receive>,
-        peer: Peer,
-        label: Label,
-        payload: &[u8],
-    ) -> bool {
+    pub fn deliver_short(&mut self, peer: Peer, label: Label, payload: &[u8]) -> bool {
         payload.len() <= SHORT
-            && !posted.any_passed_over()
+            && !self.posted.any_passed_over()
             && self.completions.has_room()
-            && self.deliver_fresh(posted, peer, label, payload)
+            && self.deliver_fresh(peer, label, payload)
     }
 
     #[inline(always)]
-    fn deliver_fresh(
-        &mut self,
-        posted: &mut Posted<Receive>,
-        peer: Peer,
-        label: Label,
-        payload: &[u8],
-    ) -> bool {
+    fn deliver_fresh(&mut self, peer: Peer, label: Label, payload: &[u8]) -> bool {
         let is_plain = |receive: &Receive| match &receive.memory {
             Memory::Buffer(buffer) => {
                 payload.len() <= buffer.capacity() && receive.audience == Audience::User
@@ -57,7 +39,10 @@ impl Ledger {
             _ => false,
         };
         // Its buffer is all that it owns, and any code to drop it would keep it out of registers.
-        let mut taken = ManuallyDrop::new(posted.take_fresh_if(envelope_of(peer, label), is_plain));
+        let mut taken = ManuallyDrop::new(
+            self.posted
+                .take_fresh_if(envelope_of(peer, label), is_plain),
+        );
         let Some(Receive {
             context,
             memory: Memory::Buffer(buffer),

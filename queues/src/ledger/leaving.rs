@@ -88,7 +88,7 @@ mod tests {
     #[test]
     fn they_follow_the_unread_completions_in_order_and_are_counted() {
         for (unread, sends) in (0..10).flat_map(|unread| (0..20).map(move |n| (unread, n))) {
-            let (mut ledger, counter) = (Ledger::new(), Counter::new());
+            let (mut ledger, counter) = (Ledger::new(1, 0), Counter::new());
             (0..unread).for_each(|at| ledger.deliver(report(Operation::Read, at)));
             ledger.completions.count(Operation::Send, counter.clone());
             let mut leaving = mixed(unread, sends);

@@ -1,4 +1,4 @@
-//! Where every operation ends: the completion queue, and the books that are kept beside it.
+//! The books that an endpoint keeps, whatever its protocol: receives, completions and figures.
 //!
 //! This is the common inside of `rxm` and `rdmacm-rdm`, and no part of this crate's interface. It
 //! follows their fast paths and may change in any release, so they ask for one exact version.
@@ -8,19 +8,25 @@ mod injector;
 mod leaving;
 mod multi;
 mod receive;
+mod receiver;
 mod report;
+mod tally;
+
+use std::net::SocketAddr;
 
 use rxm_buffers::BytePool;
+use rxm_cmap::{AddressVector, Peer};
 use slab::Slab;
 
 pub use self::expected::SHORT;
 pub use self::injector::Injector;
 pub use self::leaving::Leaving;
-pub use self::multi::Carved;
 use self::multi::Multi;
 pub use self::receive::{Receive, check_destination, check_writable};
+pub use self::receiver::{Early, Receiver};
 pub use self::report::{Audience, Report};
-use crate::CompletionQueue;
+pub use self::tally::{Tally, UnexpectedMemory};
+use crate::{Closed, CompletionQueue, Counter, Error, ErrorKind, Posted};
 
 /// The most memory that idle buffers for copies may hold.
 const POOL_LIMIT: usize = 16 << 20;
@@ -28,30 +34,58 @@ const POOL_LIMIT: usize = 16 << 20;
 /// The most memory in copies that may wait for one peer before more are refused.
 pub const MAX_COPIED: usize = 64 << 20;
 
-/// One endpoint's completions, multi-receive buffers and buffers for copies.
+/// So many completions may be unread before a peer is cut off, however small the queue depth is.
+const ALWAYS_UNREAD: usize = 4 << 20;
+
+/// One endpoint's posted receives and completions, and the limits on what it holds.
 #[derive(Debug)]
 pub struct Ledger {
     /// What the user has yet to read.
     pub completions: CompletionQueue,
     /// Buffers for copies.
     pub pool: BytePool,
+    /// The memory that unexpected messages hold.
+    pub unexpected: UnexpectedMemory,
+    posted: Posted<Receive>,
     multis: Slab<Multi>,
-}
-
-impl Default for Ledger {
-    fn default() -> Self {
-        Self::new()
-    }
+    /// The queue depth, or zero once the endpoint is closing.
+    depth: usize,
+    max_unread: usize,
 }
 
 impl Ledger {
-    /// An empty ledger.
-    pub fn new() -> Self {
+    /// An empty ledger. `queue_depth` is at least 1.
+    pub fn new(queue_depth: usize, unexpected_limit: usize) -> Self {
         Self {
             completions: CompletionQueue::new(),
             pool: BytePool::new(POOL_LIMIT),
+            unexpected: UnexpectedMemory::new(unexpected_limit),
+            posted: Posted::new(),
             multis: Slab::new(),
+            depth: queue_depth,
+            max_unread: ALWAYS_UNREAD.max(queue_depth.saturating_mul(4)),
         }
+    }
+
+    /// Checks that a post may join `used` others.
+    #[inline]
+    pub fn check_room(&self, used: usize) -> Result<(), ErrorKind> {
+        match self.depth {
+            depth if used < depth => Ok(()),
+            0 => Err(ErrorKind::Closed),
+            _ => Err(ErrorKind::QueueFull),
+        }
+    }
+
+    /// Bounds the completions that a peer with `pending` operations can cause without a post of
+    /// ours for each.
+    pub fn check_unread(&self, pending: usize) -> Result<(), Error> {
+        let unread = self.completions.len() + pending;
+        if unread < self.max_unread {
+            return Ok(());
+        }
+        let text = format_args!("the peer kept sending while {unread} completions were unread");
+        Err(Error::new(ErrorKind::LimitExceeded, text))
     }
 
     /// Ends an operation.
@@ -73,5 +107,43 @@ impl Ledger {
         if let Some(multi) = multi {
             self.close_piece(multi);
         }
+    }
+
+    /// Refuses posts from now on, and ends the receives that have not matched.
+    pub fn begin_close(&mut self) {
+        self.depth = 0;
+        while let Some(receive) = self.posted.remove_first(|_| true) {
+            self.fail_receive(receive, ErrorKind::Closed.into());
+        }
+    }
+
+    /// Whether [`begin_close`](Self::begin_close) has been called.
+    pub fn is_closing(&self) -> bool {
+        self.depth == 0
+    }
+
+    /// The answer to a close, with all the completions that are unread.
+    pub fn end_close(&mut self, unconfirmed: Vec<SocketAddr>) -> Closed {
+        Closed {
+            completions: self.completions.pop_many(usize::MAX).collect(),
+            unconfirmed,
+        }
+    }
+}
+
+/// The slot of `peer`, unless the handle is stale.
+#[inline]
+pub fn check_peer(addresses: &AddressVector, peer: Peer) -> Result<u32, ErrorKind> {
+    let known = addresses.contains(peer);
+    known.then_some(peer.slot()).ok_or(ErrorKind::UnknownPeer)
+}
+
+/// A question to ask repeatedly. It answers `true` once `counter` has reached `threshold`, and else
+/// `false` once it has more errors than it has now.
+pub fn watch(counter: &Counter, threshold: u64) -> impl Fn() -> Option<bool> {
+    let errors = counter.errors();
+    move || {
+        let reached = counter.reached(threshold);
+        (reached || counter.errors() != errors).then_some(reached)
     }
 }

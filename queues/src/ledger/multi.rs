@@ -4,7 +4,7 @@ use rxm_buffers::{Buffer, Memory};
 use rxm_cmap::Peer;
 
 use super::{Audience, Ledger, Receive};
-use crate::{Completion, Envelope, Error, Operation, Options, Posted};
+use crate::{Completion, Envelope, Error, Operation, Options};
 
 /// A buffer that takes many messages, one behind the other.
 #[derive(Debug)]
@@ -20,16 +20,42 @@ pub(super) struct Multi {
 
 /// What a multi-receive buffer does with a message.
 #[derive(Debug)]
-pub struct Carved {
+pub(super) struct Carved {
     /// Nothing if the message has to look further.
-    pub piece: Option<Receive>,
+    pub(super) piece: Option<Receive>,
     /// The buffer takes no more messages.
-    pub ended: bool,
+    pub(super) ended: bool,
+}
+
+impl Multi {
+    /// Cuts off the place for a message of `size` bytes. A message that does not fit what is left
+    /// ends the buffer and is not harmed; only one that is longer than the whole buffer is
+    /// truncated.
+    fn carve(&mut self, key: u32, size: u64) -> Carved {
+        let mut carved = Carved {
+            piece: None,
+            ended: true,
+        };
+        if let Memory::Buffer(rest) = &mut self.release.memory
+            && (size <= rest.capacity() as u64 || !self.used)
+        {
+            let piece = rest.split_to(size.min(rest.capacity() as u64) as usize);
+            carved.piece = Some(Receive {
+                audience: self.audience,
+                multi: Some(key),
+                ..Receive::new(None, piece.into(), self.release.context.into())
+            });
+            carved.ended = rest.capacity() < self.minimum;
+            self.used |= size > 0;
+            self.open += 1;
+        }
+        carved
+    }
 }
 
 impl Ledger {
     /// Returns the buffer's key, and what stands for it in the posted queue.
-    pub fn open_multi(
+    pub(super) fn open_multi(
         &mut self,
         source: Option<Peer>,
         buffer: Buffer,
@@ -57,57 +83,27 @@ impl Ledger {
         )
     }
 
-    /// Cuts the place for a message of `size` bytes off a multi-receive buffer. A message that
-    /// does not fit what is left ends the buffer and is not harmed; only one that is longer than
-    /// the whole buffer is truncated.
-    pub fn carve(&mut self, key: u32, size: u64) -> Carved {
-        let multi = &mut self.multis[key as usize];
-        let (context, audience) = (multi.release.context, multi.audience);
-        let mut carved = Carved {
-            piece: None,
-            ended: true,
-        };
-        if let Memory::Buffer(rest) = &mut multi.release.memory
-            && (size <= rest.capacity() as u64 || !multi.used)
-        {
-            let memory = rest
-                .split_to(size.min(rest.capacity() as u64) as usize)
-                .into();
-            carved.piece = Some(Receive {
-                context,
-                memory,
-                audience,
-                multi: Some(key),
-                source: None,
-                tagged: false,
-            });
-            carved.ended = rest.capacity() < multi.minimum;
-            multi.used |= size > 0;
-            multi.open += 1;
-        }
+    /// Cuts the place for a message of `size` bytes off a buffer that is not posted yet.
+    pub(super) fn carve(&mut self, key: u32, size: u64) -> Carved {
+        let carved = self.multis[key as usize].carve(key, size);
         if carved.ended {
             self.close_piece(key);
         }
         carved
     }
 
-    /// Takes the receive for a message of `size` bytes out of `posted`, or cuts it off a
-    /// multi-receive buffer there.
-    #[inline(always)]
-    pub fn match_receive(
-        &mut self,
-        posted: &mut Posted<Receive>,
-        envelope: Envelope,
-        size: u64,
-    ) -> Option<Receive> {
+    /// Like [`match_arrival`](Self::match_arrival), when a multi-receive buffer is first in line.
+    #[inline(never)]
+    pub(super) fn match_multi(&mut self, envelope: Envelope, size: u64) -> Option<Receive> {
         loop {
-            let mut found = posted.find(envelope)?;
-            let Some(multi) = found.get_mut().multi else {
+            let mut found = self.posted.find(envelope)?;
+            let Some(key) = found.get_mut().multi else {
                 return Some(found.remove());
             };
-            let carved = self.carve(multi, size);
+            let carved = self.multis[key as usize].carve(key, size);
             if carved.ended {
                 found.remove();
+                self.close_piece(key);
             }
             if carved.piece.is_some() {
                 return carved.piece;

@@ -4,23 +4,23 @@ use rxm_buffers::Memory;
 use rxm_cmap::Peer;
 
 use super::{Audience, Ledger, Report};
-use crate::{Completion, Error, ErrorKind, Label, Operation, Options, Posted};
+use crate::{Completion, Envelope, Error, ErrorKind, Label, Operation, Options};
 
 /// A receive that waits for its message.
 #[derive(Debug)]
 pub struct Receive {
     /// The number that it was posted with.
-    pub context: u64,
+    pub(super) context: u64,
     /// Where the message goes.
-    pub memory: Memory,
+    pub(super) memory: Memory,
     /// Who hears of it.
-    pub audience: Audience,
+    pub(super) audience: Audience,
     /// In the posted queue: this stands for that multi-receive buffer. Else: it is a piece of it.
-    pub multi: Option<u32>,
+    pub(super) multi: Option<u32>,
     /// The peer that it is directed at.
-    pub source: Option<Peer>,
+    pub(super) source: Option<Peer>,
     /// Whether it waits in the posted queue for a tagged message.
-    pub tagged: bool,
+    pub(super) tagged: bool,
 }
 
 impl Receive {
@@ -39,7 +39,7 @@ impl Receive {
     }
 
     /// Takes a message and keeps none of it.
-    pub fn discarding() -> Self {
+    pub(super) fn discarding() -> Self {
         Self {
             audience: Audience::Nobody,
             ..Self::new(None, Memory::None, Options::new(0))
@@ -67,8 +67,39 @@ impl Receive {
 }
 
 impl Ledger {
+    /// How many receives wait for a message.
+    pub fn posted_receives(&self) -> usize {
+        self.posted.len()
+    }
+
+    /// Takes the receive for a message of `size` bytes, or cuts it off a multi-receive buffer.
+    /// `pending` counts its sender's operations; see [`check_unread`](Self::check_unread).
+    #[inline(always)]
+    pub fn match_arrival(
+        &mut self,
+        envelope: Envelope,
+        size: u64,
+        pending: impl FnOnce() -> usize,
+    ) -> Result<Option<Receive>, Error> {
+        let Some(mut found) = self.posted.find(envelope) else {
+            return Ok(None);
+        };
+        if found.get_mut().multi.is_none() {
+            return Ok(Some(found.remove()));
+        }
+        self.check_unread(pending())?;
+        Ok(self.match_multi(envelope, size))
+    }
+
+    /// Ends the receives that are directed at `slot`.
+    pub fn fail_receives_from(&mut self, slot: u32, error: &Error) {
+        while let Some(receive) = { self.posted.drain_source(slot).next() } {
+            self.fail_receive(receive, error.clone());
+        }
+    }
+
     /// Ends a receive that never matched.
-    pub fn fail_receive(&mut self, receive: Receive, error: Error) {
+    pub(super) fn fail_receive(&mut self, receive: Receive, error: Error) {
         if let Some(multi) = receive.multi {
             return self.fail_multi(multi, error, receive.tagged);
         }
@@ -79,9 +110,11 @@ impl Ledger {
         self.deliver(report);
     }
 
-    /// Ends the oldest receive in `posted` that has this context, and says whether there was one.
-    pub fn cancel(&mut self, posted: &mut Posted<Receive>, context: u64) -> bool {
-        let found = posted.remove_first(|receive| receive.context == context);
+    /// Ends the oldest posted receive that has this context, and says whether there was one.
+    pub fn cancel(&mut self, context: u64) -> bool {
+        let found = self
+            .posted
+            .remove_first(|receive| receive.context == context);
         let cancel = |receive| self.fail_receive(receive, ErrorKind::Cancelled.into());
         found.map(cancel).is_some()
     }

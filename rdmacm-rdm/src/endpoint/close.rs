@@ -11,14 +11,10 @@ impl Endpoint {
     /// fails with `Closed`.
     pub fn close(mut self, timeout: Duration) -> Closed {
         let unconfirmed = self.shut_down(timeout);
-        Closed::new(
-            std::iter::from_fn(|| self.next_completion()).collect(),
-            unconfirmed,
-        )
+        self.engine.ledger.end_close(unconfirmed)
     }
 
     fn shut_down(&mut self, timeout: Duration) -> Vec<SocketAddr> {
-        self.closed = true;
         self.engine.begin_close();
         _ = self.wait_for(timeout, |endpoint| endpoint.engine.drain().then_some(()));
         self.engine.finish_close()
@@ -29,7 +25,7 @@ impl Drop for Endpoint {
     /// Closes, waiting for at most the [linger](crate::Builder::linger) time.
     fn drop(&mut self) {
         // A forked child shares the connections, but must not speak on them.
-        if !self.closed && self.process == std::process::id() {
+        if !self.engine.ledger.is_closing() && self.process == std::process::id() {
             self.shut_down(self.engine.settings.linger);
         }
     }

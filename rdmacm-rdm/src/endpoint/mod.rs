@@ -40,7 +40,6 @@ pub struct Endpoint {
     next_probe: Duration,
     /// The first sleep for a full ring since anything happened.
     idle_since: Option<Instant>,
-    closed: bool,
 }
 
 impl Endpoint {
@@ -64,7 +63,6 @@ impl Endpoint {
             patience: None,
             next_probe: Duration::ZERO,
             idle_since: None,
-            closed: false,
         }
     }
 

@@ -1,5 +1,7 @@
 //! The operations that a program posts.
 
+use rxm_queues::ledger::Receiver;
+
 use crate::engine::no_remote_data;
 use crate::link::Direction;
 use crate::{
@@ -109,7 +111,7 @@ impl Endpoint {
     /// Cancels the oldest receive with this context that has not matched a message, and says
     /// whether there was one. To give up on anything else, [`disconnect`](Self::disconnect).
     pub fn cancel(&mut self, context: u64) -> bool {
-        self.engine.cancel(context)
+        self.engine.ledger.cancel(context)
     }
 
     /// Makes progress, and describes the message that such a receive would get now.
@@ -119,10 +121,7 @@ impl Endpoint {
         select: impl Into<Select>,
     ) -> Result<Option<MessageInfo>, Error> {
         self.progress();
-        Ok(self
-            .engine
-            .peek(source.into(), select.into())?
-            .map(|(_, info)| info))
+        self.engine.peek(source.into(), select.into())
     }
 
     /// Like [`peek`](Self::peek), and hides the message from all other receives.

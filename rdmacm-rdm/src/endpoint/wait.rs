@@ -3,6 +3,7 @@
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
+use rxm_queues::ledger;
 use rxm_transport::os::{coarse_now, sleep_on};
 
 use crate::{Completion, Counter, Endpoint, Error, ErrorKind};
@@ -30,7 +31,7 @@ impl Endpoint {
         threshold: u64,
         timeout: Duration,
     ) -> Result<bool, Error> {
-        let outcome = counter.watch(threshold);
+        let outcome = ledger::watch(counter, threshold);
         self.wait_for(timeout, |_| outcome())
     }
 

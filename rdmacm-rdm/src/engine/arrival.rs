@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use rxm_buffers::ring::ReceiveRing;
 use rxm_buffers::{Buffer, BytePool, Memory};
-use rxm_queues::ledger::Report;
+use rxm_queues::ledger::{Early, Report};
 use rxm_queues::{Envelope, Error, ErrorKind, Label, Tag};
 use rxm_transport::RemoteKey;
 use rxm_wire::rdm::{HEADER_LEN, Packet, Rts};
@@ -15,24 +15,28 @@ use crate::link::{Direction, Op, Stage};
 
 /// What the queue and its indexes spend on a message.
 const ENTRY_COST: usize = 256;
-/// Bounds the completions that peers can cause, through multi-receive buffers, without a post each.
-const MAX_UNREAD: usize = 4 << 20;
 
 /// An unexpected message. An offer outlives its link, so that its receive gets an error and not the
 /// message behind it.
-pub(super) enum Body {
+pub(crate) enum Body {
     Bytes(Buffer),
     Offer(LinkId, Rts),
 }
 
-impl Body {
-    pub(super) fn len(&self) -> u64 {
+impl Early for Body {
+    fn size(&self) -> u64 {
         match self {
             Self::Bytes(bytes) => bytes.len() as u64,
             Self::Offer(_, rts) => rts.len,
         }
     }
 
+    fn data(&self) -> Option<u64> {
+        None
+    }
+}
+
+impl Body {
     pub(super) fn cost(&self) -> usize {
         match self {
             Self::Bytes(bytes) => ENTRY_COST + BytePool::capacity_for(bytes.len()),
@@ -115,12 +119,12 @@ impl<F: Fabric> Engine<F> {
             return false;
         };
         let label = Label::new(tag, None);
-        (self.ledger).deliver_expected(&mut self.posted, peer, label, payload)
+        self.ledger.deliver_expected(peer, label, payload)
     }
 
     #[inline(never)]
     fn on_eager(&mut self, id: LinkId, envelope: Envelope, len: usize) -> Result<(), Error> {
-        let matched = self.match_arrival(envelope, len as u64);
+        let matched = self.match_arrival(id, envelope, len as u64)?;
         let ring = &self.links[id.index as usize]
             .as_ref()
             .expect("packets remove no link")
@@ -133,34 +137,29 @@ impl<F: Fabric> Engine<F> {
         };
         scatter(ring, &mut report.completion.memory);
         self.ledger.deliver(report);
-        self.check_unread()
+        Ok(())
     }
 
     #[inline(never)]
     fn on_offer(&mut self, id: LinkId, envelope: Envelope, rts: Rts) -> Result<(), Error> {
-        match self.match_arrival(envelope, rts.len) {
+        match self.match_arrival(id, envelope, rts.len)? {
             Some(report) => self.fetch(id, rts, report),
             None => self.keep(envelope, Body::Offer(id, rts))?,
         }
-        self.check_unread()?;
-        match find(&mut self.links, id) {
-            Some(link) if link.pending() > MAX_UNREAD.max(4 * self.settings.queue_depth) => {
-                Err(overflow())
-            }
-            _ => Ok(()),
-        }
+        Ok(())
     }
 
     #[inline(always)]
-    fn match_arrival(&mut self, envelope: Envelope, size: u64) -> Option<Report> {
-        let receive = self
-            .ledger
-            .match_receive(&mut self.posted, envelope, size)?;
-        Some(receive.matched(
-            self.addresses.peer_at(envelope.source),
-            Label::new(envelope.tag, None),
-            size,
-        ))
+    fn match_arrival(
+        &mut self,
+        id: LinkId,
+        envelope: Envelope,
+        size: u64,
+    ) -> Result<Option<Report>, Error> {
+        let pending = || find(&mut self.links, id).map_or(0, |link| link.pending());
+        let receive = self.ledger.match_arrival(envelope, size, pending)?;
+        let peer = self.addresses.peer_at(envelope.source);
+        Ok(receive.map(|receive| receive.matched(peer, Label::new(envelope.tag, None), size)))
     }
 
     /// Reads as much of an offered message as its receive holds.
@@ -190,39 +189,13 @@ impl<F: Fabric> Engine<F> {
 
     #[inline(never)]
     fn keep(&mut self, envelope: Envelope, body: Body) -> Result<(), Error> {
-        let held = &mut self.peers[envelope.source as usize].unexpected_bytes;
-        *held += body.cost();
-        self.unexpected_bytes += body.cost();
+        let tally = &mut self.peers[envelope.source as usize].tally;
+        let share = self.settings.unexpected_limit / self.settings.max_peers;
+        self.ledger.unexpected.admit(tally, body.cost(), share)?;
         self.addresses.hold(envelope.source);
         self.unexpected.push(envelope, body);
-        // A peer that stays within its share is never blamed for what others hold.
-        let limit = self.settings.unexpected_limit;
-        if self.unexpected_bytes <= limit || *held <= limit / self.settings.max_peers {
-            return Ok(());
-        }
-        let text = format_args!(
-            "unexpected messages hold more than the limit of {limit} bytes, {held} of them for \
-             this peer; post receives sooner, or raise the unexpected limit"
-        );
-        Err(Error::new(ErrorKind::LimitExceeded, text))
-    }
-
-    #[inline]
-    fn check_unread(&self) -> Result<(), Error> {
-        let unread = self.ledger.completions.len();
-        if unread > MAX_UNREAD && unread / 4 > self.settings.queue_depth {
-            return Err(overflow());
-        }
         Ok(())
     }
-}
-
-#[cold]
-fn overflow() -> Error {
-    Error::new(
-        ErrorKind::LimitExceeded,
-        "the peer kept sending while millions of its messages were unfinished or unread",
-    )
 }
 
 /// Fills `memory`, which has been given its length, from the front packet's payload.

@@ -1,9 +1,10 @@
 //! Peers that break the rules, limits, and moments that a real device makes hard to catch.
 
+use rxm_queues::ledger::Receiver;
 use rxm_wire::rdm::{Packet, Rts, SlotHeader};
 
 use super::fake::Pair;
-use crate::{Builder, Completion, ErrorKind, Options, Tag};
+use crate::{Builder, Completion, ErrorKind, Options, Select, Tag, Untagged};
 
 const LARGE: usize = 20_000;
 
@@ -97,7 +98,6 @@ fn an_enormous_offer_allocates_nothing_and_a_reserved_packet_is_skipped() {
             .peek(None, Tag(1).into())
             .unwrap()
             .unwrap()
-            .1
             .len,
         u64::MAX
     );
@@ -120,8 +120,28 @@ fn unexpected_messages_are_bounded_and_those_that_arrived_are_kept() {
     (0..100).for_each(|_| pair.send(0, 1000, 0.into()));
     pair.settle();
     assert_eq!(kinds(pair.completions(1)), [Some(ErrorKind::LimitExceeded)]);
+    // Connecting again makes no room for more.
+    for _ in 0..3 {
+        pair.send(0, 1000, 0.into());
+        pair.settle();
+    }
     (0..100).for_each(|_| pair.recv(1, 1000));
-    assert_eq!(kinds(pair.completions(1)), [None; 8]);
+    // Each is counted as 1,280 bytes.
+    assert_eq!(kinds(pair.completions(1)), [None; 7]);
+}
+
+#[test]
+fn a_receive_that_ends_without_a_message_says_whether_it_wanted_a_tag() {
+    let mut pair = Pair::new(Builder::default());
+    let engine = &mut pair.engines[0];
+    for select in [Select::from(Tag(1)), Untagged.into()] {
+        let room = || vec![0u8; 8];
+        engine.recv(None, select, room().into(), 0.into()).unwrap();
+        (engine.recv_multi(None, select, room().into(), 1, 0.into())).unwrap();
+    }
+    engine.begin_close();
+    let tagged = pair.completions(0).into_iter().map(|it| it.is_tagged());
+    assert!(tagged.eq([true, true, false, false]));
 }
 
 #[test]

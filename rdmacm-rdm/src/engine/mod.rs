@@ -15,8 +15,8 @@ use std::collections::VecDeque;
 use std::net::SocketAddr;
 
 use rxm_cmap::AddressVector;
-use rxm_queues::ledger::{Ledger, Receive};
-use rxm_queues::{Error, ErrorKind, Posted, Unexpected};
+use rxm_queues::ledger::Ledger;
+use rxm_queues::{Error, Unexpected};
 use rxm_verbs::{Completion, Status};
 
 use self::arrival::Body;
@@ -36,17 +36,13 @@ pub(crate) struct Engine<F: Fabric> {
     backlog: VecDeque<LinkId>,
     pub(crate) addresses: AddressVector,
     peers: Vec<PeerState>,
-    posted: Posted<Receive>,
     unexpected: Unexpected<Body>,
-    /// The memory that those hold.
-    unexpected_bytes: usize,
     pub(crate) ledger: Ledger,
     pub(crate) settings: Settings,
     finished: [Completion; BATCH],
     notices: Vec<Notice>,
     /// An inject has found no room since this was last asked.
     refused: bool,
-    closing: bool,
     /// The peers that fell silent, with something on its way, while closing.
     unconfirmed: Vec<SocketAddr>,
 }
@@ -76,15 +72,12 @@ impl<F: Fabric> Engine<F> {
             backlog: VecDeque::new(),
             addresses: AddressVector::new(settings.max_peers),
             peers: Vec::new(),
-            posted: Posted::new(),
             unexpected: Unexpected::new(),
-            unexpected_bytes: 0,
-            ledger: Ledger::new(),
+            ledger: Ledger::new(settings.queue_depth, settings.unexpected_limit),
             settings,
             finished: [Completion::default(); BATCH],
             notices: Vec::new(),
             refused: false,
-            closing: false,
             unconfirmed: Vec::new(),
         }
     }
@@ -183,15 +176,6 @@ impl<F: Fabric> Engine<F> {
         if let Some(link) = find(&mut self.links, id) {
             link.serve(&mut self.fabric, &mut self.ledger, &self.settings);
             enlist(&mut self.backlog, link);
-        }
-    }
-
-    #[inline]
-    fn check_room(&self, used: usize) -> Result<(), ErrorKind> {
-        match used < self.settings.queue_depth {
-            _ if self.closing => Err(ErrorKind::Closed),
-            true => Ok(()),
-            false => Err(ErrorKind::QueueFull),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 
 use rxm_cmap::Peer;
-use rxm_queues::ledger::Injector;
+use rxm_queues::ledger::{Injector, Tally, check_peer};
 use rxm_queues::{Error, ErrorKind};
 use rxm_wire::rdm::RingKeys;
 
@@ -21,8 +21,7 @@ pub(super) struct PeerState {
     /// Operations that wait for the link, and the bytes in their copies.
     pub(super) waiting: VecDeque<Op>,
     pub(super) copied: usize,
-    /// The memory that its unexpected messages hold.
-    pub(super) unexpected_bytes: usize,
+    pub(super) tally: Tally,
     pub(super) injector: Injector,
 }
 
@@ -35,7 +34,7 @@ impl PeerState {
             engaged: false,
             waiting,
             copied: 0,
-            unexpected_bytes: 0,
+            tally: Tally::default(),
             injector,
         }
     }
@@ -62,10 +61,7 @@ impl<F: Fabric> Engine<F> {
 
     #[inline]
     pub(super) fn check_peer(&self, peer: Peer) -> Result<u32, ErrorKind> {
-        self.addresses
-            .contains(peer)
-            .then_some(peer.slot())
-            .ok_or(ErrorKind::UnknownPeer)
+        check_peer(&self.addresses, peer)
     }
 
     pub(crate) fn is_connected(&self, peer: Peer) -> bool {
@@ -75,7 +71,7 @@ impl<F: Fabric> Engine<F> {
 
     pub(crate) fn connect(&mut self, peer: Peer) -> Result<(), Error> {
         let slot = self.check_peer(peer)?;
-        self.check_room(0)?;
+        self.ledger.check_room(0)?;
         self.dial(slot);
         Ok(())
     }
@@ -194,7 +190,8 @@ impl<F: Fabric> Engine<F> {
         let slot = link.slot;
         let peer = &mut self.peers[slot as usize];
         peer.link.take_if(|current| *current == id);
-        if self.closing && cause.kind() == ErrorKind::Unreachable && !link.is_drained() {
+        if self.ledger.is_closing() && cause.kind() == ErrorKind::Unreachable && !link.is_drained()
+        {
             self.unconfirmed.push(peer.address.into());
         }
         link.close(&cause.about(peer.address), &mut self.ledger);
@@ -217,9 +214,7 @@ impl<F: Fabric> Engine<F> {
             op.report.fail(cause.clone());
             op.finish(&mut self.ledger);
         }
-        for receive in self.posted.drain_source(slot) {
-            self.ledger.fail_receive(receive, cause.clone());
-        }
+        self.ledger.fail_receives_from(slot, &cause);
         if engaged {
             self.addresses.release(slot);
         }
@@ -227,11 +222,8 @@ impl<F: Fabric> Engine<F> {
 
     /// Refuses posts from now on, and ends the receives that have not matched.
     pub(crate) fn begin_close(&mut self) {
-        self.closing = true;
         self.fabric.command(Command::RefuseNewPeers);
-        for receive in self.posted.drain() {
-            self.ledger.fail_receive(receive, ErrorKind::Closed.into());
-        }
+        self.ledger.begin_close();
     }
 
     /// Whether every operation is complete and every peer's device has what was sent. If not, asks

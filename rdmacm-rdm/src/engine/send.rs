@@ -155,7 +155,8 @@ impl<F: Fabric> Engine<F> {
         let state = &self.peers[slot as usize];
         let link = state.link.and_then(|id| find(&mut self.links, id));
         let pending = link.map_or(state.waiting.len(), |link| link.pending());
-        self.check_room(pending + self.ledger.completions.len())?;
+        self.ledger
+            .check_room(pending + self.ledger.completions.len())?;
         Ok(slot)
     }
 

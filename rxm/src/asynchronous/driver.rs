@@ -119,7 +119,11 @@ impl State {
 
     pub(super) fn end_close(&mut self) -> Closed {
         let unconfirmed = self.change(Endpoint::abort);
-        Closed::new(self.tasks.take_unheard_failures(), unconfirmed)
+        let mut closed = self.endpoint.core.ledger.end_close(unconfirmed);
+        closed
+            .completions
+            .extend(self.tasks.take_unheard_failures());
+        closed
     }
 
     pub(super) fn stop(&mut self) {

@@ -13,7 +13,7 @@ use std::time::Duration;
 use rustix::event::{EventfdFlags, PollFd, PollFlags};
 
 use self::pump::{Bed, Guard, Machine, Pump};
-use crate::{Closed, Completion, Counter, Endpoint, Error, ErrorKind, PeerEvent};
+use crate::{Closed, Completion, Counter, Endpoint, Error, ErrorKind, PeerEvent, ledger};
 
 /// A cloneable, thread-safe handle to an [`Endpoint`] with automatic progress: connections,
 /// rendezvous, remote access and atomics advance while the program computes.
@@ -120,7 +120,7 @@ impl SharedEndpoint {
         threshold: u64,
         timeout: Duration,
     ) -> Result<bool, Error> {
-        let outcome = counter.watch(threshold);
+        let outcome = ledger::watch(counter, threshold);
         self.wait_for(timeout, |_| outcome())
     }
 

@@ -1,0 +1,132 @@
+//! The running counts behind [`Statistics`], and the limit on unexpected messages.
+
+use crate::{Error, ErrorKind, Statistics};
+
+/// The counts of one peer, or the sum of several.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    // A count stands apart from its bytes, or the compiler adds to both in a slower vector form.
+    messages_sent: u64,
+    messages_received: u64,
+    bytes_sent: u64,
+    bytes_received: u64,
+    connections: u64,
+    unexpected_messages: usize,
+    unexpected_bytes: usize,
+}
+
+impl Tally {
+    /// A message of `len` bytes has begun to leave.
+    #[inline]
+    pub fn sent(&mut self, len: usize) {
+        self.messages_sent += 1;
+        self.bytes_sent = self.bytes_sent.wrapping_add(len as u64);
+    }
+
+    /// A message has begun to arrive. Its `size` is whatever the peer says.
+    #[inline]
+    pub fn received(&mut self, size: u64) {
+        self.messages_received += 1;
+        self.bytes_received = self.bytes_received.wrapping_add(size);
+    }
+
+    /// A connection has been established.
+    pub fn connected(&mut self) {
+        self.connections += 1;
+    }
+
+    /// Adds the counts of `other`.
+    pub fn absorb(&mut self, other: &Self) {
+        self.messages_sent += other.messages_sent;
+        self.messages_received += other.messages_received;
+        self.bytes_sent = self.bytes_sent.wrapping_add(other.bytes_sent);
+        self.bytes_received = self.bytes_received.wrapping_add(other.bytes_received);
+        self.connections += other.connections;
+        self.unexpected_messages += other.unexpected_messages;
+        self.unexpected_bytes += other.unexpected_bytes;
+    }
+
+    /// As the figures for one peer.
+    pub fn of_peer(&self, pending_operations: usize, credits: Option<u64>) -> Statistics {
+        Statistics {
+            credits,
+            ..self.of_endpoint(pending_operations, 0)
+        }
+    }
+
+    /// As the figures for a whole endpoint.
+    pub fn of_endpoint(&self, pending_operations: usize, posted_receives: usize) -> Statistics {
+        Statistics {
+            messages_sent: self.messages_sent,
+            messages_received: self.messages_received,
+            bytes_sent: self.bytes_sent,
+            bytes_received: self.bytes_received,
+            connections: self.connections,
+            pending_operations,
+            posted_receives,
+            unexpected_messages: self.unexpected_messages,
+            unexpected_bytes: self.unexpected_bytes,
+            credits: None,
+        }
+    }
+}
+
+/// The memory that all unexpected messages hold. Each change is entered in its peer's tally too.
+#[derive(Debug)]
+pub struct UnexpectedMemory {
+    held: usize,
+    limit: usize,
+}
+
+impl UnexpectedMemory {
+    pub(super) fn new(limit: usize) -> Self {
+        Self { held: 0, limit }
+    }
+
+    /// Counts a message that holds `bytes`, unless that goes past both the limit and the peer's
+    /// `share`. It must not be kept then, or each reconnect would add one.
+    pub fn admit(&mut self, peer: &mut Tally, bytes: usize, share: usize) -> Result<(), Error> {
+        self.check(peer, bytes, share)?;
+        peer.unexpected_messages += 1;
+        self.add(peer, bytes);
+        Ok(())
+    }
+
+    /// A message has grown by `bytes`. They are counted even if that goes past the limit.
+    pub fn grow(&mut self, peer: &mut Tally, bytes: usize, share: usize) -> Result<(), Error> {
+        self.add(peer, bytes);
+        self.check(peer, 0, share)
+    }
+
+    /// A message has given up `bytes`.
+    #[inline]
+    pub fn shrink(&mut self, peer: &mut Tally, bytes: usize) {
+        peer.unexpected_bytes -= bytes;
+        self.held -= bytes;
+    }
+
+    /// A message that held `bytes` has gone.
+    #[inline]
+    pub fn remove(&mut self, peer: &mut Tally, bytes: usize) {
+        peer.unexpected_messages -= 1;
+        self.shrink(peer, bytes);
+    }
+
+    fn add(&mut self, peer: &mut Tally, bytes: usize) {
+        peer.unexpected_bytes += bytes;
+        self.held += bytes;
+    }
+
+    /// A peer that stays within its share is never blamed for what others hold.
+    fn check(&self, peer: &Tally, more: usize, share: usize) -> Result<(), Error> {
+        let (held, limit) = (peer.unexpected_bytes + more, self.limit);
+        if self.held + more <= limit || held <= share {
+            return Ok(());
+        }
+        let text = format_args!(
+            "unexpected messages hold more than the limit of {limit} bytes, {held} of them for \
+             this peer; post receives sooner, or raise the unexpected limit"
+        );
+        Err(Error::new(ErrorKind::LimitExceeded, text))
+    }
+}

@@ -1,0 +1,27 @@
+//! Figures on what an endpoint has done and what it holds.
+
+/// Figures for one peer, or for a whole endpoint.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Statistics {
+    /// Messages that began to leave.
+    pub messages_sent: u64,
+    /// Messages that began to arrive.
+    pub messages_received: u64,
+    /// The bytes of the messages sent.
+    pub bytes_sent: u64,
+    /// The bytes of the messages received.
+    pub bytes_received: u64,
+    /// Connections that were established. More than one with a peer means reconnects.
+    pub connections: u64,
+    /// Operations that are under way or wait their turn, apart from unmatched receives.
+    pub pending_operations: usize,
+    /// Receives that wait for a message. They are counted only for the endpoint.
+    pub posted_receives: usize,
+    /// Messages that wait for a receive.
+    pub unexpected_messages: usize,
+    /// The memory that those hold, headers included.
+    pub unexpected_bytes: usize,
+    /// Packets that may still be sent, for a peer whose connection uses credits.
+    pub credits: Option<u64>,
+}
