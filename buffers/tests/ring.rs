@@ -70,6 +70,7 @@ impl Channel {
     }
 
     fn push(&mut self, packet: Vec<u8>, late: bool) {
+        assert_eq!(self.sender.free_slots(), self.credit);
         let transfer = self
             .sender
             .push(packet.len(), |slot| slot.copy_from_slice(&packet));

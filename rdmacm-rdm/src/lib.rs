@@ -16,7 +16,7 @@ pub use rxm_buffers::{Buffer, DeviceBuffer, Memory, SharedBuffer};
 pub use rxm_cmap::Peer;
 pub use rxm_queues::{
     Claim, Closed, Completion, Counter, Error, ErrorKind, Failure, Label, MessageInfo, Operation,
-    Options, Select, Tag, Untagged,
+    Options, Select, Statistics, Tag, Untagged,
 };
 pub use rxm_transport::{Access, Domain, Grant, RemoteKey, TransportKind};
 pub use settings::Eager;

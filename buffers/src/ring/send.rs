@@ -70,6 +70,14 @@ impl SendRing {
         self.next != 0 || self.lap().load(Ordering::Acquire) == SlotHeader::FREE
     }
 
+    /// How many packets may be pushed before the receiver has to acknowledge a lap.
+    pub fn free_slots(&self) -> usize {
+        match self.has_room() {
+            true => self.geometry.slots() - self.next,
+            false => 0,
+        }
+    }
+
     /// Takes the next slot for a packet of `len` bytes, which `fill` writes.
     ///
     /// # Panics

@@ -33,6 +33,7 @@ fn unreachable(what: &str, status: i32) -> Event {
 
 impl Connector {
     pub(super) fn dial(&mut self, address: SocketAddrV4) -> Result<(), Event> {
+        tracing::trace!(%address, "dialling");
         let token = self.new_token();
         let id = Id::new(&self.channel, PortSpace::Tcp, token)
             .map_err(|cause| Event::Fatal(explain(cause)))?;
@@ -212,32 +213,30 @@ impl Connector {
 
     /// A request that is dropped is rejected.
     fn on_request(&mut self, id: Id, data: &[u8], parameters: Parameters) {
-        let Ok(Hello {
-            address,
-            keys,
-            layout,
-        }) = Hello::parse(data)
-        else {
-            return;
+        let hello = match Hello::parse(data) {
+            Ok(hello) => hello,
+            Err(error) => return tracing::debug!(reason = %error, "rejected a request"),
         };
-        let ours = self.settings.layout();
-        if layout.is_some_and(|theirs| theirs != ours) {
+        let (address, keys, ours) = (hello.address, hello.keys, self.settings.layout());
+        let is_new = !self.connections.contains_key(&address);
+        let reason = if hello.layout.is_some_and(|theirs| theirs != ours) {
             _ = id.reject(&Refusal::Layout(ours).to_bytes());
-            return;
-        }
-        let unwelcome = self.refusing || self.connections.len() >= self.settings.max_peers;
-        let lacks_keys = keys.is_none() && Role::between(self.address, address) != Role::Active;
-        if !lacks_keys && (!unwelcome || self.connections.contains_key(&address)) {
-            self.feed(
-                address,
-                Event::Request,
-                Some(Request {
-                    id,
-                    keys,
-                    parameters,
-                }),
-            );
-        }
+            "it has other ring settings"
+        } else if keys.is_none() && Role::between(self.address, address) != Role::Active {
+            "it has no keys"
+        } else if is_new && self.refusing {
+            "this endpoint is closing"
+        } else if is_new && self.connections.len() >= self.settings.max_peers {
+            "the limit on peers is reached"
+        } else {
+            let request = Request {
+                id,
+                keys,
+                parameters,
+            };
+            return self.feed(address, Event::Request, Some(request));
+        };
+        tracing::debug!(from = %address, reason, "rejected a request");
     }
 
     pub(super) fn accept(

@@ -17,7 +17,7 @@ use crate::engine::Engine;
 use crate::settings::Settings;
 use crate::{
     Access, Buffer, Builder, Counter, Domain, Error, ErrorKind, Failure, Grant, Memory, Operation,
-    Peer, TransportKind,
+    Peer, Statistics, TransportKind,
 };
 
 /// An IPv4 address and a port on an RDMA device, from which messages are sent and at which they
@@ -155,6 +155,17 @@ impl Endpoint {
     /// This is how to give up on a send, a read or a write. A later operation connects again.
     pub fn disconnect(&mut self, peer: Peer) -> Result<(), Error> {
         self.engine.disconnect(peer)
+    }
+
+    /// The figures for all peers together, past ones included. It walks the peers.
+    pub fn statistics(&self) -> Statistics {
+        self.engine.statistics()
+    }
+
+    /// The figures for one peer, unless the handle is stale. Its credits are the slots that are
+    /// left in the ring's lap. It walks the connections.
+    pub fn peer_statistics(&self, peer: Peer) -> Option<Statistics> {
+        self.engine.peer_statistics(peer)
     }
 
     /// Counts every later `operation` in `counter`, silent ones and injects too.

@@ -79,6 +79,7 @@ impl<F: Fabric> Engine<F> {
             let head = link.rings.receive.head();
             match Packet::parse(&head, len).map_err(violation)? {
                 Packet::Eager { tag, len } => {
+                    link.tally.received(len as u64);
                     let (tag, short) = (tag.map(Tag), head[HEADER_LEN..].get(..len));
                     let taken = match short {
                         Some(payload) => self.deliver_expected(source, tag, payload),
@@ -88,14 +89,11 @@ impl<F: Fabric> Engine<F> {
                         self.on_eager(id, Envelope { source, tag }, len)?;
                     }
                 }
-                Packet::Rts(rts) => self.on_offer(
-                    id,
-                    Envelope {
-                        source,
-                        tag: rts.tag.map(Tag),
-                    },
-                    rts,
-                )?,
+                Packet::Rts(rts) => {
+                    link.tally.received(rts.len);
+                    let tag = rts.tag.map(Tag);
+                    self.on_offer(id, Envelope { source, tag }, rts)?;
+                }
                 Packet::Ack { id } if link.on_acknowledged(id, &mut self.ledger) => {}
                 Packet::Ack { .. } => {
                     return Err(violation("it acknowledged a message that was not offered"));

@@ -7,13 +7,17 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use rxm_buffers::Region;
+use rxm_queues::ledger::Receiver;
 use rxm_verbs::{Completion, Opcode, Status};
 use rxm_wire::rdm::{RingKeys, Target};
 
 use super::Engine;
 use crate::fabric::{Command, Fabric, LinkId, Notice, Opened, Port, Rings, Work, WorkKind};
 use crate::settings::{POSTED_LAPS, Settings};
-use crate::{Builder, Error, ErrorKind, Peer};
+use crate::{Builder, Error, ErrorKind, Options, Peer, Tag};
+
+/// A message that needs a rendezvous by default.
+pub(super) const LARGE: usize = 20_000;
 
 #[derive(Default)]
 struct Side {
@@ -298,6 +302,7 @@ pub(super) struct Pair {
 
 impl Pair {
     pub(super) fn new(builder: Builder) -> Self {
+        super::report_tests::record_events();
         let settings = builder.check().unwrap();
         let (sides, regions) = Default::default();
         let net = Rc::new(RefCell::new(Net {
@@ -323,6 +328,25 @@ impl Pair {
             peers,
             net,
         }
+    }
+
+    pub(super) fn connected(builder: Builder) -> Self {
+        let mut pair = Self::new(builder);
+        pair.engines[0].connect(pair.peers[0]).unwrap();
+        pair.settle();
+        pair
+    }
+
+    pub(super) fn send(&mut self, at: usize, len: usize, options: Options) {
+        self.engines[at]
+            .send(self.peers[at], Tag(1).into(), vec![7; len].into(), options)
+            .unwrap();
+    }
+
+    pub(super) fn recv(&mut self, at: usize, capacity: usize) {
+        self.engines[at]
+            .recv(None, Tag(1).into(), vec![0; capacity].into(), 0.into())
+            .unwrap();
     }
 
     /// Connects the two if one has asked.

@@ -3,17 +3,8 @@
 use rxm_queues::ledger::Receiver;
 use rxm_wire::rdm::{Packet, Rts, SlotHeader};
 
-use super::fake::Pair;
+use super::fake::{LARGE, Pair};
 use crate::{Builder, Completion, ErrorKind, Options, Select, Tag, Untagged};
-
-const LARGE: usize = 20_000;
-
-fn connected(builder: Builder) -> Pair {
-    let mut pair = Pair::new(builder);
-    pair.engines[0].connect(pair.peers[0]).unwrap();
-    pair.settle();
-    pair
-}
 
 fn transfer(packet: Packet) -> Vec<u8> {
     let header = SlotHeader {
@@ -33,20 +24,6 @@ fn kinds(completions: Vec<Completion>) -> Vec<Option<ErrorKind>> {
         .collect()
 }
 
-impl Pair {
-    fn send(&mut self, at: usize, len: usize, options: Options) {
-        self.engines[at]
-            .send(self.peers[at], Tag(1).into(), vec![7; len].into(), options)
-            .unwrap();
-    }
-
-    fn recv(&mut self, at: usize, capacity: usize) {
-        self.engines[at]
-            .recv(None, Tag(1).into(), vec![0; capacity].into(), 0.into())
-            .unwrap();
-    }
-}
-
 #[test]
 fn a_bad_packet_ends_the_connection_and_nothing_after_it_is_believed() {
     let eager = transfer(Packet::Eager {
@@ -61,7 +38,7 @@ fn a_bad_packet_ends_the_connection_and_nothing_after_it_is_believed() {
             .into_iter()
             .chain([with(5, 1), with(16, 9), eager[..4].to_vec(), vec![]])
     {
-        let mut pair = connected(Builder::default());
+        let mut pair = Pair::connected(Builder::default());
         pair.send(0, LARGE, 0.into());
         pair.recv(0, 8);
         pair.net.borrow_mut().forge(0, &bad);
@@ -81,7 +58,7 @@ fn a_bad_packet_ends_the_connection_and_nothing_after_it_is_believed() {
 
 #[test]
 fn an_enormous_offer_allocates_nothing_and_a_reserved_packet_is_skipped() {
-    let mut pair = connected(Builder::default().segment_size(1000));
+    let mut pair = Pair::connected(Builder::default().segment_size(1000));
     let rts = Rts {
         tag: Some(1),
         address: 0,
@@ -108,7 +85,7 @@ fn an_enormous_offer_allocates_nothing_and_a_reserved_packet_is_skipped() {
 
 #[test]
 fn unexpected_messages_are_bounded_and_those_that_arrived_are_kept() {
-    let mut pair = connected(Builder::default().unexpected_limit(10_000));
+    let mut pair = Pair::connected(Builder::default().unexpected_limit(10_000));
     pair.engines[1]
         .recv(
             Some(pair.peers[1]),
@@ -146,7 +123,7 @@ fn a_receive_that_ends_without_a_message_says_whether_it_wanted_a_tag() {
 
 #[test]
 fn a_delivered_send_waits_for_the_device_and_a_plain_one_does_not() {
-    let mut pair = connected(Builder::default());
+    let mut pair = Pair::connected(Builder::default());
     pair.send(0, 8, Options::new(0));
     pair.send(0, 8, Options::new(0).delivered());
     pair.net.borrow_mut().step(0);
@@ -159,7 +136,7 @@ fn a_delivered_send_waits_for_the_device_and_a_plain_one_does_not() {
 
 #[test]
 fn a_lost_senders_offers_fail_in_their_place() {
-    let mut pair = connected(Builder::default());
+    let mut pair = Pair::connected(Builder::default());
     for len in [8, LARGE, 8] {
         pair.send(0, len, 0.into());
     }
@@ -186,7 +163,7 @@ fn a_full_queue_refuses_and_hands_the_memory_back() {
 
 #[test]
 fn a_short_fetch_does_not_wait_behind_a_long_one() {
-    let mut pair = connected(Builder::default().segment_size(1000));
+    let mut pair = Pair::connected(Builder::default().segment_size(1000));
     for len in [50 * LARGE, LARGE] {
         pair.send(0, len, 0.into());
         pair.recv(1, len);

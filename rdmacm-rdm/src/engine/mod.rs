@@ -9,13 +9,16 @@ mod fault_tests;
 mod model_tests;
 mod peers;
 mod receive;
+#[cfg(test)]
+mod report_tests;
 mod send;
+mod statistics;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 
 use rxm_cmap::AddressVector;
-use rxm_queues::ledger::Ledger;
+use rxm_queues::ledger::{Ledger, Tally};
 use rxm_queues::{Error, Unexpected};
 use rxm_verbs::{Completion, Status};
 
@@ -36,6 +39,8 @@ pub(crate) struct Engine<F: Fabric> {
     backlog: VecDeque<LinkId>,
     pub(crate) addresses: AddressVector,
     peers: Vec<PeerState>,
+    /// The counts of peers whose slots have gone to others.
+    departed: Tally,
     unexpected: Unexpected<Body>,
     pub(crate) ledger: Ledger,
     pub(crate) settings: Settings,
@@ -72,6 +77,7 @@ impl<F: Fabric> Engine<F> {
             backlog: VecDeque::new(),
             addresses: AddressVector::new(settings.max_peers),
             peers: Vec::new(),
+            departed: Tally::default(),
             unexpected: Unexpected::new(),
             ledger: Ledger::new(settings.queue_depth, settings.unexpected_limit),
             settings,

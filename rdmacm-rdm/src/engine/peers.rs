@@ -21,6 +21,7 @@ pub(super) struct PeerState {
     /// Operations that wait for the link, and the bytes in their copies.
     pub(super) waiting: VecDeque<Op>,
     pub(super) copied: usize,
+    /// All but the traffic of the links that are open.
     pub(super) tally: Tally,
     pub(super) injector: Injector,
 }
@@ -54,8 +55,10 @@ impl<F: Fabric> Engine<F> {
         let vacant = || PeerState::new(SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0));
         self.peers
             .resize_with(self.peers.len().max(slot as usize + 1), vacant);
-        if self.peers[slot as usize].address != address {
-            self.peers[slot as usize] = PeerState::new(address);
+        let peer = &mut self.peers[slot as usize];
+        if peer.address != address {
+            self.departed.absorb(&peer.tally);
+            *peer = PeerState::new(address);
         }
     }
 
@@ -165,6 +168,8 @@ impl<F: Fabric> Engine<F> {
         if !only_answers {
             let peer = &mut self.peers[slot as usize];
             (peer.link, peer.copied, peer.injector) = (Some(id), 0, Injector::default());
+            peer.tally.connected();
+            tracing::debug!(address = %peer.address, "connected");
             std::mem::take(&mut peer.waiting)
                 .into_iter()
                 .for_each(|op| link.postpone(op));
@@ -190,6 +195,7 @@ impl<F: Fabric> Engine<F> {
         let slot = link.slot;
         let peer = &mut self.peers[slot as usize];
         peer.link.take_if(|current| *current == id);
+        peer.tally.absorb(&link.tally);
         if self.ledger.is_closing() && cause.kind() == ErrorKind::Unreachable && !link.is_drained()
         {
             self.unconfirmed.push(peer.address.into());
@@ -204,6 +210,7 @@ impl<F: Fabric> Engine<F> {
             return;
         };
         let (peer, cause) = (&mut self.peers[slot as usize], cause.about(address));
+        tracing::debug!(%address, error = %cause, "lost");
         peer.injector.fail(&cause);
         peer.copied = 0;
         let (waiting, engaged) = (

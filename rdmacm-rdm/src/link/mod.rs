@@ -7,7 +7,7 @@ mod transfers;
 
 use std::collections::VecDeque;
 
-use rxm_queues::ledger::Ledger;
+use rxm_queues::ledger::{Ledger, Tally};
 use rxm_queues::{Error, ErrorKind};
 use rxm_verbs::{Opcode, Status};
 use rxm_wire::rdm::RingKeys;
@@ -51,6 +51,8 @@ pub(crate) struct Link<F: Fabric> {
     lap_due: bool,
     /// The bytes in its operations' copies.
     pub(crate) copied: usize,
+    /// The messages that it has carried. Its peer inherits them when it closes.
+    pub(crate) tally: Tally,
     /// Whether it is on the endpoint's list of links that have work.
     pub(crate) listed: bool,
     /// Whether the peer broke the protocol, so that nothing more from it is looked at.
@@ -75,6 +77,7 @@ impl<F: Fabric> Link<F> {
             acknowledgements: VecDeque::new(),
             lap_due: false,
             copied: 0,
+            tally: Tally::default(),
             listed: false,
             deaf: false,
         }

@@ -51,6 +51,11 @@ impl<F: Fabric> Link<F> {
                 "the peer withdrew a lap's acknowledgement",
             ));
         };
+        match packet {
+            Packet::Eager { len, .. } => self.tally.sent(len),
+            Packet::Rts(rts) => self.tally.sent(rts.len as usize),
+            Packet::Ack { .. } | Packet::Reserved => {}
+        }
         let work = Work {
             opcode: self.packet_opcode,
             local: piece(transfer.bytes, self.send_key),

@@ -35,6 +35,7 @@ fn either_role_starts_either_disconnects_and_both_connect_again() {
             );
             assert_eq!(outcome(pair.at_b()), (2, Some(ErrorKind::Disconnected)));
         }
+        assert_eq!(pair.a.statistics().connections, 3);
     }
 }
 
@@ -63,6 +64,18 @@ fn an_endpoint_on_the_wildcard_connects_to_itself_again_and_again() {
         (0..2).for_each(|_| assert_holds(endpoint.wait(PATIENCE).unwrap(), len));
         endpoint.disconnect(myself).unwrap();
     }
+    let (figures, bytes) = (
+        endpoint.peer_statistics(myself).unwrap(),
+        THREE_WAYS.iter().sum::<usize>() as u64,
+    );
+    assert_eq!(
+        (
+            figures.connections,
+            figures.bytes_sent,
+            figures.bytes_received
+        ),
+        (3, bytes, bytes)
+    );
     endpoint.close(PATIENCE).result().unwrap();
 }
 
