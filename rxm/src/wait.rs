@@ -121,7 +121,7 @@ impl<T: Transport> Endpoint<T> {
             return Idle::Busy;
         };
         let now = self.transport.now();
-        let draining = self.core.closing.as_ref().map(|_| now);
+        let draining = (self.core.closing.is_some() && !self.is_closed()).then_some(now);
         let deadline = [transport, self.core.map.next_deadline(), draining]
             .into_iter()
             .flatten()

@@ -71,6 +71,7 @@ macro_rules! tests {
                 waiting::the_descriptor_loses_no_wake_up
                 waiting::a_deadline_wakes_the_descriptor
                 waiting::an_idle_endpoint_sleeps
+                waiting::a_closed_endpoint_sleeps
                 waiting::a_progress_thread_serves_while_the_program_is_away
                 waiting::messages_sent_just_before_close_arrive
                 waiting::messages_sent_just_before_a_drop_arrive

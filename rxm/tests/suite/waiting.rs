@@ -84,6 +84,16 @@ pub(crate) fn an_idle_endpoint_sleeps(bed: &Bed) {
     );
 }
 
+/// A shared or async endpoint may be kept for long after it was closed.
+pub(crate) fn a_closed_endpoint_sleeps(bed: &Bed) {
+    let mut pair = bed.pair();
+    pair.exchange();
+    pair.b.begin_close();
+    pair.until(|pair| pair.b.is_closed().then_some(()));
+    let long = |nap: Duration| nap > Duration::from_millis(1);
+    pair.until(|pair| pair.b.next_timeout().is_none_or(long).then_some(()));
+}
+
 pub(crate) fn a_progress_thread_serves_while_the_program_is_away(bed: &Bed) {
     let Pair {
         mut a,
