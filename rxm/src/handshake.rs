@@ -2,17 +2,16 @@
 
 use std::net::SocketAddr;
 
-use rxm_cmap::{Action, Reason, Status, canonical};
+use rxm_cmap::{Action, canonical};
 use rxm_transport::{Event, Link, Transport};
-use rxm_wire::cm::{
-    Accept, ConnId, Connect, Features, FlowControl, Offer, Reject, RejectDetail, RejectReason,
-};
+use rxm_wire::cm::{Accept, ConnId, Connect, Features, FlowControl, Offer, Reject, RejectDetail};
 
 use crate::arrival::malformed;
 use crate::endpoint::Core;
 use crate::ledger::Injector;
+use crate::reject::{refusal, reject_for};
 use crate::session::{Session, Terms};
-use crate::{AcceptPolicy, Endpoint, Error, ErrorKind, PeerEvent, TransportKind, budget};
+use crate::{Endpoint, Error, ErrorKind, PeerEvent, TransportKind, budget};
 
 /// What libfabric states as its receive depth when the queue is shared. Nobody reads it.
 const SHARED_RX_SIZE: u32 = 4096;
@@ -100,7 +99,7 @@ impl Core {
             Event::Reached => self.map.reached(link),
             Event::Established { data } => self.on_established(link, data),
             Event::Rejected { data } => {
-                let (reason, error) = self.explain(Reject::parse(data));
+                let (reason, error) = self.explain_reject(Reject::parse(data));
                 self.map.rejected(link, reason, error, self.now);
             }
             Event::Closed(error) => self.on_closed(link, error),
@@ -115,24 +114,13 @@ impl Core {
         // Only the dialled end has an accept to read; the other agreed when it accepted.
         let mut incarnation = 0;
         if self.connections[slot].inbound != Some(link) {
-            let Accept {
-                conn_id,
-                rx_size,
-                flow_control,
-                offer,
-            } = match Accept::parse(data) {
+            let accept = match Accept::parse(data) {
                 Ok(accept) => accept,
                 Err(cause) => return self.break_connection(slot, malformed(cause)),
             };
-            let theirs = Terms {
-                index: conn_id.index,
-                flow_control,
-                rx_size,
-                offer,
-            };
             let ours = self.our_terms(slot, link.kind());
-            self.connections[slot].session = Session::agree(link.kind(), ours, theirs);
-            incarnation = conn_id.incarnation;
+            self.connections[slot].session = Session::agree(link.kind(), ours, accept.into());
+            incarnation = accept.conn_id.incarnation;
         }
         self.links.insert(link, slot);
         self.map.established(link, incarnation);
@@ -145,52 +133,6 @@ impl Core {
             error = Error::new(ErrorKind::Disconnected, "the peer closed its endpoint");
         }
         self.map.closed(link, error, self.now);
-    }
-
-    fn explain(&self, reject: Reject) -> (Reason, Error) {
-        let ours = self.settings.eager_limit;
-        let (reason, why) = match (reject.reason, reject.detail) {
-            (RejectReason::AlreadyConnected, None) => (
-                Reason::AlreadyConnecting,
-                "it says that it has a connection to us already".into(),
-            ),
-            (RejectReason::AlreadyConnected, Some(detail)) => {
-                (Reason::TooManyHalfOpen, detail.to_string())
-            }
-            (_, Some(RejectDetail::EagerLimit(theirs))) => (
-                Reason::Refused,
-                format!("its eager limit is {theirs} bytes and ours is {ours}; make them equal"),
-            ),
-            (_, Some(detail)) => (Reason::Refused, detail.to_string()),
-            (_, None) => (
-                Reason::Refused,
-                format!(
-                    "it gave no reason; if it is libfabric, its eager limit \
-                     (FI_OFI_RXM_BUFFER_SIZE) must equal ours, {ours} bytes"
-                ),
-            ),
-        };
-        let text = format_args!("the peer refused the connection: {why}");
-        (reason, Error::new(ErrorKind::Refused, text))
-    }
-
-    /// The checks that come before the connection map is asked.
-    fn screen(&self, connect: &Connect, address: SocketAddr) -> Result<(), RejectDetail> {
-        if connect.eager_limit as usize != self.settings.eager_limit {
-            return Err(RejectDetail::EagerLimit(self.settings.eager_limit as u32));
-        }
-        let addresses = self.map.addresses();
-        let slot = addresses.lookup(address).map(|peer| peer.slot());
-        // A closing endpoint still needs the peer's request if that wins the tie-break.
-        if self.closing.is_some() && slot.is_none_or(|slot| self.map.status(slot) == Status::Idle) {
-            return Err(RejectDetail::Closing);
-        }
-        let allowed = match &self.settings.accept {
-            AcceptPolicy::Anyone => true,
-            AcceptPolicy::Inserted => slot.is_some_and(|slot| addresses.is_inserted(slot)),
-            AcceptPolicy::Callback(allows) => allows(address),
-        };
-        allowed.then_some(()).ok_or(RejectDetail::Policy)
     }
 
     fn on_connected(&mut self, slot: u32, link: Link) {
@@ -279,31 +221,16 @@ impl<T: Transport> Endpoint<T> {
         let (address, local) = (canonical(remote), canonical(local));
         self.core.screen(&connect, address).map_err(refusal)?;
 
-        let Connect {
-            conn_id,
-            flow_control,
-            rx_size,
-            offer,
-            ..
-        } = connect;
-        let verdict =
-            self.core
-                .map
-                .request(link, address, local, conn_id.incarnation, self.core.now);
+        let (incarnation, now) = (connect.conn_id.incarnation, self.core.now);
+        let verdict = (self.core.map).request(link, address, local, incarnation, now);
         self.obey_map();
         let slot = verdict.map_err(reject_for)?;
         self.core.connections.assign(slot, address);
 
         let mut ours = self.core.offer_terms(slot, link.kind());
-        ours.offer = offer.and(ours.offer);
-        let theirs = Terms {
-            index: conn_id.index,
-            flow_control,
-            rx_size,
-            offer,
-        };
+        ours.offer = connect.offer.and(ours.offer);
         let connection = &mut self.core.connections[slot];
-        connection.session = Session::agree(link.kind(), ours, theirs);
+        connection.session = Session::agree(link.kind(), ours, connect.into());
         connection.inbound = Some(link);
         let accept = Accept {
             conn_id: self.core.conn_id(ours),
@@ -313,27 +240,5 @@ impl<T: Transport> Endpoint<T> {
         };
         self.transport.accept(link, &accept.to_bytes());
         Ok(())
-    }
-}
-
-fn refusal(detail: RejectDetail) -> Reject {
-    Reject {
-        reason: RejectReason::Refused,
-        detail: Some(detail),
-    }
-}
-
-fn reject_for(reason: Reason) -> Reject {
-    // Every libfabric tries again after this reason.
-    let later = |detail| Reject {
-        reason: RejectReason::AlreadyConnected,
-        detail,
-    };
-    match reason {
-        Reason::AlreadyConnecting => later(None),
-        Reason::TooManyHalfOpen => later(Some(RejectDetail::TooManyPeers)),
-        Reason::TooManyPeers => refusal(RejectDetail::TooManyPeers),
-        Reason::ShuttingDown => refusal(RejectDetail::Closing),
-        _ => refusal(RejectDetail::Policy),
     }
 }

@@ -1,6 +1,6 @@
 //! What the two ends of one connection agreed on.
 
-use rxm_wire::cm::{Features, FlowControl, Offer};
+use rxm_wire::cm::{Accept, Connect, Features, FlowControl, Offer};
 use rxm_wire::{Envelope, HEADER_LEN, Message, Record};
 
 use crate::budget::Budget;
@@ -14,6 +14,28 @@ pub(crate) struct Terms {
     pub(crate) flow_control: FlowControl,
     pub(crate) rx_size: u32,
     pub(crate) offer: Option<Offer>,
+}
+
+impl From<Connect> for Terms {
+    fn from(connect: Connect) -> Self {
+        Self {
+            index: connect.conn_id.index,
+            flow_control: connect.flow_control,
+            rx_size: connect.rx_size,
+            offer: connect.offer,
+        }
+    }
+}
+
+impl From<Accept> for Terms {
+    fn from(accept: Accept) -> Self {
+        Self {
+            index: accept.conn_id.index,
+            flow_control: accept.flow_control,
+            rx_size: accept.rx_size,
+            offer: accept.offer,
+        }
+    }
 }
 
 /// Lasts as long as one connection.

@@ -247,10 +247,7 @@ impl<F: Fabric> Link<F> {
         let advice = "both ends need the same slot count, slot size and eager mode";
         self.stop(match status {
             Status::RETRY_EXC_ERR => Error::new(ErrorKind::Unreachable, status),
-            Status::LOC_LEN_ERR => {
-                Error::new(ErrorKind::Protocol, format_args!("{status}; {advice}"))
-            }
-            _ if refused && !signalled => {
+            _ if status == Status::LOC_LEN_ERR || (refused && !signalled) => {
                 Error::new(ErrorKind::Protocol, format_args!("{status}; {advice}"))
             }
             _ => Error::new(ErrorKind::Disconnected, status),

@@ -1,5 +1,7 @@
 //! RDMA reads and writes, a segment at a time.
 
+use std::ops::Range;
+
 use rxm_queues::Error;
 use rxm_transport::Ranges;
 use rxm_verbs::{Opcode, Sge};
@@ -36,21 +38,14 @@ impl<F: Fabric> Link<F> {
             return None;
         }
         let (target, room) = remote_at(&remote, posted);
-        let (op, most) = (&self.ops[key].op, room.min(settings.segment_size));
-        let total = op.len();
-        let local = if most == 0 {
-            Ok((Sge::default(), Flight::of(None)))
-        } else if total <= settings.geometry.slot_size() && !op.memory().is_device() {
-            Ok(self.bounced(key, direction, posted, most)?)
-        } else {
-            in_place(op, direction, posted, most, fabric)
-        };
+        let most = room.min(settings.segment_size);
+        let local = self.local_side(key, direction, posted..posted + most, fabric, settings)?;
         let (local, mut flight) = match local {
             Ok(local) => local,
             Err(cause) => return Some(self.abandon_transfer(key, offer, cause)),
         };
         let posted = posted + local.length as usize;
-        let last = posted == total;
+        let last = posted == self.ops[key].op.len();
         self.ops[key].op.stage = if last {
             Stage::Finishing { offer }
         } else {
@@ -66,20 +61,35 @@ impl<F: Fabric> Link<F> {
             Direction::Read => (Opcode::RDMA_READ, false),
             Direction::Write => (Opcode::RDMA_WRITE, flight.bounce.is_some()),
         };
+        let work = Work {
+            opcode,
+            local,
+            remote: target,
+            may_inline,
+        };
         // SAFETY: the flight holds the slot or the registration, and the operation holds the user's
         // memory until its last flight lands or the port is dropped.
-        unsafe {
-            self.queue.post(
-                &Work {
-                    opcode,
-                    local,
-                    remote: target,
-                    may_inline,
-                },
-                Some(flight),
-            )
-        };
+        unsafe { self.queue.post(&work, Some(flight)) };
         Some(last)
+    }
+
+    /// The memory for as much of `part` as one request can take. `None` if it has to wait.
+    fn local_side(
+        &mut self,
+        key: usize,
+        direction: Direction,
+        part: Range<usize>,
+        fabric: &mut F,
+        settings: &Settings,
+    ) -> Option<Result<Local<F>, Error>> {
+        let op = &self.ops[key].op;
+        Some(if part.is_empty() {
+            Ok((Sge::default(), Flight::of(None)))
+        } else if op.len() <= settings.geometry.slot_size() && !op.memory().is_device() {
+            Ok(self.bounced(key, direction, part.start, part.len())?)
+        } else {
+            in_place(op, direction, part.start, part.len(), fabric)
+        })
     }
 
     /// Copying a few bytes is cheaper than registering their memory.

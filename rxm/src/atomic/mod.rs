@@ -210,15 +210,13 @@ impl Core {
         let Stage::AtomicSent(action) = op.stage else {
             return Err(unknown());
         };
+        let fetched = match action.form {
+            AtomicForm::Plain => 0,
+            AtomicForm::Fetch | AtomicForm::Compare => op.len(),
+        };
         if response.status != 0 {
             connection.fail(index, &refusal(response.status), &mut self.ledger);
-        } else if values.len()
-            == if action.form == AtomicForm::Plain {
-                0
-            } else {
-                op.len()
-            }
-        {
+        } else if values.len() == fetched {
             op.report.completion.memory.copy_in(0, values);
             connection.finish(index, &mut self.ledger);
         } else {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use loom::sync::{Condvar, Mutex, MutexGuard};
 use loom::thread::{spawn, yield_now};
 
-#[allow(clippy::duplicate_mod)]
+#[allow(clippy::duplicate_mod, reason = "this copy gets loom's locks")]
 #[path = "pump.rs"]
 mod pump;
 
