@@ -1,9 +1,10 @@
 //! The conformance suite on the transports that need no device.
 
+mod bed;
 mod suite;
 
+use bed::Bed;
 use rxm::{Builder, Rendezvous, TransportKind};
-use suite::Bed;
 
 fn on_loopback(kind: TransportKind, adjust: fn(Builder) -> Builder) -> Bed {
     Bed::new(kind, "127.0.0.1", adjust)

@@ -1,9 +1,10 @@
 //! The conformance suite on an RDMA device.
 
+mod bed;
 mod suite;
 
+use bed::Bed;
 use rxm::{Builder, ReceiveQueues, Rendezvous, TransportKind};
-use suite::Bed;
 
 fn on_device(adjust: fn(Builder) -> Builder) -> Bed {
     let host = std::env::var("RXM_TEST_ADDR").expect("RXM_TEST_ADDR names the device's address");

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rxm::{Counter, ErrorKind, Operation, Options, Tag};
 
-use super::bed::*;
+use crate::bed::*;
 
 pub(crate) fn silent_operations_are_counted_and_report_only_failure(bed: &Bed) {
     let mut pair = bed.pair();

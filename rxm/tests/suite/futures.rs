@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rxm::{Access, AsyncEndpoint, Atomic, AtomicOp, ErrorKind, Operation, Peer, PeerEvent, Tag};
 
-use super::bed::*;
+use crate::bed::*;
 
 /// Runs `test` with two endpoints and the first one's name for the second.
 fn with_pair(pair: Pair, test: impl AsyncFnOnce(AsyncEndpoint, AsyncEndpoint, Peer)) {

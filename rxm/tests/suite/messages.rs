@@ -2,7 +2,7 @@
 
 use rxm::{Buffer, ErrorKind, Memory, Operation, Select, SharedBuffer, Tag, Untagged};
 
-use super::bed::*;
+use crate::bed::*;
 
 pub(crate) fn every_size_arrives_whether_or_not_it_is_expected(bed: &Bed) {
     let mut pair = bed.pair();

@@ -1,6 +1,5 @@
 //! Every feature of the endpoint, as cases that run on any transport.
 
-mod bed;
 pub(crate) mod completions;
 pub(crate) mod futures;
 pub(crate) mod messages;
@@ -8,8 +7,6 @@ pub(crate) mod modes;
 pub(crate) mod peers;
 pub(crate) mod remote;
 pub(crate) mod waiting;
-
-pub(crate) use bed::Bed;
 
 /// Makes a module of tests that run every case on `$bed`. A case that is not listed here is
 /// unused, which the compiler reports.

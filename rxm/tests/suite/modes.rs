@@ -2,7 +2,7 @@
 
 use rxm::{Buffer, ErrorKind, Operation, Select, Tag};
 
-use super::bed::*;
+use crate::bed::*;
 
 pub(crate) fn a_multi_receive_buffer_takes_messages_until_it_is_low(bed: &Bed) {
     let mut pair = bed.pair();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rxm::{AcceptPolicy, Access, Atomic, ErrorKind, PeerEvent, Tag, Untagged};
 
-use super::bed::*;
+use crate::bed::*;
 
 pub(crate) fn a_stranger_can_be_answered_and_named_later(bed: &Bed) {
     let mut pair = bed.pair();

@@ -5,7 +5,7 @@ use rxm::{
     Operation, RemoteKey, SharedBuffer, Tag,
 };
 
-use super::bed::*;
+use crate::bed::*;
 
 fn granted(grant: &Grant) -> Vec<u8> {
     let mut bytes = vec![0; grant.key().len as usize];

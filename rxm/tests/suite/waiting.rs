@@ -7,7 +7,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::time::{ClockId, clock_gettime};
 use rxm::{Access, Atomic, AtomicOp, Completion, Endpoint, ErrorKind, Memory, Tag};
 
-use super::bed::*;
+use crate::bed::*;
 
 /// Waits as an event loop would, and counts how often it woke.
 fn wait_on_descriptor(

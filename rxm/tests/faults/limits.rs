@@ -4,9 +4,9 @@ use rustix::process::Resource;
 use rxm::{Access, Buffer, Error, ErrorKind, Memory, ReceiveQueues, Tag, TransportKind};
 use rxm_verbs::cm::{Channel, Id, PortSpace};
 
+use super::guest::{Guest, verbs};
+use super::process::{Child, LARGE, descriptors, echo, in_child, memory, set_limit, unprivileged};
 use crate::bed::*;
-use crate::guest::{Guest, verbs};
-use crate::process::{Child, LARGE, descriptors, echo, in_child, memory, set_limit, unprivileged};
 
 #[track_caller]
 fn assert_names(error: &Error, kind: ErrorKind, words: &str) {

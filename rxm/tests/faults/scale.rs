@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use rxm::{Endpoint, ReceiveQueues, Tag};
 
+use super::guest::{Guest, verbs};
+use super::process::{LARGE, descriptors, heap, memory};
 use crate::bed::*;
-use crate::guest::{Guest, verbs};
-use crate::process::{LARGE, descriptors, heap, memory};
 
 const SMALLEST_BLOCK: usize = 32;
 

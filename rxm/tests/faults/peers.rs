@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 use rxm::{Access, ErrorKind, Tag};
 
+use super::guest::{Guest, verbs};
+use super::process::{Child, ECHO, LARGE, echo, in_child};
 use crate::bed::*;
-use crate::guest::{Guest, verbs};
-use crate::process::{Child, ECHO, LARGE, echo, in_child};
 
 /// More packets than a receive queue ever holds.
 const FLOOD: usize = 1100;

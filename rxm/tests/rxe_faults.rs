@@ -2,11 +2,5 @@
 //! a guest. With `--nocapture` they print how long things took, on which no verdict depends.
 
 #[expect(dead_code, reason = "only part of the harness is used here")]
-#[path = "../suite/bed.rs"]
 mod bed;
-mod devices;
-mod guest;
-mod limits;
-mod peers;
-mod process;
-mod scale;
+mod faults;

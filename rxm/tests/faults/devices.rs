@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use rxm::{Builder, Endpoint, ErrorKind, Tag, TransportKind};
 
+use super::guest::{Cable, Guest, verbs};
+use super::process::{LARGE, in_child};
 use crate::bed::*;
-use crate::guest::{Cable, Guest, verbs};
-use crate::process::{LARGE, in_child};
 
 fn across(builder: &Builder) -> Pair {
     let [near, far] = [Cable::NEAR, Cable::FAR].map(|end| builder.clone().bind(end).unwrap());

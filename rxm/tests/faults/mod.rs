@@ -1,0 +1,8 @@
+//! Faults, limits and scale, by topic, and the means to cause them.
+
+mod devices;
+mod guest;
+mod limits;
+mod peers;
+mod process;
+mod scale;
