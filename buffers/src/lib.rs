@@ -34,6 +34,7 @@ mod slab;
 
 pub use block::Block;
 pub use buffer::Buffer;
+#[doc(hidden)]
 pub use copy::copy;
 pub use device::DeviceBuffer;
 pub use memory::Memory;
