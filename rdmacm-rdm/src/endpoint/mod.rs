@@ -27,6 +27,8 @@ use crate::{
 /// that a post accepts completes exactly once; a post that is refused hands its memory back at
 /// once. Messages to one peer are matched in the order in which they were sent, and a peer is
 /// connected to on first use.
+///
+/// An endpoint belongs to the process that bound it. A forked child may only drop its copy.
 pub struct Endpoint {
     engine: Engine<Verbs>,
     waiter: Waiter,
