@@ -8,6 +8,7 @@ use ibcm::{Call, Gid, Guid, Path, Port, QpState, Qpn, Rep, ServiceId};
 use rxm_wire::cm::{Accept, Connect, Reject, strip_length_byte};
 use rxm_wire::tcp::{Frame, FrameKind, Handshake};
 use rxm_wire::{Packet, Record, rdm};
+use zerocopy::FromBytes;
 
 pub(crate) fn run(bytes: &[u8]) {
     let out = &mut vec![0xa5; bytes.len() + 256];
@@ -99,6 +100,12 @@ fn connection_manager(bytes: &[u8]) {
         if let Ok(datagram) = Datagram::parse(bytes) {
             assert_eq!(Datagram::parse(&datagram.emit()), Ok(datagram));
         }
+    }
+    if let Ok((event, _)) = ibcm::ucm::Event::read_from_prefix(&padded::<512>(bytes)) {
+        _ = event.decode();
+    }
+    if let Ok((response, _)) = ibcm::ucm::QpAttr::read_from_prefix(&padded::<512>(bytes)) {
+        _ = ibcm::QpAttr::from(response);
     }
 }
 

@@ -26,6 +26,6 @@ fn names(text: &str) {
     if let Ok(kind) = text.parse::<TransportKind>() {
         assert_eq!(kind.name().parse(), Ok(kind));
     }
-    _ = text.parse::<ibcm::UcmAbi>();
+    _ = text.parse::<ibcm::ucm::Abi>();
     _ = HOST.choose(text);
 }

@@ -11,7 +11,7 @@ use rxm_verbs::fork::Withheld;
 
 use crate::backend::{self, Driver, lock, wait_readable};
 use crate::machine::Counters;
-use crate::ucm::UcmAbi;
+use crate::ucm::Abi;
 use crate::{Backend, Error, EventKind, Handle, Id, Link, Options, Result, Skipped};
 
 /// The connection manager of one port.
@@ -84,7 +84,7 @@ impl Device {
     /// each command within that call, unchanged, and touch no more memory than the ucm ABI says. A
     /// `File` of `/dev/infiniband/ucmN` does; a writer that buffers does not.
     #[expect(unsafe_code, reason = "the node is handed addresses to write to")]
-    pub unsafe fn over_ucm(node: impl Write + AsFd + Send + 'static, abi: UcmAbi) -> Result<Self> {
+    pub unsafe fn over_ucm(node: impl Write + AsFd + Send + 'static, abi: Abi) -> Result<Self> {
         Self::new(
             Box::new(backend::Ucm::new(node, abi)),
             Backend::Ucm,

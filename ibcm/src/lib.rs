@@ -4,8 +4,8 @@
 //! first [`Backend`] that works, and makes [`Id`]s. An id listens or connects, one call per message,
 //! and the device reports what the peer did as [`Event`]s.
 //!
-//! The layers underneath do no I/O and can be used alone: [`mad`] (datagrams) and [`machine`] (the
-//! state machine).
+//! The layers underneath do no I/O and can be used alone: [`mad`] (datagrams), [`machine`] (the state
+//! machine) and [`ucm`] (the kernel's commands).
 //!
 //! This connects a port to itself in memory. On a real device, use [`Device::open`], and apply
 //! [`Id::qp_attr`] to each queue pair before its REP or RTU, as `examples/connect.rs` does.
@@ -42,6 +42,11 @@ pub mod fuzz;
 pub mod limits;
 pub mod machine;
 pub mod mad;
+#[allow(
+    missing_debug_implementations,
+    reason = "zerocopy derives marker types"
+)]
+pub mod ucm;
 
 mod backend;
 mod call;
@@ -60,7 +65,6 @@ mod qp;
 mod state;
 mod status;
 mod sysfs;
-mod ucm;
 
 pub use call::Call;
 pub use device::{Device, Event};
@@ -78,4 +82,3 @@ pub use qp::{Notification, QpAttr, QpState, QpType};
 pub use rxm_verbs::Gid;
 pub use state::{Attributes, State};
 pub use status::{AprStatus, RejectReason, SendStatus, SidrStatus};
-pub use ucm::UcmAbi;

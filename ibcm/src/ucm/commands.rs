@@ -108,7 +108,7 @@ macro_rules! commands {
             #[doc = concat!("Command ", $code, ", which shares its layout with others.")]
             #[derive(Clone, Copy, Debug, zerocopy::IntoBytes, zerocopy::Immutable)]
             #[repr(transparent)]
-            pub(crate) struct $name(pub(crate) $body);
+            pub struct $name(pub $body);
         )?
 
         impl Command for $name {

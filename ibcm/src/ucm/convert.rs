@@ -151,13 +151,13 @@ impl From<QpAttr> for crate::QpAttr {
 
 impl Event {
     /// Whether `id` is a new id, made by a request to the listener that `uid` names.
-    pub(crate) fn is_request(&self) -> bool {
+    pub fn is_request(&self) -> bool {
         matches!(self.event, 1 | 16)
     }
 
     /// What happened, and how many bytes of private data came with it. A REQ's service id is left
     /// zero: ATTR_ID on the new id tells it.
-    pub(crate) fn decode(&self) -> Result<(EventKind, usize)> {
+    pub fn decode(&self) -> Result<(EventKind, usize)> {
         let status = self.body::<StatusEvent>().status;
         Ok(match self.event {
             0 => (EventKind::ReqError(SendStatus(status)), 0),

@@ -3,28 +3,36 @@
 //! A command is one `write` of a [`Header`] and a body. The kernel reads private data and paths, and
 //! stores its response, through addresses in the body; 0 stands for none. Fields keep the kernel's
 //! names, are in host order unless their type says otherwise, and have their offsets checked at
-//! compile time.
+//! compile time. The records implement the traits of zerocopy 0.8, which is how to read a response.
+//!
+//! ```
+//! use ibcm::ucm::{Command, Notify};
+//!
+//! let bytes = Notify { id: 3, event: 4 }.encode();
+//! assert_eq!(bytes.len(), 8 + 8);
+//! assert_eq!(bytes[..4], 4u32.to_ne_bytes());
+//! ```
 
 mod commands;
 mod convert;
 mod responses;
 
-pub(crate) use commands::*;
-pub(crate) use responses::*;
+pub use commands::*;
+pub use responses::*;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::{Error, Result};
 
-/// The versions of the ABI of the kernel's `ucm` device. They differ only in command 4.
+/// The versions of the ucm ABI. They differ only in command 4.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum UcmAbi {
-    /// Command 4 is ESTABLISH.
+pub enum Abi {
+    /// Command 4 is [`Establish`].
     V4,
-    /// Command 4 is NOTIFY.
+    /// Command 4 is [`Notify`].
     V5,
 }
 
-impl std::str::FromStr for UcmAbi {
+impl std::str::FromStr for Abi {
     type Err = Error;
 
     /// Reads the text of `/sys/class/infiniband_cm/abi_version`.
@@ -38,7 +46,7 @@ impl std::str::FromStr for UcmAbi {
 }
 
 /// One of the 18 commands.
-pub(crate) trait Command: IntoBytes + Immutable + Sized {
+pub trait Command: IntoBytes + Immutable + Sized {
     /// Its number.
     const CODE: u32;
     /// What the kernel stores at its `response` address; `()` if it has none.
@@ -67,8 +75,8 @@ macro_rules! records {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable)]
         #[repr(C)]
-        pub(crate) struct $name {
-            $(pub(crate) $field: $type,)*
+        pub struct $name {
+            $(#[doc = concat!("At byte ", $offset, ".")] pub $field: $type,)*
         }
 
         impl Default for $name {

@@ -97,9 +97,11 @@ records! {
 
 impl Event {
     /// In `present`: the kernel wrote private data.
-    pub(crate) const HAS_DATA: u32 = 1;
+    pub const HAS_DATA: u32 = 1;
     /// In `present`: the kernel wrote additional information.
-    pub(crate) const HAS_INFO: u32 = 2;
+    pub const HAS_INFO: u32 = 2;
+    /// In `present`: the body has a primary path.
+    pub const HAS_PRIMARY: u32 = 4;
     /// In `present`: the body has an alternate path.
-    pub(crate) const HAS_ALTERNATE: u32 = 8;
+    pub const HAS_ALTERNATE: u32 = 8;
 }

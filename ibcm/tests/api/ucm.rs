@@ -1,5 +1,6 @@
 //! The ucm back end against the model of its device.
 
+use ibcm::ucm::Abi;
 use ibcm::*;
 use rustix::io::Errno;
 
@@ -7,8 +8,8 @@ use crate::IP;
 use crate::api::model::Node;
 use crate::support::fixture::Fixture;
 
-fn modelled(abi: UcmAbi) -> (Fixture, Node) {
-    let node = Node::new(if abi == UcmAbi::V4 { 4 } else { 5 });
+fn modelled(abi: Abi) -> (Fixture, Node) {
+    let node = Node::new(if abi == Abi::V4 { 4 } else { 5 });
     // SAFETY: the model carries out each command within its write, and checks the stated sizes.
     let device = unsafe { Device::over_ucm(node.clone(), abi) }.unwrap();
     let (mut fixture, clock) = (Fixture::new(device, IP), node.clone());
@@ -16,17 +17,17 @@ fn modelled(abi: UcmAbi) -> (Fixture, Node) {
     (fixture, node)
 }
 
-crate::support::subset::tests!(modelled(UcmAbi::V5).0);
-crate::support::whole::tests!(modelled(UcmAbi::V5).0);
+crate::support::subset::tests!(modelled(Abi::V5).0);
+crate::support::whole::tests!(modelled(Abi::V5).0);
 
 mod abi_4 {
     use super::*;
 
-    crate::support::subset::tests!(modelled(UcmAbi::V4).0);
+    crate::support::subset::tests!(modelled(Abi::V4).0);
 
     #[test]
     fn path_migration_is_refused_by_name() {
-        let error = modelled(UcmAbi::V4)
+        let error = modelled(Abi::V4)
             .0
             .id()
             .notify(Notification::PathMigrated)
@@ -40,7 +41,7 @@ mod abi_4 {
 
 #[test]
 fn an_unanswered_lap_and_dreq_time_out() {
-    let (f, node) = modelled(UcmAbi::V5);
+    let (f, node) = modelled(Abi::V5);
     let (client, server) = f.connected();
     client.send_lap(&f.path, b"").unwrap();
     f.expect(
@@ -60,7 +61,7 @@ fn an_unanswered_lap_and_dreq_time_out() {
 
 #[test]
 fn a_deferred_mra_waits_for_a_duplicate() {
-    let f = modelled(UcmAbi::V5).0;
+    let f = modelled(Abi::V5).0;
     let (listener, req) = f.listener();
     let (client, server) = f.requested(&listener, &req);
     server
@@ -78,7 +79,7 @@ fn a_deferred_mra_waits_for_a_duplicate() {
 
 #[test]
 fn rdma_cm_services_can_be_called_but_not_listened_on() {
-    let ((f, node), service) = (modelled(UcmAbi::V5), ServiceId::tcp(7471));
+    let ((f, node), service) = (modelled(Abi::V5), ServiceId::tcp(7471));
     let id = f.id();
     assert!(matches!(
         id.listen(service),
@@ -95,7 +96,7 @@ fn rdma_cm_services_can_be_called_but_not_listened_on() {
 
 #[test]
 fn a_short_write_and_changed_credentials_are_typed_errors() {
-    let (f, node) = modelled(UcmAbi::V5);
+    let (f, node) = modelled(Abi::V5);
     node.kernel().fault = Some(Ok(8));
     assert!(matches!(
         f.device.create_id(0),

@@ -16,7 +16,7 @@ use zerocopy::FromZeros;
 use super::Driver;
 use crate::error::check_written;
 use crate::sysfs::{self, Location, Node};
-use crate::ucm::{self, Command, UcmAbi};
+use crate::ucm::{self, Abi, Command};
 use crate::{
     Attributes, Backend, Call, Error, EventKind, Handle, Notification, QpAttr, QpState, Report,
     Result, ServiceId, limits,
@@ -24,7 +24,7 @@ use crate::{
 
 pub(crate) struct Ucm<N> {
     node: N,
-    abi: UcmAbi,
+    abi: Abi,
     /// The kernel reuses its numbers at once, so ours are separate. A handle is also the id's `uid`.
     numbers: HashMap<Handle, u32>,
     handles: HashMap<u32, Handle>,
@@ -70,7 +70,7 @@ fn errno_of(error: &Error) -> Option<Errno> {
 }
 
 impl<N: Write> Ucm<N> {
-    pub(crate) fn new(node: N, abi: UcmAbi) -> Self {
+    pub(crate) fn new(node: N, abi: Abi) -> Self {
         Self {
             node,
             abi,
@@ -204,15 +204,15 @@ impl<N: Write + AsFd + Send> Driver for Ucm<N> {
     fn notify(&mut self, handle: Handle, notification: Notification) -> Result<()> {
         let id = self.number(handle)?;
         match (self.abi, notification) {
-            (UcmAbi::V5, _) => self.write(
+            (Abi::V5, _) => self.write(
                 "notify",
                 ucm::Notify {
                     id,
                     event: notification as u32,
                 },
             ),
-            (UcmAbi::V4, Notification::Established) => self.write("notify", ucm::Establish { id }),
-            (UcmAbi::V4, Notification::PathMigrated) => Err(Error::Unsupported {
+            (Abi::V4, Notification::Established) => self.write("notify", ucm::Establish { id }),
+            (Abi::V4, Notification::PathMigrated) => Err(Error::Unsupported {
                 backend: Backend::Ucm,
                 what: "path migration in ABI 4",
             }),
