@@ -35,7 +35,7 @@ fn outcome(mut vigil: Vigil, fault: &str, since: Instant, patience: Duration) ->
             format!("error after {}", show_time(since.elapsed()))
         }
         Some(_) => format!("**success** after {}", show_time(since.elapsed())),
-        None => no_answer(patience),
+        None => no_answer(since, patience),
     };
     (format!("{fault}: {}", vigil.waiting), figure)
 }
@@ -83,7 +83,7 @@ pub(crate) fn restart(contestant: &Contestant, patience: Duration) -> Vec<Cell> 
     while Instant::now() < deadline && send().is_some_and(|answer| answer.verb() == "failed") {}
     let figure = match successor.answer_by(receive, deadline) {
         Some(_) => show_time(since.elapsed()),
-        None => no_answer(patience),
+        None => no_answer(since, patience),
     };
     vec![("Peer restarted: a message reaches it".into(), figure)]
 }

@@ -28,10 +28,11 @@ pub(crate) fn flood(contestant: &Contestant, patience: Duration) -> Vec<Cell> {
         _ = sender.post_for(receiver.address, &format!("send tag=1 len={FLOOD_LEN}"));
     }
     _ = sender.post_for(receiver.address, "send tag=2 len=8");
-    let arrival = match receiver.answer_by(awaited, Instant::now() + patience) {
+    let since = Instant::now();
+    let arrival = match receiver.answer_by(awaited, since + patience) {
         Some(answer) if answer.verb() == "done" => "arrives".into(),
         Some(_) => "fails".into(),
-        None => no_answer(patience),
+        None => no_answer(since, patience),
     };
     let growth = (resident_kib(&receiver) - before) / 1024.0;
     let flood = format!("{FLOOD} unexpected messages of {} KiB", FLOOD_LEN >> 10);

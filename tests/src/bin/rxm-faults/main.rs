@@ -8,7 +8,7 @@ mod death;
 mod load;
 
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use clap::{Parser, ValueEnum};
 use rxm_tests::{Crowd, Network, run_isolated};
@@ -96,6 +96,10 @@ fn show_time(time: Duration) -> String {
     }
 }
 
-fn no_answer(patience: Duration) -> String {
-    format!("no answer in {} s", patience.as_secs())
+/// A wait ends early only if the process that was to answer has ended.
+fn no_answer(since: Instant, patience: Duration) -> String {
+    match since.elapsed() < patience {
+        true => "the process **ended**".into(),
+        false => format!("no answer in {} s", patience.as_secs()),
+    }
 }
