@@ -4,6 +4,7 @@
 //! signatures, from the `public-api` crate. The rest name a Cargo feature, or a list that breaks
 //! programs by growing. It errs towards failing: a harmless change of a signature counts too.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -27,8 +28,39 @@ pub(super) fn compare(trees: &Both<Shell>) -> Result<()> {
             names.extend(closed_lists(&serde_json::from_str(&sh.read_file(file)?)?));
             names.extend(features.iter().map(|each| format!("feature {name}/{each}")));
         }
-        Ok(names)
+        Ok(without_private_modules(&names))
     })?)
+}
+
+/// A signature names a type by the module that defines it, which no program can see if that is
+/// private. Left in, it would make a break of every type that moves to another file.
+fn without_private_modules(names: &Names) -> Names {
+    let modules = names.iter().filter_map(|it| it.strip_prefix("pub mod "));
+    let public: BTreeSet<&str> = modules.collect();
+    let ends_path = |c: char| !(c.is_alphanumeric() || c == '_' || c == ':');
+    let shorten = |line: &String| {
+        let words = line.split_inclusive(ends_path);
+        words.map(|word| public_path(word, &public)).collect()
+    };
+    names.iter().map(shorten).collect()
+}
+
+/// `path` with only its `public` modules. The paths of other people's crates stay as they are.
+fn public_path(path: &str, public: &BTreeSet<&str>) -> String {
+    let Some((krate, mut rest)) = path.split_once("::").filter(|it| public.contains(it.0)) else {
+        return path.to_owned();
+    };
+    let mut visible = krate.to_owned();
+    while let Some((module, inside)) = rest.split_once("::")
+        && module.starts_with(char::is_lowercase)
+    {
+        let longer = format!("{visible}::{module}");
+        if public.contains(&longer[..]) {
+            visible = longer;
+        }
+        rest = inside;
+    }
+    format!("{visible}::{rest}")
 }
 
 /// Writes each library's API as rustdoc's JSON. Stable Rust gives that only to `RUSTC_BOOTSTRAP`,
@@ -108,6 +140,18 @@ mod tests {
         pub trait Free { fn required(); fn provided() {} }
         mod private { pub trait Sealed {} }
         pub trait Ours: private::Sealed { fn required(); }";
+
+    #[test]
+    fn a_type_may_move_between_private_modules_but_not_between_public_ones() {
+        let api = |module: &str| {
+            let call = format!("pub fn x::T::get(&x::{module}::Id<core::net::ip::Addr>)");
+            let lines = ["pub mod x", "pub mod x::cm", &call];
+            without_private_modules(&lines.into_iter().map(String::from).collect())
+        };
+        assert!(api("cm::id").contains("pub fn x::T::get(&x::cm::Id<core::net::ip::Addr>)"));
+        assert_eq!(api("cm::id"), api("cm::other::file"));
+        assert_ne!(api("cm::id"), api("id"));
+    }
 
     #[test]
     fn only_what_cannot_grow_is_listed_in_full() {
