@@ -14,7 +14,6 @@ mod parsers;
 mod script;
 mod settings;
 mod simulated;
-#[cfg(fuzzing)]
 mod sysfs;
 mod tcp;
 mod text;

@@ -8,9 +8,10 @@ use rxm_verbs::discovery::Host;
 static HOST: LazyLock<Host> = LazyLock::new(|| Host::scan().expect("interfaces can be listed"));
 
 pub(crate) fn run(bytes: &[u8]) {
-    // Files are slow, so only the inputs that ask for it go there.
-    #[cfg(fuzzing)]
-    if let [0, rest @ ..] = bytes {
+    // Files are slow and stay behind, so only the fuzzer's inputs that ask for it go there.
+    if cfg!(fuzzing)
+        && let [0, rest @ ..] = bytes
+    {
         return crate::sysfs::run(rest);
     }
     let text = &*String::from_utf8_lossy(bytes);

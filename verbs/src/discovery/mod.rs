@@ -169,7 +169,8 @@ impl Host {
     }
 
     /// Like [`scan`](Self::scan), with a fuzzer's folder in place of `/sys/class`.
-    #[cfg(fuzzing)]
+    #[cfg(feature = "__fuzz")]
+    #[doc(hidden)]
     pub fn scan_in(root: &Path) -> Result<Self, Error> {
         Ok(Self::from_sysfs(root, interfaces::addresses()?))
     }
