@@ -131,6 +131,19 @@ mod tests {
         assert_eq!(Credits::new(None).grant_due(), None);
     }
 
+    #[test]
+    fn credits_that_are_off_stay_off_under_traffic() {
+        let mut credits = Credits::new(None);
+        for _ in 0..1000 {
+            assert!(credits.can_send());
+            credits.spend();
+            assert!(!credits.receive_used());
+        }
+        assert!(!credits.in_use());
+        assert_eq!(credits.available(), None);
+        assert_eq!(credits.grant_due(), None);
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
