@@ -85,6 +85,14 @@ impl Memory {
         matches!(self, Self::Device(_))
     }
 
+    /// Whether someone else owns any of the bytes, because a part came from a `from_raw`.
+    pub fn is_borrowed(&self) -> bool {
+        self.regions().iter().any(|region| match &region.block {
+            Some(block) => block.is_foreign(),
+            None => region.capacity > 0,
+        })
+    }
+
     /// The bytes, if they are one run in host memory.
     #[inline]
     pub fn as_slice(&self) -> Option<&[u8]> {

@@ -99,3 +99,13 @@ fn buffers_compare_by_the_bytes_within_their_length() {
     assert_ne!(buffer, b"hello there");
     assert_eq!(buffer.freeze(), Buffer::from(b"hello".to_vec()));
 }
+
+#[test]
+fn only_raw_parts_are_borrowed() {
+    let mut bytes = [0; 4];
+    // SAFETY: `bytes` outlives the buffer, and nothing else touches it.
+    let raw = unsafe { Buffer::from_raw(bytes.as_mut_ptr(), 4, None) };
+    let owned = || vec![Buffer::default(), Buffer::from(vec![1])];
+    assert!(!Memory::from(owned()).is_borrowed());
+    assert!(Memory::from(owned().into_iter().chain([raw]).collect::<Vec<_>>()).is_borrowed());
+}

@@ -101,6 +101,15 @@ impl Pattern {
             && (!self.directed || self.source == envelope.source)
     }
 
+    /// The same pattern, for messages from `source` alone.
+    pub(crate) fn directed_at(self, source: u32) -> Self {
+        Self {
+            source,
+            directed: true,
+            ..self
+        }
+    }
+
     #[inline]
     pub(crate) fn shape(&self) -> Shape {
         Shape {

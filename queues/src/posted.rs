@@ -144,13 +144,51 @@ impl<R> Posted<R> {
 
     /// Removes the receives directed at `source`, oldest first, as far as the iterator is driven.
     pub fn drain_source(&mut self, source: u32) -> impl Iterator<Item = R> {
-        while !self.fresh.is_empty() {
-            self.index_one();
-        }
+        self.index_all();
         std::iter::from_fn(move || {
             let at = self.by_source.first(&self.entries, &Some(source))?;
             Some(self.remove(at))
         })
+    }
+
+    /// Removes the receives directed at `source` for which `wanted` holds, oldest first.
+    pub fn drain_source_if(&mut self, source: u32, mut wanted: impl FnMut(&R) -> bool) -> Vec<R> {
+        self.index_all();
+        let chosen = self
+            .of_source(source)
+            .filter(|&at| wanted(&self.entries[at].receive));
+        let chosen: Vec<_> = chosen.collect();
+        chosen.into_iter().map(|at| self.remove(at)).collect()
+    }
+
+    /// The receives directed at `source`, oldest first.
+    pub fn directed_at(&mut self, source: u32) -> impl Iterator<Item = (Pattern, &R)> {
+        self.index_all();
+        let entries = self.of_source(source).map(|at| &self.entries[at]);
+        entries.map(|entry| (entry.pattern, &entry.receive))
+    }
+
+    /// Directs at `to` the receives directed at `from` for which `wanted` holds. Each keeps its
+    /// place in posting order.
+    pub fn relabel(&mut self, from: u32, to: u32, mut wanted: impl FnMut(&R) -> bool) {
+        self.index_all();
+        let moving = self
+            .of_source(from)
+            .filter(|&at| wanted(&self.entries[at].receive));
+        let mut merged: Vec<_> = moving.collect();
+        if merged.is_empty() || from == to {
+            return;
+        }
+        merged.extend(self.of_source(to));
+        // The stable sort merges two sorted runs in linear time.
+        merged.sort_by_key(|&at| self.entries[at].rank);
+        for at in merged {
+            self.by_pattern.unlink(&mut self.entries, at);
+            self.by_source.unlink(&mut self.entries, at);
+            self.entries[at].pattern = self.entries[at].pattern.directed_at(to);
+            self.by_pattern.append(&mut self.entries, at);
+            self.by_source.append(&mut self.entries, at);
+        }
     }
 
     /// Removes receives, oldest first, as far as the iterator is driven.
@@ -175,6 +213,18 @@ impl<R> Posted<R> {
             .filter_map(|(shape, _)| shape.accepting(envelope))
             .filter_map(|pattern| self.by_pattern.first(&self.entries, &pattern))
             .min_by_key(|&at| self.entries[at].rank)
+    }
+
+    /// The indexed receives that are directed at `source`, oldest first.
+    fn of_source(&self, source: u32) -> impl Iterator<Item = u32> {
+        self.entries
+            .walk::<SOURCE>(self.by_source.first(&self.entries, &Some(source)))
+    }
+
+    fn index_all(&mut self) {
+        while !self.fresh.is_empty() {
+            self.index_one();
+        }
     }
 
     /// Moves the oldest fresh receive into the index.

@@ -179,12 +179,60 @@ impl<U> Unexpected<U> {
 
     /// The messages from `source`, claimed ones included, oldest first.
     pub fn ids_from(&mut self, source: u32) -> impl Iterator<Item = UnexpectedId> {
+        self.index_all();
+        self.of_source(source).map(|at| self.id(at))
+    }
+
+    /// The unclaimed messages, oldest first.
+    pub fn ids(&mut self) -> Vec<UnexpectedId> {
+        let lists = [self.indexed.first(), self.fresh.first()].into_iter();
+        let unclaimed = lists.flat_map(|first| self.entries.walk::<AGE>(first));
+        unclaimed.map(|at| self.id(at)).collect()
+    }
+
+    /// Whether a message is held and claimed.
+    pub fn is_claimed(&self, id: UnexpectedId) -> bool {
+        self.entry(id)
+            .is_some_and(|entry| entry.stage == Stage::Claimed)
+    }
+
+    /// Makes the messages from `from`, claimed ones included, come from `to`, and returns how many
+    /// moved. Each keeps its id and its place in arrival order.
+    pub fn relabel(&mut self, from: u32, to: u32) -> usize {
+        self.index_all();
+        let mut merged: Vec<_> = self.of_source(from).collect();
+        let moved = merged.len();
+        if moved == 0 || from == to {
+            return 0;
+        }
+        merged.extend(self.of_source(to));
+        // The stable sort merges two sorted runs in linear time.
+        merged.sort_by_key(|&at| self.entries[at].generation);
+        for at in merged {
+            let offered = self.entries[at].stage == Stage::Indexed;
+            if offered {
+                self.by_envelope.unlink(&mut self.entries, at);
+            }
+            self.by_source.unlink(&mut self.entries, at);
+            self.entries[at].envelope.source = to;
+            self.by_source.append(&mut self.entries, at);
+            if offered {
+                self.by_envelope.append(&mut self.entries, at);
+            }
+        }
+        moved
+    }
+
+    /// The messages from `source` that are not fresh, oldest first.
+    fn of_source(&self, source: u32) -> impl Iterator<Item = u32> {
+        self.entries
+            .walk::<SOURCE>(self.by_source.first(&self.entries, &source))
+    }
+
+    fn index_all(&mut self) {
         while self.fresh.first().is_some() {
             self.index_oldest_fresh();
         }
-        self.entries
-            .walk::<SOURCE>(self.by_source.first(&self.entries, &source))
-            .map(|at| self.id(at))
     }
 
     fn id(&self, at: u32) -> UnexpectedId {
@@ -231,10 +279,7 @@ impl<U> Unexpected<U> {
                     .first(&self.entries, &Envelope { source, tag })
             }
             (_, None) => self.entries.walk::<AGE>(Some(oldest)).find(offered),
-            (_, Some(source)) => self
-                .entries
-                .walk::<SOURCE>(self.by_source.first(&self.entries, &source))
-                .find(offered),
+            (_, Some(source)) => self.of_source(source).find(offered),
         }
     }
 

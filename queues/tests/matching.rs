@@ -57,6 +57,8 @@ enum PostedStep {
     Arrive(Envelope),
     Cancel(usize),
     LosePeer(u32),
+    LoseEven(u32),
+    RelabelEven(u32, u32),
 }
 
 fn posted_step() -> impl Strategy<Value = PostedStep> {
@@ -65,6 +67,8 @@ fn posted_step() -> impl Strategy<Value = PostedStep> {
         12 => envelope().prop_map(PostedStep::Arrive),
         2 => (0..7usize).prop_map(PostedStep::Cancel),
         1 => (0..3u32).prop_map(PostedStep::LosePeer),
+        1 => (0..3u32).prop_map(PostedStep::LoseEven),
+        2 => (0..3u32, 0..3u32).prop_map(|(from, to)| PostedStep::RelabelEven(from, to)),
     ]
 }
 
@@ -76,6 +80,7 @@ enum UnexpectedStep {
     Claim(Index),
     Remove(Index),
     List(u32),
+    Relabel(u32, u32),
 }
 
 fn unexpected_step() -> impl Strategy<Value = UnexpectedStep> {
@@ -86,10 +91,12 @@ fn unexpected_step() -> impl Strategy<Value = UnexpectedStep> {
         2 => any::<Index>().prop_map(UnexpectedStep::Claim),
         3 => any::<Index>().prop_map(UnexpectedStep::Remove),
         1 => (0..3u32).prop_map(UnexpectedStep::List),
+        1 => (0..3u32, 0..3u32).prop_map(|(from, to)| UnexpectedStep::Relabel(from, to)),
     ]
 }
 
 fn check_posted(steps: Vec<PostedStep>) {
+    let even = |receive: &(usize, u8)| receive.0.is_multiple_of(2);
     let mut queue = Posted::<(usize, u8)>::new();
     let mut model: Vec<(Wish, (usize, u8))> = Vec::new();
     for (name, step) in steps.into_iter().enumerate() {
@@ -116,6 +123,26 @@ fn check_posted(steps: Vec<PostedStep>) {
                 let wanted = |receive: &(usize, u8)| receive.0 % 7 == residue;
                 let at = model.iter().position(|(_, receive)| wanted(receive));
                 assert_eq!(queue.remove_first(wanted), at.map(|at| model.remove(at).1));
+            }
+            PostedStep::LoseEven(source) => {
+                let lost =
+                    model.extract_if(.., |(wish, it)| wish.source == Some(source) && even(it));
+                let lost: Vec<_> = lost.map(|(_, receive)| receive).collect();
+                assert_eq!(queue.drain_source_if(source, even), lost);
+            }
+            PostedStep::RelabelEven(from, to) => {
+                queue.relabel(from, to, even);
+                for (wish, receive) in &mut model {
+                    if wish.source == Some(from) && even(receive) {
+                        wish.source = Some(to);
+                    }
+                }
+                let expected = model.iter().filter(|(wish, _)| wish.source == Some(to));
+                assert!(
+                    queue
+                        .directed_at(to)
+                        .eq(expected.map(|(wish, it)| (wish.pattern(), it)))
+                );
             }
             PostedStep::LosePeer(source) => {
                 let lost = model.extract_if(.., |(wish, _)| wish.source == Some(source));
@@ -187,7 +214,21 @@ fn check_unexpected(steps: Vec<UnexpectedStep>) {
                 let at = which.index(model.len());
                 remove(&mut queue, &mut model, at);
             }
+            UnexpectedStep::Relabel(from, to) => {
+                let moving = model
+                    .iter_mut()
+                    .filter(|m| m.held && m.envelope.source == from && from != to);
+                let moved = moving.map(|m| m.envelope.source = to).count();
+                assert_eq!(queue.relabel(from, to), moved);
+            }
             UnexpectedStep::List(source) => {
+                let unclaimed = model.iter().filter(|m| m.held && !m.claimed);
+                assert!(queue.ids().into_iter().eq(unclaimed.map(|m| m.id)));
+                assert!(
+                    model
+                        .iter()
+                        .all(|m| queue.is_claimed(m.id) == (m.held && m.claimed))
+                );
                 let expected = model
                     .iter()
                     .filter(|m| m.held && m.envelope.source == source);
