@@ -1,7 +1,7 @@
 //! IP addresses, and the routes between them.
 
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
 
 use crate::{Error, ErrorKind};
 
@@ -33,4 +33,12 @@ pub(crate) fn route(
     let socket = UdpSocket::bind(source)?;
     socket.connect(peer)?;
     Ok((socket.local_addr()?, socket.peer_addr()?))
+}
+
+/// The source address of a connection to `peer` from an endpoint that is bound to `own`.
+pub(crate) fn source(own: SocketAddr, peer: SocketAddr) -> Option<IpAddr> {
+    match own.ip().to_canonical() {
+        ip if ip.is_unspecified() => Some(route(None, canonical(peer)).ok()?.0.ip()),
+        ip => Some(ip),
+    }
 }

@@ -1,13 +1,13 @@
 //! What every transport promises.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use rxm_buffers::Memory;
 
 use self::sealed::Sealed;
-use crate::{Access, Domain, Error, Failure, Link, Ranges, TransportKind};
+use crate::{Access, Domain, Error, Failure, Link, Ranges, System, TransportKind};
 
 mod sealed {
     pub trait Sealed {}
@@ -66,6 +66,22 @@ pub trait Transport: Sealed {
         crate::clock::coarse_now()
     }
 
+    /// The canonical source address that a TCP connection to `peer` would have, if there is a route.
+    /// Nothing is sent.
+    fn source_for(&self, _peer: SocketAddr) -> Option<IpAddr> {
+        Some(self.local_addr().ip())
+    }
+
+    /// Frees the listening address for another endpoint, and drops the connections whose request has
+    /// not been reported. Other links go on, and new ones can be dialled.
+    fn stop_listening(&mut self) {}
+
+    /// Moves everything into the returned value, for another thread to drive. What is left has no
+    /// links and no kinds, and is harmless to call. `None` means that nothing has moved.
+    fn hand_over(&mut self) -> Option<System> {
+        None
+    }
+
     /// Starts to connect to the listener at `peer`, from the address that we listen at unless
     /// that is a wildcard. `data` arrives in the peer's [`Event::Request`].
     fn connect(
@@ -83,6 +99,16 @@ pub trait Transport: Sealed {
 
     /// Ends a link, in any state, at once. Only what had [drained](Self::drain) is sure to arrive.
     fn close(&mut self, link: Link);
+
+    /// Stops or resumes delivery from an established link, so that the transport holds the peer
+    /// back. Returns `false` if it cannot, as on verbs.
+    ///
+    /// A paused link still sends and reports [`Event::Ready`], and its unread bytes wake no sleeper.
+    /// If a send on it fails, it delivers what had arrived and ends. A mere hang-up is seen only
+    /// once it is resumed, and so are the answers to our reads and writes.
+    fn pause(&mut self, _link: Link, _paused: bool) -> bool {
+        false
+    }
 
     /// Queues a packet of `len` bytes, from 1 to the configured maximum, and lends its place.
     /// The caller overwrites all of it. The packet leaves by the next [`flush`](Self::flush).
@@ -207,6 +233,11 @@ pub enum Event<'a> {
     /// The link could not be opened, or broke, or the peer closed it. The kind is `Refused` when
     /// nothing listens, and `Unreachable` when nothing answers.
     Closed(Error),
+    /// The peer's host ended the link in order, and `Closed` comes next. On TCP it had acknowledged
+    /// all that we queued; on shared memory this is any hang-up of the peer. Verbs cannot tell.
+    Finished,
+    /// We refused one of the peer's writes. Only TCP and shared memory report it, in stream order.
+    Denied,
     /// A reserve or flush that was turned down is worth trying again.
     Ready,
     /// The peer wrote `len` bytes into our memory, and sent `data` with them.

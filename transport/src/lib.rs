@@ -59,6 +59,7 @@ mod clock;
 mod config;
 mod contract;
 mod domain;
+mod exit;
 mod fork;
 #[cfg(feature = "__fuzz")]
 #[doc(hidden)]
@@ -90,10 +91,11 @@ pub mod device {
     pub use crate::verbs::{LocalKey, VerbsDevice, ack_timeout, explain};
 }
 
-/// What both endpoints need of the operating system: names, the time and sleep. It is no API.
+/// What both endpoints need of the operating system: names, time, sleep and exit. It is no API.
 #[doc(hidden)]
 pub mod os {
     pub use crate::address::resolve;
     pub use crate::clock::coarse_now;
+    pub use crate::exit::at_exit;
     pub use crate::waiter::{Waiter, sleep_on};
 }

@@ -198,3 +198,16 @@ fn an_idle_link_gives_its_shared_memory_back() {
         (ab, b"still here".to_vec())
     );
 }
+
+#[test]
+fn the_source_of_a_connection_is_known_beforehand() {
+    let _turn = turn();
+    for (bound, peer, source) in [
+        ("127.0.0.2:0", "127.0.0.1:9", "127.0.0.2"),
+        ("0.0.0.0:0", "127.0.0.3:9", "127.0.0.1"),
+        ("[::]:0", "[::ffff:127.0.0.1]:9", "127.0.0.1"),
+    ] {
+        let found = at(Tcp, bound).bind().source_for(peer.parse().unwrap());
+        assert_eq!(found, source.parse().ok());
+    }
+}

@@ -27,6 +27,8 @@ const PAGE: u64 = 4096;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Ending {
     HungUp,
+    /// We ended it.
+    Shut,
     Damaged,
 }
 
@@ -288,19 +290,21 @@ impl Duplex {
 
     /// Asks to be woken, and says whether there is still nothing to do.
     pub(super) fn watch(&mut self, wants_room: bool, socket: &OwnedFd) -> bool {
-        self.give_back(socket);
         self.reader.wish();
-        if wants_room {
-            self.writer.wish();
-            let can_go_on = match self.lent {
-                Some(_) => self.writer.is_drained(),
-                None => self.writer.has_room(),
-            };
-            if can_go_on {
-                return false;
-            }
+        self.watch_room(wants_room, socket) && self.is_quiet()
+    }
+
+    /// Asks to be woken for room, if that is wanted, and says whether there is still none.
+    pub(super) fn watch_room(&mut self, wants_room: bool, socket: &OwnedFd) -> bool {
+        self.give_back(socket);
+        if !wants_room {
+            return true;
         }
-        self.is_quiet()
+        self.writer.wish();
+        match self.lent {
+            Some(_) => !self.writer.is_drained(),
+            None => !self.writer.has_room(),
+        }
     }
 
     pub(super) fn unwatch(&mut self) {
@@ -336,7 +340,7 @@ impl Duplex {
     }
 
     pub(super) fn shut(&mut self) {
-        self.ending.get_or_insert(Ending::HungUp);
+        self.ending.get_or_insert(Ending::Shut);
         self.writer
             .lane
             .control(Control::Recalled)

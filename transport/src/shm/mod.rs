@@ -193,6 +193,18 @@ impl Pipe for ShmPipe {
         }
     }
 
+    fn is_broken(&self) -> bool {
+        self.duplex
+            .as_ref()
+            .is_some_and(|duplex| duplex.ending.is_some())
+    }
+
+    fn ended_in_order(&self, _all_sent: bool) -> bool {
+        self.duplex
+            .as_ref()
+            .is_some_and(|duplex| duplex.ending == Some(Ending::HungUp))
+    }
+
     fn has_delivered(&self) -> bool {
         true
     }
@@ -201,6 +213,13 @@ impl Pipe for ShmPipe {
         self.duplex
             .as_mut()
             .is_none_or(|duplex| duplex.watch(wants_room, &self.socket))
+    }
+
+    fn watch_room(&mut self, wants_room: bool) -> bool {
+        self.duplex.as_mut().is_none_or(|duplex| {
+            duplex.unwatch();
+            duplex.watch_room(wants_room, &self.socket)
+        })
     }
 
     fn dwell(&mut self) {

@@ -54,6 +54,8 @@ pub(super) struct Operation {
 pub(super) struct Attention {
     /// Whether every poll asks the pipe directly.
     pub(super) polled: bool,
+    /// Whether the owner has stopped delivery.
+    pub(super) paused: bool,
     /// Whether it is due for upkeep.
     pub(super) tended: bool,
     /// Whether the last poll found nothing.

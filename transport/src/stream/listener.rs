@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
-use rustix::net::{SocketFlags, accept_with};
+use rustix::net::{Shutdown, SocketFlags, accept_with};
 
 use super::Stream;
 use super::connection::State;
@@ -22,7 +22,8 @@ const ACCEPTS: usize = 64;
 const PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) struct Listener {
-    pub(super) socket: Descriptor,
+    /// `None` once the address has been given up.
+    socket: Option<Descriptor>,
     pub(super) paused_until: Option<Duration>,
     /// Oldest first. A connector sends its request when it next polls, which may be much later,
     /// so these have no deadline: they give way when their place is needed.
@@ -36,7 +37,7 @@ impl Listener {
             .and_then(|()| epoll::add(epoll, &socket, EventData::new_u64(LISTENER), EventFlags::IN))
             .map_err(|cause| Error::system("listening", cause))?;
         Ok(Self {
-            socket,
+            socket: Some(socket),
             paused_until: None,
             half_open: VecDeque::new(),
         })
@@ -44,8 +45,19 @@ impl Listener {
 
     pub(super) fn pause(&mut self, epoll: &OwnedFd, until: Option<Duration>) {
         let interest = until.map_or(EventFlags::IN, |_| EventFlags::empty());
-        if epoll::modify(epoll, &self.socket, EventData::new_u64(LISTENER), interest).is_ok() {
+        if let Some(socket) = &self.socket
+            && epoll::modify(epoll, socket, EventData::new_u64(LISTENER), interest).is_ok()
+        {
             self.paused_until = until;
+        }
+    }
+
+    pub(super) fn close(&mut self, epoll: &OwnedFd) {
+        self.paused_until = None;
+        if let Some(socket) = self.socket.take() {
+            // Closing would do neither while a child that is just starting still has the socket.
+            let _ = epoll::delete(epoll, &socket);
+            let _ = rustix::net::shutdown(&socket, Shutdown::Both);
         }
     }
 
@@ -62,10 +74,20 @@ impl Listener {
 }
 
 impl<P: Pipe> Stream<P> {
+    pub(super) fn close_listener(&mut self) {
+        self.listener.close(&self.epoll);
+        for (link, _) in std::mem::take(&mut self.listener.half_open) {
+            self.remove(link);
+        }
+    }
+
     pub(super) fn admit(&mut self, now: Duration, handler: &mut impl Handler) {
         for _ in 0..ACCEPTS {
+            let Some(listener) = &self.listener.socket else {
+                return;
+            };
             let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-            match Descriptor::open(|| accept_with(&self.listener.socket, flags)) {
+            match Descriptor::open(|| accept_with(listener, flags)) {
                 Ok(socket) => self.admit_one(socket, now, handler),
                 Err(Errno::AGAIN) => return,
                 Err(Errno::CONNABORTED | Errno::INTR) => {}

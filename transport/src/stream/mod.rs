@@ -9,6 +9,7 @@ mod listener;
 mod memory;
 mod outbox;
 mod pages;
+mod pause;
 mod pipe;
 mod progress;
 mod schedule;
@@ -18,7 +19,7 @@ mod table;
 mod transfer;
 
 use std::collections::VecDeque;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
@@ -43,6 +44,8 @@ enum Report {
     Done(u64, Result<(), Error>, Memory),
     Event(Link, Event<'static>),
     Severed(Link, End),
+    /// A paused link can send more.
+    Writable(Link),
 }
 
 pub(crate) struct Stream<P: Pipe> {
@@ -121,6 +124,14 @@ impl<P: Pipe> Transport for Stream<P> {
         &self.domain
     }
 
+    fn source_for(&self, peer: SocketAddr) -> Option<IpAddr> {
+        crate::address::source(self.config.address, peer)
+    }
+
+    fn stop_listening(&mut self) {
+        self.close_listener();
+    }
+
     fn connect(
         &mut self,
         _kind: TransportKind,
@@ -168,6 +179,10 @@ impl<P: Pipe> Transport for Stream<P> {
                 memory,
             ));
         }
+    }
+
+    fn pause(&mut self, link: Link, paused: bool) -> bool {
+        self.set_paused(link, paused)
     }
 
     #[inline(always)]
@@ -285,7 +300,6 @@ impl<P: Pipe> Drop for Stream<P> {
         self.links
             .values()
             .for_each(|connection| connection.pipe.shut());
-        // This frees the port even while a child that is just starting still has the socket.
-        let _ = rustix::net::shutdown(&self.listener.socket, rustix::net::Shutdown::Both);
+        self.listener.close(&self.epoll);
     }
 }

@@ -104,12 +104,24 @@ pub(crate) trait Pipe: AsFd + Sized {
     /// Why the pipe ended.
     fn failure(&mut self) -> Error;
 
+    /// Whether it is known that no more can be sent.
+    fn is_broken(&self) -> bool;
+
+    /// Whether the end that `receive` reported deserves an [`Event::Finished`](crate::Event).
+    /// `all_sent` says that nothing waits to be given to the pipe.
+    fn ended_in_order(&self, all_sent: bool) -> bool;
+
     /// Whether all that was sent would survive closing.
     fn has_delivered(&self) -> bool;
 
     /// Asks that arriving bytes, and room to send if `wants_room`, make the socket ready. Returns
     /// `false` if one of them has come already and will not.
     fn watch(&mut self, _wants_room: bool) -> bool {
+        true
+    }
+
+    /// Like `watch`, but arriving bytes are not to make the socket ready.
+    fn watch_room(&mut self, _wants_room: bool) -> bool {
         true
     }
 

@@ -68,6 +68,10 @@ impl<P: Pipe> Stream<P> {
                     handler.event(link, event)
                 }
                 Report::Event(..) => {}
+                Report::Writable(link) => {
+                    self.service(link, handler);
+                    self.settle(link);
+                }
                 Report::Severed(link, end) => {
                     if let Some(connection) = self.links.get(link)
                         && connection.state == State::Established
@@ -83,6 +87,13 @@ impl<P: Pipe> Stream<P> {
 
     #[cold]
     fn finish(&mut self, link: Link, end: End, handler: &mut impl Handler) {
+        if let End::Closed(error) = &end
+            && error.kind() == ErrorKind::Disconnected
+            && let Some(connection) = self.established(link)
+            && connection.pipe.ended_in_order(connection.is_clear())
+        {
+            handler.event(link, Event::Finished);
+        }
         let Some(connection) = self.remove(link) else {
             return;
         };
@@ -169,7 +180,7 @@ impl<P: Pipe> Connection<P> {
         scratch: &mut Scratch,
         handler: &mut impl Handler,
     ) -> Result<Result<(), Error>, End> {
-        if self.receive(scratch, handler)? {
+        if !self.attention.paused && self.receive(scratch, handler)? {
             self.mark_used();
         }
         Ok(if self.outbox.is_empty() && !self.stalled {

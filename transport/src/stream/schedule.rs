@@ -36,7 +36,7 @@ pub(super) struct Schedule {
 }
 
 impl Schedule {
-    fn enlist<P>(&mut self, connection: &mut Connection<P>) {
+    pub(super) fn enlist<P>(&mut self, connection: &mut Connection<P>) {
         if !std::mem::replace(&mut connection.attention.tended, true) {
             self.tended.push(connection.link);
         }
@@ -79,6 +79,12 @@ impl<P: Pipe> Stream<P> {
         };
         if connection.mark_used() {
             return;
+        }
+        if connection.attention.paused {
+            if !connection.outbox.is_empty() {
+                (self.schedule.eager_sweeps, self.schedule.countdown) = (2, 0);
+            }
+            return self.watch_paused(link);
         }
         if connection.attention.interest.is_some()
             && connection.state.has_pipe()

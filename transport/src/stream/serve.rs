@@ -191,6 +191,7 @@ impl<P: Pipe> Connection<P> {
             return Ok(());
         }
         if denied {
+            handler.event(self.link, Event::Denied);
             return self.answer(FrameKind::Denied, 0);
         }
         if let Some(data) = frame.data {

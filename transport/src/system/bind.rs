@@ -73,7 +73,7 @@ impl System {
             domain,
             kinds,
             skipped,
-            _port: port,
+            port,
         })
     }
 

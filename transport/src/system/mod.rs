@@ -3,7 +3,7 @@
 mod bind;
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
@@ -38,7 +38,7 @@ pub struct System {
     kinds: Vec<TransportKind>,
     skipped: Vec<(TransportKind, Error)>,
     /// Holds the port where TCP is not in use, so that no other endpoint is given this address.
-    _port: Option<Descriptor>,
+    port: Option<Descriptor>,
 }
 
 /// Runs `$call` on the transport of this kind, or gives `$otherwise` if there is none.
@@ -103,6 +103,29 @@ impl Transport for System {
             .receive_depth(kind)
     }
 
+    fn source_for(&self, peer: SocketAddr) -> Option<IpAddr> {
+        crate::address::source(self.address, peer)
+    }
+
+    fn stop_listening(&mut self) {
+        self.port = None;
+        on_each!(self, |it| it.stop_listening());
+    }
+
+    fn hand_over(&mut self) -> Option<System> {
+        let shell = Self {
+            shm: None,
+            verbs: None,
+            tcp: None,
+            address: self.address,
+            domain: self.domain.clone(),
+            kinds: Vec::new(),
+            skipped: Vec::new(),
+            port: None,
+        };
+        Some(std::mem::replace(self, shell))
+    }
+
     fn connect(
         &mut self,
         kind: TransportKind,
@@ -127,6 +150,10 @@ impl Transport for System {
 
     fn close(&mut self, link: Link) {
         on_kind!(self, link.kind(), |it| it.close(link), ())
+    }
+
+    fn pause(&mut self, link: Link, paused: bool) -> bool {
+        on_kind!(self, link.kind(), |it| it.pause(link, paused), false)
     }
 
     #[inline(always)]

@@ -49,18 +49,33 @@ pub(super) fn connected(socket: &OwnedFd) -> Result<(), Errno> {
 
 /// The bytes that the socket has taken and the peer's host has not confirmed.
 pub(super) fn unacknowledged(socket: &OwnedFd) -> Option<i32> {
+    queued(socket, libc::TIOCOUTQ)
+}
+
+/// Whether every byte has been transmitted, and none is known to be lost.
+pub(super) fn all_transmitted(socket: &OwnedFd) -> bool {
+    queued(socket, libc::SIOCOUTQNSD as libc::Ioctl) == Some(0)
+        && info(socket).tcpi_retransmits == 0
+}
+
+fn queued(socket: &OwnedFd, request: libc::Ioctl) -> Option<i32> {
     let mut bytes = 0_i32;
-    // SAFETY: this request writes one `int`.
-    let status = unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
+    // SAFETY: both requests above write one `int`.
+    let status = unsafe { libc::ioctl(socket.as_raw_fd(), request, &raw mut bytes) };
     (status == 0).then_some(bytes)
 }
 
-/// Whether nothing has come for `liveness`, though the kernel has been asking.
-pub(super) fn is_silent(socket: &OwnedFd, liveness: Duration) -> bool {
+fn info(socket: &OwnedFd) -> libc::tcp_info {
     // SAFETY: `tcp_info` holds only integers.
     let mut info: libc::tcp_info = unsafe { std::mem::zeroed() };
     // SAFETY: as above. If the call fails, the zeros mean "no".
     unsafe { socket_option::get(socket, libc::IPPROTO_TCP, libc::TCP_INFO, &mut info) };
+    info
+}
+
+/// Whether nothing has come for `liveness`, though the kernel has been asking.
+pub(super) fn is_silent(socket: &OwnedFd, liveness: Duration) -> bool {
+    let info = info(socket);
     let quiet_for = info.tcpi_last_ack_recv;
     let resent_since = info.tcpi_retransmits > 0 && info.tcpi_last_data_sent < quiet_for;
     u128::from(quiet_for) >= liveness.as_millis() && (resent_since || info.tcpi_probes >= 2)

@@ -29,6 +29,8 @@ pub(crate) struct TcpPipe {
     /// Whether the last upkeep found the peer's host silent.
     suspect: bool,
     is_shut: bool,
+    /// Whether the peer's FIN has been read.
+    peer_finished: bool,
     /// At least this much of the send buffer is free.
     free: usize,
 }
@@ -41,8 +43,13 @@ impl TcpPipe {
             error,
             suspect: false,
             is_shut: false,
+            peer_finished: false,
             free: 0,
         }
+    }
+
+    fn is_acknowledged(&self) -> bool {
+        liveness::unacknowledged(&self.socket) == Some(0)
     }
 
     #[inline]
@@ -164,7 +171,10 @@ impl Pipe for TcpPipe {
     unsafe fn receive(&mut self, to: *mut u8, len: usize) -> Option<usize> {
         // SAFETY: the caller vouches for the bytes.
         match checked(unsafe { libc::recv(self.socket.as_raw_fd(), to.cast(), len, 0) }) {
-            Ok(0) => None,
+            Ok(0) => {
+                self.peer_finished |= !self.is_shut;
+                None
+            }
             Ok(received) => Some(received),
             Err(Errno::AGAIN | Errno::INTR) => Some(0),
             Err(error) => {
@@ -183,12 +193,29 @@ impl Pipe for TcpPipe {
         }
     }
 
+    fn is_broken(&self) -> bool {
+        self.is_shut
+    }
+
+    fn ended_in_order(&self, all_sent: bool) -> bool {
+        all_sent
+            && self.peer_finished
+            && self.error.is_none()
+            && sockopt::socket_error(&self.socket) == Ok(Ok(()))
+            && self.is_acknowledged()
+    }
+
     fn has_delivered(&self) -> bool {
-        liveness::unacknowledged(&self.socket) == Some(0)
+        // Within one host what is sent has arrived, and its ACK may be delayed by 40 ms.
+        let is_local =
+            |Route { remote, local }| remote.ip().is_loopback() || remote.ip() == local.ip();
+        self.is_acknowledged()
+            || (liveness::all_transmitted(&self.socket)
+                && socket::route(&self.socket).is_ok_and(is_local))
     }
 
     fn tend(&mut self, config: &Config, _idle: bool) -> Result<bool, Error> {
-        let waiting = !self.has_delivered();
+        let waiting = !self.is_acknowledged();
         let silent = waiting && liveness::is_silent(&self.socket, config.liveness);
         // Asked twice, since the kernel's last attempt may have left only a moment ago.
         if std::mem::replace(&mut self.suspect, silent) && silent {

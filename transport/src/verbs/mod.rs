@@ -187,6 +187,10 @@ impl Transport for VerbsTransport {
         self.shared.is_none().then_some(self.sizes.own_receives)
     }
 
+    fn stop_listening(&mut self) {
+        self.manager.stop_listening();
+    }
+
     fn connect(
         &mut self,
         _kind: TransportKind,

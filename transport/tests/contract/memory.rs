@@ -287,3 +287,18 @@ pub(crate) fn an_ended_link_hands_everything_back(network: Network) {
     assert!(result.is_err() && bytes == pattern(1, 1 << 20));
     assert!(pair.b.log.closed(ba).is_some());
 }
+
+pub(crate) fn a_refused_write_is_reported_in_order(network: Network) {
+    let (mut pair, ab, ba) = Pair::linked(network);
+    let writable = expose(&mut pair, ba, 1, on_heap(&[0; 8]), Access::Write);
+    let read_only = expose(&mut pair, ba, 2, on_heap(&[0; 8]), Access::Read);
+    pair.b.log.events.clear();
+    pair.a.write(ab, 3, vec![1; 8], writable.ranges, Some(7));
+    pair.a.write(ab, 4, vec![2; 8], read_only.ranges, None);
+    assert_eq!(pair.done(4).0, Err(ErrorKind::RemoteAccess));
+    if ab.kind() == rxm_transport::TransportKind::Verbs {
+        return assert!(!pair.b.log.saw(ba, &Seen::Denied));
+    }
+    let written = Seen::Written { data: 7, len: 8 };
+    assert_eq!(pair.b.log.events, [(ba, written), (ba, Seen::Denied)]);
+}

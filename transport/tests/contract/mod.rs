@@ -2,10 +2,12 @@
 //!
 //! A test file declares `#[macro_use] mod contract;`, and gives a [`Network`] to `contract_tests!`.
 
+pub(crate) mod ending;
 pub(crate) mod fork;
 pub(crate) mod links;
 pub(crate) mod memory;
 pub(crate) mod packets;
+pub(crate) mod pause;
 pub(crate) mod side;
 pub(crate) mod sleep;
 
@@ -61,6 +63,14 @@ macro_rules! contract_tests {
             links::an_abandoned_request_ends,
             links::an_ended_link_is_harmless,
             links::a_dropped_transport_ends_its_links,
+            ending::an_orderly_end_is_announced,
+            ending::the_address_is_freed_while_links_go_on,
+            ending::a_handed_over_transport_goes_on,
+            pause::a_paused_link_holds_its_peer_back,
+            pause::a_paused_link_sends_and_sleeps,
+            pause::a_hang_up_waits_behind_a_pause,
+            pause::a_failed_send_ends_a_paused_link,
+            memory::a_refused_write_is_reported_in_order,
             packets::every_size_arrives_in_order_both_ways,
             packets::joined_packets_keep_their_bytes_and_limit,
             packets::a_stalled_sender_is_told_when_to_go_on,

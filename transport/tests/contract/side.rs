@@ -23,6 +23,8 @@ pub(crate) enum Seen {
     Established(Vec<u8>),
     Rejected(Vec<u8>),
     Closed(ErrorKind),
+    Finished,
+    Denied,
     Ready,
     Written {
         data: u64,
@@ -98,6 +100,8 @@ impl Handler for Log {
             Event::Established { data } => Seen::Established(data.to_vec()),
             Event::Rejected { data } => Seen::Rejected(data.to_vec()),
             Event::Closed(error) => Seen::Closed(error.kind()),
+            Event::Finished => Seen::Finished,
+            Event::Denied => Seen::Denied,
             Event::Ready => Seen::Ready,
             Event::Written { data, len } => Seen::Written { data, len },
             _ => panic!("the contract tests do not know {event:?}"),

@@ -31,7 +31,7 @@ impl Side {
 }
 
 /// Runs `a` until `check` holds, but `b` only when a descriptor wakes it. No timer does.
-fn while_b_sleeps(pair: &mut Pair, mut check: impl FnMut(&mut Pair) -> bool) {
+pub(super) fn while_b_sleeps(pair: &mut Pair, mut check: impl FnMut(&mut Pair) -> bool) {
     pair.b.fall_asleep();
     eventually(|| {
         pair.a.poll();

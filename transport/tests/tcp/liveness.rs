@@ -66,7 +66,11 @@ fn a_silent_host_is_noticed_while_a_packet_waits() {
     let mut mock = impatient();
     mock.fall_silent();
     mock.side.send(mock.link, b"anyone there?");
-    assert!(!mock.side.transport.drain(mock.link));
+    // On one host a packet counts as delivered until the kernel has to send it again.
+    let link = mock.link;
+    mock.side
+        .wait(|side| (!side.transport.drain(link)).then_some(()));
+    assert!(mock.side.log.is_up(link));
     assert_eq!(mock.sleep_until_closed(HANG), Some(ErrorKind::Unreachable));
 }
 

@@ -25,7 +25,7 @@ pub(super) struct IbCm {
     /// Links that are owed [`Notice::Resolved`].
     resolved: VecDeque<Link>,
     knocks: Knocks,
-    _listener: Id,
+    listener: Option<Id>,
     device: ibcm::Device,
     port: RocePort,
     local: SocketAddr,
@@ -68,7 +68,7 @@ impl IbCm {
             links: HashMap::new(),
             resolved: VecDeque::new(),
             knocks: Knocks::default(),
-            _listener: listener,
+            listener: Some(listener),
             device,
             port,
             local,
@@ -182,6 +182,10 @@ fn translate(error: ibcm::Error) -> Error {
 impl Manager for IbCm {
     fn local_addr(&self) -> SocketAddr {
         self.local
+    }
+
+    fn stop_listening(&mut self) {
+        self.listener = None;
     }
 
     fn descriptor(&self) -> BorrowedFd<'_> {

@@ -59,6 +59,9 @@ pub(super) trait Manager: Send {
     /// The address that it listens at.
     fn local_addr(&self) -> SocketAddr;
 
+    /// Frees that address. Links go on.
+    fn stop_listening(&mut self);
+
     /// Readable while [`next`](Self::next) has input. It never changes.
     fn descriptor(&self) -> BorrowedFd<'_>;
 

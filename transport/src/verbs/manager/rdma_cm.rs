@@ -28,7 +28,7 @@ pub(super) struct RdmaCm {
     /// never hears a connection message again once it has failed to send one.
     parked: Vec<Id>,
     parked_until: Option<Duration>,
-    _listener: Id,
+    listener: Option<Id>,
     channel: Channel,
     local: SocketAddr,
     device: Context,
@@ -64,7 +64,7 @@ impl RdmaCm {
             parked: Vec::new(),
             parked_until: None,
             local: listener.local_address().unwrap_or(config.address),
-            _listener: listener,
+            listener: Some(listener),
             channel,
             device: device.clone(),
             ack_timeout: ack_timeout(config.liveness),
@@ -249,6 +249,10 @@ fn overtaken(error: rxm_verbs::Error) -> Error {
 impl Manager for RdmaCm {
     fn local_addr(&self) -> SocketAddr {
         self.local
+    }
+
+    fn stop_listening(&mut self) {
+        self.listener = None;
     }
 
     fn descriptor(&self) -> BorrowedFd<'_> {
