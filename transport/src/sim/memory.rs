@@ -83,17 +83,33 @@ impl State {
                 });
                 (allowed.then(Vec::new), news.filter(|_| allowed))
             }
+            Frame::Torn { ranges, mut bytes } => {
+                self.touch(port, &ranges, Access::Write, &mut bytes);
+                return None;
+            }
             other => return Some(other),
         };
         let refused = reply.is_none();
         self.send(port, Frame::Reply(reply));
-        if refused {
-            // An access error is the end of a queue pair, and of a libfabric stream.
+        if refused && port.is_device() {
+            // An access error is the end of a queue pair.
             self.send(port, Frame::Hangup(crate::ErrorKind::Disconnected));
-            self.end(port)?.deaf = true;
+            self.end(port)?.cut_off();
             return Some(Frame::Hangup(crate::ErrorKind::Disconnected));
         }
         news
+    }
+
+    /// Keeps a random start of a write. A transport shows no part of any other frame.
+    pub(super) fn tear(&mut self, frame: Frame) -> Frame {
+        let Frame::Write { ranges, bytes, .. } = &frame else {
+            return frame;
+        };
+        let bytes = bytes[..self.rng.usize(..=bytes.len())].to_vec();
+        match Ranges::covering(ranges.iter().copied(), bytes.len() as u64).map(Box::new) {
+            Some(ranges) => Frame::Torn { ranges, bytes },
+            None => frame,
+        }
     }
 
     /// Copies between `bytes` and the ranges, and says whether all of them allowed it.

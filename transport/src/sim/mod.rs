@@ -3,8 +3,10 @@
 //!
 //! Equal seeds and calls give equal runs. Links behave like their kind: on `Verbs` the target's
 //! device serves reads and writes, and an accept is established only once the connector has
-//! polled; on the others the target serves them when it polls. A call that breaks the contract
-//! panics, and so does a packet for which a peer with per-link queues has no receive posted.
+//! polled; on the others the target serves them when it polls. No fault of the network touches a
+//! link of the `Shm` kind. The seed decides whether a short cut is taken. A call that breaks the
+//! contract panics, and so does a packet for which a peer with per-link queues has no receive
+//! posted.
 //!
 //! ```
 //! use rxm_transport::sim::{Conditions, Host, Network};
@@ -20,8 +22,10 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod faults;
 mod memory;
 mod poll;
+mod routes;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -29,7 +33,7 @@ mod transport;
 mod wire;
 
 use std::cell::RefCell;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -59,12 +63,34 @@ impl Default for Conditions {
     }
 }
 
+/// A router that translates addresses. Only the hosts behind it can dial each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Nat {
+    /// From where their connections seem to come. A host outside may have this address too.
+    pub public: IpAddr,
+    /// Whether it drops the dials that it does not pass on, in place of refusing them.
+    pub silent: bool,
+}
+
+impl Nat {
+    /// A router that refuses dials from outside.
+    pub fn new(public: IpAddr) -> Self {
+        let silent = false;
+        Self { public, silent }
+    }
+}
+
 /// The settings of one simulated transport.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Host {
-    /// Where it listens. This is no wildcard.
+    /// Where it listens, and its name in calls to the [`Network`]. This is no wildcard.
     pub address: SocketAddr,
+    /// A second address of the host. With one, the transport is bound to the wildcard.
+    pub alias: Option<IpAddr>,
+    /// The router that it is behind, if its address is private.
+    pub nat: Option<Nat>,
     /// The kinds of link that it opens and accepts, best first.
     pub kinds: Vec<TransportKind>,
     /// The receives posted for each `Verbs` link, if links have queues of their own.
@@ -86,6 +112,8 @@ impl Host {
     pub fn new(address: SocketAddr) -> Self {
         Self {
             address,
+            alias: None,
+            nat: None,
             kinds: vec![TransportKind::Tcp],
             receive_depth: None,
             send_queue: 64,
@@ -144,7 +172,13 @@ impl Network {
 
     /// Silences one random link of `address`, if it has any. Each side finds out in its own time.
     pub fn break_link(&self, address: SocketAddr) {
-        self.0.borrow_mut().break_one_link(address);
+        self.0.borrow_mut().harm_one_link(address, State::silence);
+    }
+
+    /// Resets one random link of `address`, in any state, and says whether it had any. Each side
+    /// gets a random start of what was travelling towards it, and is told at once.
+    pub fn reset_link(&self, address: SocketAddr) -> bool {
+        self.0.borrow_mut().harm_one_link(address, State::reset)
     }
 
     /// Cuts the host at `address` off, which silences its links, or joins it to the network again.

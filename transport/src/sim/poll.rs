@@ -25,8 +25,22 @@ impl State {
         }
     }
 
+    /// Reports packets and the ends of transfers, up to the first arrival of any other kind, and
+    /// says whether that was all.
+    pub(super) fn glance(&mut self, node: usize, handler: &mut impl Handler) -> bool {
+        let cheap = |(_, frame): &mut (_, Frame)| {
+            matches!(frame, Frame::Packet { .. } | Frame::Reply(Some(_)))
+        };
+        for _ in 0..self.rng.usize(..=self.nodes[node].host.poll_batch) {
+            let Some((link, frame)) = self.nodes[node].inbox.pop_front_if(cheap) else {
+                break;
+            };
+            self.report(Port { node, link }, frame, handler);
+        }
+        self.nodes[node].is_idle() && self.rng.u8(..4) > 0
+    }
+
     fn report(&mut self, port: Port, frame: Frame, handler: &mut impl Handler) -> Option<()> {
-        let local = self.nodes[port.node].host.address;
         let end = self.end(port)?;
         let link = port.link;
         match frame {
@@ -44,9 +58,12 @@ impl State {
                     },
                 );
             }
-            Frame::Read(_) | Frame::Write { .. } => {
-                let news = self.serve(port, frame)?;
-                self.report(port, news, handler);
+            Frame::Read(_) | Frame::Write { .. } | Frame::Torn { .. } => {
+                let used_a_receive = frame.uses_a_receive();
+                match self.serve(port, frame) {
+                    Some(news) => self.report(port, news, handler),
+                    None => used_a_receive.then(|| self.repost(port))?,
+                };
             }
             Frame::Reply(bytes) => {
                 let mut transfer = end.transfers.pop_front()?;
@@ -69,13 +86,13 @@ impl State {
                     handler.event(link, Event::Ready);
                 }
             }
-            Frame::Request { from, data } => {
-                let remote = SocketAddr::new(from.ip(), EPHEMERAL_PORT);
+            Frame::Request { from, to, data } => {
+                let remote = SocketAddr::new(from, EPHEMERAL_PORT);
                 handler.event(
                     link,
                     Event::Request {
                         remote,
-                        local,
+                        local: to,
                         data: &data,
                     },
                 );

@@ -9,6 +9,7 @@ use hashbrown::{HashMap, HashSet};
 use rxm_buffers::Memory;
 
 use super::memory::Exposed;
+use super::routes::Routes;
 use super::wire::{Flight, Frame};
 use super::{Conditions, Host};
 use crate::{Error, ErrorKind, Link, Transfer, TransportKind};
@@ -24,6 +25,11 @@ impl Port {
     /// Whether a device, and not the host's program, serves this link.
     pub(super) fn is_device(self) -> bool {
         self.link.kind() == TransportKind::Verbs
+    }
+
+    /// Shared memory crosses no network, so it lasts as long as both processes.
+    pub(super) fn can_break(self) -> bool {
+        self.link.kind() != TransportKind::Shm
     }
 }
 
@@ -45,8 +51,12 @@ pub(super) struct End {
     pub(super) staged: VecDeque<Frame>,
     /// A `Ready` is owed, and there is no room until then.
     pub(super) blocked: bool,
-    /// Nothing but the news of the link's end arrives any more.
-    pub(super) deaf: bool,
+    /// Nothing that it sends leaves any more.
+    pub(super) mute: bool,
+    /// How many frames are travelling towards it, and how many more can arrive. The news of the
+    /// link's end always does.
+    pub(super) incoming: usize,
+    pub(super) audible: usize,
     /// Of the frames sent that use a receive: those not polled by the peer, and not yet there.
     pub(super) unpolled: usize,
     pub(super) travelling: usize,
@@ -54,6 +64,17 @@ pub(super) struct End {
     /// Reads and writes that await their replies, oldest first.
     pub(super) transfers: VecDeque<Transfer>,
     pub(super) exposed: Vec<Exposed>,
+}
+
+impl End {
+    pub(super) fn cut_off(&mut self) {
+        (self.mute, self.audible) = (true, 0);
+    }
+
+    /// Whether one more packet would leave at once.
+    pub(super) fn is_clear(&self, window: usize) -> bool {
+        self.staged.is_empty() && !self.blocked && self.unpolled < window
+    }
 }
 
 pub(super) struct Node {
@@ -71,6 +92,10 @@ pub(super) struct Node {
 impl Node {
     pub(super) fn links(&self) -> impl Iterator<Item = Link> {
         self.ends.iter().flatten().map(|end| end.link)
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.inbox.is_empty() && self.finished.is_empty()
     }
 
     pub(super) fn dialled_links(&self) -> usize {
@@ -94,7 +119,8 @@ pub(super) struct State {
     /// Counts flights and exposures, to order the first and name the second.
     pub(super) serial: u64,
     pub(super) isolated: HashSet<SocketAddr>,
-    listeners: HashMap<SocketAddr, usize>,
+    pub(super) listeners: HashMap<SocketAddr, usize>,
+    pub(super) routes: Routes,
 }
 
 impl State {
@@ -108,12 +134,14 @@ impl State {
             serial: 0,
             isolated: HashSet::new(),
             listeners: HashMap::new(),
+            routes: Routes::default(),
         }
     }
 
     pub(super) fn add_node(&mut self, host: Host) -> usize {
         let taken = self.listeners.insert(host.address, self.nodes.len());
         assert!(taken.is_none(), "{} is in use", host.address);
+        self.routes.add(&host);
         self.nodes.push(Node {
             host,
             alive: true,
@@ -161,7 +189,9 @@ impl State {
             peer,
             staged: VecDeque::new(),
             blocked: false,
-            deaf: false,
+            mute: false,
+            incoming: 0,
+            audible: usize::MAX,
             unpolled: 0,
             travelling: 0,
             last_arrival: Duration::ZERO,
@@ -184,66 +214,5 @@ impl State {
         let exposed = end.exposed.into_iter().map(|it| (it.token, it.memory));
         let lost = |(token, memory)| (token, Err(ErrorKind::Disconnected.into()), memory);
         node.finished.extend(transfers.chain(exposed).map(lost));
-    }
-
-    /// Closes a link, and may lose what is still travelling, as a reset does.
-    pub(super) fn abort(&mut self, port: Port) {
-        if let Some(peer) = self.end(port).and_then(|end| end.peer)
-            && self.rng.bool()
-            && let Some(far) = self.end(peer)
-        {
-            far.deaf = true;
-        }
-        self.close(port);
-    }
-
-    pub(super) fn kill(&mut self, node: usize) {
-        if std::mem::take(&mut self.nodes[node].alive) {
-            self.listeners.remove(&self.nodes[node].host.address);
-            self.for_each_link(node, Self::abort);
-        }
-    }
-
-    pub(super) fn break_one_link(&mut self, address: SocketAddr) {
-        let Some(node) = self.node_at(address) else {
-            return;
-        };
-        let links: Vec<_> = self.nodes[node].links().collect();
-        if let Some(link) = self.rng.choice(links) {
-            self.silence(Port { node, link });
-        }
-    }
-
-    pub(super) fn set_isolated(&mut self, address: SocketAddr, isolated: bool) {
-        if !isolated {
-            self.isolated.remove(&address);
-        } else if self.isolated.insert(address)
-            && let Some(node) = self.node_at(address)
-        {
-            self.for_each_link(node, Self::silence);
-        }
-    }
-
-    fn for_each_link(&mut self, node: usize, act: fn(&mut Self, Port)) {
-        for link in Vec::from_iter(self.nodes[node].links()) {
-            act(self, Port { node, link });
-        }
-    }
-
-    /// Makes both ends deaf, and lets each find out after its own while.
-    pub(super) fn silence(&mut self, port: Port) {
-        let peer = self.end(port).and_then(|end| end.peer);
-        for port in std::iter::once(port).chain(peer) {
-            let Some(end) = self.end(port) else { continue };
-            end.deaf = true;
-            let Conditions {
-                max_delay,
-                liveness,
-                ..
-            } = self.conditions;
-            let longest = if self.rng.bool() { max_delay } else { liveness };
-            let at = self.some_time_within(longest);
-            self.launch(at, port, Frame::Silence);
-        }
     }
 }

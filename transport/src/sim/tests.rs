@@ -1,10 +1,12 @@
 //! The simulated transport keeps the contract, and catches those who do not.
 
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use rxm_buffers::Memory;
 
-use super::{Conditions, Host, Network, SimTransport};
+use super::{Conditions, Host, Nat, Network, SimTransport};
 use crate::{Access, Error, Event, Handler, Link, Transfer, Transport, TransportKind};
 
 #[derive(Default)]
@@ -167,4 +169,109 @@ fn a_dead_process_hangs_up_and_refuses() {
         .connect(TransportKind::Tcp, address, &[])
         .unwrap();
     assert_eq!(client.hear(&network), ["Closed Refused"]);
+}
+
+#[test]
+fn short_cuts_are_taken_only_some_of_the_time_and_keep_the_order() {
+    let (network, mut client, mut server) = connected(TransportKind::Shm, |_| {});
+    let mut taken = 0;
+    for byte in 0..60 {
+        match client.transport.send_now(client.link, &[], &[byte]) {
+            true => taken += 1,
+            false => assert!(client.send(byte)),
+        }
+    }
+    assert!((1..60).contains(&taken), "{taken}");
+    network.advance_to(network.now() + Duration::from_secs(1));
+    let mut log = Log::default();
+    assert!((0..100).any(|_| server.transport.glance(&mut log)));
+    assert_eq!(
+        log.lines,
+        Vec::from_iter((0..60).map(|it| format!("[{it}]")))
+    );
+}
+
+#[test]
+fn no_short_cut_passes_a_full_window_or_ends_a_link() {
+    let (network, mut client, mut server) = connected(TransportKind::Tcp, |host| host.window = 1);
+    assert!(client.transport.is_clear_for(client.link, 1) && client.send(1));
+    assert!(!client.transport.is_clear_for(client.link, 1));
+    assert!((0..20).all(|_| !client.transport.send_now(client.link, &[], &[2])));
+    network.advance_to(network.now() + Duration::from_secs(1));
+    drop(client);
+    network.advance_to(network.now() + Duration::from_secs(1));
+    let mut log = Log::default();
+    assert!((0..20).all(|_| !server.transport.glance(&mut log)));
+    assert_eq!(log.lines, ["[1]"]);
+}
+
+#[test]
+fn a_reset_lets_any_start_of_what_travels_arrive() {
+    let mut counts = BTreeSet::new();
+    for idle_sends in 0..40 {
+        let (network, mut client, mut server) = connected(TransportKind::Tcp, |_| {});
+        // Each of these draws from the seed, so that every reset falls elsewhere.
+        (0..idle_sends).for_each(|_| assert!(client.send(0)));
+        server.hear(&network);
+        (0..3).for_each(|byte| assert!(client.send(byte)));
+        assert!(network.reset_link(client.transport.local_addr()));
+        let mut heard = server.hear(&network);
+        assert_eq!(heard.pop().unwrap(), "Closed Disconnected");
+        assert_eq!(heard, ["[0]", "[1]", "[2]"][..heard.len()]);
+        assert_eq!(client.hear(&network), ["Closed Disconnected"]);
+        counts.insert(heard.len());
+    }
+    assert_eq!(counts.len(), 4);
+}
+
+#[test]
+fn shared_memory_outlasts_every_fault_of_the_network() {
+    let (network, mut client, mut server) = connected(TransportKind::Shm, |_| {});
+    let address = client.transport.local_addr();
+    assert!(!network.reset_link(address));
+    network.break_link(address);
+    network.set_isolated(address, true);
+    client.send(1);
+    assert_eq!(server.hear(&network), ["[1]"]);
+}
+
+fn address(text: &str) -> SocketAddr {
+    text.parse().unwrap()
+}
+
+/// What the listener and the connector hear of a dial.
+fn dial(from: Host, listener: Host, to: &str) -> [String; 2] {
+    let network = Network::new(1, Conditions::default());
+    let (mut from, mut listener) = (network.listen(from), network.listen(listener));
+    from.connect(TransportKind::Tcp, address(to), &[]).unwrap();
+    [&mut listener, &mut from].map(|side| hear(&network, side).lines.concat())
+}
+
+#[test]
+fn a_wildcard_host_has_two_addresses_and_dials_from_the_closer() {
+    let host = |number| {
+        let mut host = Host::new(([192, 0, 2, number], 9).into());
+        host.alias = Some([198, 51, 100, number].into());
+        host
+    };
+    for net in ["192.0.2", "198.51.100"] {
+        let [heard, _] = dial(host(1), host(2), &format!("{net}.2:9"));
+        let request = format!("Request {{ remote: {net}.1:49152, local: {net}.2:9, data: [] }}");
+        assert_eq!(heard, request);
+    }
+}
+
+#[test]
+fn nat_hides_the_source_and_lets_no_dial_in() {
+    let outside = Host::new(address("192.0.2.1:9"));
+    for (silent, answer) in [(false, "Closed Refused"), (true, "")] {
+        let mut inside = Host::new(address("10.0.0.1:9"));
+        let public = [203, 0, 113, 1].into();
+        inside.nat = Some(Nat { public, silent });
+        let [heard, _] = dial(inside.clone(), outside.clone(), "192.0.2.1:9");
+        assert!(heard.contains("remote: 203.0.113.1:"), "{heard}");
+        for to in ["10.0.0.1:9", "203.0.113.1:9"] {
+            assert_eq!(dial(outside.clone(), inside.clone(), to), ["", answer]);
+        }
+    }
 }

@@ -1,7 +1,7 @@
 //! The calls that a host's program makes.
 
 use std::cell::RefMut;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
@@ -70,6 +70,11 @@ impl SimTransport {
         (self.state(), Port { node, link })
     }
 
+    fn check_packet_len(&self, len: usize) {
+        let allowed = 1..=self.host.max_packet;
+        assert!(allowed.contains(&len), "a packet of {len} bytes");
+    }
+
     fn start(&mut self, link: Link, transfer: Transfer, frame: Frame) {
         let (mut state, port) = self.at(link);
         match usable(&mut state, port) {
@@ -128,7 +133,12 @@ fn answer(state: &mut State, port: Port) -> bool {
 
 impl Transport for SimTransport {
     fn local_addr(&self) -> SocketAddr {
-        self.host.address
+        let wildcard = match self.host.address {
+            _ if self.host.alias.is_none() => return self.host.address,
+            SocketAddr::V4(_) => IpAddr::from(Ipv4Addr::UNSPECIFIED),
+            SocketAddr::V6(_) => IpAddr::from(Ipv6Addr::UNSPECIFIED),
+        };
+        (wildcard, self.host.address.port()).into()
     }
 
     fn kinds(&self) -> &[TransportKind] {
@@ -197,10 +207,7 @@ impl Transport for SimTransport {
     }
 
     fn reserve(&mut self, link: Link, len: usize, joinable: bool) -> Option<&mut [u8]> {
-        assert!(
-            (1..=self.host.max_packet).contains(&len),
-            "a packet of {len} bytes"
-        );
+        self.check_packet_len(len);
         let send_queue = self.host.send_queue;
         let (mut state, port) = self.at(link);
         let end = established(&mut state, port)?;
@@ -228,6 +235,28 @@ impl Transport for SimTransport {
             end.blocked |= !left;
         }
         left
+    }
+
+    fn send_now(&mut self, link: Link, head: &[u8], payload: &[u8]) -> bool {
+        self.check_packet_len(head.len() + payload.len());
+        let window = self.host.window;
+        let (mut state, port) = self.at(link);
+        let willing = state.rng.u8(..4) > 0;
+        let clear = |end: &&mut End| willing && end.is_clear(window);
+        let Some(end) = established(&mut state, port).filter(clear) else {
+            return false;
+        };
+        let (bytes, joinable) = ([head, payload].concat(), false);
+        end.staged.push_back(Frame::Packet { bytes, joinable });
+        state.transmit(port)
+    }
+
+    fn is_clear_for(&mut self, link: Link, _len: usize) -> bool {
+        let (left, window) = (self.flush(link), self.host.window);
+        let (mut state, port) = self.at(link);
+        // Room is counted in bytes on a real link, so any unread packet may leave too little.
+        let window = if state.rng.u8(..8) == 0 { 1 } else { window };
+        left && state.end(port).is_some_and(|end| end.is_clear(window))
     }
 
     fn drain(&mut self, link: Link) -> bool {
@@ -299,10 +328,14 @@ impl Transport for SimTransport {
         self.state().poll(node, housekeeping, handler);
     }
 
+    fn glance(&mut self, handler: &mut impl Handler) -> bool {
+        let node = self.node;
+        self.state().glance(node, handler)
+    }
+
     fn arm(&mut self) -> Idle {
         let (node, state) = (self.node, self.state());
-        let node = &state.nodes[node];
-        if node.inbox.is_empty() && node.finished.is_empty() {
+        if state.nodes[node].is_idle() {
             Idle::Until(None)
         } else {
             Idle::Busy

@@ -1,10 +1,10 @@
 //! Frames on their way, and what a host does with them before its program polls.
 
 use std::cmp::Ordering;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use super::state::{Port, State};
+use super::state::{End, Port, State};
 use crate::{ErrorKind, Ranges};
 
 pub(super) enum Frame {
@@ -14,7 +14,8 @@ pub(super) enum Frame {
         data: Vec<u8>,
     },
     Request {
-        from: SocketAddr,
+        from: IpAddr,
+        to: SocketAddr,
         data: Vec<u8>,
     },
     Reached,
@@ -34,6 +35,11 @@ pub(super) enum Frame {
         ranges: Box<Ranges>,
         bytes: Vec<u8>,
         data: Option<u32>,
+    },
+    /// The start of a write whose end was lost.
+    Torn {
+        ranges: Box<Ranges>,
+        bytes: Vec<u8>,
     },
     Written {
         data: u32,
@@ -107,11 +113,14 @@ impl State {
     /// Sends a frame to the other end of the link, behind those sent before.
     pub(super) fn send(&mut self, from: Port, frame: Frame) {
         let soon = self.some_time_within(self.conditions.max_delay);
-        let Some(end) = self.end(from).filter(|end| !end.deaf) else {
+        let Some(end) = self.end(from).filter(|end| !end.mute) else {
             return;
         };
         end.last_arrival = end.last_arrival.max(soon);
-        if let (Some(to), arrival) = (end.peer, end.last_arrival) {
+        if let (Some(to), arrival) = (end.peer, end.last_arrival)
+            && let Some(far) = self.end(to)
+        {
+            far.incoming += 1;
             self.launch(arrival, to, frame);
         }
     }
@@ -150,6 +159,11 @@ impl State {
             .map_or(usize::MAX, |depth| depth as usize)
     }
 
+    pub(super) fn far_end(&mut self, port: Port) -> Option<&mut End> {
+        let peer = self.end(port)?.peer?;
+        self.end(peer)
+    }
+
     pub(super) fn next_arrival(&self) -> Option<Duration> {
         self.flights.peek().map(|flight| flight.arrival)
     }
@@ -164,51 +178,36 @@ impl State {
         self.now = self.now.max(time);
     }
 
-    fn arrive(&mut self, port: Port, frame: Frame) {
+    fn arrive(&mut self, port: Port, mut frame: Frame) {
         if let Frame::Dial { to, data } = frame {
-            return self.knock(port, to, data);
+            return self.route_dial(port, to, data);
         }
         let Some(end) = self.end(port) else { return };
         match frame {
-            Frame::Hangup(_) | Frame::Silence => end.deaf = true,
-            _ if end.deaf => return,
-            _ => {}
+            Frame::Hangup(_) | Frame::Silence => end.cut_off(),
+            Frame::Room | Frame::Withdrawn(_) => {}
+            _ if end.audible == 0 => return,
+            _ => (end.incoming, end.audible) = (end.incoming - 1, end.audible - 1),
         }
+        // The last frame that a broken link carries may end at any byte.
+        if end.audible == 0 && self.rng.bool() {
+            frame = self.tear(frame);
+        }
+        self.hand_over(port, frame);
+    }
+
+    fn hand_over(&mut self, port: Port, frame: Frame) {
         if frame.uses_a_receive()
-            && let Some(sender) = end.peer.and_then(|peer| self.end(peer))
+            && let Some(sender) = self.far_end(port)
         {
             sender.travelling -= 1;
         }
         let left_for_the_program = match frame {
-            Frame::Read(_) | Frame::Write { .. } if port.is_device() => self.serve(port, frame),
+            frame if port.is_device() => self.serve(port, frame),
             frame => Some(frame),
         };
         self.nodes[port.node]
             .inbox
             .extend(left_for_the_program.map(|frame| (port.link, frame)));
-    }
-
-    /// A request reaches the host at `to`, perhaps after its connector has given up.
-    fn knock(&mut self, connector: Port, to: SocketAddr, data: Vec<u8>) {
-        let from = self.nodes[connector.node].host.address;
-        if self.isolated.contains(&from) || self.isolated.contains(&to) {
-            return;
-        }
-        let kind = connector.link.kind();
-        let listener = self
-            .node_at(to)
-            .filter(|&node| self.nodes[node].host.kinds.contains(&kind));
-        let Some(node) = listener else {
-            return self.launch_soon(connector, Frame::Hangup(ErrorKind::Refused));
-        };
-        let acceptor = self.open(node, kind, Some(connector));
-        self.nodes[node]
-            .inbox
-            .push_back((acceptor.link, Frame::Request { from, data }));
-        match self.end(connector).filter(|end| !end.deaf) {
-            Some(end) => end.peer = Some(acceptor),
-            None => return self.launch_soon(acceptor, Frame::Hangup(ErrorKind::Disconnected)),
-        }
-        self.send(acceptor, Frame::Reached);
     }
 }

@@ -1,0 +1,92 @@
+//! How links end against their owners' will.
+
+use std::net::SocketAddr;
+
+use super::state::{Port, State};
+use super::wire::Frame;
+use crate::ErrorKind;
+
+impl State {
+    /// Closes a link. Unless it is in shared memory, that may lose the end of what is travelling.
+    pub(super) fn abort(&mut self, port: Port) {
+        if let Some(peer) = self.end(port).and_then(|end| end.peer)
+            && port.can_break()
+            && self.rng.bool()
+        {
+            self.truncate_arrivals(peer);
+        }
+        self.close(port);
+    }
+
+    pub(super) fn kill(&mut self, node: usize) {
+        if std::mem::take(&mut self.nodes[node].alive) {
+            self.listeners.remove(&self.nodes[node].host.address);
+            for link in Vec::from_iter(self.nodes[node].links()) {
+                self.abort(Port { node, link });
+            }
+        }
+    }
+
+    /// Does `harm` to both ends of one random link of `address`, and says whether it had any.
+    pub(super) fn harm_one_link(&mut self, address: SocketAddr, harm: fn(&mut Self, Port)) -> bool {
+        let ports = self.breakable_ports(address);
+        let chosen = self.rng.choice(ports);
+        chosen.map(|port| self.harm_both_ends(port, harm)).is_some()
+    }
+
+    pub(super) fn set_isolated(&mut self, address: SocketAddr, isolated: bool) {
+        if !isolated {
+            self.isolated.remove(&address);
+        } else if self.isolated.insert(address) {
+            for port in self.breakable_ports(address) {
+                self.harm_both_ends(port, Self::silence);
+            }
+        }
+    }
+
+    fn breakable_ports(&self, address: SocketAddr) -> Vec<Port> {
+        let ports_of = |node: usize| {
+            self.nodes[node]
+                .links()
+                .map(move |link| Port { node, link })
+        };
+        let ports = self.node_at(address).into_iter().flat_map(ports_of);
+        ports.filter(|port| port.can_break()).collect()
+    }
+
+    fn harm_both_ends(&mut self, port: Port, harm: fn(&mut Self, Port)) {
+        let peer = self.end(port).and_then(|end| end.peer);
+        std::iter::once(port)
+            .chain(peer)
+            .for_each(|port| harm(self, port));
+    }
+
+    /// The end hears nothing more, and finds that out after a while.
+    pub(super) fn silence(&mut self, port: Port) {
+        let Some(end) = self.end(port) else { return };
+        end.cut_off();
+        let longest = match self.rng.bool() {
+            true => self.conditions.max_delay,
+            false => self.conditions.liveness,
+        };
+        let at = self.some_time_within(longest);
+        self.launch(at, port, Frame::Silence);
+    }
+
+    /// The end hears the start of what is travelling towards it, and then of the reset.
+    pub(super) fn reset(&mut self, port: Port) {
+        let Some(end) = self.end(port) else { return };
+        end.mute = true;
+        self.truncate_arrivals(port);
+        let at = self.some_time_within(2 * self.conditions.max_delay);
+        self.launch(at, port, Frame::Hangup(ErrorKind::Disconnected));
+    }
+
+    fn truncate_arrivals(&mut self, port: Port) {
+        let incoming = self.end(port).map_or(0, |end| end.incoming);
+        let share = self.rng.usize(..=incoming);
+        if let Some(end) = self.end(port) {
+            end.audible = end.audible.min(share);
+        }
+    }
+}
