@@ -4,15 +4,24 @@ use std::net::SocketAddr;
 
 use super::state::{Port, State};
 use super::wire::Frame;
-use crate::ErrorKind;
+use crate::{ErrorKind, TransportKind};
 
 impl State {
-    /// Closes a link. Unless it is in shared memory, that may lose the end of what is travelling.
+    /// Closes a link. Shared memory keeps what was sent. A socket with nothing unread mostly ends
+    /// in order, and anything else may lose the end of what is travelling.
     pub(super) fn abort(&mut self, port: Port) {
-        if let Some(peer) = self.end(port).and_then(|end| end.peer)
-            && port.can_break()
-            && self.rng.bool()
-        {
+        let has_unread = (self.far_end(port)).is_some_and(|far| far.unpolled > far.travelling);
+        let Some(end) = self.end(port) else { return };
+        let (peer, delivered) = (end.peer, end.travelling == 0);
+        let in_order = match port.link.kind() {
+            TransportKind::Shm => true,
+            TransportKind::Tcp => !has_unread && (delivered || self.rng.bool()),
+            TransportKind::Verbs => false,
+        };
+        if in_order {
+            return self.close_with(port, Frame::Fin);
+        }
+        if let Some(peer) = peer {
             self.truncate_arrivals(peer);
         }
         self.close(port);
@@ -20,7 +29,10 @@ impl State {
 
     pub(super) fn kill(&mut self, node: usize) {
         if std::mem::take(&mut self.nodes[node].alive) {
-            self.listeners.remove(&self.nodes[node].host.address);
+            let address = self.nodes[node].host.address;
+            if self.node_at(address) == Some(node) {
+                self.listeners.remove(&address);
+            }
             for link in Vec::from_iter(self.nodes[node].links()) {
                 self.abort(Port { node, link });
             }

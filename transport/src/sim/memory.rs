@@ -81,7 +81,10 @@ impl State {
                     data,
                     len: bytes.len(),
                 });
-                (allowed.then(Vec::new), news.filter(|_| allowed))
+                match allowed {
+                    true => (Some(Vec::new()), news),
+                    false => (None, Some(Frame::Denied)),
+                }
             }
             Frame::Torn { ranges, mut bytes } => {
                 self.touch(port, &ranges, Access::Write, &mut bytes);

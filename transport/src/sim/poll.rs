@@ -2,12 +2,28 @@
 
 use std::net::SocketAddr;
 
-use super::state::{Port, Stage, State};
+use super::state::{End, Port, Stage, State};
 use super::wire::Frame;
 use crate::{ErrorKind, Event, Handler};
 
 /// Stands in for the port that a connector's kernel would pick.
 const EPHEMERAL_PORT: u16 = 49152;
+
+impl End {
+    /// Returns the frame, unless a pause keeps it for later.
+    fn hold_back(&mut self, frame: Frame) -> Option<Frame> {
+        match &mut self.held {
+            Some(held) if !matches!(frame, Frame::Room | Frame::Withdrawn(_)) => held.push(frame),
+            _ => return Some(frame),
+        }
+        None
+    }
+
+    /// A paused link notices its end only through a send or a keepalive that fails.
+    fn ends_a_pause(&self, news: &Frame) -> bool {
+        self.held.is_some() && (matches!(news, Frame::Silence) || !self.staged.is_empty())
+    }
+}
 
 impl State {
     pub(super) fn poll(&mut self, node: usize, housekeeping: bool, handler: &mut impl Handler) {
@@ -41,8 +57,14 @@ impl State {
     }
 
     fn report(&mut self, port: Port, frame: Frame, handler: &mut impl Handler) -> Option<()> {
+        if frame.ends_the_link() && self.end(port)?.ends_a_pause(&frame) {
+            self.nodes[port.node].inbox.push_front((port.link, frame));
+            self.resume(port);
+            return None;
+        }
         let end = self.end(port)?;
         let link = port.link;
+        let frame = end.hold_back(frame)?;
         match frame {
             Frame::Packet { bytes, .. } => {
                 self.repost(port);
@@ -60,11 +82,13 @@ impl State {
             }
             Frame::Read(_) | Frame::Write { .. } | Frame::Torn { .. } => {
                 let used_a_receive = frame.uses_a_receive();
-                match self.serve(port, frame) {
-                    Some(news) => self.report(port, news, handler),
-                    None => used_a_receive.then(|| self.repost(port))?,
-                };
+                let news = self.serve(port, frame)?;
+                if used_a_receive && matches!(news, Frame::Denied) {
+                    self.repost(port);
+                }
+                self.report(port, news, handler);
             }
+            Frame::Denied => handler.event(link, Event::Denied),
             Frame::Reply(bytes) => {
                 let mut transfer = end.transfers.pop_front()?;
                 let result = bytes.map(|bytes| transfer.memory.copy_in(0, &bytes));
@@ -111,12 +135,27 @@ impl State {
             }
             Frame::Reject(data) => self.finish(port, Event::Rejected { data: &data }, handler),
             Frame::Hangup(kind) => self.finish(port, Event::Closed(kind.into()), handler),
+            Frame::Fin => {
+                let acknowledged = end.staged.is_empty() && end.travelling == 0;
+                if end.stage == Stage::Established && (acknowledged || !port.can_break()) {
+                    handler.event(link, Event::Finished);
+                }
+                self.finish(port, Event::Closed(ErrorKind::Disconnected.into()), handler);
+            }
             Frame::Silence => {
                 self.finish(port, Event::Closed(ErrorKind::Unreachable.into()), handler)
             }
             Frame::Dial { .. } => unreachable!("a dial becomes a request when it arrives"),
         }
         Some(())
+    }
+
+    /// Ends a pause: what was held back comes before anything else.
+    pub(super) fn resume(&mut self, port: Port) {
+        let held = self.end(port).and_then(|end| end.held.take());
+        for frame in held.into_iter().flatten().rev() {
+            self.nodes[port.node].inbox.push_front((port.link, frame));
+        }
     }
 
     fn finish(&mut self, port: Port, event: Event<'_>, handler: &mut impl Handler) {

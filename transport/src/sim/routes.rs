@@ -89,7 +89,8 @@ impl State {
         let (ours, theirs) = (&self.nodes[connector.node].host, &self.nodes[node].host);
         let bound = to == theirs.address || Some(to.ip()) == theirs.alias;
         let routed = theirs.nat.is_none() || ours.shares_a_side_with(theirs);
-        (bound && routed && theirs.kinds.contains(&connector.link.kind())).then_some(node)
+        let open = self.nodes[node].listening;
+        (open && bound && routed && theirs.kinds.contains(&connector.link.kind())).then_some(node)
     }
 
     fn is_dropped(&self, to: SocketAddr) -> bool {

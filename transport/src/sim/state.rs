@@ -53,6 +53,8 @@ pub(super) struct End {
     pub(super) blocked: bool,
     /// Nothing that it sends leaves any more.
     pub(super) mute: bool,
+    /// While it is paused: what a poll would have reported.
+    pub(super) held: Option<Vec<Frame>>,
     /// How many frames are travelling towards it, and how many more can arrive. The news of the
     /// link's end always does.
     pub(super) incoming: usize,
@@ -80,6 +82,7 @@ impl End {
 pub(super) struct Node {
     pub(super) host: Host,
     pub(super) alive: bool,
+    pub(super) listening: bool,
     ends: Vec<Option<End>>,
     free: Vec<u32>,
     generation: u32,
@@ -139,12 +142,14 @@ impl State {
     }
 
     pub(super) fn add_node(&mut self, host: Host) -> usize {
-        let taken = self.listeners.insert(host.address, self.nodes.len());
-        assert!(taken.is_none(), "{} is in use", host.address);
+        let earlier = self.listeners.insert(host.address, self.nodes.len());
+        let taken = earlier.is_some_and(|node| self.nodes[node].listening);
+        assert!(!taken, "{} is in use", host.address);
         self.routes.add(&host);
         self.nodes.push(Node {
             host,
             alive: true,
+            listening: true,
             ends: Vec::new(),
             free: Vec::new(),
             generation: 0,
@@ -152,6 +157,16 @@ impl State {
             finished: Vec::new(),
         });
         self.nodes.len() - 1
+    }
+
+    /// Resets the connections whose requests have not been reported, and refuses later ones.
+    pub(super) fn stop_listening(&mut self, node: usize) {
+        self.nodes[node].listening = false;
+        let inbox = self.nodes[node].inbox.iter();
+        let requests = inbox.filter(|(_, frame)| matches!(frame, Frame::Request { .. }));
+        for link in Vec::from_iter(requests.map(|&(link, _)| link)) {
+            self.close(Port { node, link });
+        }
     }
 
     pub(super) fn node_at(&self, address: SocketAddr) -> Option<usize> {
@@ -190,6 +205,7 @@ impl State {
             staged: VecDeque::new(),
             blocked: false,
             mute: false,
+            held: None,
             incoming: 0,
             audible: usize::MAX,
             unpolled: 0,
@@ -203,7 +219,11 @@ impl State {
 
     /// Ends a link on one side, tells the other, and queues its memory for the next poll.
     pub(super) fn close(&mut self, port: Port) {
-        self.send(port, Frame::Hangup(ErrorKind::Disconnected));
+        self.close_with(port, Frame::Hangup(ErrorKind::Disconnected));
+    }
+
+    pub(super) fn close_with(&mut self, port: Port, news: Frame) {
+        self.send(port, news);
         let node = &mut self.nodes[port.node];
         let slot = node.ends.get_mut(port.link.index());
         let Some(end) = slot.and_then(|slot| slot.take_if(|end| end.link == port.link)) else {

@@ -7,7 +7,10 @@ use std::time::Duration;
 use rxm_buffers::Memory;
 
 use super::{Conditions, Host, Nat, Network, SimTransport};
-use crate::{Access, Error, Event, Handler, Link, Transfer, Transport, TransportKind};
+use crate::{
+    Access, Error, Event, Handler, Idle, Link, Ranges, RemoteKey, Transfer, Transport,
+    TransportKind,
+};
 
 #[derive(Default)]
 struct Log {
@@ -163,7 +166,7 @@ fn a_dead_process_hangs_up_and_refuses() {
     let (network, mut client, server) = connected(TransportKind::Tcp, |_| {});
     let address = server.transport.local_addr();
     drop(server);
-    assert_eq!(client.hear(&network), ["Closed Disconnected"]);
+    assert_eq!(client.hear(&network), ["Finished", "Closed Disconnected"]);
     client
         .transport
         .connect(TransportKind::Tcp, address, &[])
@@ -274,4 +277,63 @@ fn nat_hides_the_source_and_lets_no_dial_in() {
             assert_eq!(dial(outside.clone(), inside.clone(), to), ["", answer]);
         }
     }
+}
+
+#[test]
+fn a_socket_ends_in_order_only_with_nothing_unread() {
+    for (kind, expected) in [(TransportKind::Tcp, 1), (TransportKind::Shm, 2)] {
+        let (network, mut client, server) = connected(kind, |_| {});
+        client.send(1);
+        network.advance_to(network.now() + Duration::from_secs(1));
+        drop(server);
+        let whole = ["Finished", "Closed Disconnected"];
+        assert_eq!(client.hear(&network), whole[2 - expected..]);
+    }
+}
+
+#[test]
+fn a_pause_holds_back_packets_and_a_hang_up_until_it_ends_or_a_send_fails() {
+    for sends in [false, true] {
+        let (network, mut client, mut server) = connected(TransportKind::Shm, |_| {});
+        assert!(server.transport.pause(server.link, true));
+        client.send(1);
+        drop(client);
+        assert_eq!(server.hear(&network), [""; 0]);
+        assert_eq!(server.transport.arm(), Idle::Until(None));
+        match sends {
+            true => server.send(2),
+            false => server.transport.pause(server.link, false),
+        };
+        let heard = server.hear(&network);
+        assert_eq!(heard, ["[1]", "Finished", "Closed Disconnected"]);
+    }
+    let (_, mut client, _server) = connected(TransportKind::Verbs, |_| {});
+    assert!(!client.transport.pause(client.link, true));
+}
+
+#[test]
+fn a_stream_reports_a_denied_write_and_goes_on() {
+    let (network, mut client, mut server) = connected(TransportKind::Tcp, |host| host.window = 1);
+    let (address, len, key) = (0, 1, 1);
+    let remote = Ranges::covering([RemoteKey { address, len, key }], 1).unwrap();
+    let transfer = Transfer::new(1, vec![7].into(), remote);
+    client.transport.write(client.link, transfer, Some(1));
+    client.transport.flush(client.link);
+    assert_eq!(server.hear(&network), ["Denied"]);
+    assert_eq!(client.hear(&network), ["1 Err(RemoteAccess) [7]"]);
+    assert!(client.send(2));
+    assert_eq!(server.hear(&network), ["[2]"]);
+}
+
+#[test]
+fn a_transport_that_stops_listening_frees_its_address_and_keeps_its_links() {
+    let (network, mut client, mut server) = connected(TransportKind::Tcp, |_| {});
+    let address = server.transport.local_addr();
+    server.transport.stop_listening();
+    let dialled = client.transport.connect(TransportKind::Tcp, address, &[]);
+    dialled.unwrap();
+    assert_eq!(client.hear(&network), ["Closed Refused"]);
+    let _successor = network.listen(Host::new(address));
+    client.send(1);
+    assert_eq!(server.hear(&network), ["[1]"]);
 }

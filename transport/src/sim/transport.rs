@@ -159,6 +159,15 @@ impl Transport for SimTransport {
         self.network.now()
     }
 
+    fn source_for(&self, peer: SocketAddr) -> Option<IpAddr> {
+        Some(self.host.source_for(peer.ip()))
+    }
+
+    fn stop_listening(&mut self) {
+        let node = self.node;
+        self.state().stop_listening(node);
+    }
+
     fn connect(&mut self, kind: TransportKind, to: SocketAddr, data: &[u8]) -> Result<Link, Error> {
         let (node, mut state) = (self.node, self.state());
         if !state.nodes[node].alive {
@@ -204,6 +213,18 @@ impl Transport for SimTransport {
     fn close(&mut self, link: Link) {
         let (mut state, port) = self.at(link);
         state.abort(port);
+    }
+
+    fn pause(&mut self, link: Link, paused: bool) -> bool {
+        let (mut state, port) = self.at(link);
+        if port.is_device() {
+            return false;
+        }
+        match established(&mut state, port) {
+            Some(end) if paused => _ = end.held.get_or_insert_default(),
+            _ => state.resume(port),
+        }
+        true
     }
 
     fn reserve(&mut self, link: Link, len: usize, joinable: bool) -> Option<&mut [u8]> {

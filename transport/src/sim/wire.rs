@@ -24,6 +24,8 @@ pub(super) enum Frame {
     /// Establishes the accepting side.
     Confirm,
     Hangup(ErrorKind),
+    /// A hang-up in order, behind all that its sender had sent.
+    Fin,
     /// The host's own probes have gone unanswered.
     Silence,
     Packet {
@@ -45,6 +47,7 @@ pub(super) enum Frame {
         data: u32,
         len: usize,
     },
+    Denied,
     /// Ends the oldest read, with its bytes, or write. `None` is an access error.
     Reply(Option<Vec<u8>>),
     Withdrawn(u32),
@@ -53,6 +56,10 @@ pub(super) enum Frame {
 }
 
 impl Frame {
+    pub(super) fn ends_the_link(&self) -> bool {
+        matches!(self, Self::Hangup(_) | Self::Fin | Self::Silence)
+    }
+
     pub(super) fn uses_a_receive(&self) -> bool {
         matches!(
             self,
@@ -129,6 +136,13 @@ impl State {
     pub(super) fn transmit(&mut self, port: Port) -> bool {
         let window = self.nodes[port.node].host.window;
         let posted = self.receives_posted_for(port);
+        if self
+            .end(port)
+            .is_some_and(|end| end.mute && !end.staged.is_empty())
+        {
+            // The send fails, which ends even a paused link.
+            self.resume(port);
+        }
         while let Some(end) = self.end(port) {
             let fits = |frame: &mut Frame| end.unpolled < window || !frame.uses_a_receive();
             let Some(frame) = end.staged.pop_front_if(fits) else {
@@ -184,7 +198,7 @@ impl State {
         }
         let Some(end) = self.end(port) else { return };
         match frame {
-            Frame::Hangup(_) | Frame::Silence => end.cut_off(),
+            _ if frame.ends_the_link() => end.cut_off(),
             Frame::Room | Frame::Withdrawn(_) => {}
             _ if end.audible == 0 => return,
             _ => (end.incoming, end.audible) = (end.incoming - 1, end.audible - 1),
