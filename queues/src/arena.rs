@@ -43,13 +43,15 @@ struct Node<T, const LANES: usize> {
     value: Option<T>,
 }
 
-/// Grows to the most values ever held at once, and then allocates no more.
+/// Grows to the most values held at once, and then allocates no more until it is shrunk.
 ///
 /// It grows by chunks. One vector would be copied whole as it grew, and would leave much unused.
 #[derive(Debug)]
 pub(crate) struct Arena<T, const LANES: usize> {
-    /// All but the last are full.
+    /// All but the last and the released ones are full.
     chunks: Vec<Vec<Node<T, LANES>>>,
+    /// The chunks that have been freed while a later one is in use.
+    released: Vec<usize>,
     vacant: u32,
     len: usize,
 }
@@ -58,6 +60,7 @@ impl<T, const LANES: usize> Arena<T, LANES> {
     pub(crate) fn new() -> Self {
         Self {
             chunks: Vec::new(),
+            released: Vec::new(),
             vacant: NIL,
             len: 0,
         }
@@ -87,16 +90,45 @@ impl<T, const LANES: usize> Arena<T, LANES> {
             self.len < NIL as usize,
             "a queue holds fewer than 2^32 entries"
         );
-        self.vacant = self.len as u32;
         let links = [Link {
             previous: NIL,
             next: NIL,
         }; LANES];
+        if let Some(chunk) = self.released.pop() {
+            self.chunks[chunk].resize_with(CHUNK, || Node { links, value: None });
+            return self.list_vacant(chunk);
+        }
+        self.vacant = self.len as u32;
         if self.len.is_multiple_of(CHUNK) {
             // Most queues stay short, so the first chunk starts empty.
             self.chunks.push(Vec::with_capacity(self.len.min(CHUNK)));
         }
         self.chunks[self.len / CHUNK].push(Node { links, value: None });
+    }
+
+    /// Frees the chunks that hold no value. No value moves.
+    pub(crate) fn shrink(&mut self) {
+        let is_unused = |chunk: &Vec<Node<T, LANES>>| chunk.iter().all(|it| it.value.is_none());
+        while self.chunks.pop_if(|chunk| is_unused(chunk)).is_some() {}
+        self.chunks.shrink_to_fit();
+        (self.vacant, self.released) = (NIL, Vec::new());
+        for chunk in (0..self.chunks.len()).rev() {
+            if is_unused(&self.chunks[chunk]) {
+                self.chunks[chunk] = Vec::new();
+                self.released.push(chunk);
+            }
+            self.list_vacant(chunk);
+        }
+    }
+
+    /// Puts a chunk's vacant nodes at the front of the vacant list.
+    fn list_vacant(&mut self, chunk: usize) {
+        for (offset, node) in self.chunks[chunk].iter_mut().enumerate().rev() {
+            if node.value.is_none() {
+                let at = (chunk * CHUNK + offset) as u32;
+                node.links[0].next = std::mem::replace(&mut self.vacant, at);
+            }
+        }
     }
 
     #[inline]
@@ -174,5 +206,30 @@ impl<T, const LANES: usize> IndexMut<u32> for Arena<T, LANES> {
             .value
             .as_mut()
             .expect("the node is in use")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shrinking_frees_unused_chunks_and_moves_nothing() {
+        let mut arena = Arena::<u32, 1>::new();
+        let nodes = |arena: &Arena<u32, 1>| arena.chunks.iter().map(Vec::capacity).sum::<usize>();
+        (0..1000).for_each(|value| assert_eq!(arena.insert(value), value));
+        let kept = [5, 700];
+        for at in (0..1000).filter(|at| !kept.contains(at)) {
+            arena.remove(at);
+        }
+        arena.shrink();
+        assert_eq!((nodes(&arena), kept.map(|at| arena[at])), (2 * CHUNK, kept));
+
+        let mut places: Vec<_> = (0..998).map(|_| arena.insert(0)).chain(kept).collect();
+        places.sort_unstable();
+        assert!(places.iter().copied().eq(0..1000));
+        places.into_iter().for_each(|at| _ = arena.remove(at));
+        arena.shrink();
+        assert_eq!((nodes(&arena), arena.insert(1)), (0, 0));
     }
 }

@@ -71,6 +71,12 @@ impl<T> Fifo<T> {
         }
     }
 
+    /// Frees the room that is not in use.
+    pub(crate) fn shrink(&mut self) {
+        self.compact();
+        self.slots.shrink_to_fit();
+    }
+
     fn compact(&mut self) {
         self.slots.drain(..std::mem::take(&mut self.head));
     }

@@ -79,6 +79,10 @@ impl<const LANE: usize> Index<LANE> {
         }
     }
 
+    pub(crate) fn shrink(&mut self) {
+        self.buckets.shrink_to_fit(|bucket| widen(bucket.hash));
+    }
+
     #[inline]
     fn hash(&self, key: &impl Hash) -> u32 {
         self.hasher.hash_one(key) as u32

@@ -129,7 +129,7 @@ impl Pattern {
 /// Which parts of an envelope a pattern looks at. A program uses few shapes, however many tags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Shape {
-    directed: bool,
+    pub(crate) directed: bool,
     tagged: bool,
     pub(crate) ignore: u64,
 }

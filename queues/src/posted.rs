@@ -8,12 +8,15 @@ use crate::pattern::{Envelope, Pattern, Shape, Tag};
 const AGE: usize = 0;
 const PATTERN: usize = 1;
 const SOURCE: usize = 2;
+const CONTEXT: usize = 3;
 
 #[derive(Debug)]
 struct Entry<R> {
     pattern: Pattern,
     /// The entry's place in posting order, counted from one.
     rank: u64,
+    /// Known once the entry is in the index by context.
+    context: u64,
     receive: R,
 }
 
@@ -33,6 +36,14 @@ impl<R> Keyed<SOURCE> for Entry<R> {
     }
 }
 
+impl<R> Keyed<CONTEXT> for Entry<R> {
+    type Key = u64;
+
+    fn key(&self) -> u64 {
+        self.context
+    }
+}
+
 /// Posted receives, in posting order.
 ///
 /// Matching costs one look-up for each kind of pattern (directed or not, and the ignore mask)
@@ -41,11 +52,15 @@ impl<R> Keyed<SOURCE> for Entry<R> {
 pub struct Posted<R> {
     fresh: Fifo<(Pattern, R)>,
     /// The receives that a search has passed over. All are older than every fresh one.
-    entries: Arena<Entry<R>, 3>,
+    entries: Arena<Entry<R>, 4>,
     indexed: List<AGE>,
     by_pattern: Index<PATTERN>,
     /// Only the directed receives.
     by_source: Index<SOURCE>,
+    /// Only the entries that a search by context has passed over.
+    by_context: Index<CONTEXT>,
+    /// The oldest entry that is not in `by_context`. No later one is either.
+    context_frontier: Option<u32>,
     /// The shapes of the indexed entries, and how many have each.
     shapes: Vec<(Shape, usize)>,
     last_rank: u64,
@@ -66,6 +81,8 @@ impl<R> Posted<R> {
             fresh: Fifo::default(),
             by_pattern: Index::new(),
             by_source: Index::new(),
+            by_context: Index::new(),
+            context_frontier: None,
             shapes: Vec::new(),
             last_rank: 0,
         }
@@ -140,6 +157,39 @@ impl<R> Posted<R> {
             self.index_one();
         }
         Some(Matched { queue: self, at }.remove())
+    }
+
+    /// Removes the oldest receive that has this context, in amortised constant time. `context_of`
+    /// must give the same for a receive in every call.
+    pub fn remove_by_context(&mut self, context: u64, context_of: impl Fn(&R) -> u64) -> Option<R> {
+        if let Some(at) = self.by_context.first(&self.entries, &context) {
+            return Some(self.remove(at));
+        }
+        loop {
+            match self.context_frontier {
+                Some(at) if context_of(&self.entries[at].receive) == context => {
+                    return Some(self.remove(at));
+                }
+                Some(at) => {
+                    self.entries[at].context = context_of(&self.entries[at].receive);
+                    self.by_context.append(&mut self.entries, at);
+                    self.context_frontier = self.next_younger(at);
+                }
+                None if context_of(&self.fresh.front()?.1) == context => {
+                    return Some(self.fresh.pop()?.1);
+                }
+                None => self.index_one(),
+            }
+        }
+    }
+
+    /// Frees the memory that a longer queue left behind, in time proportional to that memory.
+    pub fn shrink(&mut self) {
+        self.fresh.shrink();
+        self.entries.shrink();
+        self.by_pattern.shrink();
+        self.by_source.shrink();
+        self.by_context.shrink();
     }
 
     /// Removes the receives directed at `source`, oldest first, as far as the iterator is driven.
@@ -237,9 +287,11 @@ impl<R> Posted<R> {
         let at = self.entries.insert(Entry {
             pattern,
             rank: self.last_rank,
+            context: 0,
             receive,
         });
         self.entries.append(&mut self.indexed, at);
+        self.context_frontier.get_or_insert(at);
         self.by_pattern.append(&mut self.entries, at);
         if pattern.source().is_some() {
             self.by_source.append(&mut self.entries, at);
@@ -252,6 +304,11 @@ impl<R> Posted<R> {
 
     #[inline(never)]
     fn remove(&mut self, at: u32) -> R {
+        match self.context_frontier {
+            Some(frontier) if frontier == at => self.context_frontier = self.next_younger(at),
+            Some(frontier) if self.entries[frontier].rank < self.entries[at].rank => {}
+            _ => self.by_context.unlink(&mut self.entries, at),
+        }
         self.entries.unlink(&mut self.indexed, at);
         let pattern = self.entries[at].pattern;
         self.by_pattern.unlink(&mut self.entries, at);
@@ -266,6 +323,10 @@ impl<R> Posted<R> {
             self.shapes.swap_remove(position);
         }
         self.entries.remove(at).receive
+    }
+
+    fn next_younger(&self, at: u32) -> Option<u32> {
+        self.entries.walk::<AGE>(Some(at)).nth(1)
     }
 
     fn shape_position(&self, pattern: Pattern) -> Option<usize> {

@@ -56,6 +56,8 @@ enum PostedStep {
     Post(Wish, u8),
     Arrive(Envelope),
     Cancel(usize),
+    CancelByContext(u64),
+    Shrink,
     LosePeer(u32),
     LoseEven(u32),
     RelabelEven(u32, u32),
@@ -66,6 +68,8 @@ fn posted_step() -> impl Strategy<Value = PostedStep> {
         12 => (wish(), 1..3u8).prop_map(|(wish, room)| PostedStep::Post(wish, room)),
         12 => envelope().prop_map(PostedStep::Arrive),
         2 => (0..7usize).prop_map(PostedStep::Cancel),
+        3 => (0..11u64).prop_map(PostedStep::CancelByContext),
+        1 => Just(PostedStep::Shrink),
         1 => (0..3u32).prop_map(PostedStep::LosePeer),
         1 => (0..3u32).prop_map(PostedStep::LoseEven),
         2 => (0..3u32, 0..3u32).prop_map(|(from, to)| PostedStep::RelabelEven(from, to)),
@@ -81,6 +85,7 @@ enum UnexpectedStep {
     Remove(Index),
     List(u32),
     Relabel(u32, u32),
+    Shrink,
 }
 
 fn unexpected_step() -> impl Strategy<Value = UnexpectedStep> {
@@ -91,6 +96,7 @@ fn unexpected_step() -> impl Strategy<Value = UnexpectedStep> {
         2 => any::<Index>().prop_map(UnexpectedStep::Claim),
         3 => any::<Index>().prop_map(UnexpectedStep::Remove),
         1 => (0..3u32).prop_map(UnexpectedStep::List),
+        1 => Just(UnexpectedStep::Shrink),
         1 => (0..3u32, 0..3u32).prop_map(|(from, to)| UnexpectedStep::Relabel(from, to)),
     ]
 }
@@ -124,6 +130,15 @@ fn check_posted(steps: Vec<PostedStep>) {
                 let at = model.iter().position(|(_, receive)| wanted(receive));
                 assert_eq!(queue.remove_first(wanted), at.map(|at| model.remove(at).1));
             }
+            PostedStep::CancelByContext(context) => {
+                let context_of = |receive: &(usize, u8)| receive.0 as u64 % 11;
+                let at = model.iter().position(|(_, it)| context_of(it) == context);
+                assert_eq!(
+                    queue.remove_by_context(context, context_of),
+                    at.map(|at| model.remove(at).1)
+                );
+            }
+            PostedStep::Shrink => queue.shrink(),
             PostedStep::LoseEven(source) => {
                 let lost =
                     model.extract_if(.., |(wish, it)| wish.source == Some(source) && even(it));
@@ -221,6 +236,7 @@ fn check_unexpected(steps: Vec<UnexpectedStep>) {
                 let moved = moving.map(|m| m.envelope.source = to).count();
                 assert_eq!(queue.relabel(from, to), moved);
             }
+            UnexpectedStep::Shrink => queue.shrink(),
             UnexpectedStep::List(source) => {
                 let unclaimed = model.iter().filter(|m| m.held && !m.claimed);
                 assert!(queue.ids().into_iter().eq(unclaimed.map(|m| m.id)));
@@ -251,6 +267,17 @@ proptest! {
     fn unexpected_messages_follow_the_model(steps in prop::collection::vec(unexpected_step(), 0..150)) {
         check_unexpected(steps);
     }
+
+    /// Messages that few patterns accept make the walks long, so that the masks get indexes.
+    #[test]
+    fn indexed_masks_follow_the_model(steps in prop::collection::vec(unexpected_step(), 0..60)) {
+        let ballast = (0..90).map(|at| UnexpectedStep::Arrive(Envelope::tagged(at % 3, Tag(64))));
+        let searches = (0..192).map(|at| UnexpectedStep::Peek(Wish {
+            source: (at >= 36).then_some(0),
+            tag_and_ignore: Some((0, 1 + at % 3)),
+        }));
+        check_unexpected(ballast.chain(searches).chain(steps).collect());
+    }
 }
 
 /// The order in which a linear search is at its worst: five billion comparisons.
@@ -268,4 +295,31 @@ fn long_queues_match_newest_first() {
         let id = unexpected.find(pattern(tag)).unwrap();
         assert_eq!(unexpected.remove(id).unwrap().1, tag);
     }
+}
+
+/// Each would take five billion steps without its index.
+#[test]
+fn long_queues_are_cancelled_and_searched_with_masks_newest_first() {
+    const COUNT: u64 = 100_000;
+    let (mut posted, mut unexpected) = (Posted::new(), Unexpected::new());
+    for tag in 0..COUNT {
+        posted.push(Pattern::untagged(None), tag);
+        unexpected.push(Envelope::tagged(1, Tag(tag << 2)), tag);
+    }
+    let looks = std::cell::Cell::new(0);
+    let context_of = |&context: &u64| {
+        looks.set(looks.get() + 1);
+        context
+    };
+    for tag in (0..COUNT).rev() {
+        assert_eq!(posted.remove_by_context(tag, context_of), Some(tag));
+        let pattern = Pattern::tagged(
+            tag.is_multiple_of(2).then_some(1),
+            Tag(tag << 2),
+            1 + tag % 3,
+        );
+        let id = unexpected.find(pattern).unwrap();
+        assert_eq!(unexpected.remove(id).unwrap().1, tag);
+    }
+    assert!(looks.get() <= 3 * COUNT);
 }

@@ -1,7 +1,10 @@
 //! Messages that wait for a receive.
 
+mod masked;
+
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use self::masked::Masked;
 use crate::arena::{Arena, List};
 use crate::index::{Index, Keyed};
 use crate::pattern::{Envelope, Pattern, Tag};
@@ -10,6 +13,11 @@ const AGE: usize = 0;
 const TAG: usize = 1;
 const ENVELOPE: usize = 2;
 const SOURCE: usize = 3;
+
+/// A search with an ignore mask that passes over no more messages than this is not worth an index.
+const SHORT_WALK: usize = 16;
+/// About how many steps of a walk it costs to index one message.
+const STEPS_PER_INDEXED: usize = 8;
 
 /// Names one message in an [`Unexpected`] queue, and nothing once that has been removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -62,8 +70,9 @@ impl<U> Keyed<SOURCE> for Entry<U> {
 
 /// Unexpected messages, in arrival order.
 ///
-/// An exact tag is found in amortised constant time. A pattern with an ignore mask walks the
-/// messages of its source, or all of them if it has none.
+/// A search takes amortised constant time. An ignore mask gets an index of its own once walking
+/// has cost as much as building one; a program that keeps changing among more than eight masks
+/// goes on walking.
 #[derive(Debug)]
 pub struct Unexpected<U> {
     entries: Arena<Entry<U>, 4>,
@@ -73,6 +82,9 @@ pub struct Unexpected<U> {
     by_tag: Index<TAG>,
     by_envelope: Index<ENVELOPE>,
     by_source: Index<SOURCE>,
+    by_mask: Masked,
+    /// The steps of long walks since an index was last added to `by_mask`.
+    walked: usize,
     generation: u64,
     /// Tells this queue's claims from another's.
     pub(crate) serial: u64,
@@ -95,6 +107,8 @@ impl<U> Unexpected<U> {
             by_tag: Index::new(),
             by_envelope: Index::new(),
             by_source: Index::new(),
+            by_mask: Masked::default(),
+            walked: 0,
             generation: 0,
             serial: SERIAL.fetch_add(1, Ordering::Relaxed),
         }
@@ -212,6 +226,7 @@ impl<U> Unexpected<U> {
             let offered = self.entries[at].stage == Stage::Indexed;
             if offered {
                 self.by_envelope.unlink(&mut self.entries, at);
+                self.by_mask.relabel(at, self.entries[at].envelope, to);
             }
             self.by_source.unlink(&mut self.entries, at);
             self.entries[at].envelope.source = to;
@@ -221,6 +236,15 @@ impl<U> Unexpected<U> {
             }
         }
         moved
+    }
+
+    /// Frees the memory that a longer queue left behind, in time proportional to that memory.
+    pub fn shrink(&mut self) {
+        self.entries.shrink();
+        self.by_tag.shrink();
+        self.by_envelope.shrink();
+        self.by_source.shrink();
+        self.by_mask = Masked::default();
     }
 
     /// The messages from `source` that are not fresh, oldest first.
@@ -267,20 +291,41 @@ impl<U> Unexpected<U> {
         }
     }
 
-    fn search_indexed(&self, pattern: Pattern) -> Option<u32> {
+    fn search_indexed(&mut self, pattern: Pattern) -> Option<u32> {
         let oldest = self.indexed.first()?;
-        let offered = |at: &u32| self.offers(*at, pattern);
         match (pattern.shape().ignore, pattern.source()) {
-            _ if offered(&oldest) => Some(oldest),
+            _ if self.offers(oldest, pattern) => Some(oldest),
             (0, None) => self.by_tag.first(&self.entries, &pattern.tag()),
             (0, Some(source)) => {
                 let tag = pattern.tag();
                 self.by_envelope
                     .first(&self.entries, &Envelope { source, tag })
             }
-            (_, None) => self.entries.walk::<AGE>(Some(oldest)).find(offered),
-            (_, Some(source)) => self.of_source(source).find(offered),
+            _ => (self.by_mask.first(pattern)).unwrap_or_else(|| self.walk_for(pattern)),
         }
+    }
+
+    /// Searches without an index, and makes one if that has become worth it.
+    fn walk_for(&mut self, pattern: Pattern) -> Option<u32> {
+        let mut steps = 0_usize;
+        let offered = |at: &u32| {
+            steps += 1;
+            self.offers(*at, pattern)
+        };
+        let found = match pattern.source() {
+            Some(source) => self.of_source(source).find(offered),
+            None => self.entries.walk::<AGE>(self.indexed.first()).find(offered),
+        };
+        self.walked += steps.saturating_sub(SHORT_WALK);
+        if self.walked > STEPS_PER_INDEXED * self.len() {
+            self.walked = 0;
+            let indexed = self.entries.walk::<AGE>(self.indexed.first());
+            self.by_mask.add(
+                pattern.shape(),
+                indexed.map(|at| (at, self.entries[at].envelope)),
+            );
+        }
+        found
     }
 
     fn index_oldest_fresh(&mut self) {
@@ -291,11 +336,13 @@ impl<U> Unexpected<U> {
         self.by_tag.append(&mut self.entries, at);
         self.by_envelope.append(&mut self.entries, at);
         self.by_source.append(&mut self.entries, at);
+        self.by_mask.append(at, self.entries[at].envelope);
     }
 
     fn hide(&mut self, at: u32) {
         self.entries.unlink(&mut self.indexed, at);
         self.entries[at].stage = Stage::Claimed;
+        self.by_mask.remove(at, self.entries[at].envelope);
         self.by_tag.unlink(&mut self.entries, at);
         self.by_envelope.unlink(&mut self.entries, at);
     }
