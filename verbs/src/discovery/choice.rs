@@ -7,7 +7,8 @@ use crate::Error;
 
 impl Host {
     /// The address that peers are most likely to reach at speed. In order of weight: on a link that
-    /// works, neither link-local nor a tunnel's, with an RDMA device, not a loopback, IPv4.
+    /// works, neither link-local nor of a tunnel without the default route, with an RDMA device, not
+    /// a loopback, not a tunnel, on the interface with the default route, IPv4.
     pub fn default_address(&self) -> Option<&Address> {
         self.best(|_| true)
     }
@@ -38,11 +39,14 @@ impl Host {
 
     fn best(&self, matches: impl Fn(&Address) -> bool) -> Option<&Address> {
         let drawbacks = |address: &&Address| {
+            let routed = self.routed.as_ref() == Some(&address.interface);
             (
                 !address.running,
-                address.is_link_local() || address.tunnel,
+                address.is_link_local() || (address.tunnel && !routed),
                 !address.rdma.as_ref().is_some_and(|rdma| rdma.active),
                 address.loopback,
+                address.tunnel,
+                !routed,
                 address.ip.is_ipv6(),
             )
         };

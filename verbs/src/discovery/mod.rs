@@ -4,6 +4,7 @@
 
 mod choice;
 mod interfaces;
+mod routes;
 mod sysfs;
 
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
@@ -160,12 +161,17 @@ impl Address {
 pub struct Host {
     addresses: Vec<Address>,
     ports: Vec<DevicePort>,
+    /// The interface that has the default route.
+    routed: Option<String>,
 }
 
 impl Host {
     /// Looks at the interfaces and devices. Having no RDMA device is not an error.
     pub fn scan() -> Result<Self, Error> {
-        Ok(Self::from_sysfs(Path::new(SYSFS), interfaces::addresses()?))
+        Ok(Self {
+            routed: routes::default_interface(),
+            ..Self::from_sysfs(Path::new(SYSFS), interfaces::addresses()?)
+        })
     }
 
     /// Like [`scan`](Self::scan), with a fuzzer's folder in place of `/sys/class`.
@@ -179,8 +185,16 @@ impl Host {
         let ports = sysfs::ports(root, &addresses);
         for address in &mut addresses {
             address.rdma = sysfs::locate(root, address, &ports);
+            // By its flags, a tap device is an Ethernet card.
+            address.tunnel |= root
+                .join(format!("net/{}/tun_flags", address.interface))
+                .exists();
         }
-        Self { addresses, ports }
+        Self {
+            addresses,
+            ports,
+            routed: None,
+        }
     }
 
     /// Every address of every interface that is up.

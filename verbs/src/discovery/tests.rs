@@ -166,3 +166,35 @@ fn this_host_has_a_loopback() {
     let found = host.choose("127.0.0.1").unwrap();
     assert!(found.loopback && !found.tunnel);
 }
+
+#[test]
+fn the_routed_interface_beats_a_tap_device_and_a_bridge() {
+    let directory = tempfile::tempdir().unwrap();
+    write(directory.path(), "net/vpn/tun_flags", "0x1002");
+    let default = |names: &[&str], routed: Option<&str>| {
+        let addresses = names.iter().map(|name| address(name, "10.0.0.1")).collect();
+        let mut host = Host::from_sysfs(directory.path(), addresses);
+        host.routed = routed.map(Into::into);
+        host.default_address().unwrap().interface.clone()
+    };
+    assert_eq!(default(&["lo", "vpn", "br0", "eth0"], Some("eth0")), "eth0");
+    assert_eq!(default(&["lo", "vpn", "eth0"], None), "eth0");
+    assert_eq!(default(&["lo", "vpn", "eth0"], Some("vpn")), "eth0");
+    assert_eq!(default(&["lo", "vpn"], Some("vpn")), "vpn");
+}
+
+#[test]
+fn the_default_route_with_the_lowest_metric_counts() {
+    let v4 = "Iface Destination Gateway Flags RefCnt Use Metric Mask MTU Window IRTT
+        vpn 00000000 0100080A 0003 0 0 0 00000080 0 0 0
+        wlan0 00000000 0101A8C0 0003 0 0 600 00000000 0 0 0
+        eth0 00000000 0100A8C0 0003 0 0 100 00000000 0 0 0";
+    let any = "0".repeat(32);
+    let line = |metric, name| {
+        format!("{any} 00 {any} 00 {any} {metric} 00000001 00000000 00000003 {name}\n")
+    };
+    let (v6, unreachable) = (line("00000400", "eth6"), line("ffffffff", "lo"));
+    assert_eq!(routes::default_in(v4, &v6), Some("eth0"));
+    assert_eq!(routes::default_in("", &v6), Some("eth6"));
+    assert_eq!(routes::default_in("", &unreachable), None);
+}
