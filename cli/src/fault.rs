@@ -30,6 +30,14 @@ impl Fault {
         Self { status, text }
     }
 
+    /// A peer that has answered before and cannot be reached now has gone away.
+    pub(crate) fn after_greeting(mut self) -> Self {
+        if self.status == Status::Unreachable {
+            self.status = Status::PeerFailed;
+        }
+        self
+    }
+
     /// The same fault, with `subject` in front of its text.
     pub(crate) fn about(self, subject: impl fmt::Display) -> Self {
         Self::new(self.status, format_args!("{subject}: {self}"))

@@ -35,7 +35,7 @@ pub(super) fn measure(
             sent: 0,
             wrong: 0,
         };
-        let (count, time) = client.time(options.count)?;
+        let (count, time) = client.time(options.count).map_err(Fault::after_greeting)?;
         let measurement = Measurement {
             trial,
             transport,

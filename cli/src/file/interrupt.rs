@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use indicatif::ProgressBar;
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 use crate::fault::{Fault, Result, Status};
@@ -19,10 +19,11 @@ pub(super) fn temporary() -> MutexGuard<'static, Option<PathBuf>> {
 /// From now on a signal clears `bar` and removes the [`temporary`] before it ends the process.
 pub(super) fn watch(bar: &ProgressBar) -> Result<()> {
     let failed = |cause| Fault::new(Status::Other, format_args!("cannot watch signals: {cause}"));
-    let mut signals = Signals::new([SIGINT, SIGTERM]).map_err(failed)?;
+    let mut signals = Signals::new([SIGINT, SIGTERM, SIGXFSZ]).map_err(failed)?;
     let bar = bar.downgrade();
     let watcher = std::thread::Builder::new().spawn(move || {
-        if let Some(signal) = signals.forever().next() {
+        // Once it is caught, a write past `ulimit -f` fails like any other, and the peer is told.
+        if let Some(signal) = signals.forever().find(|&signal| signal != SIGXFSZ) {
             let mut temporary = temporary();
             _ = temporary.take().map(std::fs::remove_file);
             bar.upgrade().inspect(|bar| bar.finish_and_clear());

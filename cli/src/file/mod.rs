@@ -6,8 +6,10 @@
 mod bar;
 mod destination;
 mod interrupt;
+mod likeness;
 pub(crate) mod receive;
 pub(crate) mod send;
+mod source;
 
 use std::path::Path;
 use std::time::Duration;
@@ -22,7 +24,8 @@ const PURPOSE: Purpose = Purpose {
     listener: "rxm recv",
 };
 
-/// The expected length is in the remote data. It only sizes the progress bar: files can grow.
+/// The expected length is in the remote data. It only sizes the progress bar: a file in `/proc`
+/// has a length of zero.
 const LENGTH: Tag = Tag(0);
 const CHUNK: Tag = Tag(1);
 /// The length of all chunks together is in the remote data.

@@ -1,7 +1,6 @@
 //! `rxm send`.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,6 +9,7 @@ use indicatif::ProgressBar;
 use rustix::event::{PollFd, PollFlags};
 use rxm::{Buffer, Completion, Endpoint, Operation, Peer};
 
+use super::source::Source;
 use super::*;
 use crate::address::Address;
 use crate::fault::Result;
@@ -17,7 +17,8 @@ use crate::network::{Dialing, Network, first_reachable};
 use crate::{greeting, output};
 
 const DETAILS: &str = "\
-It succeeds only once the receiver has the whole file on its disk.
+It succeeds only once the receiver has the whole file on its disk, and fails if the file changes \
+meanwhile.
 
 Examples:
   rxm send node2:7471 data.bin
@@ -40,7 +41,7 @@ pub(crate) struct Options {
 
 pub(crate) fn run(options: &Options) -> Result<()> {
     let name = &options.file;
-    let (file, len) = open(name).map_err(|cause| options.unreadable(cause))?;
+    let file = Source::open(name).map_err(|cause| options.unreadable(cause))?;
     let timeout = options.dialing.timeout;
     let (endpoint, receiver) = first_reachable(&options.address.remote()?, |address| {
         let builder = options.network.builder().connect_timeout(timeout);
@@ -58,7 +59,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         bar: bar::new(),
     };
     interrupt::watch(&sender.bar)?;
-    match sender.send(len) {
+    match sender.send() {
         Ok(()) => bar::sum_up(&sender.bar, "sent"),
         Err(fault) => return Err(give_up(sender.endpoint, receiver, fault)),
     }
@@ -78,24 +79,10 @@ impl Options {
     }
 }
 
-/// The file, and its length if it has one.
-fn open(name: &Path) -> io::Result<(File, Option<u64>)> {
-    let file = match is_standard_stream(name) {
-        true => io::stdin().as_fd().try_clone_to_owned()?.into(),
-        false => File::open(name)?,
-    };
-    let metadata = file.metadata()?;
-    if metadata.is_dir() {
-        let text = "it is a folder; send one with `tar c FOLDER | rxm send ADDR -`";
-        return Err(io::Error::other(text));
-    }
-    Ok((file, metadata.is_file().then_some(metadata.len())))
-}
-
 struct Sender<'a> {
     endpoint: Endpoint,
     receiver: Peer,
-    file: File,
+    file: Source,
     name: &'a Path,
     idle: Vec<Buffer>,
     total: u64,
@@ -103,13 +90,13 @@ struct Sender<'a> {
 }
 
 impl Sender<'_> {
-    fn send(&mut self, len: Option<u64>) -> Result<()> {
+    fn send(&mut self) -> Result<()> {
         let (endpoint, receiver) = (&mut self.endpoint, self.receiver);
         endpoint.recv(receiver, ANY_STEP, endpoint.buffer(MAX_TEXT)?, 0)?;
         for _ in 0..WINDOW {
             self.idle.push(endpoint.buffer(CHUNK_LEN)?);
         }
-        if let Some(len) = len {
+        if let Some(len) = self.file.len() {
             bar::set_expected_length(&self.bar, len);
             endpoint.send_copy(receiver, LENGTH.with_data(len), &[])?;
         }

@@ -1,5 +1,6 @@
 use std::fs::{self, Permissions};
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::io::Read;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 
@@ -127,4 +128,65 @@ fn the_sender_fails_if_the_file_cannot_get_its_name() {
     sender.end().failed(4, "Is a directory");
     receiver.end().failed(5, "Is a directory");
     assert_eq!(names_in(folder.path()), ["out"]);
+}
+
+#[test]
+fn a_file_that_changes_under_the_sender_is_an_error() {
+    let changes: [fn(&fs::File); 3] = [
+        |file| file.set_len(1 << 20).unwrap(),
+        |file| file.set_len(65 << 20).unwrap(),
+        |file| std::os::unix::fs::FileExt::write_all_at(file, b"new", 0).unwrap(),
+    ];
+    for change in changes {
+        let folder = tempdir().unwrap();
+        let source = fs::File::create(folder.path().join("in")).unwrap();
+        source.set_len(64 << 20).unwrap();
+        source.set_modified(std::time::UNIX_EPOCH).unwrap();
+        // The receiver's output is not read, which holds the sender up midway.
+        let mut receiver = start(folder.path(), "recv 127.0.0.1:0 -o -");
+        let address = first_line(receiver.0.stderr.as_mut().unwrap());
+        let sender = start(folder.path(), &format!("send {address} in"));
+        receiver
+            .0
+            .stdout
+            .as_mut()
+            .unwrap()
+            .read_exact(&mut [0])
+            .unwrap();
+        change(&source);
+        receiver.end().failed(4, "changed while it was being sent");
+        sender.end().failed(5, "changed while it was being sent");
+    }
+}
+
+#[test]
+fn a_replaced_file_keeps_its_other_names() {
+    let folder = tempdir().unwrap();
+    let [out, other] = ["out", "other"].map(|name| folder.path().join(name));
+    fs::write(&out, noise(3 << 20)).unwrap();
+    fs::hard_link(&out, &other).unwrap();
+    let (receiver, mut sender, _) = midway(folder.path(), LOOPBACK, "auto");
+    assert!(fs::read(&out).unwrap() == noise(3 << 20));
+    sender.0.stdin = None;
+    sender.end().succeeded();
+    receiver.end().succeeded();
+    assert!(fs::read(&other).unwrap() == noise(1 << 20));
+    assert_eq!(out.metadata().unwrap().nlink(), 2);
+    assert_eq!(names_in(folder.path()), ["other", "out"]);
+}
+
+#[test]
+fn a_file_past_the_size_limit_is_an_error_on_both_sides() {
+    let folder = tempdir().unwrap();
+    let mut limited = std::process::Command::new("sh");
+    limited.args([
+        "-c",
+        "ulimit -f 100 && exec \"$0\" recv 127.0.0.1:0 -o out",
+        RXM,
+    ]);
+    let mut receiver = Running::start(limited.current_dir(&folder));
+    let address = first_line(receiver.0.stdout.as_mut().unwrap());
+    run(&format!("send {address} /dev/zero")).failed(4, "File too large");
+    receiver.end().failed(5, "File too large");
+    assert_eq!(names_in(folder.path()), [""; 0]);
 }
