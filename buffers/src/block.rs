@@ -5,16 +5,11 @@ use std::fmt;
 use std::io;
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use memmap2::{MmapMut, MmapOptions, MmapRaw};
-use rustix::fs::{MemfdFlags, SealFlags};
+use memmap2::MmapMut;
 
-/// Each shareable block holds a descriptor, and many processes may open only 1,024 in all.
-const MAX_SHAREABLE_BLOCKS: usize = 256;
-
-static SHAREABLE_BLOCKS: AtomicUsize = AtomicUsize::new(0);
+use crate::shareable::ShareableFile;
 
 /// One contiguous allocation, shared by the buffers that were cut from it.
 ///
@@ -55,6 +50,10 @@ struct Attachment {
 }
 
 impl Block {
+    /// The last word of a [`memfd`](Self::memfd) that nobody need keep mapped any more.
+    #[doc(hidden)]
+    pub const FREED: u64 = u64::from_ne_bytes(*b"rxm-free");
+
     fn new(base: *mut u8, len: usize, writable: bool, backing: Backing) -> Arc<Self> {
         Arc::new(Self {
             attachments: OnceLock::new(),
@@ -83,12 +82,7 @@ impl Block {
 
     pub(crate) fn shareable(len: usize) -> io::Result<Arc<Self>> {
         let file = ShareableFile::create(len)?;
-        Ok(Self::new(
-            file.map.as_mut_ptr(),
-            len,
-            true,
-            Backing::Shareable(file),
-        ))
+        Ok(Self::new(file.base(), len, true, Backing::Shareable(file)))
     }
 
     pub(crate) fn read_only<T: AsRef<[u8]> + Send + Sync + 'static>(owner: T) -> Arc<Self> {
@@ -133,9 +127,10 @@ impl Block {
     }
 
     /// The sealed memfd that holds the block from its offset 0, if another process may map it.
+    /// It ends with [`FREED`](Self::FREED) once the block has been dropped.
     pub fn memfd(&self) -> Option<BorrowedFd<'_>> {
         match &self.backing {
-            Backing::Shareable(file) => Some(file.fd.as_fd()),
+            Backing::Shareable(file) => file.descriptor(),
             _ => None,
         }
     }
@@ -215,36 +210,5 @@ impl Drop for Block {
 impl fmt::Debug for Block {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Block({:p}, {} bytes)", self.base, self.len)
-    }
-}
-
-/// A memfd that this process has mapped for writing and that others can only read.
-struct ShareableFile {
-    map: MmapRaw,
-    fd: OwnedFd,
-}
-
-impl ShareableFile {
-    fn create(len: usize) -> io::Result<Self> {
-        if SHAREABLE_BLOCKS.load(Ordering::Relaxed) >= MAX_SHAREABLE_BLOCKS {
-            return Err(io::Error::new(
-                io::ErrorKind::QuotaExceeded,
-                format!("{MAX_SHAREABLE_BLOCKS} shareable buffers exist; split a larger one"),
-            ));
-        }
-        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
-        let fd = rustix::fs::memfd_create("rxm-buffer", flags)?;
-        rustix::fs::ftruncate(&fd, len as u64)?;
-        let map = MmapOptions::new().len(len).map_raw(&fd)?;
-        let seals = SealFlags::SHRINK | SealFlags::GROW | SealFlags::FUTURE_WRITE | SealFlags::SEAL;
-        rustix::fs::fcntl_add_seals(&fd, seals)?;
-        SHAREABLE_BLOCKS.fetch_add(1, Ordering::Relaxed);
-        Ok(Self { map, fd })
-    }
-}
-
-impl Drop for ShareableFile {
-    fn drop(&mut self) {
-        SHAREABLE_BLOCKS.fetch_sub(1, Ordering::Relaxed);
     }
 }

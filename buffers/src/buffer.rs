@@ -29,8 +29,8 @@ impl Buffer {
     }
 
     /// Allocates `len` zeroed bytes that a process on the same host can be allowed to map for
-    /// reading. Each holds a descriptor, so at most 256 exist at a time. A forked child shares
-    /// the bytes with its parent.
+    /// reading. Each holds a descriptor, so at most 256 exist at a time, and none can be larger than
+    /// `ulimit -f`. `fork` copies the pages in use, so that the child has bytes of its own.
     pub fn shareable(len: usize) -> io::Result<Self> {
         Ok(Self(Region::whole(Block::shareable(len)?)))
     }

@@ -25,10 +25,12 @@ mod block;
 mod buffer;
 mod copy;
 mod device;
+mod file_size;
 mod memory;
 mod pool;
 mod region;
 pub mod ring;
+mod shareable;
 mod shared;
 mod slab;
 
@@ -37,7 +39,11 @@ pub use buffer::Buffer;
 #[doc(hidden)]
 pub use copy::copy;
 pub use device::DeviceBuffer;
+#[doc(hidden)]
+pub use file_size::set_file_size;
 pub use memory::Memory;
+#[doc(hidden)]
+pub use memory::Position;
 pub use pool::BytePool;
 pub use region::Region;
 pub use shared::SharedBuffer;

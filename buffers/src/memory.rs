@@ -26,6 +26,15 @@ pub enum Memory {
     SharedList(Vec<SharedBuffer>),
 }
 
+/// Where in a list the last [`Memory::seek`] ended.
+#[derive(Clone, Copy, Debug, Default)]
+#[doc(hidden)]
+pub struct Position {
+    part: usize,
+    /// The bytes in the parts before it.
+    before: usize,
+}
+
 impl Memory {
     /// Where the parts are, in order.
     #[inline]
@@ -52,13 +61,31 @@ impl Memory {
         len: usize,
     ) -> impl Iterator<Item = (&Region, Range<usize>)> {
         let (mut skip, mut left) = (offset, len);
-        self.regions().iter().filter_map(move |region| {
+        let shares = self.regions().iter().map_while(move |region| {
+            (left > 0).then_some(())?;
             let start = skip.min(region.len);
             let share = left.min(region.len - start);
             skip -= start;
             left -= share;
-            (share > 0).then_some((region, start..start + share))
-        })
+            Some((region, start..start + share))
+        });
+        shares.filter(|(_, share)| !share.is_empty())
+    }
+
+    /// The parts from the one that holds the byte at `offset`, and where in the first that is. It
+    /// goes on from `position`, so one pass over a list takes linear time.
+    #[inline]
+    #[doc(hidden)]
+    pub fn seek(&self, offset: usize, position: &mut Position) -> Option<(&[Region], usize)> {
+        if offset < position.before {
+            *position = Position::default();
+        }
+        let parts = self.regions();
+        while offset - position.before >= parts.get(position.part)?.len {
+            position.before += parts[position.part].len;
+            position.part += 1;
+        }
+        Some((&parts[position.part..], offset - position.before))
     }
 
     /// The total length in bytes.

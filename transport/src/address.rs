@@ -42,3 +42,9 @@ pub(crate) fn source(own: SocketAddr, peer: SocketAddr) -> Option<IpAddr> {
         ip => Some(ip),
     }
 }
+
+/// Whether `peer` is on this host, or that cannot be found out for lack of a descriptor.
+pub(crate) fn is_own(peer: SocketAddr) -> bool {
+    let is_foreign = |cause: io::Error| cause.kind() == io::ErrorKind::AddrNotAvailable;
+    peer.ip().is_loopback() || !route(Some(peer), peer).is_err_and(is_foreign)
+}

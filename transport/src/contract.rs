@@ -152,8 +152,13 @@ pub trait Transport: Sealed {
     /// done once the bytes are in place. With `data`, the peer then gets one [`Event::Written`].
     fn write(&mut self, link: Link, transfer: Transfer, data: Option<u32>);
 
+    /// The most parts of memory that one exposure on this link can cover.
+    fn exposable_parts(&self, _link: Link) -> usize {
+        crate::MAX_RANGES
+    }
+
     /// Lets the link's peer read or write the first `len` bytes of `memory`, which are not none
-    /// and lie in at most [`MAX_RANGES`](crate::MAX_RANGES) parts. The ranges hold exactly those
+    /// and lie in no more [parts](Self::exposable_parts) than it takes. The ranges hold exactly those
     /// bytes, none is empty, and they work by the time a packet reserved later arrives.
     fn expose(
         &mut self,
@@ -218,7 +223,8 @@ pub enum Event<'a> {
         /// The connector's private data.
         data: &'a [u8],
     },
-    /// The peer's host has our request; its listener has yet to answer.
+    /// The peer's host has our request, or has a listener with no room for it yet; the listener has
+    /// yet to answer. It may come more than once.
     Reached,
     /// The link is usable.
     Established {

@@ -6,7 +6,7 @@
 
 use std::io::{IoSlice, IoSliceMut, Write};
 use std::mem::MaybeUninit;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use rustix::io::Errno;
@@ -18,7 +18,7 @@ use rustix::process::geteuid;
 
 use crate::fork::Descriptor;
 use crate::stream::Route;
-use crate::{Error, ErrorKind, address, socket_option};
+use crate::{Error, ErrorKind, socket_option};
 
 /// Part of every name, so that builds that lay out their segments differently never meet.
 const VERSION: u8 = 1;
@@ -35,6 +35,8 @@ pub(crate) enum Note {
     Share(u8),
     /// The shared blocks are no longer needed.
     Forget,
+    /// From an acceptor that has no descriptor left for the connection. It then hangs up.
+    Full,
 }
 
 impl Note {
@@ -50,6 +52,7 @@ impl Note {
             b"W" => Self::Wake,
             [b'S', slot] => Self::Share(*slot),
             b"F" => Self::Forget,
+            b"X" => Self::Full,
             _ => return None,
         })
     }
@@ -61,6 +64,7 @@ impl Note {
             Self::Wake => rest.write_all(b"W"),
             Self::Share(slot) => rest.write_all(&[b'S', slot]),
             Self::Forget => rest.write_all(b"F"),
+            Self::Full => rest.write_all(b"X"),
         }
         .expect("the two longest addresses fit");
         let len = MAX_NOTE - rest.len();
@@ -105,12 +109,12 @@ impl Note {
     }
 }
 
-fn name(address: SocketAddr) -> SocketAddrUnix {
+pub(super) fn name(address: SocketAddr) -> SocketAddrUnix {
     let name = format!("rxm{VERSION}/{}/{address}", geteuid().as_raw());
     SocketAddrUnix::new_abstract_name(name.as_bytes()).expect("the longest address fits")
 }
 
-fn create() -> Result<Descriptor, Errno> {
+pub(super) fn create() -> Result<Descriptor, Errno> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     Descriptor::open(|| net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None))
 }
@@ -119,60 +123,6 @@ pub(super) fn bind(address: SocketAddr) -> Result<Descriptor, Error> {
     create()
         .and_then(|socket| net::bind(&socket, &name(address)).map(|()| socket))
         .map_err(|cause| Error::system(format_args!("binding {address} for shared memory"), cause))
-}
-
-/// Connects from the endpoint at `own` to the one that TCP would reach at `peer`, if that is here.
-pub(super) fn connect(own: SocketAddr, peer: SocketAddr) -> Result<(Descriptor, Route), Error> {
-    let failed = |cause| {
-        Error::system(
-            format_args!("connecting to {peer} over shared memory"),
-            cause,
-        )
-    };
-    let refused = || {
-        Error::new(
-            ErrorKind::Refused,
-            format_args!(
-                "no rxm endpoint of this user on this host offers shared memory at {peer}"
-            ),
-        )
-    };
-    // In this order, a lack of descriptors is reported as such, and not as a peer elsewhere.
-    let route = local_route(peer);
-    let socket = create().map_err(failed)?;
-    let route = route.ok_or_else(refused)?;
-    let any_v4 = peer
-        .is_ipv4()
-        .then_some((Ipv4Addr::UNSPECIFIED, peer.port()).into());
-    let any = Some((Ipv6Addr::UNSPECIFIED, peer.port()).into());
-    let mut attempts = [Some(route.local), any_v4, any]
-        .into_iter()
-        .flatten()
-        .map(|listener| net::connect(&socket, &name(listener)));
-    match attempts.find(|&outcome| outcome != Err(Errno::CONNREFUSED)) {
-        Some(Ok(())) => {}
-        Some(Err(Errno::AGAIN)) => {
-            let text = format_args!("the endpoint at {peer} has too many connections waiting");
-            return Err(Error::new(ErrorKind::Unreachable, text));
-        }
-        Some(Err(cause)) => return Err(failed(cause)),
-        None => return Err(refused()),
-    }
-    let remote = if own.ip().is_unspecified() {
-        route.remote
-    } else {
-        own
-    };
-    Ok((socket, Route { remote, ..route }))
-}
-
-/// The addresses that a connection to `peer` would have, if `peer` is on this host.
-fn local_route(peer: SocketAddr) -> Option<Route> {
-    let (remote, local) = address::route(None, peer).ok()?;
-    // IPv4 reaches a secondary address from the primary one, but sends only from its own.
-    let is_local =
-        remote.ip() == local.ip() || (peer.is_ipv4() && address::route(Some(peer), peer).is_ok());
-    is_local.then_some(Route { remote, local })
 }
 
 /// The peer's process id, if it runs as our user. It is zero in another PID namespace.

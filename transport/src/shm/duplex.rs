@@ -29,6 +29,8 @@ pub(super) enum Ending {
     HungUp,
     /// We ended it.
     Shut,
+    /// The acceptor had no descriptor for it.
+    Full,
     Damaged,
 }
 
@@ -78,6 +80,7 @@ impl Duplex {
                 Ok((Note::Wake, _)) => {}
                 Ok((Note::Share(slot), file)) => self.borrower.share(slot, file),
                 Ok((Note::Forget, _)) => self.borrower.forget_blocks(),
+                Ok((Note::Full, _)) => _ = self.ending.get_or_insert(Ending::Full),
                 Err(Errno::AGAIN) => return,
                 Ok((Note::Hello(_), _)) | Err(_) => {
                     self.ending.get_or_insert(Ending::HungUp);
@@ -324,6 +327,11 @@ impl Duplex {
         if self.reader.must_wake() {
             wake(socket);
         }
+    }
+
+    /// Lets go of the blocks that the peer has freed, and says whether others remain mapped.
+    pub(super) fn unmap_freed_blocks(&mut self) -> bool {
+        self.borrower.unmap_freed()
     }
 
     /// Frees what an idle link holds in both processes, and says whether that is done.

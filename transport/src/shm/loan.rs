@@ -193,6 +193,14 @@ impl Borrower {
         self.blocks = Vec::new();
     }
 
+    /// Unmaps the blocks that their owner has freed, and says whether any others are left.
+    pub(super) fn unmap_freed(&mut self) -> bool {
+        for block in &mut self.blocks {
+            block.take_if(|block| is_freed(block));
+        }
+        self.blocks.iter().any(Option::is_some)
+    }
+
     /// Whether the loan's block is still in the socket.
     pub(super) fn lacks_block(&self, loan: Loan) -> bool {
         matches!(loan.source, Source::Block { shares, .. } if shares > self.shares)
@@ -236,4 +244,15 @@ impl Borrower {
             }
         }
     }
+}
+
+/// A block that only looks freed costs speed: its next loan is declined.
+fn is_freed(block: &MmapRaw) -> bool {
+    let Some(last) = (block.len() / size_of::<u64>()).checked_sub(1) else {
+        return false;
+    };
+    // SAFETY: the word is aligned and inside a mapping that cannot shrink. A relaxed load of it
+    // needs no right to write.
+    let mark = unsafe { AtomicU64::from_ptr(block.as_mut_ptr().cast::<u64>().add(last)) };
+    mark.load(Ordering::Relaxed) == Block::FREED
 }

@@ -1,6 +1,7 @@
 //! Shared memory as a pipe, between processes of one user on one host.
 
 pub(crate) mod channel;
+mod dial;
 mod duplex;
 mod loan;
 mod machine;
@@ -12,15 +13,17 @@ mod segment;
 mod tests;
 
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::io::Errno;
 use rustix::net::Shutdown;
 
 use self::channel::Note;
+use self::dial::Dial;
 use self::duplex::{Duplex, Ending};
+use self::segment::SharedLane;
 use crate::fork::Descriptor;
-use crate::stream::{Pipe, Route, Span, Stream};
+use crate::stream::{Awaiting, Pipe, Route, Span, Stream};
 use crate::{Config, Error, ErrorKind, TransportKind, address};
 
 pub(crate) type Shm = Stream<ShmPipe>;
@@ -32,14 +35,52 @@ pub(crate) fn bind(address: SocketAddr) -> Result<Descriptor, Error> {
 }
 
 pub(crate) struct ShmPipe {
-    /// `None` until the connector's segment arrives.
+    /// `None` until the connector's segment has been passed.
     duplex: Option<Duplex>,
     socket: Descriptor,
     /// The addresses that the connector stated, on the accepting side.
     route: Option<Route>,
-    /// The peer, if its memory may be read directly.
-    process: Option<libc::pid_t>,
+    /// On the connecting side, until the segment has been passed.
+    dial: Option<Box<Dial>>,
+    cross_process_reads: bool,
     max_packet: usize,
+}
+
+impl ShmPipe {
+    fn new(config: &Config, socket: Descriptor, dial: Option<Box<Dial>>) -> Self {
+        Self {
+            duplex: None,
+            socket,
+            route: None,
+            dial,
+            cross_process_reads: config.cross_process_reads,
+            max_packet: config.max_packet,
+        }
+    }
+
+    /// The acceptor's outgoing and incoming lane, if the segment has come.
+    fn take_segment(&mut self) -> Result<Option<[SharedLane; 2]>, Error> {
+        let missing = || Error::new(ErrorKind::Protocol, "no segment came from the connector");
+        let file = match Note::receive(&self.socket) {
+            Ok((Note::Hello(route), Some(file))) => {
+                self.route = Some(route);
+                file
+            }
+            Ok((Note::Hello(_), None)) => {
+                Self::turn_away(&self.socket);
+                return Err(missing());
+            }
+            Err(Errno::AGAIN) => {
+                // This tells a connector that cannot pass the segment yet that we are waiting.
+                let _ = Note::Wake.send(&self.socket, None);
+                return Ok(None);
+            }
+            _ => return Err(missing()),
+        };
+        let [incoming, outgoing] = segment::map(&file)
+            .map_err(|cause| Error::system("mapping the connector's segment", cause))?;
+        Ok(Some([outgoing, incoming]))
+    }
 }
 
 impl AsFd for ShmPipe {
@@ -59,60 +100,43 @@ impl Pipe for ShmPipe {
     const BURST: usize = 504;
 
     fn connect(config: &Config, peer: SocketAddr) -> Result<Self, Error> {
-        let (socket, route) = channel::connect(config.address, address::canonical(peer))?;
-        let pipe = Self::adopt(config, socket)?;
-        let [outgoing, incoming] = segment::create()
-            .and_then(|file| {
-                let lanes = segment::map(&file)?;
-                Note::Hello(route).send(&pipe.socket, Some(file.as_fd()))?;
-                Ok(lanes)
-            })
-            .map_err(|cause| Error::system(format_args!("sharing memory with {peer}"), cause))?;
-        Ok(Self {
-            duplex: Some(Duplex::new(
-                outgoing,
-                incoming,
-                pipe.process,
-                pipe.max_packet,
-            )),
-            ..pipe
-        })
+        let (dial, socket) = Dial::new(config.address, address::canonical(peer))?;
+        let mut pipe = Self::new(config, socket, Some(Box::new(dial)));
+        pipe.open()?;
+        Ok(pipe)
     }
 
     fn adopt(config: &Config, socket: Descriptor) -> Result<Self, Error> {
-        let process = Some(channel::trusted_process(&socket)?)
-            .filter(|&id| id != 0 && config.cross_process_reads);
-        Ok(Self {
-            duplex: None,
-            socket,
-            route: None,
-            process,
-            max_packet: config.max_packet,
-        })
+        channel::trusted_process(&socket)?;
+        Ok(Self::new(config, socket, None))
+    }
+
+    fn turn_away(socket: &OwnedFd) {
+        // Closing with a note unread would give the connector a reset in place of our answer.
+        let _ = Note::receive(socket);
+        let _ = Note::Full.send(socket, None);
+    }
+
+    fn awaiting(&self) -> Awaiting {
+        match self.dial {
+            Some(_) => Awaiting::Retry,
+            None => Awaiting::Network,
+        }
     }
 
     fn open(&mut self) -> Result<bool, Error> {
-        if self.duplex.is_none() {
-            let (route, file) = match Note::receive(&self.socket) {
-                Ok((Note::Hello(route), Some(file))) => (route, file),
-                Err(Errno::AGAIN) => return Ok(false),
-                _ => {
-                    return Err(Error::new(
-                        ErrorKind::Protocol,
-                        "no segment came from the connector",
-                    ));
-                }
-            };
-            let [incoming, outgoing] = segment::map(&file)
-                .map_err(|cause| Error::system("mapping the connector's segment", cause))?;
-            self.duplex = Some(Duplex::new(
-                outgoing,
-                incoming,
-                self.process,
-                self.max_packet,
-            ));
-            self.route = Some(route);
-        }
+        let lanes = match &mut self.dial {
+            _ if self.duplex.is_some() => return Ok(true),
+            Some(dial) => dial.advance(&self.socket)?,
+            None => self.take_segment()?,
+        };
+        let Some([outgoing, incoming]) = lanes else {
+            return Ok(false);
+        };
+        let process = Some(channel::trusted_process(&self.socket)?)
+            .filter(|&id| id != 0 && self.cross_process_reads);
+        self.duplex = Some(Duplex::new(outgoing, incoming, process, self.max_packet));
+        self.dial = None;
         Ok(true)
     }
 
@@ -163,7 +187,7 @@ impl Pipe for ShmPipe {
         })
     }
 
-    unsafe fn send_span(&mut self, head: &[u8], span: Span<'_>) -> usize {
+    unsafe fn send_span(&mut self, head: &[u8], span: Span<'_>, _tail: &[u8]) -> usize {
         let taken = self.send(head);
         match &mut self.duplex {
             Some(duplex) if taken == head.len() => {
@@ -185,6 +209,7 @@ impl Pipe for ShmPipe {
             Some(duplex) if duplex.ending == Some(Ending::Damaged) => {
                 Error::new(ErrorKind::Protocol, "the peer damaged the shared ring")
             }
+            Some(duplex) if duplex.ending == Some(Ending::Full) => dial::peer_is_full(),
             Some(duplex) if duplex.has_heard() => Error::new(
                 ErrorKind::Disconnected,
                 "the peer closed the connection, or its process ended",
@@ -235,11 +260,10 @@ impl Pipe for ShmPipe {
     }
 
     fn tend(&mut self, _config: &Config, idle: bool) -> Result<bool, Error> {
-        Ok(idle
-            && self
-                .duplex
-                .as_mut()
-                .is_some_and(|duplex| !duplex.rest(&self.socket)))
+        Ok(self.duplex.as_mut().is_some_and(|duplex| {
+            let holds_blocks = duplex.unmap_freed_blocks();
+            (idle && !duplex.rest(&self.socket)) || holds_blocks
+        }))
     }
 
     fn shut(&mut self) {

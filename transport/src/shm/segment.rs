@@ -37,7 +37,7 @@ pub(super) fn sealed_len(file: &OwnedFd) -> io::Result<usize> {
 pub(super) fn create() -> io::Result<OwnedFd> {
     let file = fs::memfd_create("rxm-link", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
     fs::fchmod(&file, fs::Mode::RUSR | fs::Mode::WUSR)?;
-    fs::ftruncate(&file, SEGMENT_LEN as u64)?;
+    rxm_buffers::set_file_size(&file, SEGMENT_LEN)?;
     fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
     Ok(file)
 }

@@ -46,6 +46,8 @@ impl End {
             start: region.as_ptr().wrapping_add(offset),
             len: region.len() - offset,
             region: Some(region),
+            following: &[],
+            following_len: 0,
         };
         // SAFETY: the span lies in `memory`.
         unsafe { self.duplex.send_span(span, &self.socket) }

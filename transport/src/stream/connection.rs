@@ -11,6 +11,7 @@ use super::inbox::Inbox;
 use super::memory::{Awaited, LinkMemory};
 use super::outbox::Outbox;
 use super::pipe::Pipe;
+use crate::domain::is_exposure_key;
 use crate::{Access, Domain, Error, Link, Transfer};
 
 /// The most reads and writes that await an answer, which keeps far below what a peer will queue.
@@ -176,6 +177,7 @@ impl<P: Pipe> Connection<P> {
             len: len as usize,
             access,
             sending,
+            position: Default::default(),
         });
         if sending {
             let frame = Frame::new(FrameKind::Write(ranges), len);
@@ -186,8 +188,11 @@ impl<P: Pipe> Connection<P> {
             });
             self.outbox.push_payload(place, &mut self.memory);
         } else {
-            self.outbox
-                .push_header(Frame::new(FrameKind::ReadRequest(ranges), 0));
+            // A grant can be revoked while it is read, so its reader asks for a status.
+            self.outbox.push_header(Frame {
+                ack_wanted: !ranges.iter().all(|range| is_exposure_key(range.key)),
+                ..Frame::new(FrameKind::ReadRequest(ranges), 0)
+            });
         }
     }
 

@@ -41,6 +41,8 @@ pub(super) struct Inbox {
     partial: Vec<u8>,
     /// Where the rest of a read's or write's payload goes.
     pub(super) sink: Option<Sink>,
+    /// Whether the oldest read has its bytes, and waits to hear whether they are good.
+    pub(super) status_due: bool,
 }
 
 impl Inbox {
@@ -222,7 +224,7 @@ impl<P: Pipe> Connection<P> {
         }
         handler.packet(self.link, &bytes[packet.clone()]);
         if frame.ack_wanted {
-            self.answer(FrameKind::Ack, 0)?;
+            self.answer(FrameKind::Ack)?;
         }
         Ok(packet.end)
     }

@@ -5,8 +5,10 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd};
 use rustix::io::Errno;
 use rustix::net::{Shutdown, SocketFlags, accept_with};
+use rustix::process::{Resource, getrlimit};
 
 use super::Stream;
 use super::connection::State;
@@ -20,6 +22,11 @@ pub(super) const LISTENER: u64 = u64::MAX;
 const ACCEPTS: usize = 64;
 /// How long connections stay in the kernel's queue after we ran out of descriptors or memory.
 const PAUSE: Duration = Duration::from_millis(100);
+/// How long a shortage of descriptors lasts before connectors are told, and how long a silent
+/// connection keeps its place during one.
+const GRACE: Duration = Duration::from_secs(1);
+/// Connections that have not greeted may hold one in this many of the process's descriptors.
+const HALF_OPEN_SHARE: u64 = 4;
 
 pub(super) struct Listener {
     /// `None` once the address has been given up.
@@ -28,6 +35,14 @@ pub(super) struct Listener {
     /// Oldest first. A connector sends its request when it next polls, which may be much later,
     /// so these have no deadline: they give way when their place is needed.
     half_open: VecDeque<(Link, Duration)>,
+    /// Held only to be closed, so that a connection can be accepted in order to refuse it.
+    spare: Option<OwnedFd>,
+    /// Since when accepting has been failing.
+    short_since: Option<Duration>,
+}
+
+fn spare() -> Option<OwnedFd> {
+    eventfd(0, EventfdFlags::CLOEXEC).ok()
 }
 
 impl Listener {
@@ -40,6 +55,8 @@ impl Listener {
             socket: Some(socket),
             paused_until: None,
             half_open: VecDeque::new(),
+            spare: spare(),
+            short_since: None,
         })
     }
 
@@ -53,12 +70,32 @@ impl Listener {
     }
 
     pub(super) fn close(&mut self, epoll: &OwnedFd) {
-        self.paused_until = None;
+        (self.paused_until, self.spare) = (None, None);
         if let Some(socket) = self.socket.take() {
             // Closing would do neither while a child that is just starting still has the socket.
             let _ = epoll::delete(epoll, &socket);
             let _ = rustix::net::shutdown(&socket, Shutdown::Both);
         }
+    }
+
+    fn accept(&self) -> Result<Descriptor, Errno> {
+        let socket = self.socket.as_ref().ok_or(Errno::AGAIN)?;
+        Descriptor::open(|| accept_with(socket, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK))
+    }
+
+    fn has_connection(&self) -> bool {
+        self.socket.as_ref().is_some_and(|socket| {
+            let mut watched = [PollFd::new(socket, PollFlags::IN)];
+            rustix::event::poll(&mut watched, Some(&Timespec::default())) != Ok(0)
+        })
+    }
+
+    /// Tells the next connector that we have no descriptor for it.
+    fn refuse<P: Pipe>(&mut self) -> Result<(), Errno> {
+        self.spare = None;
+        let refused = self.accept().map(|socket| P::turn_away(&socket));
+        self.spare = spare();
+        refused
     }
 
     pub(super) fn forget(&mut self, link: Link) {
@@ -82,16 +119,24 @@ impl<P: Pipe> Stream<P> {
     }
 
     pub(super) fn admit(&mut self, now: Duration, handler: &mut impl Handler) {
+        let share = getrlimit(Resource::Nofile)
+            .current
+            .map_or(u64::MAX, |all| all / HALF_OPEN_SHARE);
+        let most_half_open = share.clamp(1, self.config.max_half_open.max(1) as u64) as usize;
         for _ in 0..ACCEPTS {
-            let Some(listener) = &self.listener.socket else {
-                return;
-            };
-            let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-            match Descriptor::open(|| accept_with(listener, flags)) {
+            match self.listener.accept() {
                 Ok(socket) => self.admit_one(socket, now, handler),
-                Err(Errno::AGAIN) => return,
+                Err(Errno::AGAIN) => {
+                    self.listener.short_since = None;
+                    self.listener.spare = self.listener.spare.take().or_else(spare);
+                    return;
+                }
                 Err(Errno::CONNABORTED | Errno::INTR) => {}
-                Err(_) => return self.make_way(now),
+                Err(_) if self.make_way(now, handler) => {}
+                Err(_) => return,
+            }
+            if self.listener.half_open.len() > most_half_open {
+                self.evict_oldest(handler);
             }
         }
     }
@@ -104,20 +149,40 @@ impl<P: Pipe> Stream<P> {
         self.listener.half_open.push_back((link, now));
         self.service(link, handler);
         self.settle(link);
-        if self.listener.half_open.len() > self.config.max_half_open
-            && let Some(&(oldest, _)) = self.listener.half_open.front()
+    }
+
+    /// Drops the connection that has been silent for longest, unless its request has just come.
+    fn evict_oldest(&mut self, handler: &mut impl Handler) {
+        let Some(&(oldest, _)) = self.listener.half_open.front() else {
+            return;
+        };
+        self.service(oldest, handler);
+        if self
+            .links
+            .get(oldest)
+            .is_some_and(|it| it.state.is_half_open())
         {
             self.remove(oldest);
         }
     }
 
-    /// Drops a connection that has long been silent, or else waits for resources to come free.
-    fn make_way(&mut self, now: Duration) {
-        match self.listener.half_open.front() {
-            Some(&(oldest, since)) if now.saturating_sub(since) >= self.config.liveness => {
-                drop(self.remove(oldest))
-            }
-            _ => self.listener.pause(&self.epoll, Some(now + PAUSE)),
+    /// Deals with a lack of descriptors or memory, and says whether to go on accepting.
+    fn make_way(&mut self, now: Duration, handler: &mut impl Handler) -> bool {
+        // The kernel looks for a descriptor before it looks for a connection.
+        if !self.listener.has_connection() {
+            return false;
         }
+        let has_lasted = |since: Duration| now.saturating_sub(since) >= GRACE;
+        let is_lasting = has_lasted(*self.listener.short_since.get_or_insert(now));
+        match self.listener.half_open.front().copied() {
+            Some((_, since)) if has_lasted(since) || is_lasting => {
+                self.evict_oldest(handler);
+                return true;
+            }
+            None if is_lasting && self.listener.refuse::<P>().is_ok() => return true,
+            _ => {}
+        }
+        self.listener.pause(&self.epoll, Some(now + PAUSE));
+        false
     }
 }

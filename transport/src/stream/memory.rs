@@ -1,8 +1,9 @@
 //! The memory that one link's transfers use: ours while the peer answers, and what it may reach.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 
-use rxm_buffers::Memory;
+use rxm_buffers::{Memory, Position};
 use slab::Slab;
 
 use super::pipe::Span;
@@ -54,6 +55,7 @@ pub(super) struct Awaited {
     pub(super) access: Access,
     /// Whether the pipe still needs the memory.
     pub(super) sending: bool,
+    pub(super) position: Cell<Position>,
 }
 
 impl Awaited {
@@ -68,6 +70,7 @@ pub(super) struct Exposed {
     pub(super) memory: Memory,
     pub(super) range: RemoteKey,
     access: Access,
+    position: Cell<Position>,
 }
 
 pub(super) struct LinkMemory {
@@ -155,6 +158,7 @@ impl LinkMemory {
             memory,
             range,
             access,
+            position: Cell::default(),
         });
         Exposure {
             id,
@@ -175,7 +179,7 @@ impl LinkMemory {
         range.len == 0 || self.with(Place::Named(range), access, |_| ()).is_some()
     }
 
-    /// Calls `touch` with the first contiguous bytes of `place`, which is not empty, if they are
+    /// Calls `touch` with the bytes of `place`, which is not empty, if they are
     /// still there and allow `access`. They stay valid for that access during the call.
     pub(super) fn with<R>(
         &self,
@@ -183,21 +187,22 @@ impl LinkMemory {
         access: Access,
         touch: impl FnOnce(Span<'_>) -> R,
     ) -> Option<R> {
-        let (memory, offset, len) = match place {
+        let (memory, position, offset, len) = match place {
             Place::Transfer {
                 number,
                 offset,
                 len,
-            } => (
-                &self.awaited.get((number - self.answered) as usize)?.memory,
-                offset,
-                len,
-            ),
+            } => {
+                let awaited = self.awaited.get((number - self.answered) as usize)?;
+                (&awaited.memory, &awaited.position, offset, len)
+            }
             Place::Named(range) if !is_exposure_key(range.key) => {
                 let span = |start| Span {
                     start,
                     len: range.len as usize,
                     region: None,
+                    following: &[],
+                    following_len: 0,
                 };
                 return self
                     .domain
@@ -209,14 +214,25 @@ impl LinkMemory {
                     .range
                     .offset_of(range)
                     .filter(|_| exposed.access.allows(access))?;
-                (&exposed.memory, offset as usize, range.len as usize)
+                (
+                    &exposed.memory,
+                    &exposed.position,
+                    offset as usize,
+                    range.len as usize,
+                )
             }
         };
-        let (region, share) = memory.pieces(offset, len).next()?;
+        let mut sought = position.get();
+        let (parts, skipped) = memory.seek(offset, &mut sought)?;
+        position.set(sought);
+        let (region, following) = parts.split_first()?;
+        let first_len = len.min(region.len() - skipped);
         Some(touch(Span {
-            start: region.as_ptr().wrapping_add(share.start),
-            len: share.len(),
+            start: region.as_ptr().wrapping_add(skipped),
+            len: first_len,
             region: Some(region),
+            following,
+            following_len: len - first_len,
         }))
     }
 

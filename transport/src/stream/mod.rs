@@ -12,6 +12,7 @@ mod pages;
 mod pause;
 mod pipe;
 mod progress;
+mod retry;
 mod schedule;
 mod send;
 mod serve;
@@ -29,7 +30,8 @@ use rxm_wire::tcp::HandshakeKind;
 use self::connection::{Connection, State};
 use self::inbox::{End, Scratch};
 use self::listener::Listener;
-pub(crate) use self::pipe::{Pipe, Route, Span};
+pub(crate) use self::pipe::{Awaiting, MAX_RECEIVE, Pipe, Route, Span};
+use self::retry::Retries;
 use self::schedule::Schedule;
 use self::table::Table;
 use crate::fork::Descriptor;
@@ -51,6 +53,7 @@ enum Report {
 pub(crate) struct Stream<P: Pipe> {
     links: Table<Connection<P>>,
     schedule: Schedule,
+    retries: Retries,
     reports: VecDeque<Report>,
     scratch: Scratch,
     epoll: Descriptor,
@@ -71,6 +74,7 @@ impl<P: Pipe> Stream<P> {
         Ok(Self {
             links: Table::new(P::KIND),
             schedule: Schedule::default(),
+            retries: Retries::default(),
             reports: VecDeque::new(),
             scratch: Scratch::new::<P>(config.max_packet),
             listener: Listener::new(socket, &epoll)?,
@@ -149,7 +153,16 @@ impl<P: Pipe> Transport for Stream<P> {
                 self.reports.push_back(Report::Event(link, Event::Reached));
                 self.flush(link);
             }
-            Ok(false) => self.settle(link),
+            Ok(false) => {
+                let awaiting = connection.pipe.awaiting();
+                if awaiting != Awaiting::Network {
+                    self.reports.push_back(Report::Event(link, Event::Reached));
+                }
+                match awaiting {
+                    Awaiting::Retry => self.retries.add(link),
+                    _ => self.settle(link),
+                }
+            }
             Err(error) => self.sever(link, error),
         }
         Ok(link)
@@ -235,6 +248,10 @@ impl<P: Pipe> Transport for Stream<P> {
 
     fn write(&mut self, link: Link, transfer: Transfer, data: Option<u32>) {
         self.submit(link, transfer, Access::Write, data);
+    }
+
+    fn exposable_parts(&self, _link: Link) -> usize {
+        usize::MAX
     }
 
     fn expose(

@@ -6,19 +6,61 @@ use rxm_wire::tcp::{Frame, FrameKind, Handshake};
 
 use super::memory::{LinkMemory, Place};
 use super::pipe::{Pipe, Span};
-use crate::{Access, Error, ErrorKind};
+use crate::{Access, Error, ErrorKind, RemoteKey};
 
 /// With this much queued, payloads are no longer copied.
 const FULL: usize = 64 << 10;
 /// Up to here, a copy into the queue is cheaper than a send from where the bytes lie.
 const COPY_LIMIT: u64 = 2048;
-/// The most bytes of answers that a peer may leave unread: those to about 65,000 requests.
+/// The most bytes of answers that a peer may leave unread: those to 26,000 to 65,000 requests.
 const MAX_UNREAD: usize = 1 << 20;
+/// As a read response's data: an `Ack` or `Denied` frame follows, and decides the read.
+pub(super) const STATUS_FOLLOWS: u64 = 1;
+/// Sent in place of the rest of a revoked grant, since the response's length has been promised.
+static PADDING: [u8; 16 << 10] = [0; 16 << 10];
 
 /// A payload that is sent from its own memory, between two of the queued bytes.
 struct Payload {
     before: usize,
     place: Place,
+    /// The sequence number of the status frame at `before`, if there is one.
+    status: Option<u8>,
+    revoked: bool,
+}
+
+impl Payload {
+    /// Returns how many bytes the pipe took, and how many it would have taken at least if it were
+    /// not full. `None` means that the memory is gone.
+    fn send(
+        &self,
+        head: &[u8],
+        tail: &[u8],
+        pipe: &mut impl Pipe,
+        memory: &LinkMemory,
+    ) -> Option<(usize, usize)> {
+        if self.revoked {
+            let padding = &PADDING[..self.place.len().min(PADDING.len() as u64) as usize];
+            let bytes = if head.is_empty() { padding } else { head };
+            return Some((pipe.send(bytes), bytes.len()));
+        }
+        memory.with(self.place, Access::Read, |span| {
+            // SAFETY: `LinkMemory::with` keeps the span readable.
+            let taken = unsafe { pipe.send_span(head, span, tail) };
+            (taken, head.len() + span.len)
+        })
+    }
+
+    /// Turns its status into a refusal. A peer that takes none can only be told by the link's end.
+    #[cold]
+    fn revoke(&mut self, queue: &mut [u8]) -> Result<(), Error> {
+        let text = "a grant was revoked while the peer was reading it";
+        let sequence = self
+            .status
+            .ok_or_else(|| Error::new(ErrorKind::Disconnected, text))?;
+        Frame::new(FrameKind::Denied, 0).emit(sequence, &mut queue[self.before..]);
+        self.revoked = true;
+        Ok(())
+    }
 }
 
 /// Frames in order: headers and packets in one run of bytes, and large payloads by name.
@@ -142,22 +184,68 @@ impl Outbox {
         self.sequence = self.sequence.wrapping_add(1);
     }
 
-    /// Queues the bytes at `place`, after their header.
-    pub(super) fn push_payload(&mut self, mut place: Place, memory: &mut LinkMemory) {
-        if place.len() <= COPY_LIMIT && self.end - self.sent < FULL {
-            while place.len() > 0
-                && let Some(copied) = memory.with(place, Access::Read, |span| self.push_copy(span))
-            {
-                place.advance(copied);
+    /// Queues the bytes of our own write, after their header.
+    pub(super) fn push_payload(&mut self, place: Place, memory: &mut LinkMemory) {
+        let copies = place.len() == 0 || self.is_better_copied(place.len());
+        match copies && self.copy_place(place, memory) {
+            true => memory.sent(place),
+            false => self.push_by_name(place, None),
+        }
+    }
+
+    /// Queues the answer to a read. Returns `false`, and queues nothing, if a range is gone.
+    pub(super) fn push_read_response(
+        &mut self,
+        ranges: impl Iterator<Item = RemoteKey> + Clone,
+        takes_status: bool,
+        memory: &mut LinkMemory,
+    ) -> bool {
+        let frame = Frame::new(
+            FrameKind::ReadResponse,
+            ranges.clone().map(|it| it.len).sum(),
+        );
+        let mut places = ranges.filter(|range| range.len > 0).map(Place::Named);
+        if self.is_better_copied(frame.payload_len) {
+            self.seal();
+            let (queued, sequence) = (self.end - self.sent, self.sequence);
+            self.push_header(frame);
+            let copied = places.all(|place| self.copy_place(place, memory));
+            if !copied {
+                (self.end, self.sequence) = (self.sent + queued, sequence);
             }
+            return copied;
         }
-        match place.len() {
-            0 => memory.sent(place),
-            _ => self.payloads.push_back(Payload {
-                before: self.end,
-                place,
-            }),
+        let data = takes_status.then_some(STATUS_FOLLOWS);
+        self.push_header(Frame { data, ..frame });
+        let status = takes_status.then_some(self.sequence);
+        places.for_each(|place| self.push_by_name(place, status));
+        if takes_status {
+            self.push_header(Frame::new(FrameKind::Ack, 0));
         }
+        true
+    }
+
+    fn is_better_copied(&self, len: u64) -> bool {
+        len <= COPY_LIMIT && self.end - self.sent < FULL
+    }
+
+    fn push_by_name(&mut self, place: Place, status: Option<u8>) {
+        self.payloads.push_back(Payload {
+            before: self.end,
+            place,
+            status,
+            revoked: false,
+        });
+    }
+
+    /// Says whether all of `place` was still there, as the memory of our own write always is.
+    fn copy_place(&mut self, mut place: Place, memory: &LinkMemory) -> bool {
+        while place.len() > 0
+            && let Some(copied) = memory.with(place, Access::Read, |span| self.push_copy(span))
+        {
+            place.advance(copied);
+        }
+        place.len() == 0
     }
 
     fn push_copy(&mut self, span: Span<'_>) -> usize {
@@ -219,23 +307,18 @@ impl Outbox {
         pipe: &mut impl Pipe,
         memory: &mut LinkMemory,
     ) -> Result<bool, Error> {
-        while let Some(payload) = self.payloads.front_mut() {
-            let head = &self.bytes[self.sent..payload.before];
-            // SAFETY: `LinkMemory::with` keeps the span readable.
-            let send =
-                |span: Span<'_>| (unsafe { pipe.send_span(head, span) }, head.len() + span.len);
-            let (taken, offered) =
-                memory
-                    .with(payload.place, Access::Read, send)
-                    .ok_or_else(|| {
-                        Error::new(
-                            ErrorKind::Disconnected,
-                            "a grant was revoked while the peer was reading it",
-                        )
-                    })?;
-            self.sent += taken.min(head.len());
-            payload.place.advance(taken.saturating_sub(head.len()));
-            if taken < offered {
+        while !self.payloads.is_empty() {
+            let next = self.payloads.get(1).map_or(self.end, |next| next.before);
+            let payload = &mut self.payloads[0];
+            let (head, tail) = self.bytes[self.sent..next].split_at(payload.before - self.sent);
+            let Some((taken, least)) = payload.send(head, tail, pipe, memory) else {
+                payload.revoke(&mut self.bytes)?;
+                continue;
+            };
+            let of_payload = (taken.saturating_sub(head.len()) as u64).min(payload.place.len());
+            payload.place.advance(of_payload as usize);
+            self.sent += taken - of_payload as usize;
+            if taken < least {
                 return Ok(false);
             }
             if payload.place.len() == 0 {

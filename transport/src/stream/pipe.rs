@@ -1,12 +1,15 @@
 //! What differs between the transports that carry a stream of bytes.
 
 use std::net::SocketAddr;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use rxm_buffers::Region;
 
 use crate::fork::Descriptor;
 use crate::{Config, Error, TransportKind};
+
+/// The most bytes in one receive, so that a poll stays short.
+pub(crate) const MAX_RECEIVE: usize = 1 << 20;
 
 /// Bytes in memory that a transfer moves. Others may be using them, so they are never borrowed.
 #[derive(Clone, Copy)]
@@ -15,6 +18,35 @@ pub(crate) struct Span<'a> {
     pub(crate) len: usize,
     /// The region around the bytes, if they stay in place until they are sent or the pipe is shut.
     pub(crate) region: Option<&'a Region>,
+    /// The later parts of a list, in whose first `following_len` bytes the transfer goes on.
+    pub(crate) following: &'a [Region],
+    pub(crate) following_len: usize,
+}
+
+impl Span<'_> {
+    /// The start and length of the span, and of each part that follows it.
+    pub(crate) fn parts(&self) -> impl Iterator<Item = (*mut u8, usize)> {
+        let following = self
+            .following
+            .iter()
+            .scan(self.following_len, |left, region| {
+                let len = region.len().min((*left > 0).then_some(*left)?);
+                *left -= len;
+                Some((region.as_ptr(), len))
+            });
+        std::iter::once((self.start, self.len)).chain(following)
+    }
+}
+
+/// What a pipe that is not open yet is waiting for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Awaiting {
+    /// Its socket announces the outcome.
+    Network,
+    /// The same, but the silence can only be that of a live listener whose queue is full.
+    Listener,
+    /// A live listener's queue or a limit of this host is full, and nothing announces the change.
+    Retry,
 }
 
 /// The two ends of an incoming connection.
@@ -48,6 +80,12 @@ pub(crate) trait Pipe: AsFd + Sized {
 
     /// Takes over a socket that the listener accepted.
     fn adopt(config: &Config, socket: Descriptor) -> Result<Self, Error>;
+
+    /// Tells the connector of an accepted socket that we have no descriptor to keep it with.
+    fn turn_away(socket: &OwnedFd);
+
+    /// Why `open` said no.
+    fn awaiting(&self) -> Awaiting;
 
     /// Goes on with setting up, and says whether bytes can flow. Until then, only `shut` follows.
     fn open(&mut self) -> Result<bool, Error>;
@@ -88,18 +126,27 @@ pub(crate) trait Pipe: AsFd + Sized {
     /// Sends the start of `bytes`, and returns how many were taken.
     fn send(&mut self, bytes: &[u8]) -> usize;
 
-    /// Sends the start of `head` followed by `span`, and returns how many bytes were taken. What
-    /// is left over is offered again before anything else.
+    /// Sends the start of `head`, the parts of `span` and `tail`, and returns how many bytes were
+    /// taken. It may stop after any part. What is left over is offered again before anything else.
     ///
     /// # Safety
-    /// `span` is readable during the call.
-    unsafe fn send_span(&mut self, head: &[u8], span: Span<'_>) -> usize;
+    /// The parts are readable during the call.
+    unsafe fn send_span(&mut self, head: &[u8], span: Span<'_>, tail: &[u8]) -> usize;
 
     /// Receives up to `len` bytes, which is not zero. `None` means that the pipe has ended.
     ///
     /// # Safety
     /// `len` bytes at `to` are writable during the call.
     unsafe fn receive(&mut self, to: *mut u8, len: usize) -> Option<usize>;
+
+    /// Like `receive`, into the start of the parts of `span`.
+    ///
+    /// # Safety
+    /// The parts are writable during the call.
+    unsafe fn receive_span(&mut self, span: Span<'_>) -> Option<usize> {
+        // SAFETY: the caller vouches for the bytes.
+        unsafe { self.receive(span.start, span.len.min(MAX_RECEIVE)) }
+    }
 
     /// Why the pipe ended.
     fn failure(&mut self) -> Error;

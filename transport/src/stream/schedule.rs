@@ -12,7 +12,7 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 use super::connection::Connection;
 use super::inbox::End;
 use super::listener::LISTENER;
-use super::pipe::Pipe;
+use super::pipe::{Awaiting, Pipe};
 use super::{Report, Stream};
 use crate::{Error, Handler, Idle, Link};
 
@@ -80,6 +80,9 @@ impl<P: Pipe> Stream<P> {
         if connection.mark_used() {
             return;
         }
+        if !connection.state.has_pipe() && connection.pipe.awaiting() == Awaiting::Retry {
+            return;
+        }
         if connection.attention.paused {
             if !connection.outbox.is_empty() {
                 (self.schedule.eager_sweeps, self.schedule.countdown) = (2, 0);
@@ -132,6 +135,9 @@ impl<P: Pipe> Stream<P> {
     ) {
         if housekeeping || self.links.len() > self.schedule.polled.len() {
             self.serve_sockets(now, handler);
+        }
+        if self.retries.deadline().is_some_and(|due| now >= due) {
+            self.retry(now, handler);
         }
         if now >= self.schedule.next_sweep {
             self.schedule.next_sweep = now + SWEEP;
@@ -243,7 +249,8 @@ impl<P: Pipe> Stream<P> {
             return Idle::Busy;
         }
         let upkeep = (!self.schedule.tended.is_empty()).then_some(self.schedule.next_upkeep);
-        Idle::Until(upkeep.into_iter().chain(self.listener.paused_until).min())
+        let timers = [upkeep, self.listener.paused_until, self.retries.deadline()];
+        Idle::Until(timers.into_iter().flatten().min())
     }
 
     /// Breaks a link now. The next poll delivers what had arrived, and then reports `error`.

@@ -6,11 +6,9 @@ use rxm_wire::{BufferList, RemoteBuffer};
 use super::connection::Connection;
 use super::inbox::End;
 use super::memory::Place;
+use super::outbox::STATUS_FOLLOWS;
 use super::pipe::{Pipe, Span};
 use crate::{Access, Error, ErrorKind, Event, Handler, RemoteKey};
-
-/// The most bytes in one receive, so that a poll stays short.
-const MAX_STEP: usize = 1 << 20;
 
 /// A payload that is arriving.
 pub(super) struct Sink {
@@ -66,8 +64,20 @@ impl<P: Pipe> Connection<P> {
         }
         let oldest = self.memory.oldest().filter(|(oldest, _)| !oldest.sending);
         let awaited = oldest.map(|(oldest, place)| (oldest.access, place));
+        let status_due = std::mem::take(&mut self.inbox.status_due);
         let (place, denied) = match (frame.kind, awaited) {
-            (FrameKind::ReadRequest(ranges), _) => return self.serve_read(ranges),
+            (FrameKind::Ack, Some(_)) if status_due => {
+                self.complete(Ok(()), handler);
+                return Ok(());
+            }
+            (kind, _) if status_due && kind != FrameKind::Denied => {
+                return Err(End::violation(format_args!(
+                    "it sent {kind:?} for a read's status"
+                )));
+            }
+            (FrameKind::ReadRequest(ranges), _) => {
+                return self.serve_read(ranges, frame.ack_wanted);
+            }
             (FrameKind::Write(ranges), _) => (
                 Place::Named(RemoteKey::default()),
                 !self.allows(ranges, Access::Write),
@@ -107,24 +117,31 @@ impl<P: Pipe> Connection<P> {
             .all(|range| self.memory.allows(key_of(range), access))
     }
 
-    fn serve_read(&mut self, ranges: BufferList) -> Result<(), End> {
-        if !self.allows(ranges, Access::Read) {
-            return self.answer(FrameKind::Denied, 0);
-        }
-        self.answer(FrameKind::ReadResponse, ranges.total_len())?;
-        for range in ranges.iter() {
-            self.outbox
-                .push_payload(Place::Named(key_of(range)), &mut self.memory);
+    fn serve_read(&mut self, ranges: BufferList, takes_status: bool) -> Result<(), End> {
+        self.check_flood()?;
+        if !(self.allows(ranges, Access::Read)
+            && self.outbox.push_read_response(
+                ranges.iter().map(key_of),
+                takes_status,
+                &mut self.memory,
+            ))
+        {
+            self.outbox.push_header(Frame::new(FrameKind::Denied, 0));
         }
         Ok(())
     }
 
-    pub(super) fn answer(&mut self, kind: FrameKind, payload_len: u64) -> Result<(), End> {
+    pub(super) fn answer(&mut self, kind: FrameKind) -> Result<(), End> {
+        self.check_flood()?;
+        self.outbox.push_header(Frame::new(kind, 0));
+        Ok(())
+    }
+
+    fn check_flood(&self) -> Result<(), End> {
         if self.outbox.is_flooded() {
-            let text = "the peer has left the answers to more than 60,000 requests unread";
+            let text = "the peer has left the answers to tens of thousands of requests unread";
             return Err(End::Closed(Error::new(ErrorKind::LimitExceeded, text)));
         }
-        self.outbox.push_header(Frame::new(kind, payload_len));
         Ok(())
     }
 
@@ -151,9 +168,7 @@ impl<P: Pipe> Connection<P> {
         handler: &mut impl Handler,
     ) -> Result<Option<usize>, End> {
         // SAFETY: `LinkMemory::with` keeps the span writable.
-        let receive = |pipe: &mut P, span: Span<'_>| unsafe {
-            pipe.receive(span.start, span.len.min(MAX_STEP))
-        };
+        let receive = |pipe: &mut P, span: Span<'_>| unsafe { pipe.receive_span(span) };
         match self.fill_sink(receive) {
             None => Ok(None),
             Some(None) => Err(End::Closed(self.pipe.failure())),
@@ -187,12 +202,15 @@ impl<P: Pipe> Connection<P> {
             return Ok(());
         };
         if frame.kind == FrameKind::ReadResponse {
-            self.complete(Ok(()), handler);
+            match frame.data {
+                Some(STATUS_FOLLOWS) => self.inbox.status_due = true,
+                _ => self.complete(Ok(()), handler),
+            }
             return Ok(());
         }
         if denied {
             handler.event(self.link, Event::Denied);
-            return self.answer(FrameKind::Denied, 0);
+            return self.answer(FrameKind::Denied);
         }
         if let Some(data) = frame.data {
             handler.event(
@@ -204,7 +222,7 @@ impl<P: Pipe> Connection<P> {
             );
         }
         if frame.ack_wanted {
-            self.answer(FrameKind::Ack, 0)?;
+            self.answer(FrameKind::Ack)?;
         }
         Ok(())
     }

@@ -197,6 +197,15 @@ impl Transport for System {
         on_kind!(self, link.kind(), |it| it.write(link, transfer, data), ())
     }
 
+    fn exposable_parts(&self, link: Link) -> usize {
+        let parts = match link.kind() {
+            TransportKind::Shm => self.shm.as_ref().map(|it| it.exposable_parts(link)),
+            TransportKind::Tcp => self.tcp.as_ref().map(|it| it.exposable_parts(link)),
+            _ => None,
+        };
+        parts.unwrap_or(crate::MAX_RANGES)
+    }
+
     fn expose(
         &mut self,
         link: Link,

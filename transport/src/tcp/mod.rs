@@ -2,17 +2,21 @@
 
 mod liveness;
 mod socket;
+mod vectored;
 
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::io::Errno;
 use rustix::net::{SendFlags, Shutdown, sockopt};
+use rxm_wire::cm::{Reject, RejectDetail, RejectReason};
+use rxm_wire::tcp::{Handshake, HandshakeKind};
 
 pub(crate) use self::socket::bind;
+use self::vectored::Parts;
 use crate::fork::Descriptor;
-use crate::stream::{Pipe, Route, Span, Stream};
+use crate::stream::{Awaiting, MAX_RECEIVE, Pipe, Route, Span, Stream};
 use crate::{Config, Error, ErrorKind, TransportKind};
 
 pub(crate) type Tcp = Stream<TcpPipe>;
@@ -50,6 +54,22 @@ impl TcpPipe {
 
     fn is_acknowledged(&self) -> bool {
         liveness::unacknowledged(&self.socket) == Some(0)
+    }
+
+    #[inline]
+    fn received(&mut self, received: Result<usize, Errno>) -> Option<usize> {
+        match received {
+            Ok(0) => {
+                self.peer_finished |= !self.is_shut;
+                None
+            }
+            Ok(received) => Some(received),
+            Err(Errno::AGAIN | Errno::INTR) => Some(0),
+            Err(error) => {
+                self.error.get_or_insert(error);
+                None
+            }
+        }
     }
 
     #[inline]
@@ -103,6 +123,28 @@ impl Pipe for TcpPipe {
         Ok(Self::new(socket, None, None))
     }
 
+    fn turn_away(socket: &OwnedFd) {
+        // This reason makes the connector try again until its time is up.
+        let reject = Reject {
+            reason: RejectReason::AlreadyConnected,
+            detail: Some(RejectDetail::TooManyPeers),
+        };
+        let (kind, data) = (HandshakeKind::Reject, &*reject.to_bytes());
+        let mut bytes = [0; Handshake::MAX_LEN];
+        // Closing with the request unread would reset the connection, which may lose the answer.
+        let _ = rustix::io::read(socket, &mut bytes);
+        let len = Handshake { kind, data }.emit(&mut bytes);
+        let _ = rustix::net::send(socket, &bytes[..len], SendFlags::NOSIGNAL);
+    }
+
+    fn awaiting(&self) -> Awaiting {
+        // This host answers at once for a port where nothing listens.
+        match self.connecting {
+            Some(peer) if socket::is_local(&self.socket, peer) => Awaiting::Listener,
+            _ => Awaiting::Network,
+        }
+    }
+
     fn open(&mut self) -> Result<bool, Error> {
         let Some(peer) = self.connecting else {
             return Ok(true);
@@ -148,40 +190,36 @@ impl Pipe for TcpPipe {
         self.taken(sent)
     }
 
-    unsafe fn send_span(&mut self, head: &[u8], span: Span<'_>) -> usize {
-        let mut parts = [
-            libc::iovec {
-                iov_base: head.as_ptr().cast_mut().cast(),
-                iov_len: head.len(),
-            },
-            libc::iovec {
-                iov_base: span.start.cast(),
-                iov_len: span.len.min(MAX_SEND),
-            },
-        ];
-        // SAFETY: a `msghdr` of zeros names no address, no data and no control message.
-        let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
-        (message.msg_iov, message.msg_iovlen) = (parts.as_mut_ptr(), 2);
-        // SAFETY: the kernel only reads the two parts; the caller vouches for the second.
-        let sent = unsafe { libc::sendmsg(self.socket.as_raw_fd(), &message, libc::MSG_NOSIGNAL) };
+    unsafe fn send_span(&mut self, head: &[u8], span: Span<'_>, tail: &[u8]) -> usize {
+        let mut parts = Parts::new(MAX_SEND);
+        let slice = |bytes: &[u8]| [(bytes.as_ptr().cast_mut(), bytes.len())].into_iter();
+        parts.extend(slice(head).chain(span.parts()).chain(slice(tail)));
+        // SAFETY: the kernel only reads the parts; the caller vouches for those of the span.
+        let sent = unsafe {
+            libc::sendmsg(
+                self.socket.as_raw_fd(),
+                &parts.message(),
+                libc::MSG_NOSIGNAL,
+            )
+        };
         self.taken(checked(sent))
     }
 
     #[inline]
     unsafe fn receive(&mut self, to: *mut u8, len: usize) -> Option<usize> {
         // SAFETY: the caller vouches for the bytes.
-        match checked(unsafe { libc::recv(self.socket.as_raw_fd(), to.cast(), len, 0) }) {
-            Ok(0) => {
-                self.peer_finished |= !self.is_shut;
-                None
-            }
-            Ok(received) => Some(received),
-            Err(Errno::AGAIN | Errno::INTR) => Some(0),
-            Err(error) => {
-                self.error.get_or_insert(error);
-                None
-            }
-        }
+        self.received(checked(unsafe {
+            libc::recv(self.socket.as_raw_fd(), to.cast(), len, 0)
+        }))
+    }
+
+    unsafe fn receive_span(&mut self, span: Span<'_>) -> Option<usize> {
+        let mut parts = Parts::new(MAX_RECEIVE);
+        parts.extend(span.parts());
+        // SAFETY: the caller vouches for the parts.
+        self.received(checked(unsafe {
+            libc::recvmsg(self.socket.as_raw_fd(), &mut parts.message(), 0)
+        }))
     }
 
     fn failure(&mut self) -> Error {
@@ -207,11 +245,9 @@ impl Pipe for TcpPipe {
 
     fn has_delivered(&self) -> bool {
         // Within one host what is sent has arrived, and its ACK may be delayed by 40 ms.
-        let is_local =
-            |Route { remote, local }| remote.ip().is_loopback() || remote.ip() == local.ip();
+        let is_local = |route: Route| socket::is_local(&self.socket, route.remote);
         self.is_acknowledged()
-            || (liveness::all_transmitted(&self.socket)
-                && socket::route(&self.socket).is_ok_and(is_local))
+            || (liveness::all_transmitted(&self.socket) && self.route().is_ok_and(is_local))
     }
 
     fn tend(&mut self, config: &Config, _idle: bool) -> Result<bool, Error> {

@@ -7,7 +7,7 @@ use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
 use super::liveness;
-use crate::address::canonical;
+use crate::address::{self, canonical};
 use crate::fork::Descriptor;
 use crate::socket_option::{self, set_hint};
 use crate::stream::Route;
@@ -65,6 +65,14 @@ pub(super) fn connect(
         );
         return Err(Error::new(ErrorKind::InvalidInput, text));
     }
+    if source.ip().is_loopback() && !address::is_own(peer) {
+        let text = format_args!(
+            "{peer} cannot be reached from the loopback address {}; \
+             bind an address of this host that the peer can reach, or a wildcard",
+            source.ip()
+        );
+        return Err(Error::new(ErrorKind::InvalidInput, text));
+    }
     let prepared = create(peer).and_then(|socket| {
         tune(&socket, config)?;
         liveness::connecting(&socket, config.liveness)?;
@@ -92,6 +100,13 @@ pub(super) fn route(socket: &OwnedFd) -> Result<Route, Errno> {
         ),
         local: canonical(net::getsockname(socket)?.try_into()?),
     })
+}
+
+/// Whether the socket's connection to `peer` stays on this host.
+pub(super) fn is_local(socket: &OwnedFd, peer: SocketAddr) -> bool {
+    let peer = canonical(peer).ip();
+    let own = || SocketAddr::try_from(net::getsockname(socket).ok()?).ok();
+    peer.is_loopback() || own().is_some_and(|own| canonical(own).ip() == peer)
 }
 
 /// A bound on what one send takes of the send buffer, which also pays for the kernel's records.

@@ -302,3 +302,59 @@ pub(crate) fn a_refused_write_is_reported_in_order(network: Network) {
     let written = Seen::Written { data: 7, len: 8 };
     assert_eq!(pair.b.log.events, [(ba, written), (ba, Seen::Denied)]);
 }
+
+/// A device ends the link on any refusal, so this is a promise of TCP and shared memory alone.
+pub(crate) fn a_revoked_grant_fails_only_its_own_read(network: Network) {
+    const LONG: usize = 32 << 20;
+    let (mut pair, ab, ba) = Pair::linked(network);
+    if ab.kind() == rxm_transport::TransportKind::Verbs {
+        return;
+    }
+    let grant = |bytes| {
+        pair.b
+            .transport
+            .domain()
+            .grant(bytes, .., Access::Read)
+            .unwrap()
+    };
+    let bytes = pattern(1, 100_000);
+    let (doomed, kept) = (grant(vec![1; LONG]), grant(bytes.clone()));
+    // The first is under way at the revocation, and the last has not begun.
+    pair.a.read(ab, 0, vec![0; LONG], doomed.key().into());
+    (1..=8).for_each(|token| {
+        pair.a
+            .read(ab, token, vec![0; bytes.len()], kept.key().into())
+    });
+    pair.a.read(ab, 9, vec![0; LONG], doomed.key().into());
+    pair.a.send(ab, b"all asked");
+    pair.b.wait(|b| b.log.packets.pop());
+    drop(doomed.revoke());
+
+    assert_eq!(pair.done(0).0, Err(ErrorKind::RemoteAccess));
+    (1..=8).for_each(|token| pair.expect(token, &bytes));
+    assert_eq!(pair.done(9).0, Err(ErrorKind::RemoteAccess));
+    assert!(pair.a.log.is_up(ab) && pair.b.log.is_up(ba));
+}
+
+/// Starting over for each part would take ten billion steps.
+pub(crate) fn a_long_list_is_walked_once(network: Network) {
+    let (mut pair, ab, ba) = Pair::linked(network);
+    let bytes = pattern(1, 1_000_000);
+    let list = |bytes: &[u8], part: usize| {
+        let mut whole = Buffer::from(bytes.to_vec());
+        let parts = (0..bytes.len().div_ceil(part)).map(|_| whole.split_to(part.min(whole.len())));
+        Memory::from(parts.collect::<Vec<_>>())
+    };
+    // A device's requests gather only a few parts each, and its exposures cover four.
+    let (ours, theirs) = match pair.b.transport.exposable_parts(ba) {
+        usize::MAX => (7, 9),
+        parts => (5000, bytes.len() / parts),
+    };
+    let zeros = vec![0; bytes.len()];
+    let memories = [
+        list(&bytes, theirs),
+        list(&zeros, ours),
+        list(&zeros, theirs),
+    ];
+    read_then_write(&mut pair, (ab, ba), &bytes, memories);
+}

@@ -70,6 +70,8 @@ macro_rules! contract_tests {
             pause::a_paused_link_sends_and_sleeps,
             pause::a_hang_up_waits_behind_a_pause,
             pause::a_failed_send_ends_a_paused_link,
+            memory::a_revoked_grant_fails_only_its_own_read,
+            memory::a_long_list_is_walked_once,
             memory::a_refused_write_is_reported_in_order,
             packets::every_size_arrives_in_order_both_ways,
             packets::joined_packets_keep_their_bytes_and_limit,
