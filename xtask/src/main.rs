@@ -43,7 +43,7 @@ enum Job {
     Rxe(rxe::Options),
     /// Measure rxm beside libfabric, UCX and the machine's floor
     Bench(bench::Options),
-    /// Build the libfabric provider, as target/provider/librxmrs-fi.so
+    /// Build the libfabric provider, or install it, and say what to set
     Provider(provider::Options),
     /// Run real endpoints on a seeded simulated network, and check what they promise
     Sim(sim::Options),

@@ -13,12 +13,30 @@ pub(crate) struct Options {
     /// The Cargo profile to build with
     #[arg(long, value_name = "NAME", default_value = "release")]
     profile: String,
+    /// Install it in DIR/lib/libfabric, where it needs nothing of this checkout
+    #[arg(long, value_name = "DIR")]
+    prefix: Option<PathBuf>,
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    let folder = build(&crate::shell()?, &options.profile)?;
-    println!("export FI_PROVIDER_PATH={}", folder.display());
+    let sh = crate::shell()?;
+    let folder = match &options.prefix {
+        Some(prefix) => {
+            let folder = std::path::absolute(prefix)?.join("lib/libfabric");
+            install(&compile(&sh, &options.profile)?, &folder)
+                .with_context(|| format!("cannot install in {}", folder.display()))?;
+            folder
+        }
+        None => build(&sh, &options.profile)?,
+    };
+    println!("{}", export(&folder));
     Ok(())
+}
+
+/// The shell line that appends `folder` to the path, where Intel MPI has its own providers.
+fn export(folder: &Path) -> String {
+    let quoted = folder.display().to_string().replace('\'', r"'\''");
+    format!(r#"export FI_PROVIDER_PATH="${{FI_PROVIDER_PATH:+$FI_PROVIDER_PATH:}}"'{quoted}'"#)
 }
 
 /// Builds the provider, and returns the folder that `FI_PROVIDER_PATH` must name.
@@ -48,4 +66,21 @@ pub(crate) fn install(built: &Path, folder: &Path) -> Result<()> {
     fs::copy(built, &unfinished)?;
     fs::rename(unfinished, folder.join("librxmrs-fi.so"))?;
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_folder_is_appended_to_the_path() {
+        let sh = Shell::new().unwrap();
+        let script = export(Path::new("/opt/Jo's $tools")) + "; printenv FI_PROVIDER_PATH";
+        let after = |before| {
+            let shell = cmd!(sh, "sh -c {script}");
+            shell.env("FI_PROVIDER_PATH", before).read().unwrap()
+        };
+        assert_eq!(after(""), "/opt/Jo's $tools");
+        assert_eq!(after("/opt/mpi"), "/opt/mpi:/opt/Jo's $tools");
+    }
 }
