@@ -64,7 +64,8 @@ pub(crate) fn encode(address: SocketAddr) -> Vec<u8> {
 /// `at` is null or points at `len` bytes.
 pub(crate) unsafe fn load(at: *const u8, len: usize) -> Result<SocketAddr> {
     // SAFETY: the caller's promise.
-    decode(unsafe { array(at, len) }?).ok_or(INVALID)
+    decode(unsafe { array(at, len) }?)
+        .ok_or_else(|| INVALID.because("an address is neither IPv4 nor IPv6"))
 }
 
 /// Copies out as much as fits `len`, sets that to the whole size, and says whether all fitted.

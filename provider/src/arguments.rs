@@ -12,10 +12,16 @@ use crate::status::{INVALID, Result, require};
 pub(crate) type Out<'a, T> = Option<&'a mut MaybeUninit<T>>;
 
 impl IoVec {
-    /// Whether memory could lie there at all.
+    /// Checks that memory could lie there at all.
     #[inline(always)]
-    pub(crate) fn is_possible(&self) -> bool {
-        self.iov_len <= MAX_SIZE && (!self.iov_base.is_null() || self.iov_len == 0)
+    pub(crate) fn check(&self) -> Result<()> {
+        let is_possible =
+            self.iov_len <= MAX_SIZE && (!self.iov_base.is_null() || self.iov_len == 0);
+        require(
+            is_possible,
+            INVALID,
+            "a buffer is null, or too long to exist",
+        )
     }
 
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
@@ -28,7 +34,11 @@ impl IoVec {
 #[inline(always)]
 fn check_array<T>(first: *const T, count: usize) -> Result<()> {
     let fits = count <= isize::MAX as usize / size_of::<T>();
-    require(!first.is_null() && fits, INVALID)
+    require(
+        !first.is_null() && fits,
+        INVALID,
+        "an array is null, or too long to exist",
+    )
 }
 
 /// # Safety
@@ -66,7 +76,7 @@ pub(crate) unsafe fn string<'a>(text: *const c_char) -> Option<&'a CStr> {
 /// # Safety
 /// `to` is null or has room for a `T`.
 pub(crate) unsafe fn store<T>(to: *mut c_void, value: T) -> Result<()> {
-    require(!to.is_null(), INVALID)?;
+    require(!to.is_null(), INVALID, "the place for the result is null")?;
     // SAFETY: the caller's promise.
     unsafe { to.cast::<T>().write_unaligned(value) };
     Ok(())

@@ -6,7 +6,7 @@ use crate::abi::*;
 use crate::arguments::{Out, timeout};
 use crate::domain::{Domain, Member};
 use crate::handle::{Handle, Object};
-use crate::sleep;
+use crate::sleep::WaitObject;
 use crate::state::{Feed, Outlet};
 use crate::status::*;
 
@@ -50,7 +50,7 @@ impl Counting {
 
 pub(crate) struct Counter {
     pub(crate) member: Member,
-    has_descriptor: bool,
+    wait_object: WaitObject,
 }
 
 impl Counter {
@@ -59,7 +59,7 @@ impl Counter {
     }
 
     pub(crate) fn try_wait(&self) -> Result<()> {
-        require(self.has_descriptor, INVALID)?;
+        self.wait_object.check()?;
         let Member { domain, key } = &self.member;
         domain.try_wait(self.outlet(), None, |state| state.counters[*key].look())
     }
@@ -103,7 +103,7 @@ impl Object for Counter {
     unsafe fn control(&self, command: c_int, argument: *mut c_void) -> Result<()> {
         let descriptor = || self.member.domain.descriptor(self.outlet(), None);
         // SAFETY: the caller's promise.
-        unsafe { sleep::control(self.has_descriptor, command, argument, descriptor) }
+        unsafe { self.wait_object.control(command, argument, descriptor) }
     }
 }
 
@@ -116,11 +116,15 @@ pub(crate) extern "C" fn open(
     context: Context,
 ) -> c_int {
     status(|| {
-        let (attributes, out) = attributes.zip(out).ok_or(INVALID)?;
-        check_flags(attributes.flags, 0)?;
-        require(attributes.events == FI_CNTR_EVENTS_COMP, NOT_OFFERED)?;
+        let (attributes, out) = given(attributes.zip(out))?;
+        check_flags("fi_cntr_open", attributes.flags, 0)?;
+        require(
+            attributes.events == FI_CNTR_EVENTS_COMP,
+            NOT_OFFERED,
+            "a counter counts only completions",
+        )?;
         let counter = Counter {
-            has_descriptor: sleep::has_descriptor(attributes.wait_obj)?,
+            wait_object: WaitObject::new(attributes.wait_obj)?,
             member: domain.add(|state| state.counters.insert(Counting::default())),
         };
         Handle::publish(Handle::<Counter>::head(&OPS, context), counter, out);
@@ -165,6 +169,6 @@ extern "C" fn wait(counter: &Handle<Counter>, threshold: u64, milliseconds: c_in
             let reached = (counting.seen.successes >= threshold).then_some(Ok(()));
             reached.or((counting.seen.errors != before).then_some(Err(ERROR_WAITS)))
         });
-        outcome?.unwrap_or(Err(Errno(libc::ETIMEDOUT)))
+        outcome?.unwrap_or(Err(TIMED_OUT))
     })
 }

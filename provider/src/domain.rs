@@ -3,8 +3,8 @@
 use std::cell::UnsafeCell;
 use std::ffi::c_int;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::abi::*;
 use crate::address_vector::open as av_open;
@@ -15,18 +15,19 @@ use crate::event_queue::EventQueue;
 use crate::fabric::Fabric;
 use crate::handle::{Handle, Object, Other, erase};
 use crate::info::{self, Hints};
+use crate::lock::Lock;
 use crate::poll_set::open as poll_open;
 use crate::progress::ProgressThread;
 use crate::queue::open as cq_open;
 use crate::region;
 use crate::settings::Settings;
 use crate::state::State;
-use crate::status::{BUSY, Errno, INVALID, Result, check_flags, require, status};
+use crate::status::{BUSY, INVALID, Refusal, Result, given, require, status};
 
 /// What the objects of one domain share.
 pub(crate) struct Shared {
-    /// Absent when the program has promised to make one call at a time, and we have no thread.
-    lock: Option<Mutex<()>>,
+    /// Even `FI_THREAD_DOMAIN` needs it, since control calls may come from any thread.
+    lock: Lock,
     state: UnsafeCell<State>,
     /// Reads that found nothing, since the last that did or the last yield.
     idle_reads: AtomicU32,
@@ -37,8 +38,7 @@ pub(crate) struct Shared {
     pub(crate) api_version: u32,
 }
 
-// SAFETY: `state` is reached only by `enter_quietly`, which either locks or has the program's
-// promise of `FI_THREAD_DOMAIN`.
+// SAFETY: `state` is reached only by `enter_quietly`, which holds the lock.
 unsafe impl Sync for Shared {}
 
 impl Shared {
@@ -58,12 +58,8 @@ impl Shared {
     /// For those who sleep themselves, and so see to the sleepers. `work` must not enter again.
     #[inline(always)]
     pub(crate) fn enter_quietly<R>(&self, work: impl FnOnce(&mut State) -> R) -> R {
-        let _held = self
-            .lock
-            .as_ref()
-            .map(|lock| lock.lock().unwrap_or_else(PoisonError::into_inner));
-        // SAFETY: the lock or the program keeps other threads out, and nothing that holds the
-        // state enters again.
+        let _held = self.lock.hold();
+        // SAFETY: the lock keeps other threads out, and nothing that holds the state enters again.
         work(unsafe { &mut *self.state.get() })
     }
 
@@ -94,7 +90,11 @@ pub(crate) struct Member {
 impl Member {
     /// The key, for use in `domain`.
     pub(crate) fn key_in(&self, domain: &Arc<Shared>) -> Result<usize> {
-        require(Arc::ptr_eq(&self.domain, domain), Errno(FI_EDOMAIN))?;
+        require(
+            Arc::ptr_eq(&self.domain, domain),
+            Refusal(FI_EDOMAIN),
+            "the two objects belong to different domains",
+        )?;
         Ok(self.key)
     }
 }
@@ -120,12 +120,16 @@ impl Domain {
         info::check(info, &settings)?;
         let location = info::locate(info, &settings)?;
         let automatic = info.domain.data_progress == FI_PROGRESS_AUTO;
-        let locks = automatic || info.domain.threading != FI_THREAD_DOMAIN;
+
         let shared = Arc::new(Shared {
-            lock: locks.then(Mutex::default),
+            lock: if automatic {
+                Lock::plain()
+            } else {
+                Lock::biased()
+            },
             state: UnsafeCell::default(),
             idle_reads: AtomicU32::new(0),
-            memory: open_memory(location.source, location.rdma, info, &settings)?,
+            memory: open_memory(location.source, location.device.is_some(), info, &settings)?,
             settings,
             address: location.source,
             registration_modes: info.domain.mr_mode,
@@ -172,13 +176,18 @@ impl Object for Domain {
     const CLASS: usize = FI_CLASS_DOMAIN;
 
     fn close(&self) -> Result<()> {
-        self.shared.enter(|state| require(state.is_empty(), BUSY))
+        self.shared
+            .enter(|state| require(state.is_empty(), BUSY, "the domain still has open objects"))
     }
 
     /// A domain has nothing to report, since registrations finish within their call.
-    fn bind(&self, other: Other<'_>, flags: u64) -> Result<()> {
-        other.get::<EventQueue>().ok_or(INVALID)?;
-        check_flags(flags, 0)
+    fn bind(&self, other: Other<'_>, _: u64) -> Result<()> {
+        let is_queue = other.get::<EventQueue>().is_some();
+        require(
+            is_queue,
+            INVALID,
+            "only an event queue can be bound to a domain",
+        )
     }
 }
 
@@ -194,7 +203,7 @@ pub(crate) unsafe extern "C" fn open(
     context: Context,
 ) -> c_int {
     status(|| {
-        let (info, out) = info.zip(out).ok_or(INVALID)?;
+        let (info, out) = given(info.zip(out))?;
         // SAFETY: the caller's promise.
         let domain = Domain::new(fabric, &unsafe { Hints::read(Some(info)) }?)?;
         let head = FidDomain {

@@ -12,7 +12,7 @@ use crate::arguments::{Out, array, copy_bytes, room, timeout};
 use crate::fabric::Fabric;
 use crate::handle::{Handle, Object};
 use crate::queue::strerror;
-use crate::sleep::{self, Bell};
+use crate::sleep::{self, Bell, WaitObject};
 use crate::status::*;
 
 enum Event {
@@ -48,12 +48,11 @@ impl Events {
     }
 
     pub(crate) fn report_error(&self, entry: EqEntry, error: Errno) {
-        self.push(Event::Failed(entry, error.0));
+        self.push(Event::Failed(entry, error.number()));
     }
 
     /// Shows the oldest event to `take`, and removes it if that succeeds, unless this is a peek.
     fn read(&self, flags: u64, take: impl FnOnce(&Event) -> Result<usize>) -> Result<usize> {
-        check_flags(flags, FI_PEEK)?;
         let mut queue = self.lock();
         let len = take(queue.front().ok_or(AGAIN)?)?;
         if flags & FI_PEEK == 0 {
@@ -68,15 +67,15 @@ impl Events {
 
 pub(crate) struct EventQueue {
     pub(crate) events: Arc<Events>,
-    has_descriptor: bool,
+    wait_object: WaitObject,
     api_version: u32,
     _fabric: Arc<()>,
 }
 
 impl EventQueue {
     pub(crate) fn try_wait(&self) -> Result<()> {
-        require(self.has_descriptor, INVALID)?;
-        require(self.events.lock().is_empty(), AGAIN)
+        self.wait_object.check()?;
+        self.events.lock().is_empty().then_some(()).ok_or(AGAIN)
     }
 }
 
@@ -85,13 +84,17 @@ impl Object for EventQueue {
     const CLASS: usize = FI_CLASS_EQ;
 
     fn close(&self) -> Result<()> {
-        require(Arc::strong_count(&self.events) == 1, BUSY)
+        require(
+            Arc::strong_count(&self.events) == 1,
+            BUSY,
+            "the event queue is still bound to an address vector",
+        )
     }
 
     unsafe fn control(&self, command: c_int, argument: *mut c_void) -> Result<()> {
         let descriptor = || Ok(self.events.bell.raw());
         // SAFETY: the caller's promise.
-        unsafe { sleep::control(self.has_descriptor, command, argument, descriptor) }
+        unsafe { self.wait_object.control(command, argument, descriptor) }
     }
 }
 
@@ -104,10 +107,10 @@ pub(crate) extern "C" fn open(
     context: Context,
 ) -> c_int {
     status(|| {
-        let (attributes, out) = attributes.zip(out).ok_or(INVALID)?;
-        check_flags(attributes.flags, FI_WRITE | FI_AFFINITY)?;
+        let (attributes, out) = given(attributes.zip(out))?;
+        check_flags("fi_eq_open", attributes.flags, FI_WRITE | FI_AFFINITY)?;
         let queue = EventQueue {
-            has_descriptor: sleep::has_descriptor(attributes.wait_obj)?,
+            wait_object: WaitObject::new(attributes.wait_obj)?,
             events: Arc::new(Events {
                 queue: Mutex::default(),
                 bell: Bell::new()?,
@@ -141,20 +144,23 @@ unsafe extern "C" fn sread(
 ) -> isize {
     count(|| {
         // SAFETY: the caller's promise.
-        let (kind, to) = (kind.ok_or(INVALID)?, unsafe { room(to, len) }?);
+        let (kind, to) = (given(kind)?, unsafe { room(to, len) }?);
         let start = Instant::now();
         loop {
             let outcome = queue.events.read(flags, |event| match event {
                 Event::Failed(..) => Err(ERROR_WAITS),
-                Event::Plain(_, bytes) if bytes.len() > to.len() => Err(TOO_SMALL),
+                Event::Plain(_, bytes) if bytes.len() > to.len() => {
+                    Err(TOO_SMALL.because("the event is longer than the buffer"))
+                }
                 Event::Plain(found, bytes) => {
                     kind.write(*found);
                     Ok(copy_bytes(bytes, to))
                 }
             });
-            match timeout(milliseconds).checked_sub(start.elapsed()) {
-                Some(left) if outcome == Err(AGAIN) => sleep::on([queue.events.bell.as_fd()], left),
-                _ => return outcome,
+            let left = timeout(milliseconds).checked_sub(start.elapsed());
+            let left = left.filter(|_| outcome == Err(AGAIN));
+            if left.is_none_or(|left| sleep::on([queue.events.bell.as_fd()], left)) {
+                return outcome;
             }
         }
     })
@@ -162,7 +168,11 @@ unsafe extern "C" fn sread(
 
 unsafe extern "C" fn readerr(queue: &Handle<EventQueue>, to: *mut EqErrEntry, flags: u64) -> isize {
     count(|| {
-        require(!to.is_null(), INVALID)?;
+        require(
+            !to.is_null(),
+            INVALID,
+            "the place for the error entry is null",
+        )?;
         queue.events.read(flags, |event| {
             let Event::Failed(entry, error) = event else {
                 return Err(AGAIN);
@@ -186,10 +196,9 @@ unsafe extern "C" fn write(
     kind: u32,
     bytes: *const u8,
     len: usize,
-    flags: u64,
+    _flags: u64,
 ) -> isize {
     count(|| {
-        check_flags(flags, 0)?;
         // SAFETY: the caller's promise.
         queue
             .events

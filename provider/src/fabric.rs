@@ -10,7 +10,7 @@ use crate::domain::open as domain;
 use crate::event_queue::{EventQueue, open as eq_open};
 use crate::handle::{Handle, Object, Other, erase};
 use crate::queue::Queue;
-use crate::status::{BUSY, INVALID, Result, require, status};
+use crate::status::{BUSY, INVALID, Result, given, require, status};
 
 pub(crate) struct Fabric {
     pub(crate) name: String,
@@ -23,7 +23,11 @@ impl Object for Fabric {
     const CLASS: usize = FI_CLASS_FABRIC;
 
     fn close(&self) -> Result<()> {
-        require(Arc::strong_count(&self.users) == 1, BUSY)
+        require(
+            Arc::strong_count(&self.users) == 1,
+            BUSY,
+            "the fabric still has an open domain or event queue",
+        )
     }
 }
 
@@ -35,9 +39,9 @@ pub(crate) unsafe extern "C" fn open(
     context: Context,
 ) -> c_int {
     status(|| {
-        let (attributes, out) = attributes.zip(out).ok_or(INVALID)?;
+        let (attributes, out) = given(attributes.zip(out))?;
         // SAFETY: the caller's promise.
-        let name = unsafe { string(attributes.name) }.ok_or(INVALID)?;
+        let name = given(unsafe { string(attributes.name) })?;
         let head = FidFabric {
             fid: Handle::<Fabric>::fid(context),
             ops: erase(&OPS),
@@ -51,7 +55,7 @@ pub(crate) unsafe extern "C" fn open(
 
 unsafe extern "C" fn trywait(_: &Handle<Fabric>, objects: *const Other<'_>, count: c_int) -> c_int {
     status(|| {
-        let count = usize::try_from(count).map_err(|_| INVALID)?;
+        let count = usize::try_from(count).map_err(|_| INVALID.because("a count is negative"))?;
         // SAFETY: the caller's promise.
         unsafe { array(objects, count) }?
             .iter()
@@ -61,7 +65,8 @@ unsafe extern "C" fn trywait(_: &Handle<Fabric>, objects: *const Other<'_>, coun
                 } else if let Some(counter) = object.get::<Counter>() {
                     counter.try_wait()
                 } else {
-                    object.get::<EventQueue>().ok_or(INVALID)?.try_wait()
+                    let other = || INVALID.because("fi_trywait takes only queues and counters");
+                    object.get::<EventQueue>().ok_or_else(other)?.try_wait()
                 }
             })
     })

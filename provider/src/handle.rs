@@ -15,7 +15,7 @@ use crate::fabric::Fabric;
 use crate::poll_set::PollSet;
 use crate::queue::Queue;
 use crate::region::Region;
-use crate::status::{INVALID, NOT_OFFERED, Result, status};
+use crate::status::{Errno, INVALID, NOT_OFFERED, Result, status};
 
 /// One kind of libfabric object.
 pub(crate) trait Object: Sized + 'static {
@@ -27,14 +27,20 @@ pub(crate) trait Object: Sized + 'static {
     fn close(&self) -> Result<()>;
 
     fn bind(&self, _other: Other<'_>, _flags: u64) -> Result<()> {
-        Err(NOT_OFFERED)
+        Err(NOT_OFFERED.because("nothing can be bound to that kind of object"))
     }
 
     /// # Safety
     /// `argument` is null or what `command` takes.
-    unsafe fn control(&self, _command: c_int, _argument: *mut c_void) -> Result<()> {
-        Err(NOT_OFFERED)
+    unsafe fn control(&self, command: c_int, _argument: *mut c_void) -> Result<()> {
+        Err(no_such_command(command))
     }
+}
+
+pub(crate) fn no_such_command(command: c_int) -> Errno {
+    NOT_OFFERED.because(format_args!(
+        "that kind of object has no fi_control command {command}"
+    ))
 }
 
 /// An object behind its C head. libfabric's inline functions find ours through the head, so the
@@ -117,7 +123,7 @@ macro_rules! dispatch {
                 let $handle = $fid.cast::<Handle<$kind>>();
                 $work
             })*
-            _ => Err(INVALID),
+            _ => Err(INVALID.because("the object is of no known class")),
         }
     };
 }

@@ -3,7 +3,7 @@
 //! The product is a shared library that libfabric loads; there is no Rust API. See the README.
 //!
 //! The crate translates and nothing more. Each C object is a small handle, and all that the
-//! objects of one domain hold lies in one `State`, behind a lock only if threads may share it.
+//! objects of one domain hold lies in one `State`, behind a lock that is next to free for one thread.
 //!
 //! # Safety
 //! The `unsafe` functions that C calls rely on libfabric's manual pages: each pointer is null or
@@ -17,7 +17,13 @@ macro_rules! table {
         $visibility static $name: $crate::abi::$type = $crate::abi::$type {
             size: size_of::<$crate::abi::$type>(),
             $($slot: $crate::abi::Slot($slot as *const ()),)*
-            $($($absent: $crate::abi::Slot($crate::status::not_offered as *const ()),)*)?
+            $($($absent: {
+                // Stands for any function that returns an `int` or an `ssize_t`.
+                extern "C" fn absent() -> isize {
+                    $crate::status::not_offered(stringify!($type), stringify!($absent))
+                }
+                $crate::abi::Slot(absent as *const ())
+            },)*)?
         };
     };
 }
@@ -37,6 +43,7 @@ pub mod fuzz;
 mod handle;
 mod info;
 mod libfabric;
+mod lock;
 mod log;
 mod poll_set;
 mod progress;
@@ -56,7 +63,7 @@ pub extern "C" fn fi_prov_ini() -> *mut c_void {
         Ok(libfabric) => {
             log::forward();
             settings::define(libfabric);
-            libfabric.provider().cast()
+            libfabric.register(settings::stands_in()).cast()
         }
         Err(reason) => {
             eprintln!("rxmrs: cannot load, because {reason}");

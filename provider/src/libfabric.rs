@@ -6,6 +6,7 @@ use std::cell::UnsafeCell;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::abi::{self, *};
 use crate::arguments::string;
@@ -21,6 +22,9 @@ type Text = *const c_char;
 pub(crate) struct Libfabric {
     /// libfabric keeps notes of its own in this.
     provider: UnsafeCell<Provider>,
+    /// What is registered in place of `provider`, which then only gives the settings their names.
+    stand_in: UnsafeCell<Provider>,
+    stands_in: AtomicBool,
     fi_version: extern "C" fn() -> u32,
     fi_strerror: extern "C" fn(c_int) -> Text,
     fi_dupinfo: unsafe extern "C" fn(*const Info) -> *mut Info,
@@ -31,7 +35,7 @@ pub(crate) struct Libfabric {
     fi_log: unsafe extern "C" fn(*mut Provider, c_int, c_int, Text, c_int, Text, ...),
 }
 
-// SAFETY: only libfabric touches `provider` once it is made, and the functions are thread-safe.
+// SAFETY: only libfabric touches the two providers once they are made, and the functions are thread-safe.
 unsafe impl Sync for Libfabric {}
 // SAFETY: as above.
 unsafe impl Send for Libfabric {}
@@ -58,6 +62,8 @@ pub(crate) fn attach() -> Result<&'static Libfabric, String> {
     let found = unsafe {
         Libfabric {
             provider: UnsafeCell::new(description()),
+            stand_in: UnsafeCell::new(stand_in()),
+            stands_in: AtomicBool::new(false),
             fi_version,
             fi_strerror: function(library, c"fi_strerror")?,
             fi_dupinfo: function(library, c"fi_dupinfo")?,
@@ -100,9 +106,32 @@ fn description() -> Provider {
     }
 }
 
+/// Of two providers with one name, libfabric hides the one with the lower version.
+fn stand_in() -> Provider {
+    Provider {
+        version: abi::version(0x7fff, 0),
+        name: c"ofi_rxm".as_ptr(),
+        ..description()
+    }
+}
+
 impl Libfabric {
-    pub(crate) fn provider(&self) -> *mut Provider {
-        self.provider.get()
+    /// Chooses the provider to give to libfabric, which takes one from each library.
+    pub(crate) fn register(&self, stands_in: bool) -> *mut Provider {
+        self.stands_in.store(stands_in, Ordering::Relaxed);
+        self.registered()
+    }
+
+    pub(crate) fn stands_in(&self) -> bool {
+        self.stands_in.load(Ordering::Relaxed)
+    }
+
+    fn registered(&self) -> *mut Provider {
+        if self.stands_in() {
+            self.stand_in.get()
+        } else {
+            self.provider.get()
+        }
     }
 
     pub(crate) fn version(&self) -> u32 {
@@ -128,7 +157,7 @@ impl Libfabric {
     }
 
     pub(crate) fn define_setting(&self, name: &CStr, help: &CStr) {
-        let (provider, name) = (self.provider(), name.as_ptr());
+        let (provider, name) = (self.provider.get(), name.as_ptr());
         // SAFETY: both are C strings, which libfabric copies; the format takes one.
         unsafe {
             (self.fi_param_define)(
@@ -145,7 +174,7 @@ impl Libfabric {
         let mut value = ptr::null();
         // SAFETY: a string setting's value is left alone, or set to a string in the environment.
         let value = unsafe {
-            (self.fi_param_get)(self.provider(), name.as_ptr(), &mut value);
+            (self.fi_param_get)(self.provider.get(), name.as_ptr(), &mut value);
             string(value)
         };
         Some(value?.to_string_lossy().into_owned())
@@ -153,11 +182,11 @@ impl Libfabric {
 
     pub(crate) fn logs(&self, level: c_int) -> bool {
         // SAFETY: the provider lives for ever.
-        unsafe { (self.fi_log_enabled)(self.provider(), level, FI_LOG_CORE) != 0 }
+        unsafe { (self.fi_log_enabled)(self.registered(), level, FI_LOG_CORE) != 0 }
     }
 
     pub(crate) fn log(&self, level: c_int, module: &CStr, line: c_int, text: &CStr) {
-        let (provider, module, format) = (self.provider(), module.as_ptr(), c"%s\n".as_ptr());
+        let (provider, module, format) = (self.registered(), module.as_ptr(), c"%s\n".as_ptr());
         // SAFETY: the format takes one C string.
         unsafe {
             (self.fi_log)(

@@ -27,7 +27,8 @@ impl PollSet {
                 &queue.head,
             )
         } else {
-            let counter = other.get::<Counter>().ok_or(INVALID)?;
+            let unfit = || INVALID.because("a poll set takes only completion queues and counters");
+            let counter = other.get::<Counter>().ok_or_else(unfit)?;
             (
                 Outlet::Counter(counter.member.key_in(&self.0.domain)?),
                 &counter.head,
@@ -60,8 +61,8 @@ pub(crate) extern "C" fn open(
     out: Out<'_, *mut Fid>,
 ) -> c_int {
     status(|| {
-        let (attributes, out) = attributes.zip(out).ok_or(INVALID)?;
-        check_flags(attributes.flags, 0)?;
+        let (attributes, out) = given(attributes.zip(out))?;
+        check_flags("fi_poll_open", attributes.flags, 0)?;
         let set = PollSet(domain.add(|state| state.poll_sets.insert(Vec::new())));
         Handle::publish(Handle::<PollSet>::head(&OPS, 0), set, out);
         Ok(())
@@ -71,7 +72,13 @@ pub(crate) extern "C" fn open(
 unsafe extern "C" fn poll(set: &Handle<PollSet>, contexts: *mut Context, len: c_int) -> c_int {
     count(|| {
         // SAFETY: the caller's promise.
-        let contexts = unsafe { room(contexts, len.try_into().map_err(|_| INVALID)?) }?;
+        let contexts = unsafe {
+            room(
+                contexts,
+                len.try_into()
+                    .map_err(|_| INVALID.because("a count is negative"))?,
+            )
+        }?;
         let Member { domain, key } = &set.0;
         let mut found = 0;
         domain.enter(|state| {
@@ -96,9 +103,8 @@ unsafe extern "C" fn poll(set: &Handle<PollSet>, contexts: *mut Context, len: c_
     }) as c_int
 }
 
-extern "C" fn poll_add(set: &Handle<PollSet>, other: Other<'_>, flags: u64) -> c_int {
+extern "C" fn poll_add(set: &Handle<PollSet>, other: Other<'_>, _flags: u64) -> c_int {
     status(|| {
-        check_flags(flags, 0)?;
         let new = set.member(other)?;
         set.0.domain.enter(|state| {
             let members = &mut state.poll_sets[set.0.key];
@@ -109,9 +115,8 @@ extern "C" fn poll_add(set: &Handle<PollSet>, other: Other<'_>, flags: u64) -> c
     })
 }
 
-extern "C" fn poll_del(set: &Handle<PollSet>, other: Other<'_>, flags: u64) -> c_int {
+extern "C" fn poll_del(set: &Handle<PollSet>, other: Other<'_>, _flags: u64) -> c_int {
     status(|| {
-        check_flags(flags, 0)?;
         let old = set.member(other)?;
         set.0
             .domain

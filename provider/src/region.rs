@@ -2,6 +2,7 @@
 //! from registering the same memory for each large operation.
 
 use std::ffi::{c_int, c_void};
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use rxm::{Access, Buffer, ErrorKind, Grant, Memory, SharedBuffer};
@@ -9,14 +10,14 @@ use rxm_buffers::Block;
 use slab::Slab;
 
 use crate::abi::*;
-use crate::arguments::{Out, array};
+use crate::arguments::Out;
 use crate::domain::{Domain, Member, Shared};
 use crate::endpoint::Endpoint;
-use crate::handle::{Handle, Object, Other};
+use crate::handle::{Handle, Object, Other, no_such_command};
+use crate::info::MAX_SIZE;
 use crate::status::*;
 
 const FILLED: u64 = FI_RECV | FI_READ | FI_REMOTE_WRITE;
-const ANY_ACCESS: u64 = FILLED | FI_SEND | FI_WRITE | FI_REMOTE_READ;
 
 /// So few bytes are cheaper to copy than a registration is to share.
 pub(crate) const ALWAYS_COPIED: usize = 256;
@@ -30,15 +31,17 @@ pub(crate) struct Registration {
 
 impl Registration {
     /// # Safety
-    /// The memory stays mapped, and valid for the access asked for, until this is dropped.
+    /// Whatever part of the memory is used, here or by a peer, stays valid for the access asked
+    /// for until this is dropped.
     unsafe fn new(domain: &Shared, part: IoVec, attributes: &MrAttr) -> Result<Self> {
+        let (part, offset) = within_address_space(part);
         let writable = attributes.access & FILLED != 0;
         // SAFETY: the caller's promise. An operation that shares the block for longer reaches only
         // its own part, which it has a promise for.
         let block = |_| unsafe { Block::foreign(part.iov_base, part.iov_len, writable) };
         Ok(Self {
             // SAFETY: the caller's promise.
-            grant: unsafe { grant(domain, part, attributes) }?,
+            grant: unsafe { grant(domain, part, offset, attributes) }?,
             block: domain.memory.verbs_device().map(block),
         })
     }
@@ -47,6 +50,18 @@ impl Registration {
     fn key(&self) -> Option<u64> {
         Some(self.grant.as_ref()?.key().key)
     }
+}
+
+/// Cuts a region down to where memory can lie, and says how far into it that begins. A program
+/// opens all its memory with a region of `SIZE_MAX` bytes at null.
+fn within_address_space(region: IoVec) -> (IoVec, u64) {
+    let offset = usize::from(region.iov_base.is_null() && region.iov_len > 0);
+    let start = region.iov_base.expose_provenance() + offset;
+    let part = IoVec {
+        iov_base: std::ptr::with_exposed_provenance_mut(start),
+        iov_len: (region.iov_len - offset).min(MAX_SIZE.saturating_sub(start)),
+    };
+    (part, offset as u64)
 }
 
 /// The block of the region that `descriptor` names, if that covers `part`. A descriptor is a number
@@ -81,31 +96,38 @@ impl Object for Region {
     }
 
     /// A region works through every endpoint of its domain, from the start.
-    fn bind(&self, other: Other<'_>, flags: u64) -> Result<()> {
-        other
-            .get::<Endpoint>()
-            .ok_or(NOT_OFFERED)?
-            .member
-            .key_in(&self.0.domain)?;
-        check_flags(flags, 0)
+    fn bind(&self, other: Other<'_>, _: u64) -> Result<()> {
+        let unfit = || NOT_OFFERED.because("a region can be bound only to an endpoint");
+        let endpoint = other.get::<Endpoint>().ok_or_else(unfit)?;
+        endpoint.member.key_in(&self.0.domain).map(drop)
     }
 
     unsafe fn control(&self, command: c_int, _: *mut c_void) -> Result<()> {
-        require(command == FI_ENABLE, NOT_OFFERED)
+        match command {
+            FI_ENABLE => Ok(()),
+            _ => Err(no_such_command(command)),
+        }
     }
 }
 
+/// `part` begins `offset` bytes into its region.
+///
 /// # Safety
-/// The memory stays valid for that access until the grant is dropped.
-unsafe fn grant(domain: &Shared, part: IoVec, attributes: &MrAttr) -> Result<Option<Grant>> {
+/// The bytes that peers name stay valid for that access until the grant is dropped.
+unsafe fn grant(
+    domain: &Shared,
+    part: IoVec,
+    offset: u64,
+    attributes: &MrAttr,
+) -> Result<Option<Grant>> {
     let access = match attributes.access & (FI_REMOTE_READ | FI_REMOTE_WRITE) {
         0 => return Ok(None),
         FI_REMOTE_READ => Access::Read,
         FI_REMOTE_WRITE => Access::Write,
         _ => Access::ReadWrite,
     };
-    // SAFETY: the caller's promise. The program goes on using the bytes, which is sound because a
-    // grant makes no reference to them.
+    // SAFETY: the caller's promise. The program goes on using the bytes, and others may not be mapped,
+    // which is sound because a grant makes no reference to them and touches only those named.
     let memory: Memory = unsafe {
         match access {
             Access::Read => SharedBuffer::from_raw(part.iov_base, part.iov_len, None).into(),
@@ -118,7 +140,7 @@ unsafe fn grant(domain: &Shared, part: IoVec, attributes: &MrAttr) -> Result<Opt
         return Ok(Some(domain.memory.grant(memory, .., access)?));
     }
     let address = if modes & FI_MR_VIRT_ADDR == 0 {
-        0
+        offset
     } else {
         part.iov_base.addr() as u64
     };
@@ -126,44 +148,87 @@ unsafe fn grant(domain: &Shared, part: IoVec, attributes: &MrAttr) -> Result<Opt
         .memory
         .grant_as(memory, access, attributes.requested_key, address)
     {
-        Err(failure) if failure.kind() == ErrorKind::AddressInUse => Err(Errno(FI_ENOKEY)),
-        Err(failure) if failure.kind() == ErrorKind::InvalidInput => Err(Errno(libc::EKEYREJECTED)),
+        Err(failure) if failure.kind() == ErrorKind::AddressInUse => {
+            Err(Refusal(FI_ENOKEY).because(failure.error))
+        }
+        Err(failure) if failure.kind() == ErrorKind::InvalidInput => {
+            Err(Refusal(libc::EKEYREJECTED).because(failure.error))
+        }
         granted => Ok(Some(granted?)),
     }
 }
 
 table!(pub(crate) OPS: MrOps { reg regv regattr });
 
+/// Refuses what would limit access to a region if it were honoured, or names no host memory.
+fn check_request(attributes: &MrAttr, flags: u64) -> Result<()> {
+    let lacks = |flag| flags & flag == 0;
+    require(
+        lacks(newer::FI_MR_SINGLE_USE),
+        BAD_FLAGS,
+        "FI_MR_SINGLE_USE is not offered",
+    )?;
+    require(
+        lacks(newer::FI_MR_DMABUF),
+        BAD_FLAGS,
+        "FI_MR_DMABUF is not offered",
+    )?;
+    require(
+        attributes.auth_key_size == 0,
+        INVALID,
+        "a region's auth_key is not offered",
+    )?;
+    require(
+        attributes.iov_count == 1,
+        INVALID,
+        "a region has exactly one part",
+    )
+}
+
+/// # Safety
+/// The caller's promise, for the attributes.
+unsafe fn register(
+    domain: &Domain,
+    attributes: &MrAttr,
+    flags: u64,
+    out: Out<'_, *mut Fid>,
+) -> Result<()> {
+    check_request(attributes, flags)?;
+    // SAFETY: the caller's promise.
+    let (part, out) = given(unsafe { attributes.mr_iov.as_ref() }.zip(out))?;
+    // SAFETY: registered memory stays mapped, where it is used, until its region is closed.
+    let registration = unsafe { Registration::new(&domain.shared, *part, attributes) }?;
+    let key = registration.key().unwrap_or(attributes.requested_key);
+    let member = domain.add(|state| state.regions.insert(registration));
+    let head = FidMr {
+        fid: Handle::<Region>::fid(attributes.context),
+        mem_desc: member.key + 1,
+        key,
+    };
+    Handle::publish(head, Region(member), out);
+    Ok(())
+}
+
 unsafe extern "C" fn regattr(
     domain: &Handle<Domain>,
-    attributes: Option<&MrAttr>,
+    from: *const MrAttr,
     flags: u64,
     out: Out<'_, *mut Fid>,
 ) -> c_int {
     status(|| {
-        let (attributes, out) = attributes.zip(out).ok_or(INVALID)?;
-        check_flags(flags, newer::FI_MR_SINGLE_USE)?;
-        check_flags(attributes.access, ANY_ACCESS)?;
-        // SAFETY: the caller's promise.
-        let &[part] = unsafe { array(attributes.mr_iov, attributes.iov_count) }? else {
-            return Err(INVALID);
+        // Before API 1.5 the attributes ended before the authorisation key.
+        let len = if domain.shared.api_version < version(1, 5) {
+            std::mem::offset_of!(MrAttr, auth_key_size)
+        } else {
+            size_of::<MrAttr>()
         };
-        require(part.is_possible() && attributes.offset == 0, INVALID)?;
-        // SAFETY: registered memory stays mapped until its region is closed.
-        let registration = unsafe { Registration::new(&domain.shared, part, attributes) }?;
-        let key = registration.key().unwrap_or(attributes.requested_key);
-        let member = domain.add(|state| state.regions.insert(registration));
-        let fid = Handle::<Region>::fid(attributes.context);
-        Handle::publish(
-            FidMr {
-                fid,
-                mem_desc: member.key + 1,
-                key,
-            },
-            Region(member),
-            out,
-        );
-        Ok(())
+        let (from, mut attributes) = (given(NonNull::new(from.cast_mut()))?, MrAttr::default());
+        // SAFETY: the caller's promise. The program's attributes have at least `len` bytes.
+        unsafe {
+            from.cast::<u8>()
+                .copy_to_nonoverlapping(NonNull::from(&mut attributes).cast(), len);
+            register(domain, &attributes, flags, out)
+        }
     })
 }
 
@@ -185,9 +250,10 @@ unsafe extern "C" fn regv(
         offset,
         requested_key,
         context,
+        auth_key_size: 0,
     };
     // SAFETY: the caller's promise.
-    unsafe { regattr(domain, Some(&attributes), flags, out) }
+    status(|| unsafe { register(domain, &attributes, flags, out) })
 }
 
 unsafe extern "C" fn reg(

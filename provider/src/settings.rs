@@ -8,7 +8,7 @@ use std::time::Duration;
 use rxm::{Builder, Endpoint, ReceiveQueues, Rendezvous, TransportKind};
 
 use crate::libfabric::{Libfabric, libfabric};
-use crate::status::{INVALID, Result};
+use crate::status::{Errno, INVALID, Refusal, Result};
 
 #[derive(Clone)]
 pub(crate) struct Settings {
@@ -32,12 +32,16 @@ type Variable = (
     fn(&mut Settings, &str) -> Parsed<()>,
 );
 
+const STAND_IN: &CStr = c"stand_in";
+
 #[rustfmt::skip]
 const VARIABLES: &[Variable] = &[
     (c"transport", c"auto, shm, verbs or tcp. auto takes the best that reaches each peer (default: auto)",
         |all, text| transport(text).map(|kind| all.transport = kind)),
     (c"iface", c"The interface to use: its name, the start of one, an RDMA device, an address or a subnet (default: the best)",
         |all, text| { all.interface = Some(text.into()); Ok(()) }),
+    (STAND_IN, c"Whether to answer as tcp;ofi_rxm and verbs;ofi_rxm, in place of libfabric's own, and not as rxmrs (default: no)",
+        |_, text| word(text, YES_OR_NO).map(drop)),
     (c"eager_limit", c"The longest message in one packet, 256 to 1M. Peers must agree, as on FI_OFI_RXM_BUFFER_SIZE (default: 16K)",
         |all, text| size_in(text, 256..=1 << 20).map(|bytes| all.eager_limit = bytes)),
     (c"segment_limit", c"The longest message that is sent before its receive is posted (default: 128K)",
@@ -90,13 +94,16 @@ pub(crate) fn define(libfabric: &Libfabric) {
     }
 }
 
+/// It is read once, when libfabric loads the library. A wrong value is reported with the others.
+pub(crate) fn stands_in() -> bool {
+    let value = libfabric().setting(STAND_IN);
+    value.is_some_and(|text| word(text.trim(), YES_OR_NO) == Ok(true))
+}
+
 impl Settings {
     /// Reads the environment, which a program may have changed since it was last read.
     pub(crate) fn read() -> Result<Self> {
-        Self::parse(|name| libfabric().setting(name)).map_err(|problem| {
-            complain(format_args!("{problem}"));
-            INVALID
-        })
+        Self::parse(|name| libfabric().setting(name)).map_err(|problem| complain(INVALID, &problem))
     }
 
     /// Asks `value_of` for each variable.
@@ -138,10 +145,10 @@ impl Settings {
 }
 
 /// Reports a wrong setting. By default libfabric logs nothing, and says only that it has no data.
-pub(crate) fn complain(problem: std::fmt::Arguments<'_>) {
+pub(crate) fn complain(refusal: Refusal, problem: &str) -> Errno {
     static FIRST: Once = Once::new();
     FIRST.call_once(|| eprintln!("rxmrs: {problem}"));
-    tracing::warn!("{problem}");
+    refusal.because(problem)
 }
 
 fn transport(text: &str) -> Parsed<Option<TransportKind>> {
@@ -163,23 +170,8 @@ fn word<T: Copy>(text: &str, words: &[(&str, T)]) -> Parsed<T> {
     })
 }
 
-/// A number, and the unit after it in lower case.
-fn quantity(text: &str) -> Option<(f64, String)> {
-    let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
-    let number = text[..text.len() - unit.len()].parse().ok()?;
-    Some((number, unit.trim().to_lowercase()))
-}
-
 fn size(text: &str) -> Parsed<usize> {
-    let bytes = quantity(text).and_then(|(number, unit)| {
-        let prefix = (unit.strip_suffix("ib").or(unit.strip_suffix(['b', 'i']))).unwrap_or(&unit);
-        let power = ["", "k", "m", "g", "t"]
-            .iter()
-            .position(|&known| known == prefix)?;
-        // Without a unit, `1.5` is more likely a slip than a wish for one byte.
-        let whole = power > 0 || number.fract() == 0.0;
-        whole.then(|| (number * 1024f64.powi(power as i32)) as usize)
-    });
+    let bytes = rxm_quantity::size(text).and_then(|bytes| bytes.try_into().ok());
     bytes.ok_or_else(|| "it must be a size, such as 4096, 16K or 1GiB".into())
 }
 
@@ -191,16 +183,6 @@ fn size_in(text: &str, range: RangeInclusive<usize>) -> Parsed<usize> {
 }
 
 fn time(text: &str) -> Parsed<Duration> {
-    let time = quantity(text).and_then(|(number, unit)| {
-        let seconds = match unit.as_str() {
-            "us" | "µs" => 1e-6,
-            "ms" => 1e-3,
-            "" | "s" | "sec" => 1.0,
-            "m" | "min" => 60.0,
-            "h" => 3600.0,
-            _ => return None,
-        };
-        Duration::try_from_secs_f64(number * seconds).ok()
-    });
+    let time = rxm_quantity::duration(text);
     time.ok_or_else(|| "it must be a time, such as 50us, 200ms, 5s or 10min".into())
 }

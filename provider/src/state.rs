@@ -71,8 +71,16 @@ impl State {
     /// Removes a queue or a counter, unless an endpoint or a poll set has it.
     pub(crate) fn remove(&mut self, outlet: Outlet) -> Result<()> {
         let mut polled = self.poll_sets.iter().flat_map(|(_, members)| members);
-        require(!polled.any(|member| member.outlet == outlet), BUSY)?;
-        require(self.feed(outlet).ports.is_empty(), BUSY)?;
+        require(
+            !polled.any(|member| member.outlet == outlet),
+            BUSY,
+            "the queue or counter is still in a poll set",
+        )?;
+        require(
+            self.feed(outlet).ports.is_empty(),
+            BUSY,
+            "the queue or counter is still bound to an endpoint",
+        )?;
         match outlet {
             Outlet::Queue(key) => drop(self.queues.remove(key)),
             Outlet::Counter(key) => drop(self.counters.remove(key)),

@@ -103,6 +103,47 @@ fn the_api_works_in_each_libfabric() {
     }
 }
 
+/// What `docs/provider.md` lists as accepted only by `tcp;ofi_rxm`.
+fn listed_differences() -> Vec<String> {
+    let manual = std::fs::read_to_string("../docs/provider.md").unwrap();
+    let (_, section) = manual.split_once("## Beside `tcp;ofi_rxm`").unwrap();
+    let rows = section.lines().take_while(|line| !line.starts_with("## "));
+    rows.filter_map(|row| row.strip_prefix('|')?.split('|').next())
+        .flat_map(|cell| cell.split('`').skip(1).step_by(2))
+        .map(String::from)
+        .collect()
+}
+
+#[test]
+#[ignore = "needs libfabric"]
+fn what_libfabrics_own_provider_accepts_is_accepted_and_refusals_are_logged() {
+    let (provider, listed) = (on("tcp"), listed_differences());
+    for libfabric in Libfabric::all() {
+        let mut command = provider.command(libfabric.compile("differential"));
+        let said = succeed(command.env("FI_TCP_IFACE", "lo"));
+        let is_listed = |line: &str| {
+            let mut words = line.split([' ', '=']);
+            line.starts_with("refused:") && words.any(|word| listed.iter().any(|it| it == word))
+        };
+        let (totals, others): (Vec<_>, Vec<_>) = said
+            .lines()
+            .filter(|line| !is_listed(line))
+            .partition(|line| line.starts_with("compared:"));
+        assert!(others.is_empty(), "{libfabric:?}: {others:#?}");
+        let is_empty = |line: &&str| line.starts_with("compared: 0 ");
+        assert!(totals.len() == 5 && !totals.iter().any(is_empty), "{said}");
+        assert!(said.contains("refused: fi_mr_regattr auth_key"), "{said}");
+    }
+}
+
+#[test]
+#[ignore = "needs libfabric"]
+fn it_stands_in_for_libfabrics_own_provider() {
+    for libfabric in Libfabric::all() {
+        on("auto").stands_in("tcp", &libfabric);
+    }
+}
+
 #[test]
 #[ignore = "needs libfabric and valgrind"]
 fn valgrind_finds_nothing() {

@@ -31,6 +31,12 @@ fn a_process_finds_libfabrics_own_provider() {
 
 #[test]
 #[ignore = "needs an RDMA device and libfabric"]
+fn it_stands_in_for_libfabrics_own_provider() {
+    verbs().stands_in("verbs", &Libfabric::all().pop().unwrap());
+}
+
+#[test]
+#[ignore = "needs an RDMA device and libfabric"]
 fn fi_pingpong_passes() {
     verbs().pingpong("msg", "rxmrs", "rxmrs");
     verbs().pingpong("tagged", "rxmrs", "rxmrs");

@@ -22,6 +22,7 @@ constants! {
         FI_COMPLETION = 1 << 24, FI_EVENT = 1 << 24, FI_INJECT = 1 << 25,
         FI_INJECT_COMPLETE = 1 << 26, FI_TRANSMIT_COMPLETE = 1 << 27,
         FI_DELIVERY_COMPLETE = 1 << 28, FI_AFFINITY = 1 << 29,
+        FI_COMMIT_COMPLETE = 1 << 30, FI_MATCH_COMPLETE = 1 << 31,
         FI_LOCAL_COMM = 1 << 51, FI_REMOTE_COMM = 1 << 52, FI_NUMERICHOST = 1 << 55,
         FI_SOURCE = 1 << 57, FI_DIRECTED_RECV = 1 << 59,
         FI_DISCARD = 1 << 58, FI_CLAIM = 1 << 59, FI_SELECTIVE_COMPLETION = 1 << 59,
@@ -29,7 +30,7 @@ constants! {
         FI_FETCH_ATOMIC = 1 << 58, FI_COMPARE_ATOMIC = 1 << 59,
 
         FI_ORDER_RAR = 1 << 0, FI_ORDER_RAW = 1 << 1, FI_ORDER_WAW = 1 << 4,
-        FI_ORDER_SAW = 1 << 7, FI_ORDER_SAS = 1 << 8,
+        FI_ORDER_RAS = 1 << 2, FI_ORDER_WAS = 1 << 5, FI_ORDER_SAW = 1 << 7, FI_ORDER_SAS = 1 << 8,
         FI_ORDER_RMA_RAR = 1 << 32, FI_ORDER_RMA_RAW = 1 << 33, FI_ORDER_RMA_WAW = 1 << 35,
         FI_ORDER_ATOMIC_RAR = 1 << 36, FI_ORDER_ATOMIC_RAW = 1 << 37,
         FI_ORDER_ATOMIC_WAR = 1 << 38, FI_ORDER_ATOMIC_WAW = 1 << 39,
@@ -41,11 +42,11 @@ constants! {
         FI_EP_RDM = 3, FI_PROTO_RXM = 11,
         FI_AV_MAP = 1, FI_AV_TABLE = 2, FI_AV_COMPLETE = 5,
         FI_PROGRESS_AUTO = 1, FI_PROGRESS_MANUAL = 2,
-        FI_THREAD_SAFE = 1, FI_THREAD_DOMAIN = 3, FI_THREAD_ENDPOINT = 5,
+        FI_THREAD_SAFE = 1,  FI_THREAD_ENDPOINT = 5,
         FI_RM_ENABLED = 2,
         FI_MR_BASIC = 1, FI_MR_SCALABLE = 2, FI_MR_LOCAL = 1 << 2,
         FI_MR_VIRT_ADDR = 1 << 4, FI_MR_ALLOCATED = 1 << 5, FI_MR_PROV_KEY = 1 << 6,
-        FI_WAIT_NONE = 0, FI_WAIT_UNSPEC = 1, FI_WAIT_FD = 3, FI_WAIT_YIELD = 5,
+        FI_WAIT_NONE = 0, FI_WAIT_UNSPEC = 1, FI_WAIT_FD = 3, FI_WAIT_YIELD = 5, FI_WAIT_POLLFD = 6,
         FI_CQ_FORMAT_UNSPEC = 0, FI_CQ_FORMAT_CONTEXT = 1, FI_CQ_FORMAT_MSG = 2,
         FI_CQ_FORMAT_DATA = 3, FI_CQ_FORMAT_TAGGED = 4, FI_CQ_COND_THRESHOLD = 1,
         FI_CNTR_EVENTS_COMP = 0,
@@ -58,6 +59,7 @@ constants! {
     c_int {
         FI_GETOPSFLAG = 2, FI_SETOPSFLAG = 3, FI_GETWAIT = 5, FI_ENABLE = 6, FI_GETWAITOBJ = 16,
         FI_OPT_ENDPOINT = 0, FI_OPT_MIN_MULTI_RECV = 0,
+        FI_OPT_BUFFERED_MIN = 2, FI_OPT_BUFFERED_LIMIT = 3,
         FI_PARAM_STRING = 0,
         FI_LOG_CORE = 0, FI_LOG_WARN = 0, FI_LOG_INFO = 2, FI_LOG_DEBUG = 3,
 
@@ -67,11 +69,16 @@ constants! {
     }
 }
 
-/// Values that libfabric 1.17 does not have.
+/// Values that libfabric 1.17's headers do not have.
 pub(crate) mod newer {
     use std::ffi::c_int;
     use std::ops::RangeInclusive;
 
+    /// Private to libfabric: one of its providers is looking for another to run on.
+    pub(crate) const OFI_CORE_PROV_ONLY: u64 = 1 << 59;
+    pub(crate) const FI_AV_USER_ID: u64 = 1 << 41;
+    pub(crate) const FI_FIREWALL_ADDR: u64 = 1 << 42;
+    pub(crate) const FI_MR_DMABUF: u64 = 1 << 40;
     pub(crate) const FI_SOCKADDR_IP: u32 = 17;
     pub(crate) const FI_PROGRESS_CONTROL_UNIFIED: u32 = 3;
     pub(crate) const FI_MR_SINGLE_USE: u64 = 1 << 41;

@@ -67,10 +67,11 @@ layouts! {
         size: usize, flags: u64, format: u32, wait_obj: u32, signaling_vector: c_int, wait_cond: u32,
     }
     CntrAttr = "fi_cntr_attr" { events: u32, wait_obj: u32, wait_set: *mut Fid, flags: u64, }
+    WaitPollFd = "fi_wait_pollfd" { change_index: u64, nfds: usize, fd: *mut c_void, }
     PollAttr = "fi_poll_attr" { flags: u64, }
     MrAttr = "fi_mr_attr" {
         mr_iov: *const IoVec, iov_count: usize, access: u64, offset: u64, requested_key: u64,
-        context: Context,
+        context: Context, auth_key_size: usize,
     }
     AtomicAttr = "fi_atomic_attr" { count: usize, size: usize, }
 

@@ -7,7 +7,7 @@ use std::ffi::{CStr, CString, c_char, c_int};
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 
-pub(crate) use self::table::Table;
+pub(crate) use self::table::{Name, Table};
 use crate::abi::*;
 use crate::address;
 use crate::arguments::{Out, array, copy_text, room, string};
@@ -18,7 +18,7 @@ use crate::handle::{Handle, Object, Other};
 use crate::state::State;
 use crate::status::*;
 
-const NO_SUCH_ADDRESS: Errno = Errno(libc::EADDRNOTAVAIL);
+const NO_SUCH_ADDRESS: Refusal = Refusal(libc::EADDRNOTAVAIL);
 
 /// The most that one call can insert, since it returns the count as an `int`.
 const MAX_INSERTS: usize = c_int::MAX as usize;
@@ -37,17 +37,33 @@ impl Object for AddressVector {
     fn close(&self) -> Result<()> {
         let Member { domain, key } = &self.member;
         domain.enter(|state| {
-            require(state.ports_on(*key).next().is_none(), BUSY)?;
+            require(
+                state.ports_on(*key).next().is_none(),
+                BUSY,
+                "the address vector is still bound to an endpoint",
+            )?;
             state.tables.remove(*key);
             Ok(())
         })
     }
 
     fn bind(&self, other: Other<'_>, flags: u64) -> Result<()> {
-        check_flags(flags, 0)?;
-        let queue = other.get::<EventQueue>().ok_or(INVALID)?;
-        self.events.set(queue.events.clone()).map_err(|_| INVALID)
+        check_flags("fi_av_bind", flags, 0)?;
+        let is_bound = other
+            .get::<EventQueue>()
+            .is_some_and(|queue| self.events.set(queue.events.clone()).is_ok());
+        require(
+            is_bound,
+            INVALID,
+            "an address vector takes one event queue, and nothing else",
+        )
     }
+}
+
+fn unknown(number: usize) -> Errno {
+    INVALID.because(format_args!(
+        "the address vector has no fi_addr_t {number:#x}"
+    ))
 }
 
 impl State {
@@ -56,21 +72,30 @@ impl State {
         ports.filter(move |port| port.table == Some(table))
     }
 
-    fn insert_address(&mut self, table: usize, address: SocketAddr) -> Result<usize> {
+    fn insert_address(
+        &mut self,
+        table: usize,
+        address: SocketAddr,
+        id: Option<u64>,
+    ) -> Result<usize> {
         require(
             address.port() != 0 && !address.ip().is_unspecified(),
             NO_SUCH_ADDRESS,
+            "an address to insert is a wildcard, or has no port",
         )?;
-        let number = self.tables[table].insert(address);
+        let name = self.tables[table].insert(address, id);
         let named = self
             .ports_on(table)
-            .try_for_each(|port| port.name_peer(number, address));
-        named.inspect_err(|_| _ = self.remove_address(table, number))?;
-        Ok(number)
+            .try_for_each(|port| port.name_peer(name));
+        named.inspect_err(|_| _ = self.remove_address(table, name.number))?;
+        Ok(name.number)
     }
 
     fn remove_address(&mut self, table: usize, number: usize) -> Result<()> {
-        if self.tables[table].remove(number).ok_or(INVALID)? {
+        if self.tables[table]
+            .remove(number)
+            .ok_or_else(|| unknown(number))?
+        {
             self.ports_on(table)
                 .for_each(|port| port.forget_peer(number));
         }
@@ -81,6 +106,7 @@ impl State {
 impl Handle<AddressVector> {
     /// # Safety
     /// `numbers` is null or has room for all the addresses. With `FI_SYNC_ERR`, so has `context`.
+    /// With `FI_AV_USER_ID`, `numbers` holds their ids.
     unsafe fn insert(
         &self,
         addresses: Vec<Option<SocketAddr>>,
@@ -89,12 +115,19 @@ impl Handle<AddressVector> {
         context: *mut c_int,
     ) -> Result<usize> {
         let own_errors = if self.asynchronous { 0 } else { FI_SYNC_ERR };
-        check_flags(flags, FI_MORE | own_errors)?;
+        let always = FI_MORE | newer::FI_AV_USER_ID | newer::FI_FIREWALL_ADDR;
+        check_flags("fi_av_insert", flags, always | own_errors)?;
         let events = self
             .asynchronous
-            .then(|| self.events.get().ok_or(Errno(FI_ENOEQ)))
+            .then(|| {
+                self.events
+                    .get()
+                    .ok_or_else(|| Refusal(FI_ENOEQ).because("FI_EVENT needs an event queue"))
+            })
             .transpose()?;
         let len_if = |wanted| if wanted { addresses.len() } else { 0 };
+        // SAFETY: the caller's promise.
+        let ids = unsafe { array(numbers, len_if(flags & newer::FI_AV_USER_ID != 0)) }?.to_vec();
         // SAFETY: the caller's promise.
         let (numbers, errors) = unsafe {
             (
@@ -104,15 +137,18 @@ impl Handle<AddressVector> {
         };
         let Member { domain, key } = &self.member;
         let outcomes: Vec<_> = domain.enter(|state| {
-            let insert =
-                |address: Option<_>| state.insert_address(*key, address.ok_or(NO_SUCH_ADDRESS)?);
-            addresses.into_iter().map(insert).collect()
+            let unfit =
+                || NO_SUCH_ADDRESS.because("an address to insert is not of the domain's family");
+            let insert = |(index, address): (usize, Option<_>)| {
+                state.insert_address(*key, address.ok_or_else(unfit)?, ids.get(index).copied())
+            };
+            addresses.into_iter().enumerate().map(insert).collect()
         });
         for (number, outcome) in numbers.iter_mut().zip(&outcomes) {
             number.write(outcome.map_or(FI_ADDR_NOTAVAIL, |number| number as u64));
         }
         for (error, outcome) in errors.iter_mut().zip(&outcomes) {
-            error.write(outcome.err().map_or(0, |error| error.0));
+            error.write(outcome.err().map_or(0, Errno::number));
         }
         let Some(events) = events else {
             return Ok(outcomes.iter().flatten().count());
@@ -156,13 +192,21 @@ pub(crate) extern "C" fn open(
     context: Context,
 ) -> c_int {
     status(|| {
-        let (attributes, out) = attributes.zip(out).ok_or(INVALID)?;
-        check_flags(attributes.flags, FI_EVENT | FI_SYMMETRIC)?;
-        require(attributes.name.is_null(), NOT_OFFERED)?;
+        let (attributes, out) = given(attributes.zip(out))?;
+        check_flags(
+            "fi_av_open",
+            attributes.flags,
+            FI_EVENT | FI_SYMMETRIC | FI_READ,
+        )?;
+        require(
+            attributes.name.is_null(),
+            NOT_OFFERED,
+            "named address vectors are not offered",
+        )?;
         match attributes.r#type {
             0 => attributes.r#type = FI_AV_TABLE,
             FI_AV_MAP | FI_AV_TABLE => {}
-            _ => return Err(INVALID),
+            _ => return Err(INVALID.because("there is no such type of address vector")),
         }
         let vector = AddressVector {
             member: domain.add(|state| state.tables.insert(Table::default())),
@@ -183,7 +227,11 @@ unsafe extern "C" fn insert(
     context: *mut c_int,
 ) -> c_int {
     count(|| {
-        require(len <= MAX_INSERTS, INVALID)?;
+        require(
+            len <= MAX_INSERTS,
+            INVALID,
+            "too many addresses for one call",
+        )?;
         let ours = vector.member.domain.address;
         let size = address::len(ours);
         let decode =
@@ -220,10 +268,11 @@ unsafe extern "C" fn insertsym(
 ) -> c_int {
     count(|| {
         // SAFETY: the caller's promise.
-        let (node, service) = unsafe { (string(node).ok_or(INVALID)?, string(service)) };
+        let (node, service) = unsafe { (given(string(node))?, string(service)) };
         require(
             ports <= u16::MAX.into() && nodes.saturating_mul(ports.max(1)) <= MAX_INSERTS,
             INVALID,
+            "too many addresses for one call",
         )?;
         let with_ports = |first: Option<SocketAddr>| {
             (0..ports as u16).map(move |step| {
@@ -252,7 +301,7 @@ unsafe extern "C" fn remove(
     flags: u64,
 ) -> c_int {
     status(|| {
-        check_flags(flags, 0)?;
+        check_flags("fi_av_remove", flags, 0)?;
         // SAFETY: the caller's promise.
         let numbers = unsafe { array(numbers, len) }?;
         let Member { domain, key } = &vector.member;
@@ -274,7 +323,7 @@ unsafe extern "C" fn lookup(
     status(|| {
         let Member { domain, key } = &vector.member;
         let found = domain.enter(|state| state.tables[*key].get(number as usize));
-        let (found, len) = found.zip(len).ok_or(INVALID)?;
+        let (found, len) = (found.ok_or_else(|| unknown(number as usize))?, given(len)?);
         // SAFETY: the caller's promise.
         unsafe { address::store(found, to, len) }.map(drop)
     })
@@ -287,7 +336,7 @@ unsafe extern "C" fn straddr(
     len: Option<&mut usize>,
 ) -> *const u8 {
     contain(std::ptr::null(), || {
-        let spelled = len.ok_or(INVALID).and_then(|len| {
+        let spelled = given(len).and_then(|len| {
             // SAFETY: the caller's promise. The address has the format of the domain's.
             let (address, room) = unsafe {
                 (

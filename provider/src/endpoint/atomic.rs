@@ -6,7 +6,7 @@ use rxm::{Atomic, AtomicForm, AtomicOp, Datatype, RemoteKey};
 
 use super::Endpoint;
 use super::local::Local;
-use super::post::{Call, Post, TRANSMIT_FLAGS};
+use super::post::{Call, Post};
 use super::remote::Remote;
 use crate::abi::*;
 use crate::arguments::{Out, array};
@@ -15,10 +15,8 @@ use crate::handle::Handle;
 use crate::info::MAX_PARTS;
 use crate::status::*;
 
-const UNSUPPORTED: Errno = Errno(libc::EOPNOTSUPP);
-
 /// libfabric's codes are also those on the wire.
-fn decode(form: AtomicForm, datatype: u32, operation: u32) -> Result<(Datatype, AtomicOp)> {
+fn decode(form: AtomicForm, datatype: u32, operation: u32) -> Option<(Datatype, AtomicOp)> {
     let datatype = u8::try_from(datatype)
         .ok()
         .and_then(|code| code.try_into().ok());
@@ -26,9 +24,11 @@ fn decode(form: AtomicForm, datatype: u32, operation: u32) -> Result<(Datatype, 
         .ok()
         .and_then(|code| code.try_into().ok());
     let known = datatype.zip(operation);
-    known
-        .filter(|&(datatype, operation)| Atomic::is_supported(form, datatype, operation))
-        .ok_or(UNSUPPORTED)
+    known.filter(|&(datatype, operation)| Atomic::is_supported(form, datatype, operation))
+}
+
+fn too_long() -> Errno {
+    TOO_LONG.because("an atomic has more elements than fi_query_atomic allows")
 }
 
 /// Runs of elements, as C gives them.
@@ -51,14 +51,14 @@ impl Elements {
         let runs = match self {
             Self::Run(addr, count) => &[Ioc { addr, count }],
             Self::List(first, count) => {
-                require(count <= MAX_PARTS, INVALID)?;
+                require(count <= MAX_PARTS, INVALID, "a list has more than 4 parts")?;
                 // SAFETY: the caller's promise.
                 unsafe { array(first, count) }?
             }
         };
         for (part, run) in parts.iter_mut().zip(runs) {
             part.iov_base = run.addr;
-            part.iov_len = run.count.checked_mul(size).ok_or(TOO_LONG)?;
+            part.iov_len = run.count.checked_mul(size).ok_or_else(too_long)?;
         }
         // SAFETY: `parts` holds that many and outlives the result. The rest is the caller's promise.
         unsafe { Local::list(parts.as_ptr(), std::ptr::null(), runs.len()) }
@@ -124,8 +124,11 @@ impl Post<'_> {
         remote: impl FnOnce(u64) -> Result<Remote>,
     ) -> Result<()> {
         let (form, compare, results) = request.form.unpack();
-        let terms = call.terms(&self.port.routes.transmit, TRANSMIT_FLAGS)?;
-        let (datatype, operation) = decode(form, request.datatype, request.operation)?;
+        let terms = call.terms(&self.port.routes.transmit);
+        let (datatype, operation) =
+            decode(form, request.datatype, request.operation).ok_or_else(|| {
+                UNSUPPORTED.because("that atomic operation is not offered for that datatype")
+            })?;
         let size = datatype.size();
         // A read has no operands, so its results say how long it is.
         let reads = operation == AtomicOp::Read;
@@ -144,10 +147,9 @@ impl Post<'_> {
             )
         };
         let len = if reads { results.len() } else { operands.len() };
-        require(
-            len.max(compare.len()) <= self.port.inner.max_atomic_len(form),
-            TOO_LONG,
-        )?;
+        if len.max(compare.len()) > self.port.inner.max_atomic_len(form) {
+            return Err(too_long());
+        }
         let remote = remote(size as u64)?;
         let peer = self.port.peer(remote.peer)?;
         if terms.is_forgotten() {
@@ -172,7 +174,7 @@ impl Post<'_> {
         form: Form,
         flags: u64,
     ) -> Result<()> {
-        let message = message.ok_or(INVALID)?;
+        let message = given(message)?;
         let operands = Elements::List(message.msg_iov, message.iov_count);
         let request = Request::new(operands, form, message.datatype, message.op);
         let call = Call::Flagged(message.context, flags);
@@ -197,7 +199,10 @@ fn limits(
     datatype: u32,
     operation: u32,
 ) -> Result<AtomicAttr> {
-    let size = decode(form, datatype, operation)?.0.size();
+    let size = decode(form, datatype, operation)
+        .ok_or(NO_SUCH_ATOMIC)?
+        .0
+        .size();
     let count = Atomic::max_len(form, eager_limit) / size;
     Ok(AtomicAttr { count, size })
 }
@@ -213,7 +218,7 @@ impl Endpoint {
         status(|| {
             let eager_limit = self.member.domain.settings.eager_limit;
             let count = limits(eager_limit, form, datatype, operation)?.count;
-            out.map(|out| _ = out.write(count)).ok_or(INVALID)
+            given(out).map(|out| _ = out.write(count))
         })
     }
 }
@@ -230,8 +235,12 @@ pub(crate) extern "C" fn query_atomic(
             0 => AtomicForm::Plain,
             FI_FETCH_ATOMIC => AtomicForm::Fetch,
             FI_COMPARE_ATOMIC => AtomicForm::Compare,
-            _ if flags & FI_TAGGED != 0 => return Err(UNSUPPORTED),
-            _ => return Err(BAD_FLAGS),
+            _ if flags & FI_TAGGED != 0 => return Err(NO_SUCH_ATOMIC),
+            _ => {
+                return Err(BAD_FLAGS.because(
+                    "fi_query_atomic takes FI_FETCH_ATOMIC, FI_COMPARE_ATOMIC or neither",
+                ));
+            }
         };
         let limits = limits(
             domain.shared.settings.eager_limit,
@@ -239,6 +248,6 @@ pub(crate) extern "C" fn query_atomic(
             datatype,
             operation,
         )?;
-        out.map(|out| _ = out.write(limits)).ok_or(INVALID)
+        given(out).map(|out| _ = out.write(limits))
     })
 }

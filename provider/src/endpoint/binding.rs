@@ -9,8 +9,14 @@ const COUNTABLE: u64 = FI_SEND | FI_RECV | FI_READ | FI_WRITE;
 
 impl State {
     pub(super) fn bind_queue(&mut self, key: usize, queue: usize, flags: u64) -> Result<()> {
-        check_flags(flags, FI_SEND | FI_RECV | FI_SELECTIVE_COMPLETION)?;
-        require(flags & (FI_SEND | FI_RECV) != 0, BAD_FLAGS)?;
+        check_flags(
+            "binding a queue",
+            flags,
+            FI_SEND | FI_RECV | FI_SELECTIVE_COMPLETION,
+        )?;
+        if flags & (FI_SEND | FI_RECV) == 0 {
+            return Ok(());
+        }
         let port = &mut *self.ports[key];
         let sides = [
             (FI_SEND, &mut port.routes.transmit),
@@ -20,7 +26,11 @@ impl State {
             .into_iter()
             .filter(|(flag, _)| flags & flag != 0)
             .collect();
-        require(named.iter().all(|(_, side)| side.queue.is_none()), INVALID)?;
+        require(
+            named.iter().all(|(_, side)| side.queue.is_none()),
+            INVALID,
+            "that side of the endpoint already has a queue",
+        )?;
         for (_, side) in named {
             side.queue = Some(queue);
             side.forced = if flags & FI_SELECTIVE_COMPLETION == 0 {
@@ -29,22 +39,26 @@ impl State {
                 0
             };
         }
+        port.choose_short_cuts();
         self.attach(key, Outlet::Queue(queue));
         Ok(())
     }
 
     /// The remote flags count nothing without `FI_RMA_EVENT`, but programs give them regardless.
     pub(super) fn bind_counter(&mut self, key: usize, counter: usize, flags: u64) -> Result<()> {
-        check_flags(flags, COUNTABLE | FI_REMOTE_READ | FI_REMOTE_WRITE)?;
-        let port = &mut self.ports[key];
-        require(
-            port.counters
-                .iter()
-                .all(|(bound, _)| bound & flags & COUNTABLE == 0),
-            INVALID,
+        check_flags(
+            "binding a counter",
+            flags,
+            COUNTABLE | FI_REMOTE_READ | FI_REMOTE_WRITE,
         )?;
-        port.counters
-            .push((flags, self.counters[counter].counter.clone()));
+        let port = &mut self.ports[key];
+        let is_free = port.counted() & flags & COUNTABLE == 0;
+        require(
+            is_free,
+            INVALID,
+            "the endpoint already has a counter for one of those flags",
+        )?;
+        port.count(flags, &self.counters[counter].counter);
         self.attach(key, Outlet::Counter(counter));
         Ok(())
     }
@@ -58,8 +72,10 @@ impl State {
 
     pub(super) fn enable(&mut self, key: usize) -> Result<()> {
         let port = &mut self.ports[key];
-        let table = &self.tables[port.table.ok_or(Errno(FI_ENOAV))?];
-        let counted = port.counters.iter().fold(0, |all, (flags, _)| all | flags);
+        let table = &self.tables[port
+            .table
+            .ok_or_else(|| Refusal(FI_ENOAV).because("the endpoint has no address vector"))?];
+        let counted = port.counted();
         let sides = [
             (FI_SEND | FI_READ | FI_WRITE, &port.routes.transmit),
             (FI_RECV, &port.routes.receive),
@@ -67,15 +83,14 @@ impl State {
         let is_heard = |(caps, side): &(u64, &Side)| {
             port.caps & caps == 0 || side.queue.is_some() || counted & caps != 0
         };
-        require(sides.iter().all(is_heard), Errno(FI_ENOCQ))?;
-        for (flags, counter) in port.counters.clone() {
-            port.count(flags, &counter);
-        }
+        require(
+            sides.iter().all(is_heard),
+            NO_QUEUE,
+            "a side of the endpoint has neither a queue nor a counter",
+        )?;
         port.enabled = true;
         port.choose_short_cuts();
-        table
-            .iter()
-            .try_for_each(|(number, address)| port.name_peer(number, address))
+        table.iter().try_for_each(|name| port.name_peer(name))
     }
 
     pub(super) fn remove_port(&mut self, key: usize) -> Box<Port> {

@@ -25,7 +25,7 @@ impl<'a> Local<'a> {
     #[inline(always)]
     pub(super) unsafe fn one(iov_base: *mut u8, iov_len: usize, descriptor: usize) -> Result<Self> {
         let part = IoVec { iov_base, iov_len };
-        require(part.is_possible(), INVALID)?;
+        part.check()?;
         Ok(Self::One(part, descriptor))
     }
 
@@ -37,21 +37,25 @@ impl<'a> Local<'a> {
         descriptors: *const usize,
         count: usize,
     ) -> Result<Self> {
-        require(count <= MAX_PARTS, INVALID)?;
+        require(count <= MAX_PARTS, INVALID, "a list has more than 4 parts")?;
         // SAFETY: the caller's promise.
         let (parts, descriptors) = unsafe {
             (
                 array(parts, count)?,
-                array(descriptors, count).unwrap_or_default(),
+                array(descriptors, if descriptors.is_null() { 0 } else { count })?,
             )
         };
-        require(parts.iter().all(IoVec::is_possible), INVALID)?;
+        parts.iter().try_for_each(IoVec::check)?;
         Ok(match *parts {
             [] => Self::One(IoVec::default(), 0),
             [part] => Self::One(part, descriptors.first().copied().unwrap_or(0)),
             _ => {
                 let many = Self::Many(parts, descriptors);
-                require(many.len() <= MAX_SIZE, INVALID)?;
+                require(
+                    many.len() <= MAX_SIZE,
+                    INVALID,
+                    "a list is too long to exist",
+                )?;
                 many
             }
         })

@@ -3,7 +3,7 @@
 use rxm::{Label, Memory, Peer, Select, Tag};
 
 use super::local::Local;
-use super::post::{Call, OUTGOING_FLAGS, Post, RECEIVE_FLAGS, Terms};
+use super::post::{Call, Post, Terms};
 use crate::abi::*;
 use crate::region::ALWAYS_COPIED;
 use crate::status::*;
@@ -48,7 +48,7 @@ impl Post<'_> {
         label: Label,
         call: Call,
     ) -> Result<()> {
-        let terms = call.terms(&self.port.routes.transmit, OUTGOING_FLAGS)?;
+        let terms = call.terms(&self.port.routes.transmit);
         let peer = self.port.peer(to)?;
         let is_short_list = matches!(local, Local::Many(..)) && local.len() <= self.eager_limit;
         if terms.has(FI_INJECT) || is_short_list {
@@ -67,7 +67,7 @@ impl Post<'_> {
         label: Label,
         terms: Terms,
     ) -> Result<()> {
-        require(local.len() <= self.eager_limit, TOO_LONG)?;
+        self.check_inject(local.len())?;
         let (inner, options) = (&mut self.port.inner, terms.options());
         let bytes = local.bytes(&mut self.port.scratch[0]);
         match (terms.is_forgotten(), options.delivered) {
@@ -81,7 +81,7 @@ impl Post<'_> {
     #[inline(always)]
     pub(super) fn inject(&mut self, local: Local<'_>, to: u64, label: Label) -> Result<()> {
         let peer = self.port.peer(to)?;
-        require(local.len() <= self.eager_limit, TOO_LONG)?;
+        self.check_inject(local.len())?;
         Ok(self
             .port
             .inner
@@ -91,7 +91,7 @@ impl Post<'_> {
     #[inline(always)]
     pub(super) fn source(&self, from: u64) -> Result<Option<Peer>> {
         if from == FI_ADDR_UNSPEC || self.port.caps & FI_DIRECTED_RECV == 0 {
-            return require(self.port.enabled, BAD_STATE).map(|()| None);
+            return self.port.check_enabled().map(|()| None);
         }
         self.port.peer(from).map(Some)
     }
@@ -131,7 +131,7 @@ impl Post<'_> {
         call: Call,
     ) -> Result<()> {
         let many = if tags.is_none() { FI_MULTI_RECV } else { 0 };
-        let terms = call.terms(&self.port.routes.receive, RECEIVE_FLAGS | many)?;
+        let terms = call.terms(&self.port.routes.receive);
         let (source, memory) = (self.source(from)?, local.destination(self.regions));
         if terms.has(many) {
             return self.receive_many(source, memory, terms);
@@ -144,7 +144,9 @@ impl Post<'_> {
 
     fn receive_many(&mut self, source: Option<Peer>, memory: Memory, terms: Terms) -> Result<()> {
         let (buffer, minimum) = (
-            memory.try_into().map_err(|_| INVALID)?,
+            memory
+                .try_into()
+                .map_err(|_| INVALID.because("FI_MULTI_RECV takes one buffer, not a list"))?,
             self.port.min_multi_receive,
         );
         Ok(self

@@ -21,7 +21,7 @@ use crate::arguments::Out;
 use crate::counter::Counter;
 use crate::domain::{Domain, Member};
 use crate::event_queue::EventQueue;
-use crate::handle::{Handle, Object, Other};
+use crate::handle::{Handle, Object, Other, no_such_command};
 use crate::info::{self, Hints, RECEIVE_DEFAULTS, TRANSMIT_DEFAULTS};
 use crate::queue::Queue;
 use crate::status::*;
@@ -43,10 +43,14 @@ impl Endpoint {
             let (side, allowed) = match *flags & (FI_SEND | FI_RECV) {
                 FI_SEND => (&mut port.routes.transmit, TRANSMIT_DEFAULTS),
                 FI_RECV => (&mut port.routes.receive, RECEIVE_DEFAULTS),
-                _ => return Err(INVALID),
+                _ => {
+                    return Err(
+                        INVALID.because("default flags are for either FI_TRANSMIT or FI_RECV")
+                    );
+                }
             };
             if replace {
-                check_flags(*flags, allowed | FI_SEND | FI_RECV)?;
+                check_flags("FI_SETOPSFLAG", *flags, allowed | FI_SEND | FI_RECV)?;
                 side.defaults = *flags & allowed;
                 port.choose_short_cuts();
             } else {
@@ -74,19 +78,26 @@ impl Object for Endpoint {
     fn bind(&self, other: Other<'_>, flags: u64) -> Result<()> {
         let Member { domain, key } = &self.member;
         domain.enter(|state| {
-            require(!state.ports[*key].enabled, BAD_STATE)?;
             if let Some(queue) = other.get::<Queue>() {
                 state.bind_queue(*key, queue.member.key_in(domain)?, flags)
             } else if let Some(counter) = other.get::<Counter>() {
                 state.bind_counter(*key, counter.member.key_in(domain)?, flags)
             } else if let Some(vector) = other.get::<AddressVector>() {
-                check_flags(flags, 0)?;
-                require(state.ports[*key].table.is_none(), INVALID)?;
+                check_flags("binding an address vector", flags, 0)?;
+                require(
+                    state.ports[*key].table.is_none(),
+                    INVALID,
+                    "the endpoint already has an address vector",
+                )?;
                 state.ports[*key].table = Some(vector.member.key_in(domain)?);
                 Ok(())
             } else {
                 // Without connections, an endpoint has no events.
-                other.get::<EventQueue>().map(drop).ok_or(INVALID)
+                require(
+                    other.get::<EventQueue>().is_some(),
+                    INVALID,
+                    "an endpoint takes only queues, counters and an address vector",
+                )
             }
         })
     }
@@ -99,10 +110,10 @@ impl Object for Endpoint {
                 .enter(|state| state.enable(self.member.key)),
             FI_GETOPSFLAG | FI_SETOPSFLAG => {
                 // SAFETY: the caller's promise; both commands take flags.
-                let flags = unsafe { argument.cast::<u64>().as_mut() }.ok_or(INVALID)?;
+                let flags = given(unsafe { argument.cast::<u64>().as_mut() })?;
                 self.default_flags(flags, command == FI_SETOPSFLAG)
             }
-            _ => Err(NOT_OFFERED),
+            _ => Err(no_such_command(command)),
         }
     }
 }
@@ -114,7 +125,7 @@ pub(crate) unsafe extern "C" fn open(
     context: Context,
 ) -> c_int {
     status(|| {
-        let (info, out) = info.zip(out).ok_or(INVALID)?;
+        let (info, out) = given(info.zip(out))?;
         // SAFETY: the caller's promise.
         let info = unsafe { Hints::read(Some(info)) }?;
         info::check(&info, &domain.shared.settings)?;

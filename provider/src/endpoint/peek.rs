@@ -4,7 +4,7 @@ use rxm::{Claim, Label, MessageInfo, Select};
 
 use super::completion::received;
 use super::local::Local;
-use super::post::{Call, Post, RECEIVE_FLAGS, Terms};
+use super::post::{Call, Post, Terms};
 use crate::abi::*;
 use crate::queue::Entry;
 use crate::status::*;
@@ -12,16 +12,14 @@ use crate::status::*;
 impl Post<'_> {
     /// Looks for a message, and claims or discards it if the flags say so.
     pub(super) fn peek(&mut self, from: u64, select: Select, call: Call) -> Result<()> {
-        let terms = call.terms(
-            &self.port.routes.receive,
-            RECEIVE_FLAGS | FI_PEEK | FI_CLAIM | FI_DISCARD,
-        )?;
+        let terms = call.terms(&self.port.routes.receive);
         let (source, queue) = (self.source(from)?, self.queue_for_answer()?);
-        if terms.has(FI_CLAIM) {
-            require(!terms.has(FI_DISCARD), BAD_FLAGS)?;
+        if terms.has(FI_CLAIM) && !terms.has(FI_DISCARD) {
+            let is_free = terms.context != 0 && !self.port.claims.contains_key(&terms.context);
             require(
-                terms.context != 0 && !self.port.claims.contains_key(&terms.context),
+                is_free,
                 INVALID,
+                "FI_CLAIM needs a context that holds no other claim",
             )?;
         }
         let found = if terms.has(FI_CLAIM | FI_DISCARD) {
@@ -48,10 +46,7 @@ impl Post<'_> {
 
     /// Receives or discards the message that was claimed with the same context.
     pub(super) fn receive_claimed(&mut self, local: Result<Local<'_>>, call: Call) -> Result<()> {
-        let terms = call.terms(
-            &self.port.routes.receive,
-            RECEIVE_FLAGS | FI_CLAIM | FI_DISCARD,
-        )?;
+        let terms = call.terms(&self.port.routes.receive);
         if terms.has(FI_DISCARD) {
             let (queue, claim) = (self.queue_for_answer()?, self.take_claim(terms)?);
             let info = self.keep_or_discard(claim, terms)?;
@@ -67,12 +62,17 @@ impl Post<'_> {
     }
 
     fn take_claim(&mut self, terms: Terms) -> Result<Claim> {
-        self.port.claims.remove(&terms.context).ok_or(INVALID)
+        self.port
+            .claims
+            .remove(&terms.context)
+            .ok_or_else(|| INVALID.because("no message was claimed with that context"))
     }
 
     /// It is asked for before a message is touched, so that a refusal loses none.
     fn queue_for_answer(&self) -> Result<usize> {
-        self.port.routes.receive.queue.ok_or(Errno(FI_ENOCQ))
+        self.port.routes.receive.queue.ok_or_else(|| {
+            NO_QUEUE.because("FI_PEEK and FI_DISCARD need a receive queue to answer in")
+        })
     }
 
     /// The answer to a peek or a discard is all its point, so it is never left out.
@@ -89,7 +89,7 @@ impl Post<'_> {
         self.queues[queue].push(Entry {
             fields,
             source: self.port.routes.source(found.map(|info| info.peer)),
-            fault: found.is_none().then(|| Errno(libc::ENOMSG).into()),
+            fault: found.is_none().then(|| NO_MESSAGE.into()),
         });
     }
 }

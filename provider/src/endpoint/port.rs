@@ -1,6 +1,7 @@
 //! An endpoint's part of the state: the rxm endpoint, and what it is bound to.
 
 use std::collections::HashMap;
+use std::ffi::c_int;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -8,9 +9,10 @@ use std::sync::Arc;
 use rxm::{Claim, Counter, Operation, Peer};
 
 use crate::abi::*;
+use crate::address_vector::Name;
 use crate::domain::Shared;
 use crate::info::Hints;
-use crate::status::{BAD_STATE, Errno, INVALID, Result};
+use crate::status::{BAD_STATE, Errno, INVALID, Result, require};
 
 /// The operations that a counter counts, for each flag that it can be bound with.
 const COUNTED: [(u64, &[Operation]); 4] = [
@@ -49,13 +51,15 @@ pub(crate) struct Port {
     pub(super) caps: u64,
     pub(super) enabled: bool,
     pub(super) routes: Routes,
-    /// Each with the flags that it was bound with. They count once the endpoint is enabled.
-    pub(super) counters: Vec<(u64, Counter)>,
+    /// Each with the flags that it was bound with.
+    counters: Vec<(u64, Counter)>,
     pub(crate) table: Option<usize>,
     /// By `fi_addr_t`. It is empty until the endpoint is enabled.
     peers: Vec<Option<Peer>>,
     pub(super) claims: HashMap<Context, Claim>,
     pub(super) min_multi_receive: usize,
+    /// Two options that matter only in the mode `FI_BUFFERED_RECV`, which no entry has.
+    buffered: [usize; 2],
     /// Where short lists are gathered.
     pub(super) scratch: [Vec<u8>; 2],
     descriptor: Option<Arc<OwnedFd>>,
@@ -97,6 +101,7 @@ impl Port {
             peers: Vec::new(),
             claims: HashMap::new(),
             min_multi_receive: MIN_MULTI_RECEIVE,
+            buffered: [0, MIN_MULTI_RECEIVE],
             scratch: Default::default(),
             descriptor: None,
         })
@@ -107,13 +112,29 @@ impl Port {
         for &operation in bound.flat_map(|(_, operations)| *operations) {
             self.inner.count(operation, counter);
         }
+        self.counters.push((flags, counter.clone()));
     }
 
-    pub(crate) fn name_peer(&mut self, number: usize, address: SocketAddr) -> Result<()> {
+    /// An option that a program can set.
+    pub(super) fn option(&mut self, name: c_int) -> Option<&mut usize> {
+        match name {
+            FI_OPT_MIN_MULTI_RECV => Some(&mut self.min_multi_receive),
+            FI_OPT_BUFFERED_MIN => Some(&mut self.buffered[0]),
+            FI_OPT_BUFFERED_LIMIT => Some(&mut self.buffered[1]),
+            _ => None,
+        }
+    }
+
+    /// The flags that its counters were bound with.
+    pub(super) fn counted(&self) -> u64 {
+        self.counters.iter().fold(0, |all, (flags, _)| all | flags)
+    }
+
+    pub(crate) fn name_peer(&mut self, name: Name) -> Result<()> {
         if self.enabled {
-            let peer = self.inner.peer(address)?;
-            *grow_to(&mut self.peers, number) = Some(peer);
-            *grow_to(&mut self.routes.numbers, peer.slot() as usize) = Some((peer, number as u64));
+            let peer = self.inner.peer(name.address)?;
+            *grow_to(&mut self.peers, name.number) = Some(peer);
+            *grow_to(&mut self.routes.numbers, peer.slot() as usize) = Some((peer, name.source));
         }
         Ok(())
     }
@@ -129,12 +150,22 @@ impl Port {
     #[inline(always)]
     pub(super) fn peer(&self, number: u64) -> Result<Peer> {
         let found = self.peers.get(number as usize).copied().flatten();
-        found.ok_or_else(|| self.why_no_peer())
+        found.ok_or_else(|| self.why_no_peer(number))
     }
 
     #[cold]
-    fn why_no_peer(&self) -> Errno {
-        if self.enabled { INVALID } else { BAD_STATE }
+    fn why_no_peer(&self, number: u64) -> Errno {
+        let unknown = || {
+            INVALID.because(format_args!(
+                "the address vector has no fi_addr_t {number:#x}"
+            ))
+        };
+        self.check_enabled().err().unwrap_or_else(unknown)
+    }
+
+    #[inline(always)]
+    pub(super) fn check_enabled(&self) -> Result<()> {
+        require(self.enabled, BAD_STATE, "the endpoint is not enabled")
     }
 
     /// Follows any change to the flags, or to whether the endpoint is enabled.
@@ -158,6 +189,9 @@ impl Port {
     /// Moves an endpoint that is not enabled to another address.
     pub(super) fn replace(&mut self, inner: rxm::Endpoint) {
         (self.inner, self.descriptor) = (inner, None);
+        for (flags, counter) in std::mem::take(&mut self.counters) {
+            self.count(flags, &counter);
+        }
     }
 }
 

@@ -6,19 +6,15 @@ use slab::Slab;
 use super::port::Side;
 use super::{Endpoint, Port};
 use crate::abi::*;
-use crate::info::TRANSMIT_DEFAULTS;
+
 use crate::queue::Backlog;
 use crate::region::Registration;
-use crate::status::{AGAIN, Errno, OUR_FAULT, Result, check_flags, contain};
+use crate::status::{AGAIN, Errno, OUR_FAULT, Result, TOO_LONG, contain, require};
 
-/// The flags that any transmit may be given.
-pub(super) const TRANSMIT_FLAGS: u64 = TRANSMIT_DEFAULTS | FI_MORE;
-
-/// Those of a send or a write.
-pub(super) const OUTGOING_FLAGS: u64 = TRANSMIT_FLAGS | FI_REMOTE_CQ_DATA;
-
-/// The flags that any receive may be given.
-pub(super) const RECEIVE_FLAGS: u64 = FI_COMPLETION | FI_MORE;
+/// The levels of completion that wait for the peer. A peer's endpoint confirms that it has a
+/// message, which is as much as libfabric's `ofi_rxm` does for any of them.
+const DELIVERED: u64 =
+    FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_COMMIT_COMPLETE;
 
 /// Where an operation's flags come from, and its context.
 #[derive(Clone, Copy)]
@@ -38,17 +34,15 @@ pub(super) struct Terms {
 }
 
 impl Call {
+    /// An operation ignores the flags that mean nothing to it, as in libfabric's providers.
     #[inline(always)]
-    pub(super) fn terms(self, side: &Side, allowed: u64) -> Result<Terms> {
+    pub(super) fn terms(self, side: &Side) -> Terms {
         let (context, flags) = match self {
             Self::Plain(context) => (context, side.defaults | side.forced),
-            Self::Flagged(context, flags) => {
-                check_flags(flags, allowed)?;
-                (context, flags | side.forced)
-            }
+            Self::Flagged(context, flags) => (context, flags | side.forced),
             Self::Inject => (0, FI_INJECT),
         };
-        Ok(Terms { context, flags })
+        Terms { context, flags }
     }
 }
 
@@ -74,7 +68,7 @@ impl Terms {
     pub(super) fn options(self) -> Options {
         let mut options = Options::new(self.context as u64);
         options.silent = !self.has(FI_COMPLETION);
-        options.delivered = self.has(FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE);
+        options.delivered = self.has(DELIVERED);
         // The post that follows may be for another peer, so only a read is sure to send this one.
         options.more = self.has(FI_MORE) && !options.silent;
         options
@@ -90,6 +84,15 @@ pub(super) struct Post<'a> {
 }
 
 impl Post<'_> {
+    #[inline(always)]
+    pub(super) fn check_inject(&self, len: usize) -> Result<()> {
+        require(
+            len <= self.eager_limit,
+            TOO_LONG,
+            "an inject is longer than FI_RXMRS_EAGER_LIMIT",
+        )
+    }
+
     /// Lends it to a function that is not inlined, so that only that path needs it in memory.
     #[inline(always)]
     pub(super) fn lend(&mut self) -> Post<'_> {

@@ -3,10 +3,10 @@
 use rxm::RemoteKey;
 
 use super::local::Local;
-use super::post::{Call, OUTGOING_FLAGS, Post, TRANSMIT_FLAGS};
+use super::post::{Call, Post};
 use crate::abi::FI_INJECT;
 use crate::info::MAX_PARTS;
-use crate::status::{INVALID, Result, TOO_LONG, require};
+use crate::status::{INVALID, Result, require};
 
 /// A peer, and up to four ranges of its memory.
 pub(super) struct Remote {
@@ -31,7 +31,11 @@ impl Remote {
     }
 
     pub(super) fn list<T>(peer: u64, list: &[T], range: impl Fn(&T) -> RemoteKey) -> Result<Self> {
-        require((1..=MAX_PARTS).contains(&list.len()), INVALID)?;
+        require(
+            (1..=MAX_PARTS).contains(&list.len()),
+            INVALID,
+            "a remote list has from 1 to 4 ranges",
+        )?;
         let ranges = std::array::from_fn(|index| list.get(index).map(&range).unwrap_or_default());
         Ok(Self {
             peer,
@@ -47,7 +51,7 @@ impl Remote {
 
 impl Post<'_> {
     pub(super) fn read(&mut self, local: Local<'_>, remote: &Remote, call: Call) -> Result<()> {
-        let terms = call.terms(&self.port.routes.transmit, TRANSMIT_FLAGS)?;
+        let terms = call.terms(&self.port.routes.transmit);
         let peer = self.port.peer(remote.peer)?;
         let (inner, memory) = (&mut self.port.inner, local.destination(self.regions));
         Ok(inner.read(peer, remote.ranges(), memory, terms.options())?)
@@ -60,16 +64,20 @@ impl Post<'_> {
         data: Option<u64>,
         call: Call,
     ) -> Result<()> {
-        let terms = call.terms(&self.port.routes.transmit, OUTGOING_FLAGS)?;
+        let terms = call.terms(&self.port.routes.transmit);
         let (peer, ranges) = (self.port.peer(remote.peer)?, remote.ranges());
         // `cq_data_size` says that only four bytes travel.
         let (data, options) = (data.map(|data| data as u32), terms.options());
-        let inner = &mut self.port.inner;
+
         if !terms.has(FI_INJECT) {
             let memory = local.source(self.regions);
-            return Ok(inner.write_with_data(peer, ranges, memory, data, options)?);
+            return Ok(self
+                .port
+                .inner
+                .write_with_data(peer, ranges, memory, data, options)?);
         }
-        require(local.len() <= self.eager_limit, TOO_LONG)?;
+        self.check_inject(local.len())?;
+        let inner = &mut self.port.inner;
         if terms.is_forgotten() {
             inner.ready(peer)?;
         }

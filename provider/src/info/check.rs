@@ -10,14 +10,12 @@ fn first_unmet<const N: usize>(conditions: [(bool, &'static str); N]) -> Checked
     unmet.map_or(Ok(()), |(_, what)| Err(what))
 }
 
-/// Checks all that does not depend on the address.
+/// Checks all that does not depend on the address. Limits that libfabric's `ofi_rxm` does not
+/// check either are left to the program, which finds the true ones in the entry.
 #[rustfmt::skip]
 pub(super) fn check(hints: &Hints, settings: &Settings) -> Checked<()> {
     let Hints { tx, rx, ep, domain, .. } = hints;
     let formats = [FI_FORMAT_UNSPEC, FI_SOCKADDR, FI_SOCKADDR_IN, FI_SOCKADDR_IN6, newer::FI_SOCKADDR_IP];
-    let contexts = [ep.tx_ctx_cnt, ep.rx_ctx_cnt, domain.max_ep_tx_ctx, domain.max_ep_rx_ctx];
-    let sizes = [ep.max_msg_size, ep.max_order_raw_size, ep.max_order_war_size, ep.max_order_waw_size];
-    let objects = [domain.cq_cnt, domain.ep_cnt, domain.cntr_cnt, domain.tx_ctx_cnt, domain.rx_ctx_cnt];
     let atomics = hints.caps & FI_ATOMIC;
     first_unmet([
         ([0, FI_EP_RDM].contains(&ep.r#type), "that type of endpoint"),
@@ -31,17 +29,13 @@ pub(super) fn check(hints: &Hints, settings: &Settings) -> Checked<()> {
         (tx.inject_size <= settings.eager_limit, "injects above FI_RXMRS_EAGER_LIMIT"),
         (tx.size.max(rx.size) <= settings.queue_depth, "queues above FI_RXMRS_QUEUE_DEPTH"),
         (tx.iov_limit.max(tx.rma_iov_limit).max(rx.iov_limit) <= MAX_PARTS, "lists of more than 4 parts"),
-        (sizes.iter().all(|&size| size <= MAX_SIZE), "operations of that size"),
-        (contexts.iter().all(|&count| count <= 1), "scalable endpoints or shared contexts"),
-        (domain.max_ep_stx_ctx | domain.max_ep_srx_ctx == 0, "shared contexts"),
-        (objects.iter().all(|&count| count <= MANY), "that many objects"),
+        (ep.tx_ctx_cnt.max(ep.rx_ctx_cnt) <= 1, "scalable endpoints or shared contexts"),
         (ep.auth_key_size | domain.auth_key_size == 0 && !hints.wants_groups, "authorisation keys or peer groups"),
         (domain.threading <= FI_THREAD_ENDPOINT, "that threading model"),
-        (domain.data_progress <= FI_PROGRESS_MANUAL, "that progress model"),
-        (domain.control_progress <= newer::FI_PROGRESS_CONTROL_UNIFIED, "that progress model"),
+        (domain.data_progress.max(domain.control_progress) <= newer::FI_PROGRESS_CONTROL_UNIFIED, "that progress model"),
         (domain.resource_mgmt <= FI_RM_ENABLED, "that kind of resource management"),
         (domain.av_type <= FI_AV_TABLE, "that type of address vector"),
-        (domain.mr_iov_limit <= 1 && domain.mr_key_size <= 8, "regions of several parts, or long keys"),
+        (domain.mr_iov_limit <= 1, "regions of several parts"),
         (domain.cq_data_size <= data_size(hints.caps), "more remote data than 8 bytes, or 4 with FI_RMA"),
         (domain.max_err_data <= ERROR_TEXT_SIZE, "that much error data"),
     ])

@@ -4,6 +4,7 @@ use std::ffi::{c_char, c_void};
 use std::net::SocketAddr;
 
 use super::decline;
+use super::offer::{RECEIVE_CAPS, TRANSMIT_CAPS};
 use crate::abi::{self, *};
 use crate::address;
 use crate::arguments::string;
@@ -16,7 +17,7 @@ use crate::status::Result;
 /// Whatever the program left out is zero, which asks for nothing.
 #[derive(Default)]
 pub(crate) struct Hints {
-    /// Those of the whole, and of each side.
+    /// Those of the whole, and those of each side that can mean something there.
     pub(crate) caps: u64,
     pub(crate) format: u32,
     pub(crate) source: Option<SocketAddr>,
@@ -29,6 +30,7 @@ pub(crate) struct Hints {
     pub(crate) has_domain: bool,
     pub(crate) domain_name: Option<String>,
     pub(crate) fabric_name: Option<String>,
+    pub(crate) provider_name: Option<String>,
     pub(crate) open_fabric: *mut Fid,
     /// Asks for peer groups or authorisation keys.
     pub(crate) wants_groups: bool,
@@ -48,7 +50,7 @@ impl Hints {
             let newer = (libfabric().version() >= abi::version(2, 5))
                 .then(|| info.domain_attr.cast::<NewerDomainAttr>().as_ref());
             let mut hints = Self {
-                caps: info.caps | tx.caps | rx.caps,
+                caps: info.caps | tx.caps & TRANSMIT_CAPS | rx.caps & RECEIVE_CAPS,
                 format: info.addr_format,
                 source: socket_address(info.src_addr, info.src_addrlen)?,
                 destination: socket_address(info.dest_addr, info.dest_addrlen)?,
@@ -59,6 +61,7 @@ impl Hints {
                 has_domain: !info.domain_attr.is_null(),
                 domain_name: name(domain.name),
                 fabric_name: name(fabric.name),
+                provider_name: name(fabric.prov_name),
                 open_fabric: fabric.fabric,
                 wants_groups: newer
                     .flatten()

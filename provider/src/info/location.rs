@@ -6,11 +6,12 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use rxm::TransportKind;
 use rxm_verbs::discovery::{Address, Host};
 
-use super::{Hints, decline};
+use super::{Hints, decline, layered};
 use crate::abi::*;
 use crate::address;
+use crate::libfabric::libfabric;
 use crate::settings::{Settings, complain};
-use crate::status::{Errno, NO_DATA, Result};
+use crate::status::{NO_DATA, Refusal, Result};
 
 #[derive(Clone)]
 pub(crate) struct Location {
@@ -18,8 +19,10 @@ pub(crate) struct Location {
     pub(crate) destination: Option<SocketAddr>,
     /// The interface, or its RDMA device if the program used that name.
     pub(crate) domain: String,
-    /// Whether verbs can and may be used.
-    pub(crate) rdma: bool,
+    /// The RDMA device, if verbs can and may be used.
+    pub(crate) device: Option<String>,
+    /// The core provider that it is offered under, if we stand in for `ofi_rxm`.
+    pub(crate) core: Option<&'static str>,
     /// Whether it is a loopback address beside better ones. It then lacks `FI_REMOTE_COMM`, or MPI
     /// would take it for one more network card.
     pub(crate) local_only: bool,
@@ -96,7 +99,7 @@ pub(crate) fn locate(info: &Hints, settings: &Settings) -> Result<Location> {
     let best = candidates(&Ends::of(info), info, settings)?
         .into_iter()
         .next();
-    best.ok_or(Errno(libc::EADDRNOTAVAIL))
+    best.ok_or_else(|| Refusal(libc::EADDRNOTAVAIL).because("no local address fits that fi_info"))
 }
 
 /// Best first.
@@ -128,8 +131,9 @@ pub(super) fn candidates(ends: &Ends, hints: &Hints, settings: &Settings) -> Res
         location.local_only = has_better && is_loopback(location);
     }
     found.sort_by_key(|location| location.local_only);
-    if found.is_empty() {
-        decline("a local address that fits the addresses, names and transport asked for");
+    if libfabric().stands_in() {
+        let named = |location| layered::locations(location, hints);
+        found = found.into_iter().flat_map(named).collect();
     }
     Ok(found)
 }
@@ -150,7 +154,10 @@ fn place(
             .as_ref()
             .unwrap_or(&address.interface)
             .clone(),
-        rdma: device.is_some() && matches!(settings.transport, None | Some(TransportKind::Verbs)),
+        device: device
+            .filter(|_| matches!(settings.transport, None | Some(TransportKind::Verbs)))
+            .cloned(),
+        core: None,
         local_only: false,
     };
     let other_family = if address.ip.is_ipv4() {
@@ -164,7 +171,7 @@ fn place(
             .fabric_name
             .as_ref()
             .is_none_or(|name| name == location.fabric())
-        && (location.rdma || settings.transport != Some(TransportKind::Verbs));
+        && (location.device.is_some() || settings.transport != Some(TransportKind::Verbs));
     fits.then_some(location)
 }
 
@@ -172,10 +179,10 @@ fn place(
 /// interface and the loopback: MPI spreads its ranks over all that it is shown.
 fn offered(host: &Host, hints: &Hints, settings: &Settings) -> Result<Vec<Address>> {
     let best = match &settings.interface {
-        Some(wanted) => Some(host.choose(wanted).map_err(|error| {
-            complain(format_args!("FI_RXMRS_IFACE: {error}"));
-            NO_DATA
-        })?),
+        Some(wanted) => Some(
+            host.choose(wanted)
+                .map_err(|error| complain(NO_DATA, &format!("FI_RXMRS_IFACE: {error}")))?,
+        ),
         None => host.default_address(),
     };
     let is_wanted = |address: &Address| {

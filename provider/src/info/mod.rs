@@ -2,6 +2,7 @@
 
 mod check;
 mod hints;
+mod layered;
 mod location;
 mod offer;
 
@@ -22,9 +23,9 @@ use crate::address;
 use crate::arguments::{Out, string};
 use crate::libfabric::libfabric;
 use crate::settings::Settings;
-use crate::status::{Errno, INVALID, NO_DATA, Result, require, status};
+use crate::status::{Errno, INVALID, NO_DATA, NOT_A_CORE, Refusal, Result, given, require, status};
 
-const NO_MEMORY: Errno = Errno(libc::ENOMEM);
+const NO_MEMORY: Refusal = Refusal(libc::ENOMEM);
 
 pub(crate) unsafe extern "C" fn getinfo(
     version: u32,
@@ -35,7 +36,10 @@ pub(crate) unsafe extern "C" fn getinfo(
     out: Out<'_, *mut Info>,
 ) -> c_int {
     status(|| {
-        let out = out.ok_or(INVALID)?;
+        if flags & newer::OFI_CORE_PROV_ONLY != 0 {
+            return Err(NOT_A_CORE);
+        }
+        let out = given(out)?;
         // SAFETY: the caller's promise.
         let (node, service, hints) =
             unsafe { (string(node), string(service), Hints::read(hints)?) };
@@ -44,13 +48,16 @@ pub(crate) unsafe extern "C" fn getinfo(
         check::check(&hints, &settings).map_err(decline)?;
         let ends = Ends::resolve(node, service, flags, &hints)?;
         let mut entries = Vec::new();
+        let mut unmet = "a local address that fits the addresses, names and transport asked for";
         for location in location::candidates(&ends, &hints, &settings)? {
             match Offer::all(version, &hints, &location, &settings) {
                 Ok(offers) => entries.extend(offers.into_iter().map(|it| (location.clone(), it))),
-                Err(reason) => _ = decline(reason),
+                Err(reason) => unmet = reason,
             }
         }
-        require(!entries.is_empty(), NO_DATA)?;
+        if entries.is_empty() {
+            return Err(decline(unmet));
+        }
         out.write(build_list(&entries, &hints)?);
         Ok(())
     })
@@ -58,16 +65,13 @@ pub(crate) unsafe extern "C" fn getinfo(
 
 /// Logs why a request cannot be met.
 pub(crate) fn decline(reason: &str) -> Errno {
-    tracing::info!("cannot offer {reason}");
-    NO_DATA
+    NO_DATA.because(format_args!("cannot offer {reason}"))
 }
 
 /// Checks the `fi_info` that a domain or an endpoint is opened with.
 pub(crate) fn check(info: &Hints, settings: &Settings) -> Result<()> {
-    check::check(info, settings).map_err(|reason| {
-        tracing::warn!("cannot offer {reason}");
-        INVALID
-    })
+    check::check(info, settings)
+        .map_err(|reason| INVALID.because(format_args!("cannot offer {reason}")))
 }
 
 fn build_list(entries: &[(Location, Offer)], hints: &Hints) -> Result<*mut Info> {
@@ -79,7 +83,7 @@ fn build_list(entries: &[(Location, Offer)], hints: &Hints) -> Result<*mut Info>
             let filled = libfabric()
                 .new_info()
                 .as_mut()
-                .ok_or(NO_MEMORY)
+                .ok_or_else(|| NO_MEMORY.because("no memory for an fi_info"))
                 .and_then(|entry| {
                     entry.next = first;
                     let filled = fill(entry, location, offer, hints);
@@ -115,6 +119,9 @@ unsafe fn fill(entry: &mut Info, location: &Location, offer: &Offer, hints: &Hin
         (*entry.domain_attr).name = allocate_text(&location.domain)?;
         (*entry.fabric_attr).name = allocate_text(location.fabric())?;
         (*entry.fabric_attr).fabric = hints.open_fabric;
+        if let Some(core) = location.core {
+            (*entry.fabric_attr).prov_name = allocate_text(core)?;
+        }
     }
     Ok(())
 }
@@ -132,7 +139,7 @@ fn allocate(bytes: &[u8]) -> Result<*mut c_void> {
     // SAFETY: the new memory has room for the bytes.
     unsafe {
         let copy = libc::malloc(bytes.len());
-        require(!copy.is_null(), NO_MEMORY)?;
+        require(!copy.is_null(), NO_MEMORY, "no memory for an fi_info")?;
         ptr::copy_nonoverlapping(bytes.as_ptr(), copy.cast(), bytes.len());
         Ok(copy)
     }

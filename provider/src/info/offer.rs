@@ -22,11 +22,12 @@ const TARGET: u64 = FI_REMOTE_READ | FI_REMOTE_WRITE;
 pub(super) const TRANSMIT_CAPS: u64 = MESSAGES | ONE_SIDED | FI_SEND | FI_READ | FI_WRITE;
 pub(super) const RECEIVE_CAPS: u64 =
     MESSAGES | ONE_SIDED | FI_RECV | TARGET | FI_DIRECTED_RECV | FI_SOURCE | FI_MULTI_RECV;
-pub(super) const DOMAIN_CAPS: u64 = FI_LOCAL_COMM | FI_REMOTE_COMM;
+pub(super) const DOMAIN_CAPS: u64 = REACH | newer::FI_AV_USER_ID;
+const REACH: u64 = FI_LOCAL_COMM | FI_REMOTE_COMM;
 
 /// A device's read may see a later write. Atomics are done in software, one after the other.
 const ORDER: u64 = FI_ORDER_SAS
-    | FI_ORDER_SAW
+    | (FI_ORDER_SAW | FI_ORDER_RAS | FI_ORDER_WAS)
     | (FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAW)
     | (FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW);
 /// These would also order a device's reads and writes behind atomics, which they can overtake.
@@ -38,7 +39,7 @@ const DEVICE_MODES: u32 = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
 /// Programs size their own tables by the queues' size, so the whole depth is shown only on request.
 const USUAL_QUEUE_SIZE: usize = 2048;
 /// Only memory and descriptors limit the objects of a domain.
-pub(super) const MANY: usize = 1 << 16;
+const MANY: usize = 1 << 16;
 /// Every tag bit is a field of its own.
 const ANY_TAG_FORMAT: u64 = 0xaaaa_aaaa_aaaa_aaaa;
 
@@ -144,13 +145,13 @@ impl Offer {
         let reach = if local_only && !wants_remote {
             FI_LOCAL_COMM
         } else {
-            DOMAIN_CAPS
+            REACH
         };
-        let modes = registration_modes(version, hints, location.rdma)?;
+        let modes = registration_modes(version, hints, location.device.is_some())?;
         let named = hints.caps & (MESSAGES | ONE_SIDED);
         let mut caps =
             with_directions(hints.caps | or(named, every_kind(hints))) | reach | FI_MULTI_RECV;
-        if location.rdma && !device_may_choose_keys(caps, modes) {
+        if location.device.is_some() && !device_may_choose_keys(caps, modes) {
             if !is_target(hints.caps) {
                 caps &= !TARGET;
             } else if settings.transport.is_some() {
@@ -189,21 +190,27 @@ impl Offer {
                 iov_limit: MAX_PARTS,
                 ..RxAttr::default()
             },
-            ep: endpoint_attributes(&hints.ep),
+            ep: endpoint_attributes(caps, &hints.ep),
             domain: domain_attributes(caps, modes, &hints.domain),
         }
     }
 }
 
-fn endpoint_attributes(asked: &EpAttr) -> EpAttr {
+fn endpoint_attributes(caps: u64, asked: &EpAttr) -> EpAttr {
     EpAttr {
         r#type: FI_EP_RDM,
         protocol: FI_PROTO_RXM,
         protocol_version: 1,
-        max_msg_size: MAX_SIZE,
-        max_order_raw_size: MAX_SIZE,
-        max_order_war_size: MAX_SIZE,
-        max_order_waw_size: MAX_SIZE,
+        // No memory is longer than `MAX_SIZE`, so any higher limit holds too.
+        max_msg_size: asked.max_msg_size.max(MAX_SIZE),
+        max_order_raw_size: asked.max_order_raw_size.max(MAX_SIZE),
+        // A read may see a later write, whatever their sizes. Atomics alone keep that order.
+        max_order_war_size: if caps & FI_RMA == 0 {
+            asked.max_order_war_size.max(MAX_SIZE)
+        } else {
+            0
+        },
+        max_order_waw_size: asked.max_order_waw_size.max(MAX_SIZE),
         mem_tag_format: or(asked.mem_tag_format, ANY_TAG_FORMAT),
         tx_ctx_cnt: 1,
         rx_ctx_cnt: 1,
@@ -224,15 +231,15 @@ fn domain_attributes(caps: u64, mr_mode: u32, asked: &DomainAttr) -> DomainAttr 
         mr_mode,
         mr_key_size: 8,
         cq_data_size: data_size(caps),
-        cq_cnt: MANY,
-        ep_cnt: MANY,
-        tx_ctx_cnt: MANY,
-        rx_ctx_cnt: MANY,
+        cq_cnt: asked.cq_cnt.max(MANY),
+        ep_cnt: asked.ep_cnt.max(MANY),
+        tx_ctx_cnt: asked.tx_ctx_cnt.max(MANY),
+        rx_ctx_cnt: asked.rx_ctx_cnt.max(MANY),
         max_ep_tx_ctx: 1,
         max_ep_rx_ctx: 1,
-        cntr_cnt: MANY,
+        cntr_cnt: asked.cntr_cnt.max(MANY),
         mr_iov_limit: 1,
-        caps: caps & DOMAIN_CAPS,
+        caps: caps & DOMAIN_CAPS | asked.caps,
         max_err_data: ERROR_TEXT_SIZE,
         mr_cnt: asked.mr_cnt.max(MANY),
         ..DomainAttr::default()

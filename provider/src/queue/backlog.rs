@@ -6,7 +6,7 @@ use rxm::Error;
 
 use crate::abi::*;
 use crate::state::{Feed, Outlet, State};
-use crate::status::{AGAIN, ERROR_WAITS, Errno, INVALID, Result, require};
+use crate::status::{AGAIN, ERROR_WAITS, Errno, INVALID, Refusal, Result, require};
 
 /// Remote writes need no posted receive, so only this bounds what a peer can make us keep.
 const MAX_REMOTE_ENTRIES: usize = 1 << 20;
@@ -50,12 +50,12 @@ impl Backlog {
 
     pub(crate) fn push(&mut self, mut entry: Entry) {
         if entry.fields.flags & FI_REMOTE_WRITE != 0 && self.entries.len() >= MAX_REMOTE_ENTRIES {
-            let overrun = Errno(FI_EOVERRUN);
             let last = self.entries.back().and_then(|last| last.fault.as_ref());
-            if last.is_some_and(|fault| fault.number == overrun) {
+            if last.is_some_and(|fault| fault.number.number() == FI_EOVERRUN) {
                 return;
             }
-            entry.fault = Some(overrun.into());
+            let cause = "a completion queue is full of unread entries, so those of remote writes are dropped";
+            entry.fault = Some(Refusal(FI_EOVERRUN).because(cause).into());
         }
         self.faults += usize::from(entry.fault.is_some());
         self.entries.push_back(entry);
@@ -102,7 +102,11 @@ impl Reader {
         count: usize,
         entry_size: usize,
     ) -> Result<Self> {
-        require(count == 0 || !entries.is_null(), INVALID)?;
+        require(
+            count == 0 || !entries.is_null(),
+            INVALID,
+            "the array for completions is null",
+        )?;
         Ok(Self {
             entries,
             sources,

@@ -27,7 +27,7 @@ impl Queue {
         // text is the program's or this queue's.
         unsafe {
             to.cast::<CqEntry>().write(entry.fields);
-            ((*to).olen, (*to).err) = (fault.overflow, fault.number.0);
+            ((*to).olen, (*to).err) = (fault.overflow, fault.number.number());
             // An entry that is used again names our room, with the size of its last text.
             let has_room = has_size
                 && (*to).err_data_size > 0
@@ -42,7 +42,7 @@ impl Queue {
                 let room = room((*to).err_data.cast(), size).unwrap_or_default();
                 copy_text(text.as_bytes(), room)
             });
-            (*to).prov_errno = fault.number.0 | if used > 0 { HAS_TEXT } else { 0 };
+            (*to).prov_errno = fault.number.number() | if used > 0 { HAS_TEXT } else { 0 };
             if has_size {
                 (*to).err_data_size = used;
             }
@@ -56,11 +56,14 @@ impl Queue {
 pub(super) unsafe extern "C" fn readerr(
     queue: &Handle<Queue>,
     to: *mut CqErrEntry,
-    flags: u64,
+    _flags: u64,
 ) -> isize {
     count(|| {
-        require(!to.is_null(), INVALID)?;
-        check_flags(flags, 0)?;
+        require(
+            !to.is_null(),
+            INVALID,
+            "the place for the error entry is null",
+        )?;
         let Member { domain, key } = &queue.member;
         domain.enter(|state| {
             let entry = state.queues[*key].take_fault().or_else(|| {

@@ -17,14 +17,14 @@ use crate::arguments::{Out, timeout};
 use crate::domain::{Domain, Member};
 use crate::handle::{Handle, Object};
 use crate::info::ERROR_TEXT_SIZE;
-use crate::sleep::{self, Bell};
+use crate::sleep::{Bell, WaitObject};
 use crate::state::{Outlet, State};
 use crate::status::*;
 
 pub(crate) struct Queue {
     pub(crate) member: Member,
     entry_size: usize,
-    has_descriptor: bool,
+    wait_object: WaitObject,
     /// Outside the state, since a signal comes from another thread in every threading model.
     signal: OnceLock<Bell>,
     /// The latest error's text, for a program that has no room of its own. It never moves, because
@@ -45,9 +45,11 @@ impl Queue {
     }
 
     pub(crate) fn try_wait(&self) -> Result<()> {
-        require(self.has_descriptor, INVALID)?;
+        self.wait_object.check()?;
         let (signal, key) = (self.signal()?, self.member.key);
-        require(!signal.silence(), AGAIN)?;
+        if signal.silence() {
+            return Err(AGAIN);
+        }
         self.member
             .domain
             .try_wait(self.outlet(), Some(signal), |state| {
@@ -73,7 +75,7 @@ impl Object for Queue {
                 .descriptor(self.outlet(), Some(self.signal()?))
         };
         // SAFETY: the caller's promise.
-        unsafe { sleep::control(self.has_descriptor, command, argument, descriptor) }
+        unsafe { self.wait_object.control(command, argument, descriptor) }
     }
 }
 
@@ -87,15 +89,19 @@ pub(crate) extern "C" fn open(
     context: Context,
 ) -> c_int {
     status(|| {
-        let (attributes, out) = attributes.zip(out).ok_or(INVALID)?;
-        check_flags(attributes.flags, FI_AFFINITY)?;
-        require(attributes.wait_cond <= FI_CQ_COND_THRESHOLD, INVALID)?;
+        let (attributes, out) = given(attributes.zip(out))?;
+        check_flags("fi_cq_open", attributes.flags, FI_AFFINITY)?;
+        require(
+            attributes.wait_cond <= FI_CQ_COND_THRESHOLD,
+            INVALID,
+            "there is no such wait condition",
+        )?;
         if attributes.format == FI_CQ_FORMAT_UNSPEC {
             attributes.format = FI_CQ_FORMAT_CONTEXT;
         }
         let queue = Queue {
             entry_size: entry_size(attributes.format)?,
-            has_descriptor: sleep::has_descriptor(attributes.wait_obj)?,
+            wait_object: WaitObject::new(attributes.wait_obj)?,
             signal: OnceLock::new(),
             text: Box::new(UnsafeCell::new([0; ERROR_TEXT_SIZE])),
             member: domain.add(|state| state.queues.insert(Backlog::default())),
@@ -111,7 +117,7 @@ fn entry_size(format: u32) -> Result<usize> {
         FI_CQ_FORMAT_MSG => Ok(offset_of!(CqEntry, buf)),
         FI_CQ_FORMAT_DATA => Ok(offset_of!(CqEntry, tag)),
         FI_CQ_FORMAT_TAGGED => Ok(size_of::<CqEntry>()),
-        _ => Err(INVALID),
+        _ => Err(INVALID.because("there is no such format of completions")),
     }
 }
 
@@ -120,8 +126,9 @@ fn entry_size(format: u32) -> Result<usize> {
 #[inline(always)]
 unsafe fn read_now(queue: &Queue, entries: *mut u8, room: usize, sources: *mut u64) -> isize {
     // SAFETY: the caller's promise.
-    let Ok(reader) = (unsafe { Reader::new(entries, sources, room, queue.entry_size) }) else {
-        return INVALID.negated();
+    let reader = match unsafe { Reader::new(entries, sources, room, queue.entry_size) } {
+        Ok(reader) => reader,
+        Err(error) => return error.negated(),
     };
     let (domain, key) = (&*queue.member.domain, queue.member.key);
     contain(
@@ -188,15 +195,16 @@ unsafe extern "C" fn sreadfrom(
         let outcome = reader.map_or_else(Errno::negated, |reader| state.read(*key, reader));
         (outcome != AGAIN.negated()).then_some(outcome)
     };
-    let block = || {
-        domain
-            .block(
-                queue.outlet(),
-                timeout(milliseconds),
-                Some(queue.signal()?),
-                read,
-            )?
-            .ok_or(AGAIN)
+    // `fi_cq(3)` gives a signal the result of a time-out.
+    let block = || match domain.block(
+        queue.outlet(),
+        timeout(milliseconds),
+        Some(queue.signal()?),
+        read,
+    ) {
+        Ok(None) | Err(INTERRUPTED) => Err(AGAIN),
+        Ok(Some(outcome)) => Ok(outcome),
+        Err(error) => Err(error),
     };
     contain(Err(OUR_FAULT), block).unwrap_or_else(Errno::negated)
 }

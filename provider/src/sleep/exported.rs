@@ -1,17 +1,16 @@
 //! The descriptors that a program sleeps on by itself, after `fi_trywait`.
 
-use std::ffi::{c_int, c_void};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
 
 use rustix::event::epoll;
 
 use super::Bell;
-use crate::abi::*;
-use crate::arguments::store;
+
 use crate::domain::Shared;
+
 use crate::state::{Outlet, State};
-use crate::status::{AGAIN, INVALID, NO_DATA, NOT_OFFERED, Result, require};
+use crate::status::{AGAIN, Result};
 
 impl Shared {
     /// `fi_trywait`. `is_ready` says, after progress, whether the program has something to read.
@@ -107,35 +106,4 @@ impl Exported {
         }
         Ok(())
     }
-}
-
-/// Whether a queue or a counter with this wait object has a descriptor. Blocking calls work on all.
-pub(crate) fn has_descriptor(wait_object: u32) -> Result<bool> {
-    match wait_object {
-        FI_WAIT_UNSPEC | FI_WAIT_FD => Ok(true),
-        FI_WAIT_NONE | FI_WAIT_YIELD => Ok(false),
-        _ => Err(NOT_OFFERED),
-    }
-}
-
-/// Answers the commands that ask about a wait object.
-///
-/// # Safety
-/// `argument` is null or what `command` takes.
-pub(crate) unsafe fn control(
-    has_descriptor: bool,
-    command: c_int,
-    argument: *mut c_void,
-    descriptor: impl FnOnce() -> Result<RawFd>,
-) -> Result<()> {
-    require([FI_GETWAIT, FI_GETWAITOBJ].contains(&command), NOT_OFFERED)?;
-    require(!argument.is_null(), INVALID)?;
-    require(has_descriptor, NO_DATA)?;
-    let answer = if command == FI_GETWAIT {
-        descriptor()?
-    } else {
-        FI_WAIT_FD as c_int
-    };
-    // SAFETY: both commands take an `int`.
-    unsafe { store(argument, answer) }
 }

@@ -7,6 +7,7 @@
 
 mod bell;
 mod exported;
+mod wait_object;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
@@ -15,17 +16,22 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 pub(crate) use self::bell::Bell;
-pub(crate) use self::exported::{Exported, control, has_descriptor};
+pub(crate) use self::exported::Exported;
+pub(crate) use self::wait_object::WaitObject;
 use crate::counter::Counts;
 use crate::domain::Shared;
 use crate::state::{Outlet, State};
-use crate::status::Result;
+use crate::status::{INTERRUPTED, Result};
 
-/// Sleeps until a descriptor is readable or the time is up. A signal ends it early.
-pub(crate) fn on<'a>(descriptors: impl IntoIterator<Item = BorrowedFd<'a>>, limit: Duration) {
+/// Sleeps until a descriptor is readable or the time is up. Says whether a signal ended it.
+pub(crate) fn on<'a>(
+    descriptors: impl IntoIterator<Item = BorrowedFd<'a>>,
+    limit: Duration,
+) -> bool {
     let watch = |descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN);
     let mut watched: Vec<_> = descriptors.into_iter().map(watch).collect();
-    _ = rustix::event::poll(&mut watched, Timespec::try_from(limit).ok().as_ref());
+    rustix::event::poll(&mut watched, Timespec::try_from(limit).ok().as_ref())
+        == Err(rustix::io::Errno::INTR)
 }
 
 /// What a sleeper waits for.
@@ -146,14 +152,15 @@ impl Sleep {
         Ok(true)
     }
 
-    pub(crate) fn wait(&self, signal: Option<&Bell>, limit: Duration) {
+    /// Says whether a signal of the process ended it.
+    pub(crate) fn wait(&self, signal: Option<&Bell>, limit: Duration) -> bool {
         let bells = self
             .bell
             .as_deref()
             .into_iter()
             .chain(signal)
             .map(Bell::as_fd);
-        on(bells.chain(self.descriptors.iter().map(AsFd::as_fd)), limit);
+        on(bells.chain(self.descriptors.iter().map(AsFd::as_fd)), limit)
     }
 
     /// Follows each wait. Says whether another call into the domain ended it.
@@ -173,7 +180,7 @@ enum Step<R> {
 
 impl Shared {
     /// Calls `ready`, which makes progress, until it returns something. `None` means that the
-    /// time is up or `signal` has rung.
+    /// time is up or `signal` has rung. A signal of the process ends it with [`INTERRUPTED`].
     pub(crate) fn block<R>(
         &self,
         outlet: Outlet,
@@ -182,6 +189,7 @@ impl Shared {
         mut ready: impl FnMut(&mut State) -> Option<R>,
     ) -> Result<Option<R>> {
         let (start, mut sleep, mut slept) = (Instant::now(), Sleep::default(), false);
+        let mut interrupted = false;
         loop {
             let waited = start.elapsed();
             let step = self.enter_quietly(|state| {
@@ -191,6 +199,7 @@ impl Shared {
                 }
                 let is_signalled = |bell: &Bell| (woke || bell.seems_rung()) && bell.silence();
                 let step = match ready(state) {
+                    None if interrupted => Step::Done(Err(INTERRUPTED)),
                     None if waited < limit && !signal.is_some_and(is_signalled) => {
                         self.next_step(&mut sleep, state, outlet, waited)
                     }
@@ -207,7 +216,7 @@ impl Shared {
                 Step::Done(outcome) => return outcome,
                 Step::LookAgain => {}
                 Step::Wait => {
-                    sleep.wait(signal, limit.saturating_sub(start.elapsed()));
+                    interrupted = sleep.wait(signal, limit.saturating_sub(start.elapsed()));
                     slept = true;
                 }
             }

@@ -96,6 +96,58 @@ TEST(selective_completion_reports_what_asks_and_counts_everything)
 	EQUAL(flags, FI_COMPLETION);
 }
 
+/* As Sandia OpenSHMEM does. */
+TEST(a_counter_counts_from_when_it_is_bound)
+{
+	a = open_node((struct wishes){ 0 });
+	b = open_node((struct wishes){ .not_enabled = true });
+	OK(fi_ep_bind(b->ep, &b->av->fid, 0));
+	OK(fi_ep_bind(b->ep, &b->tx->fid, FI_TRANSMIT));
+	OK(fi_ep_bind(b->ep, &b->rx->fid, FI_RECV));
+	OK(fi_enable(b->ep));
+	introduce(a, b->ep);
+	for (int i = 0; i < 2; i++) {
+		OK(fi_recv(b->ep, in, 8, NULL, FI_ADDR_UNSPEC, in));
+		POST(fi_inject(a->ep, "x", 1, 0));
+		expect(b->rx, in, FI_RECV | FI_MSG);
+		EQUAL(fi_cntr_read(b->received), i);
+		if (!i)
+			OK(fi_ep_bind(b->ep, &b->received->fid, FI_RECV));
+	}
+}
+
+/* MPICH 3 has FI_REMOTE_CQ_DATA among the flags of its receives. */
+TEST(a_receive_ignores_the_flags_of_a_send)
+{
+	struct fi_msg_tagged message = { .addr = FI_ADDR_UNSPEC, .tag = 7, .context = in };
+
+	open_pair((struct wishes){ 0 });
+	OK(fi_trecvmsg(b->ep, &message, FI_COMPLETION | FI_REMOTE_CQ_DATA | FI_INJECT));
+	POST(fi_tinject(a->ep, NULL, 0, 0, 7));
+	expect(b->rx, in, FI_RECV | FI_TAGGED);
+}
+
+TEST(a_source_is_reported_by_the_id_that_the_program_gave_it)
+{
+	struct fi_cq_tagged_entry entry;
+	struct sockaddr_storage name;
+	size_t len = sizeof(name);
+	fi_addr_t number = 4711, source;
+	uint64_t user_id = 1ULL << 41;
+
+	a = open_node((struct wishes){ 0 });
+	b = open_node((struct wishes){ 0 });
+	introduce(a, b->ep);
+	OK(fi_getname(&a->ep->fid, &name, &len));
+	EQUAL(fi_av_insert(b->av, &name, 1, &number, user_id, NULL), 1);
+	EQUAL(number, 0);
+	OK(fi_recv(b->ep, in, 8, NULL, number, in));
+	POST(fi_inject(a->ep, "x", 1, 0));
+	while (fi_cq_readfrom(b->rx, &entry, 1, &source) != 1)
+		progress();
+	EQUAL(source, 4711);
+}
+
 TEST(delivery_waits_for_the_peer)
 {
 	open_pair((struct wishes){ .tx_flags = FI_DELIVERY_COMPLETE });

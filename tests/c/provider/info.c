@@ -91,6 +91,14 @@ TEST(attributes_follow_the_hints)
 	EQUAL(info->ep_attr->mem_tag_format, 0xff00ffff);
 }
 
+TEST(only_atomics_alone_order_a_write_after_a_read)
+{
+	OK(ASK(hints->caps = FI_RMA | FI_ATOMIC));
+	EQUAL(info->ep_attr->max_order_war_size, 0);
+	OK(ASK(hints->caps = FI_ATOMIC));
+	EQUAL(info->ep_attr->max_order_war_size, info->ep_attr->max_msg_size);
+}
+
 TEST(node_and_service_name_the_source_or_the_destination)
 {
 	char text[64];

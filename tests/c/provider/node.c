@@ -162,6 +162,14 @@ void ping(struct node *from, struct node *to)
 	expect(to->rx, &receive, FI_RECV | FI_TAGGED);
 }
 
+pthread_t start(void *(*work)(void *), void *argument)
+{
+	pthread_t thread;
+
+	OK(pthread_create(&thread, NULL, work, argument));
+	return thread;
+}
+
 static uint8_t byte_at(size_t index, int seed)
 {
 	return index % 251 + seed;

@@ -37,7 +37,7 @@ TEST(an_endpoint_needs_its_bindings_and_then_keeps_them)
 	/* A counter is enough for a side. */
 	OK(fi_ep_bind(ep, &node->sent->fid, FI_SEND));
 	OK(fi_enable(ep));
-	EQUAL(fi_ep_bind(ep, &node->tx->fid, FI_TRANSMIT), -FI_EOPBADSTATE);
+	EQUAL(fi_ep_bind(ep, &node->received->fid, FI_SEND), -FI_EINVAL);
 	ping(node, other);
 	EQUAL(fi_cntr_read(node->sent), 1);
 }
@@ -46,7 +46,6 @@ TEST(null_pointers_and_bad_flags_get_error_codes)
 {
 	struct iovec five[5] = { 0 };
 	struct iovec half = { five, SIZE_MAX / 2 }, wrapping[] = { half, half, { five, 10 } };
-	struct fi_msg message = { 0 };
 	struct fi_msg_tagged tagged = { .context = &tagged };
 	struct fi_cq_attr format = { .format = 99 }, set = { .wait_obj = FI_WAIT_MUTEX_COND };
 	struct fid_cq *cq;
@@ -63,8 +62,8 @@ TEST(null_pointers_and_bad_flags_get_error_codes)
 	EQUAL(fi_cq_open(a->domain, &set, &cq, NULL), -FI_ENOSYS);
 	EQUAL(fi_scalable_ep(a->domain, a->info, &ep, NULL), -FI_ENOSYS);
 	EQUAL(fi_barrier(a->ep, 0, NULL), -FI_ENOSYS);
-	EQUAL(fi_mr_reg(a->domain, NULL, 8, FI_SEND, 0, 0, 0, &mr, NULL), -FI_EINVAL);
-	EQUAL(fi_mr_reg(a->domain, bytes, 8, FI_SEND, 0, 0, FI_RMA_EVENT, &mr, NULL), -FI_EBADFLAGS);
+	EQUAL(fi_mr_regv(a->domain, five, 2, FI_SEND, 0, 0, 0, &mr, NULL), -FI_EINVAL);
+	EQUAL(fi_mr_regv(a->domain, NULL, 1, FI_SEND, 0, 0, 0, &mr, NULL), -FI_EINVAL);
 	EQUAL(fi_mr_regattr(a->domain, NULL, 0, &mr), -FI_EINVAL);
 	EQUAL(fi_av_insert(a->av, NULL, 1, NULL, 0, NULL), -FI_EINVAL);
 	EQUAL(fi_cq_read(a->tx, NULL, 1), -FI_EINVAL);
@@ -87,9 +86,6 @@ TEST(null_pointers_and_bad_flags_get_error_codes)
 	EQUAL(fi_writemsg(a->ep, NULL, 0), -FI_EINVAL);
 	EQUAL(fi_atomicmsg(a->ep, NULL, 0), -FI_EINVAL);
 	EQUAL(fi_atomic(a->ep, NULL, 1, NULL, 0, 0, 0, FI_INT8, FI_SUM, NULL), -FI_EINVAL);
-	EQUAL(fi_sendmsg(a->ep, &message, FI_FENCE), -FI_EBADFLAGS);
-	EQUAL(fi_recvmsg(a->ep, &message, FI_PEEK), -FI_EBADFLAGS);
-	EQUAL(fi_trecvmsg(a->ep, &tagged, FI_DISCARD), -FI_EBADFLAGS);
 	EQUAL(fi_trecvmsg(a->ep, &tagged, FI_CLAIM), -FI_EINVAL);
 	EQUAL(fi_inject(a->ep, bytes, sizeof(bytes), 0), -FI_EMSGSIZE);
 	EQUAL(fi_inject_write(a->ep, bytes, sizeof(bytes), 0, 0, 0), -FI_EMSGSIZE);

@@ -74,7 +74,8 @@ static void read_every_way(size_t len)
 
 TEST(every_form_of_read_and_write_moves_its_bytes)
 {
-	open_target((struct wishes){ 0 }, FI_REMOTE_READ | FI_REMOTE_WRITE);
+	/* LCI has FI_RMA among the access bits. */
+	open_target((struct wishes){ 0 }, FI_RMA | FI_REMOTE_READ | FI_REMOTE_WRITE);
 	write_every_way(100);
 	write_every_way(LARGE - 8);
 	read_every_way(100);
@@ -97,6 +98,41 @@ TEST(a_program_chooses_its_keys_unless_a_device_does)
 		EQUAL(fi_mr_reg(b->domain, local, 8, FI_REMOTE_READ, 0, 0xfeULL << 56, 0, &other, NULL),
 		      -FI_EKEYREJECTED);
 	OK(fi_close(&region->fid));
+}
+
+/* As Sandia OpenSHMEM does. A device would have to pin all of it. */
+TEST(one_region_opens_the_whole_address_space)
+{
+	uint64_t on_stack = 0, seven = 7;
+
+	open_pair((struct wishes){ .chosen_keys = !on_verbs });
+	int status = fi_mr_reg(b->domain, NULL, SIZE_MAX, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, 0, 0,
+			       &region, NULL);
+
+	EQUAL(status == 0, !on_verbs);
+	if (on_verbs)
+		return;
+	base = (uintptr_t)target;
+	key = 0;
+	write_every_way(100);
+	read_every_way(100);
+	OK(fi_atomic(a->ep, &seven, 1, NULL, 0, (uintptr_t)&on_stack, key, FI_UINT64, FI_SUM, local));
+	done(FI_ATOMIC | FI_WRITE);
+	EQUAL(on_stack, 7);
+	OK(fi_close(&region->fid));
+}
+
+TEST(limits_on_a_region_that_would_not_be_kept_are_refused)
+{
+	struct fi_mr_attr attributes = { .mr_iov = &(struct iovec){ target, 8 }, .iov_count = 1,
+					 .access = FI_REMOTE_READ };
+	uint64_t single_use = 1ULL << 41;
+
+	a = open_node((struct wishes){ 0 });
+	EQUAL(fi_mr_regattr(a->domain, &attributes, single_use, &region), -FI_EBADFLAGS);
+	attributes.auth_key = (uint8_t *)local;
+	attributes.auth_key_size = 8;
+	EQUAL(fi_mr_regattr(a->domain, &attributes, 0, &region), -FI_EINVAL);
 }
 
 TEST(a_write_without_the_right_fails_and_changes_nothing)

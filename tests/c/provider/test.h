@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 
 #include <netinet/in.h>
+#include <pthread.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -85,5 +86,6 @@ struct fi_cq_err_entry expect_error(struct fid_cq *cq, void *context, int error)
 void expect_nothing(struct fid_cq *cq);
 /* Passes a message, so that the connection is open and all that was sent before has arrived. */
 void ping(struct node *from, struct node *to);
+pthread_t start(void *(*work)(void *), void *argument);
 void fill(void *bytes, size_t len, int seed);
 bool holds(const void *bytes, size_t len, int seed);

@@ -2,7 +2,6 @@
 #include "test.h"
 
 #include <poll.h>
-#include <pthread.h>
 #include <signal.h>
 #include <sys/resource.h>
 
@@ -10,14 +9,6 @@
 #define ROUNDS 50
 
 static char in[LARGE], out[LARGE];
-
-static pthread_t start(void *(*work)(void *), void *argument)
-{
-	pthread_t thread;
-
-	OK(pthread_create(&thread, NULL, work, argument));
-	return thread;
-}
 
 static bool is_readable(int fd, int timeout)
 {
@@ -54,6 +45,58 @@ TEST(a_signal_also_ends_a_call_that_is_still_spinning)
 	unsetenv("FI_RXMRS_SPIN");
 	OK(fi_cq_signal(a->rx));
 	EQUAL(fi_cq_sread(a->rx, &entry, 1, NULL, -1), -FI_EAGAIN);
+}
+
+static void ignore(int number)
+{
+	(void)number;
+}
+
+static _Atomic bool is_back;
+
+/* A signal that comes before the call sleeps is missed, as by any blocking call. */
+static void *interrupt_until_back(void *sleeper)
+{
+	for (; !is_back; usleep(1000))
+		OK(pthread_kill(*(pthread_t *)sleeper, SIGUSR1));
+	return NULL;
+}
+
+TEST(a_signal_of_the_process_ends_each_blocking_call)
+{
+	struct fi_cq_tagged_entry entry;
+	pthread_t self = pthread_self(), thread;
+	struct fid_eq *eq;
+	uint32_t event;
+
+	a = open_node((struct wishes){ 0 });
+	OK(fi_eq_open(a->fabric, &(struct fi_eq_attr){ .wait_obj = FI_WAIT_UNSPEC }, &eq, NULL));
+	signal(SIGUSR1, ignore);
+	thread = start(interrupt_until_back, &self);
+	EQUAL(fi_cq_sread(a->rx, &entry, 1, NULL, -1), -FI_EAGAIN);
+	EQUAL(fi_cntr_wait(a->sent, 1, -1), -FI_EINTR);
+	EQUAL(fi_eq_sread(eq, &event, &entry, sizeof(entry), -1, 0), -FI_EAGAIN);
+	is_back = true;
+	OK(pthread_join(thread, NULL));
+	OK(fi_close(&eq->fid));
+}
+
+TEST(an_array_for_poll_becomes_readable)
+{
+	struct pollfd descriptor;
+	struct fi_wait_pollfd array = { .fd = &descriptor };
+	struct fid_cntr *counter;
+
+	a = open_node((struct wishes){ 0 });
+	OK(fi_cntr_open(a->domain, &(struct fi_cntr_attr){ .wait_obj = FI_WAIT_POLLFD }, &counter, NULL));
+	EQUAL(fi_control(&counter->fid, FI_GETWAIT, &array), -FI_ETOOSMALL);
+	EQUAL(array.nfds, 1);
+	OK(fi_control(&counter->fid, FI_GETWAIT, &array));
+	OK(fi_trywait(a->fabric, (struct fid *[]){ &counter->fid }, 1));
+	EQUAL(poll(&descriptor, 1, 0), 0);
+	OK(fi_cntr_add(counter, 1));
+	EQUAL(poll(&descriptor, 1, PATIENCE), 1);
+	OK(fi_close(&counter->fid));
 }
 
 TEST(a_descriptor_loses_no_wake_up)

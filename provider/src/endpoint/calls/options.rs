@@ -13,7 +13,11 @@ use crate::handle::Handle;
 use crate::info::MAX_SIZE;
 use crate::status::*;
 
-const NO_SUCH_OPTION: Errno = Errno(libc::ENOPROTOOPT);
+fn no_such_option(level: c_int, name: c_int) -> Errno {
+    Refusal(libc::ENOPROTOOPT).because(format_args!(
+        "option {name} of level {level} is not offered"
+    ))
+}
 
 table!(pub(super) OPS: EpOps { cancel getopt setopt; tx_ctx rx_ctx rx_size_left tx_size_left });
 table!(pub(super) NAME_OPS: CmOps { setname getname; getpeer connect listen accept reject shutdown join });
@@ -35,18 +39,23 @@ unsafe extern "C" fn getopt(
     len: Option<&mut usize>,
 ) -> c_int {
     status(|| {
-        require(level == FI_OPT_ENDPOINT, NO_SUCH_OPTION)?;
         let eager_limit = endpoint.member.domain.settings.eager_limit;
         let atomic_limit = Atomic::max_len(AtomicForm::Plain, eager_limit);
         let value = match name {
-            FI_OPT_MIN_MULTI_RECV => endpoint.with_port(|port| port.min_multi_receive),
+            _ if level != FI_OPT_ENDPOINT => return Err(no_such_option(level, name)),
             newer::FI_OPT_MAX_ATOMIC_SIZE | newer::FI_OPT_INJECT_ATOMIC_SIZE => atomic_limit,
             _ if newer::FI_OPT_MAX_SIZES.contains(&name) => MAX_SIZE,
             _ if newer::FI_OPT_INJECT_SIZES.contains(&name) => eager_limit,
-            _ => return Err(NO_SUCH_OPTION),
+            _ => endpoint
+                .with_port(|port| port.option(name).copied())
+                .ok_or_else(|| no_such_option(level, name))?,
         };
-        let given = std::mem::replace(len.ok_or(INVALID)?, size_of::<usize>());
-        require(given >= size_of::<usize>(), TOO_SMALL)?;
+        let room = std::mem::replace(given(len)?, size_of::<usize>());
+        require(
+            room >= size_of::<usize>(),
+            TOO_SMALL,
+            "the option is a size_t",
+        )?;
         // SAFETY: the caller's promise, and the size was checked.
         unsafe { store(to, value) }
     })
@@ -60,15 +69,18 @@ unsafe extern "C" fn setopt(
     len: usize,
 ) -> c_int {
     status(|| {
-        require(
-            (level, name) == (FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV),
-            NO_SUCH_OPTION,
-        )?;
-        require(!value.is_null() && len == size_of::<usize>(), INVALID)?;
-        // SAFETY: the caller's promise, and the size was checked.
-        let value = unsafe { value.read_unaligned() };
-        endpoint.with_port(|port| port.min_multi_receive = value);
-        Ok(())
+        endpoint.with_port(|port| {
+            let option = port.option(name).filter(|_| level == FI_OPT_ENDPOINT);
+            let option = option.ok_or_else(|| no_such_option(level, name))?;
+            require(
+                !value.is_null() && len == size_of::<usize>(),
+                INVALID,
+                "the option is a size_t",
+            )?;
+            // SAFETY: the caller's promise, and the size was checked.
+            *option = unsafe { value.read_unaligned() };
+            Ok(())
+        })
     })
 }
 
@@ -79,7 +91,7 @@ unsafe extern "C" fn getname(
 ) -> c_int {
     status(|| {
         let (len, name) = (
-            len.ok_or(INVALID)?,
+            given(len)?,
             endpoint.with_port(|port| port.inner.local_addr()),
         );
         // Null asks for the size, whatever the length says.
@@ -87,7 +99,9 @@ unsafe extern "C" fn getname(
             *len = 0;
         }
         // SAFETY: the caller's promise.
-        require(unsafe { address::store(name, to, len) }?, TOO_SMALL)
+        unsafe { address::store(name, to, len) }?
+            .then_some(())
+            .ok_or(NEEDS_ROOM)
     })
 }
 
@@ -96,7 +110,11 @@ unsafe extern "C" fn setname(endpoint: &Handle<Endpoint>, name: *const u8, len: 
         // SAFETY: the caller's promise.
         let name = unsafe { address::load(name, len) }?;
         endpoint.with_port(|port| {
-            require(!port.enabled, BAD_STATE)?;
+            require(
+                !port.enabled,
+                BAD_STATE,
+                "an enabled endpoint cannot be renamed",
+            )?;
             if name != port.inner.local_addr() {
                 port.replace(listen(&endpoint.member.domain, Some(name))?);
             }

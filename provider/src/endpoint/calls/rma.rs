@@ -9,7 +9,7 @@ use crate::endpoint::local::Local;
 use crate::endpoint::post::{Call, remote_data};
 use crate::endpoint::remote::Remote;
 use crate::handle::Handle;
-use crate::status::{INVALID, Result};
+use crate::status::{Result, given};
 
 /// # Safety
 /// The message's arrays and memory are valid.
@@ -69,7 +69,7 @@ unsafe extern "C" fn readmsg(
     flags: u64,
 ) -> isize {
     endpoint.post(|post| {
-        let message = message.ok_or(INVALID)?;
+        let message = given(message)?;
         // SAFETY: the caller's promise.
         let (local, remote) = unsafe { unpack(message) }?;
         post.read(local, &remote, Call::Flagged(message.context, flags))
@@ -114,7 +114,7 @@ unsafe extern "C" fn writemsg(
     flags: u64,
 ) -> isize {
     endpoint.post(|post| {
-        let message = message.ok_or(INVALID)?;
+        let message = given(message)?;
         // SAFETY: the caller's promise.
         let (local, remote) = unsafe { unpack(message) }?;
         let data = remote_data(flags, message.data);

@@ -7,7 +7,7 @@ use crate::endpoint::Endpoint;
 use crate::endpoint::local::Local;
 use crate::endpoint::post::{Call, remote_data};
 use crate::handle::Handle;
-use crate::status::INVALID;
+use crate::status::given;
 
 table!(pub(super) OPS: MsgOps { recv recvv recvmsg send sendv sendmsg inject senddata injectdata });
 
@@ -45,7 +45,7 @@ unsafe extern "C" fn recvmsg(
     flags: u64,
 ) -> isize {
     endpoint.post(|post| {
-        let message = message.ok_or(INVALID)?;
+        let message = given(message)?;
         // SAFETY: the caller's promise.
         let local = unsafe { Local::list(message.msg_iov, message.desc, message.iov_count) };
         let call = Call::Flagged(message.context, flags);
@@ -87,7 +87,7 @@ unsafe extern "C" fn sendmsg(
     flags: u64,
 ) -> isize {
     endpoint.post(|post| {
-        let message = message.ok_or(INVALID)?;
+        let message = given(message)?;
         // SAFETY: the caller's promise.
         let local = unsafe { Local::list(message.msg_iov, message.desc, message.iov_count) };
         let call = Call::Flagged(message.context, flags);
