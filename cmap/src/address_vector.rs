@@ -52,15 +52,25 @@ impl Entry {
     }
 }
 
+/// What checking a handle needs. It is apart from the [`Entry`], so that this touches eight bytes.
+#[derive(Clone, Copy, Debug)]
+struct Live {
+    /// Zero while the slot is free.
+    generation: u32,
+    home: u32,
+}
+
 /// A table of peers, each in a numbered slot.
 ///
 /// A slot stays with its address while the address is inserted or the slot is
 /// [held](Self::hold). After that it is reused, under a new generation.
+///
+/// An address leads to at most one slot, but several slots may have it: see
+/// [`hold_anonymous`](Self::hold_anonymous). Several slots may also stand for one peer: see
+/// [`set_home`](Self::set_home).
 #[derive(Clone, Debug)]
 pub struct AddressVector {
-    /// Each slot's generation, or zero while it is free. Apart from `entries`, so that checking
-    /// a handle touches four bytes.
-    live: Vec<u32>,
+    live: Vec<Live>,
     entries: Vec<Entry>,
     slots: HashMap<SocketAddr, u32>,
     free: Vec<u32>,
@@ -99,6 +109,35 @@ impl AddressVector {
         Ok(peer)
     }
 
+    /// Like [`hold_address`](Self::hold_address), but always with a new slot, to which the address
+    /// does not lead. It is for a peer that may share its address with others.
+    pub fn hold_anonymous(&mut self, address: SocketAddr) -> Result<Peer, TooManyPeers> {
+        let peer = self.add(address)?;
+        self.hold(peer.slot);
+        Ok(peer)
+    }
+
+    /// Makes `slot` anonymous, so that its address can be given a new slot.
+    pub fn release_address(&mut self, slot: u32) {
+        let address = self.entries[slot as usize].address;
+        if self.slots.get(&address) == Some(&slot) {
+            self.slots.remove(&address);
+        }
+    }
+
+    /// Makes the handle of `slot` [resolve](Self::resolve) to `home`, which the caller holds for
+    /// as long. A slot begins as its own home.
+    pub fn set_home(&mut self, slot: u32, home: u32) {
+        self.live[slot as usize].home = home;
+    }
+
+    /// The slot that `peer` stands for, unless the handle is stale.
+    #[inline]
+    pub fn resolve(&self, peer: Peer) -> Option<u32> {
+        let live = self.live.get(peer.slot as usize)?;
+        (live.generation == peer.generation.get()).then_some(live.home)
+    }
+
     /// Makes `peer` stale, and says whether it was current. A held slot keeps its address.
     pub fn remove(&mut self, peer: Peer) -> bool {
         if !self.contains(peer) {
@@ -107,7 +146,7 @@ impl AddressVector {
         let entry = &mut self.entries[peer.slot as usize];
         entry.inserted = false;
         entry.next_generation();
-        self.live[peer.slot as usize] = entry.generation.get();
+        self.live[peer.slot as usize].generation = entry.generation.get();
         if entry.holds == 0 {
             self.vacate(peer.slot);
         }
@@ -117,13 +156,13 @@ impl AddressVector {
     /// Whether `peer` is a current handle.
     #[inline]
     pub fn contains(&self, peer: Peer) -> bool {
-        self.live.get(peer.slot as usize) == Some(&peer.generation.get())
+        self.resolve(peer).is_some()
     }
 
     /// The current handle of `slot`, unless the slot is free.
     #[inline]
     pub fn peer_at(&self, slot: u32) -> Option<Peer> {
-        let generation = NonZeroU32::new(*self.live.get(slot as usize)?)?;
+        let generation = NonZeroU32::new(self.live.get(slot as usize)?.generation)?;
         Some(Peer { slot, generation })
     }
 
@@ -172,12 +211,12 @@ impl AddressVector {
 
     /// The number of slots in use.
     pub fn len(&self) -> usize {
-        self.slots.len()
+        self.live.len() - self.free.len()
     }
 
     /// Whether no slot is in use.
     pub fn is_empty(&self) -> bool {
-        self.slots.is_empty()
+        self.len() == 0
     }
 
     /// The current handle of every slot in use, in slot order.
@@ -189,6 +228,12 @@ impl AddressVector {
         if let Some(peer) = self.lookup(address) {
             return Ok(peer);
         }
+        let peer = self.add(address)?;
+        self.slots.insert(canonical(address), peer.slot);
+        Ok(peer)
+    }
+
+    fn add(&mut self, address: SocketAddr) -> Result<Peer, TooManyPeers> {
         if self.len() >= self.limit {
             return Err(TooManyPeers { limit: self.limit });
         }
@@ -202,13 +247,18 @@ impl AddressVector {
                 holds: 0,
                 inserted: false,
             });
-            self.live.push(0);
+            self.live.push(Live {
+                generation: 0,
+                home: 0,
+            });
             self.live.len() as u32 - 1
         });
         let entry = &mut self.entries[slot as usize];
         entry.address = address;
-        self.live[slot as usize] = entry.generation.get();
-        self.slots.insert(address, slot);
+        self.live[slot as usize] = Live {
+            generation: entry.generation.get(),
+            home: slot,
+        };
         Ok(Peer {
             slot,
             generation: entry.generation,
@@ -217,10 +267,9 @@ impl AddressVector {
 
     #[cold]
     fn vacate(&mut self, slot: u32) {
-        let entry = &mut self.entries[slot as usize];
-        entry.next_generation();
-        self.slots.remove(&entry.address);
-        self.live[slot as usize] = 0;
+        self.entries[slot as usize].next_generation();
+        self.release_address(slot);
+        self.live[slot as usize].generation = 0;
         self.free.push(slot);
     }
 }

@@ -217,6 +217,12 @@ impl<L: Copy + Eq + Hash, C> ConnectionMap<L, C> {
         self.abort(slot, Loss::Closed(cause));
     }
 
+    /// Ends the connection or attempt of `slot` with no [`Action::Lost`], for an owner that goes on
+    /// in another way.
+    pub fn forget(&mut self, slot: u32) {
+        self.end(slot);
+    }
+
     /// Ends every connection and attempt, and refuses new ones from now on.
     pub fn shutdown(&mut self) {
         self.shut_down = true;

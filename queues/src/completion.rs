@@ -5,7 +5,7 @@ use std::mem::ManuallyDrop;
 use rxm_buffers::{Buffer, Memory};
 use rxm_cmap::Peer;
 
-use crate::{Error, ErrorKind, Failure, Tag};
+use crate::{Error, ErrorKind, Failure, Life, Tag};
 
 /// What a [`Completion`] is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -45,6 +45,8 @@ pub struct Completion {
     pub context: u64,
     /// The other side. There is none for an any-source receive that never matched.
     pub peer: Option<Peer>,
+    /// The life of the peer that sent the message or the remote data.
+    pub life: Option<Life>,
     /// The message's tag, if it has one.
     pub tag: Option<Tag>,
     /// The message's remote data, if it has any.
@@ -67,6 +69,7 @@ impl Completion {
             operation,
             context,
             peer: None,
+            life: None,
             tag: None,
             data: None,
             len: 0,

@@ -35,6 +35,19 @@ impl CompletionQueue {
         }
     }
 
+    /// Names the newest failure, for [`has_taken`](Self::has_taken).
+    #[doc(hidden)]
+    pub fn newest_failure(&self) -> u64 {
+        let (taken, waiting) = self.entries.unusual();
+        taken + waiting
+    }
+
+    /// Whether that failure has left the queue.
+    #[doc(hidden)]
+    pub fn has_taken(&self, failure: u64) -> bool {
+        self.entries.unusual().0 >= failure
+    }
+
     /// Whether the next push of a usual completion needs no call.
     #[inline(always)]
     pub(crate) fn has_room(&self) -> bool {

@@ -7,22 +7,24 @@ use rxm_buffers::{Buffer, Memory};
 use rxm_cmap::Peer;
 
 use crate::fifo::Fifo;
-use crate::{Completion, Error, Operation, Tag};
+use crate::{Completion, Error, Life, Operation, Tag};
 
 #[derive(Debug, Default)]
 pub(crate) struct Entries {
     entries: Fifo<Entry>,
     /// The error and the memory of each [`Entry::Unusual`].
     aside: Fifo<(Option<Error>, Memory)>,
+    /// How many of those have been taken.
+    unusual_taken: u64,
 }
 
 #[derive(Debug)]
 enum Entry {
     /// A success that moved all the bytes of one buffer.
-    Buffered(Kind, Words, Buffer),
+    Buffered(Kind, Option<Life>, Words, Buffer),
     /// A success without memory, and its length.
-    Bare(Kind, Words, usize),
-    Unusual(Kind, Words, usize),
+    Bare(Kind, Option<Life>, Words, usize),
+    Unusual(Kind, Option<Life>, Words, usize),
 }
 
 const _: () = assert!(size_of::<Option<Entry>>() <= 72);
@@ -31,15 +33,22 @@ const _: () = assert!(size_of::<Option<Entry>>() <= 72);
 #[derive(Clone, Copy, Debug)]
 struct Kind {
     operation: Operation,
-    has_tag: bool,
+    tagging: Tagging,
     has_data: bool,
-    wanted_tag: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Tagging {
+    Untagged,
+    Tagged,
+    /// A receive for tagged messages that ended without one.
+    Wanted,
 }
 
 impl Kind {
     #[inline(always)]
     fn is_plain(self, operation: Operation) -> bool {
-        self.operation == operation && !self.wanted_tag
+        self.operation == operation && self.tagging != Tagging::Wanted
     }
 
     /// The same kind, with what `is_plain` found as constants.
@@ -47,7 +56,10 @@ impl Kind {
     fn plain(self, operation: Operation) -> Self {
         Self {
             operation,
-            wanted_tag: false,
+            tagging: match self.tagging {
+                Tagging::Tagged => Tagging::Tagged,
+                _ => Tagging::Untagged,
+            },
             ..self
         }
     }
@@ -82,9 +94,12 @@ impl Entries {
     pub(crate) fn push(&mut self, completion: Completion) {
         let kind = Kind {
             operation: completion.operation,
-            has_tag: completion.tag.is_some(),
+            tagging: match (completion.tag, completion.wanted_tag) {
+                (Some(_), _) => Tagging::Tagged,
+                (None, true) => Tagging::Wanted,
+                (None, false) => Tagging::Untagged,
+            },
             has_data: completion.data.is_some(),
-            wanted_tag: completion.wanted_tag,
         };
         let words = Words {
             context: completion.context,
@@ -92,22 +107,27 @@ impl Entries {
             tag: completion.tag.unwrap_or_default(),
             data: completion.data.unwrap_or_default(),
         };
-        let len = completion.len;
+        let (life, len) = (completion.life, completion.len);
         let entry = match (completion.error, completion.memory) {
             (None, Memory::Buffer(buffer)) if buffer.len() == len => {
-                Entry::Buffered(kind, words, buffer)
+                Entry::Buffered(kind, life, words, buffer)
             }
             (None, nothing @ Memory::None) => {
                 // Dropping it would be a call, and would keep the entry out of registers.
                 std::mem::forget(nothing);
-                Entry::Bare(kind, words, len)
+                Entry::Bare(kind, life, words, len)
             }
             unusual => {
                 self.aside.push(unusual);
-                Entry::Unusual(kind, words, len)
+                Entry::Unusual(kind, life, words, len)
             }
         };
         self.entries.push(entry);
+    }
+
+    /// How many failures and other unusual completions have been taken, and how many wait.
+    pub(crate) fn unusual(&self) -> (u64, u64) {
+        (self.unusual_taken, self.aside.len() as u64)
     }
 
     /// Empties `later` into this queue.
@@ -122,42 +142,47 @@ impl Entries {
     pub(crate) fn pop(&mut self) -> Option<Completion> {
         // On a path of its own, a program's checks of the usual completion fold away.
         let usual = self.entries.pop_if(|it| matches!(it, Entry::Buffered(..)));
-        if let Some(Entry::Buffered(kind, words, buffer)) = usual {
+        if let Some(Entry::Buffered(kind, life, words, buffer)) = usual {
             return Some(expand(
                 kind,
+                life,
                 words,
                 buffer.len(),
                 None,
                 Memory::Buffer(buffer),
             ));
         }
-        let (kind, words, len, (error, memory)) = match self.entries.pop()? {
-            Entry::Bare(kind, words, len) => (kind, words, len, (None, Memory::None)),
-            Entry::Unusual(kind, words, len) => (kind, words, len, self.aside.pop()?),
+        let (kind, life, words, len, (error, memory)) = match self.entries.pop()? {
+            Entry::Bare(kind, life, words, len) => (kind, life, words, len, (None, Memory::None)),
+            Entry::Unusual(kind, life, words, len) => {
+                self.unusual_taken += 1;
+                (kind, life, words, len, self.aside.pop()?)
+            }
             Entry::Buffered(..) => unreachable!("it was taken above"),
         };
-        Some(expand(kind, words, len, error, memory))
+        Some(expand(kind, life, words, len, error, memory))
     }
 
     #[inline(always)]
     fn pop_received_buffer(&mut self) -> Option<Completion> {
         let wanted = |it: &Entry| matches!(it, Entry::Buffered(kind, ..) if kind.is_plain(Operation::Receive));
-        let Entry::Buffered(kind, words, buffer) = self.entries.pop_if(wanted)? else {
+        let Entry::Buffered(kind, life, words, buffer) = self.entries.pop_if(wanted)? else {
             return None;
         };
         let (kind, len) = (kind.plain(Operation::Receive), buffer.len());
-        Some(expand(kind, words, len, None, Memory::Buffer(buffer)))
+        Some(expand(kind, life, words, len, None, Memory::Buffer(buffer)))
     }
 
     #[inline(always)]
     fn pop_sent_copy(&mut self) -> Option<Completion> {
         let wanted =
             |it: &Entry| matches!(it, Entry::Bare(kind, ..) if kind.is_plain(Operation::Send));
-        let Entry::Bare(kind, words, len) = self.entries.pop_if(wanted)? else {
+        let Entry::Bare(kind, life, words, len) = self.entries.pop_if(wanted)? else {
             return None;
         };
         Some(expand(
             kind.plain(Operation::Send),
+            life,
             words,
             len,
             None,
@@ -215,6 +240,7 @@ impl Iterator for Drain<'_> {
 #[inline(always)]
 fn expand(
     kind: Kind,
+    life: Option<Life>,
     words: Words,
     len: usize,
     error: Option<Error>,
@@ -224,12 +250,13 @@ fn expand(
         operation: kind.operation,
         context: words.context,
         peer: words.peer,
-        tag: kind.has_tag.then_some(words.tag),
+        life,
+        tag: (kind.tagging == Tagging::Tagged).then_some(words.tag),
         data: kind.has_data.then_some(words.data),
         len,
         error,
         memory,
-        wanted_tag: kind.wanted_tag,
+        wanted_tag: kind.tagging == Tagging::Wanted,
     }
 }
 
@@ -253,7 +280,8 @@ mod tests {
             data: has(5).then_some(number / 512),
             len: if has(6) { 3 } else { 2 },
             error: has(7).then(|| ErrorKind::Truncated.into()),
-            wanted_tag: has(8),
+            wanted_tag: has(8) && !has(4),
+            life: has(9).then(|| Life::after(None)),
             ..Completion::new(operation, number, memory)
         }
     }

@@ -15,7 +15,7 @@ pub enum ErrorKind {
     Refused,
     /// The peer did not answer in time.
     Unreachable,
-    /// The connection ended. The next operation on that peer opens a new one.
+    /// The session with the peer ended. The next operation on a named peer opens a new one.
     Disconnected,
     /// The peer broke the protocol, so its connection was ended.
     Protocol,

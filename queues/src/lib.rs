@@ -50,6 +50,6 @@ pub use counter::Counter;
 pub use error::{Error, ErrorKind, Failure};
 pub use pattern::{Envelope, Pattern, Tag};
 pub use posted::{Matched, Posted};
-pub use request::{Label, Options, Select, Untagged};
+pub use request::{Label, Life, Options, Select, Untagged};
 pub use statistics::Statistics;
 pub use unexpected::{Unexpected, UnexpectedId};

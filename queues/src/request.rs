@@ -1,6 +1,22 @@
 //! The small values with which a program describes an operation.
 
+use std::num::NonZeroU32;
+
 use crate::{Pattern, Tag};
+
+/// One session with one life of a peer. A peer that restarts at its address keeps its name, and
+/// gets another `Life`; see [`Options::only_to`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Life(NonZeroU32);
+
+impl Life {
+    /// The life that an endpoint hands out after `previous`.
+    #[doc(hidden)]
+    pub fn after(previous: Option<Self>) -> Self {
+        let next = previous.and_then(|life| life.0.checked_add(1));
+        Self(next.unwrap_or(NonZeroU32::MIN))
+    }
+}
 
 /// Stands where a [`Tag`] would, to send or receive an untagged message.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -114,6 +130,8 @@ pub struct Options {
     pub delivered: bool,
     /// See [`more`](Self::more()).
     pub more: bool,
+    /// See [`only_to`](Self::only_to).
+    pub life: Option<Life>,
 }
 
 impl Options {
@@ -125,6 +143,7 @@ impl Options {
             silent: false,
             delivered: false,
             more: false,
+            life: None,
         }
     }
 
@@ -148,6 +167,15 @@ impl Options {
     #[inline]
     pub const fn more(mut self) -> Self {
         self.more = true;
+        self
+    }
+
+    /// Ties a send, read, write or atomic to the [life](crate::Completion::life) that a message
+    /// came from. If that session has ended, the post is refused with `UnknownPeer`, so a reply
+    /// never reaches a peer that has restarted since it asked.
+    #[inline]
+    pub fn only_to(mut self, life: impl Into<Option<Life>>) -> Self {
+        self.life = life.into();
         self
     }
 }

@@ -12,7 +12,7 @@ pub struct Statistics {
     pub bytes_sent: u64,
     /// The bytes of the messages received.
     pub bytes_received: u64,
-    /// Connections that were established. More than one with a peer means reconnects.
+    /// Links that were opened. More than one with a peer means resumptions or new sessions.
     pub connections: u64,
     /// Operations that are under way or wait their turn, apart from unmatched receives.
     pub pending_operations: usize,

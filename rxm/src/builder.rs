@@ -11,6 +11,7 @@ use rxm_transport::os::resolve;
 use rxm_transport::{Config, System, Transport};
 use rxm_wire::HEADER_LEN;
 
+use crate::endpoint::Core;
 use crate::{ConnectionManager, Domain, Endpoint, Error, ErrorKind, ReceiveQueues, TransportKind};
 
 const EAGER_LIMITS: RangeInclusive<usize> = 256..=1 << 20;
@@ -73,6 +74,9 @@ pub(crate) struct Settings {
     pub(crate) watch_sources: bool,
     pub(crate) spin: Duration,
     pub(crate) linger: Duration,
+    pub(crate) liveness: Duration,
+    /// The user sees only the completions of its own posts, and so no gap report.
+    pub(crate) hides_completions: bool,
 }
 
 /// Settings for an [`Endpoint`]. The defaults suit most programs, and match libfabric's.
@@ -87,6 +91,7 @@ pub struct Builder {
 
 impl Default for Builder {
     fn default() -> Self {
+        let transport = Config::new((Ipv4Addr::LOCALHOST, 0).into());
         Self {
             settings: Settings {
                 eager_limit: 16 << 10,
@@ -100,10 +105,12 @@ impl Default for Builder {
                 peer_events: false,
                 watch_sources: true,
                 spin: Duration::from_micros(50),
-                linger: Duration::from_secs(1),
+                linger: Duration::from_secs(600),
+                liveness: transport.liveness,
+                hides_completions: false,
             },
             connections: rxm_cmap::Config::default(),
-            transport: Config::new((Ipv4Addr::LOCALHOST, 0).into()),
+            transport,
             seed: None,
         }
     }
@@ -169,7 +176,7 @@ impl Builder {
         self
     }
 
-    /// Whether to offer rxm's protocol extensions, which is the default. Without them the
+    /// Whether to offer rxm's sessions, which is the default. Without them the
     /// endpoint speaks to everyone as it does to libfabric.
     pub fn extensions(mut self, offer: bool) -> Self {
         self.settings.extensions = offer;
@@ -184,15 +191,16 @@ impl Builder {
     }
 
     /// The memory that one rxm peer may fill with unexpected messages; after that it keeps each
-    /// payload until a receive asks for it. The default is 4 MiB. More than 16 peers share 16
+    /// payload until a receive asks for it, unless that is an inject or has at most 64 bytes. The default is 4 MiB. More than 16 peers share 16
     /// times as much, but each gets at least 128 KiB.
     pub fn unexpected_budget(mut self, bytes: usize) -> Self {
         self.settings.unexpected_budget = bytes;
         self
     }
 
-    /// Once all unexpected messages hold this much memory, a peer that adds to them beyond its
-    /// budget is disconnected with `LimitExceeded`. The default is 1 GiB.
+    /// The most memory that all unexpected messages may hold, those of departed peers included.
+    /// Senders wait while it is full. The default is 1 GiB, and the least is what two of the longest
+    /// eager messages hold.
     pub fn unexpected_limit(mut self, bytes: usize) -> Self {
         self.settings.unexpected_limit = bytes;
         self
@@ -232,7 +240,7 @@ impl Builder {
     /// How long a connected peer's host may be silent before the peer counts as lost. A peer that
     /// is only busy or stopped is never silent. The default is 30 s.
     pub fn liveness(mut self, timeout: Duration) -> Self {
-        self.transport.liveness = timeout;
+        (self.transport.liveness, self.settings.liveness) = (timeout, timeout);
         self
     }
 
@@ -248,8 +256,10 @@ impl Builder {
         self
     }
 
-    /// How long dropping the endpoint may wait for messages that were already reported as sent,
-    /// or that have no completion. The default is 1 s.
+    /// How long a dropped endpoint goes on delivering what it has accepted. A thread does that, so
+    /// the drop returns at once, and the process waits for the thread as it exits. A peer that is
+    /// dead or closed is not waited for. What is given up is logged as a warning, or written to
+    /// standard error if nothing takes the log. The default is 10 minutes.
     pub fn linger(mut self, time: Duration) -> Self {
         self.settings.linger = time;
         self
@@ -284,12 +294,8 @@ impl Builder {
         let seed = self.seed.unwrap_or_else(fresh_seed);
         let routes = transport.kinds().len() as u8;
         let connections = self.connections.routes(routes).seed(seed);
-        Ok(Endpoint::new(
-            transport,
-            self.settings,
-            connections,
-            incarnation(seed),
-        ))
+        let core = Core::new(&transport, self.settings, connections, seed);
+        Ok(Endpoint::from_parts(transport, core))
     }
 
     fn check(&self) -> Result<(), Error> {
@@ -313,11 +319,6 @@ impl Builder {
 /// A forked child inherits the hasher's keys, so the process id is mixed in.
 fn fresh_seed() -> u64 {
     RandomState::new().hash_one((std::process::id(), std::time::SystemTime::now()))
-}
-
-/// Never zero, which libfabric reads as "unknown".
-fn incarnation(seed: u64) -> u32 {
-    (seed % u64::from(u32::MAX)) as u32 + 1
 }
 
 fn no_address() -> Error {

@@ -1,26 +1,26 @@
-//! The endpoint, and its table of peers.
+//! The endpoint, and the state that its parts share.
 
-use std::collections::VecDeque;
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::ops::RangeBounds;
 use std::time::Duration;
 
-use rxm_cmap::{ConnectionMap, canonical};
+use rxm_cmap::ConnectionMap;
 use rxm_queues::Unexpected;
 use rxm_transport::os::Waiter;
 use rxm_transport::{Link, System, Transport};
+use rxm_wire::HEADER_LEN;
 
 use crate::builder::Settings;
-use crate::close::Closing;
-use crate::connection::{Connection, Connections, LinkSlots};
-use crate::events::Events;
-use crate::handshake::{Identity, Request};
-use crate::ledger::{Ledger, check_peer};
-use crate::unexpected::Stored;
+use crate::driver::{Closing, Timers};
+use crate::ledger::Ledger;
+use crate::link::{Identity, LinkSlots, Requests};
+use crate::peer::{CancelIndex, Directory, Events, Peers};
+use crate::receive::Stored;
+use crate::session::{Quota, Spares};
 use crate::{
-    Access, Buffer, Builder, Counter, Domain, Error, ErrorKind, Failure, Grant, Memory, Operation,
-    Peer, PeerEvent, TransportKind,
+    Access, Buffer, Builder, Counter, Domain, Error, Failure, Grant, Life, Memory, Operation,
+    PeerEvent, TransportKind,
 };
 
 /// An IP address and a port from which messages are sent and at which they are received.
@@ -46,9 +46,15 @@ pub(crate) struct Core {
     pub(crate) identity: Identity,
     pub(crate) domain: Domain,
     pub(crate) map: ConnectionMap<Link, Error>,
-    pub(crate) connections: Connections,
+    pub(crate) peers: Peers,
+    pub(crate) directory: Directory,
+    pub(crate) cancellable: CancelIndex,
+    pub(crate) quota: Quota,
+    pub(crate) spares: Spares,
+    pub(crate) timers: Timers,
+    pub(crate) last_life: Option<Life>,
     pub(crate) links: LinkSlots,
-    pub(crate) requests: VecDeque<Request>,
+    pub(crate) requests: Requests,
     pub(crate) unexpected: Unexpected<Stored>,
     pub(crate) ledger: Ledger,
     pub(crate) events: Events,
@@ -67,25 +73,52 @@ pub(crate) struct Core {
 }
 
 impl Core {
-    pub(crate) fn connection(&self, peer: Peer) -> Option<&Connection> {
-        self.map
-            .addresses()
-            .contains(peer)
-            .then(|| &self.connections[peer.slot()])
+    pub(crate) fn new(
+        transport: &impl Transport,
+        settings: Settings,
+        connections: rxm_cmap::Config,
+        seed: u64,
+    ) -> Self {
+        let identity = Identity::new(transport, seed);
+        Self {
+            peers: Peers::new(identity.incarnation().into()),
+            identity,
+            domain: transport.domain().clone(),
+            map: ConnectionMap::new(connections),
+            directory: Directory::default(),
+            cancellable: CancelIndex::default(),
+            quota: Quota::new(
+                settings.unexpected_limit,
+                settings.unexpected_budget,
+                settings.eager_limit,
+            ),
+            spares: Spares::new(HEADER_LEN + settings.eager_limit),
+            timers: Timers::new(),
+            last_life: None,
+            links: LinkSlots::default(),
+            requests: Requests::default(),
+            unexpected: Unexpected::new(),
+            ledger: Ledger::new(settings.queue_depth, settings.unexpected_limit),
+            events: Events::new(settings.peer_events),
+            map_changed: false,
+            heard: false,
+            epoch: 1,
+            housekept: None,
+            glances: 0,
+            now: transport.now(),
+            closing: None,
+            settings,
+        }
     }
 
-    #[inline]
-    pub(crate) fn check_peer(&self, peer: Peer) -> Result<u32, ErrorKind> {
-        check_peer(self.map.addresses(), peer)
-    }
-
-    /// The slot of `peer`, if it can take another operation.
-    #[inline]
-    pub(crate) fn admit(&self, peer: Peer) -> Result<u32, ErrorKind> {
-        let slot = self.check_peer(peer)?;
-        let used = self.connections[slot].pending() + self.ledger.completions.len();
-        self.ledger.check_room(used)?;
-        Ok(slot)
+    /// A core with nothing in it, to leave in this one's place.
+    pub(crate) fn emptied(&self, transport: &impl Transport) -> Self {
+        Self::new(
+            transport,
+            self.settings.clone(),
+            rxm_cmap::Config::default(),
+            0,
+        )
     }
 }
 
@@ -102,31 +135,7 @@ impl Endpoint {
 }
 
 impl<T: Transport> Endpoint<T> {
-    pub(crate) fn new(
-        transport: T,
-        settings: Settings,
-        connections: rxm_cmap::Config,
-        incarnation: u32,
-    ) -> Self {
-        let core = Core {
-            identity: Identity::new(&transport, incarnation),
-            domain: transport.domain().clone(),
-            map: ConnectionMap::new(connections),
-            connections: Connections::new(incarnation.into()),
-            links: LinkSlots::default(),
-            requests: VecDeque::new(),
-            unexpected: Unexpected::new(),
-            ledger: Ledger::new(settings.queue_depth, settings.unexpected_limit),
-            events: Events::new(settings.peer_events),
-            map_changed: false,
-            heard: false,
-            epoch: 1,
-            housekept: None,
-            glances: 0,
-            now: transport.now(),
-            closing: None,
-            settings,
-        };
+    pub(crate) fn from_parts(transport: T, core: Core) -> Self {
         Self {
             transport,
             core,
@@ -174,71 +183,6 @@ impl<T: Transport> Endpoint<T> {
         self.core.domain.grant(memory, part, access)
     }
 
-    /// Names the peer that listens at `address`, without connecting to it. The same address
-    /// gives the same handle, also if that peer connected first.
-    pub fn peer(&mut self, address: SocketAddr) -> Result<Peer, Error> {
-        let address = concrete(address);
-        if address.port() == 0 {
-            let text = format_args!("{address} names no peer: its port is 0");
-            return Err(Error::new(ErrorKind::InvalidInput, text));
-        }
-        let peer = self.core.map.addresses_mut().insert(address);
-        let peer = peer.map_err(|full| Error::new(ErrorKind::OutOfResources, full))?;
-        self.core.connections.assign(peer.slot(), address);
-        Ok(peer)
-    }
-
-    /// Makes a handle stale, and cancels the receives directed at it. The connection stays, and
-    /// so do its other operations and its unexpected messages; the address can be named again.
-    pub fn remove_peer(&mut self, peer: Peer) -> Result<(), Error> {
-        let slot = self.core.check_peer(peer)?;
-        let error = Error::new(ErrorKind::Cancelled, "the receive's source was removed");
-        self.core.ledger.fail_receives_from(slot, &error);
-        self.core.map.addresses_mut().remove(peer);
-        Ok(())
-    }
-
-    /// The handle for `address`, if that peer was named or has connected.
-    pub fn lookup(&self, address: SocketAddr) -> Option<Peer> {
-        self.core.map.addresses().lookup(concrete(address))
-    }
-
-    /// Where `peer` listens, unless the handle is stale.
-    pub fn peer_addr(&self, peer: Peer) -> Option<SocketAddr> {
-        self.core.map.addresses().address(peer)
-    }
-
-    /// Whether `peer` was named with [`peer`](Self::peer). The handle of one that only connected
-    /// to us goes stale once it has gone and its messages are received.
-    pub fn is_inserted(&self, peer: Peer) -> bool {
-        let addresses = self.core.map.addresses();
-        addresses.contains(peer) && addresses.is_inserted(peer.slot())
-    }
-
-    /// What carries the connection to `peer`, while there is one.
-    pub fn transport_to(&self, peer: Peer) -> Option<TransportKind> {
-        Some(self.core.connection(peer)?.link?.kind())
-    }
-
-    /// Starts to connect now, and not on first use. A [`PeerEvent`] tells how it went.
-    pub fn connect(&mut self, peer: Peer) -> Result<(), Error> {
-        let slot = self.core.check_peer(peer)?;
-        self.core.ledger.check_room(0)?;
-        self.dial(slot);
-        Ok(())
-    }
-
-    /// Ends the connection to `peer` at once. Everything pending on it fails with `Cancelled`, and
-    /// has completed by the end of the next poll. This is how to give up on a send, a read or a
-    /// write. A later operation connects again.
-    pub fn disconnect(&mut self, peer: Peer) -> Result<(), Error> {
-        let slot = self.core.check_peer(peer)?;
-        let error = Error::new(ErrorKind::Cancelled, "this side ended the connection");
-        self.core.break_connection(slot, error);
-        self.obey_map();
-        Ok(())
-    }
-
     /// Counts every later `operation` in `counter`, silent ones too.
     pub fn count(&mut self, operation: Operation, counter: &Counter) {
         self.core
@@ -261,15 +205,4 @@ impl<T: Transport> fmt::Debug for Endpoint<T> {
             .field("peers", &self.core.map.addresses().len())
             .finish()
     }
-}
-
-/// As for a socket, a wildcard destination means this host.
-fn concrete(address: SocketAddr) -> SocketAddr {
-    let mut address = canonical(address);
-    match address.ip() {
-        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
-        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
-        _ => {}
-    }
-    address
 }

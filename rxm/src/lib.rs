@@ -44,56 +44,37 @@
 #![warn(missing_debug_implementations)]
 #![forbid(unsafe_code)]
 
-mod arrival;
-#[cfg(feature = "tokio")]
-mod asynchronous;
-mod atomic;
-mod budget;
 mod builder;
-mod bundle;
-mod close;
-mod connection;
-mod credits;
-mod eager;
+mod driver;
 mod endpoint;
-mod events;
-mod handler;
-mod handshake;
-mod loss;
-mod operation;
-mod progress;
+mod error;
+mod link;
+mod peer;
 mod receive;
-mod reject;
 mod remote;
 mod rendezvous;
-mod segments;
 mod send;
-mod sender;
 mod session;
-mod shared;
-mod statistics;
-mod unexpected;
-mod wait;
 
 use rxm_queues::ledger;
 
-#[cfg(feature = "tokio")]
-pub use asynchronous::{AsyncEndpoint, Pending};
-pub use atomic::{Atomic, Element};
 pub use builder::{AcceptPolicy, Builder, Rendezvous};
+#[cfg(feature = "tokio")]
+pub use driver::{AsyncEndpoint, Pending};
+pub use driver::{EndpointGuard, SharedEndpoint};
 pub use endpoint::Endpoint;
-pub use events::PeerEvent;
+pub use peer::PeerEvent;
+pub use remote::{Atomic, Element};
 pub use rxm_buffers::{Buffer, DeviceBuffer, Memory, SharedBuffer};
 pub use rxm_cmap::Peer;
 pub use rxm_queues::{
-    Claim, Closed, Completion, Counter, Error, ErrorKind, Failure, Label, MessageInfo, Operation,
-    Options, Select, Statistics, Tag, Untagged,
+    Claim, Closed, Completion, Counter, Error, ErrorKind, Failure, Label, Life, MessageInfo,
+    Operation, Options, Select, Statistics, Tag, Untagged,
 };
 pub use rxm_transport::{
     Access, ConnectionManager, Domain, Grant, ReceiveQueues, RemoteKey, TransportKind,
 };
 pub use rxm_wire::atomic::{Datatype, Form as AtomicForm, Operation as AtomicOp};
-pub use shared::{EndpointGuard, SharedEndpoint};
 
 /// What the manual promises about threads.
 const _: () = {

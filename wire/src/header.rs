@@ -22,8 +22,13 @@ pub(crate) mod kind {
     pub(crate) const WRITE_DONE: u8 = 8;
     pub(crate) const PROBE: u8 = 0x40;
     pub(crate) const PROBE_ACK: u8 = 0x41;
-    pub(crate) const BUDGET: u8 = 0x42;
-    pub(crate) const GOODBYE: u8 = 0x43;
+    pub(crate) const CANCEL: u8 = 0x42;
+    pub(crate) const DECLINED: u8 = 0x43;
+    pub(crate) const HELLO: u8 = 0x50;
+    pub(crate) const ACK: u8 = 0x51;
+    pub(crate) const WINDOW_REQUEST: u8 = 0x52;
+    pub(crate) const WRITTEN: u8 = 0x53;
+    pub(crate) const GOODBYE: u8 = 0x54;
 }
 
 mod at {

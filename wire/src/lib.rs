@@ -4,6 +4,7 @@
 //! |---|---|
 //! | [`cm`] | Private data of connect, accept and reject, and rxm's trailer after it |
 //! | [`Packet`], [`atomic`] | libfabric's `ofi_rxm` packets, and rxm's extension packets |
+//! | [`Control`] | The packets with which rxm keeps a session |
 //! | [`Record`] | rxm's short eager messages, several to a packet |
 //! | [`tcp`] | The handshake and frames of libfabric's `tcp` provider |
 //! | [`rdm`] | Slots, packets and private data of the ring protocol |
@@ -33,6 +34,7 @@
 pub mod atomic;
 mod bytes;
 pub mod cm;
+mod control;
 mod error;
 mod header;
 mod list;
@@ -42,6 +44,7 @@ pub mod rdm;
 mod record;
 pub mod tcp;
 
+pub use control::{Ack, Control, Hello, WindowRequest};
 pub use error::Error;
 pub use header::HEADER_LEN;
 pub use list::{BufferList, RemoteBuffer};

@@ -3,7 +3,7 @@
 use crate::atomic::{Request, Response};
 use crate::bytes::{put, split};
 use crate::header::{HEADER_LEN, Header, kind};
-use crate::{BufferList, Error, Message, Segment};
+use crate::{BufferList, Control, Error, Message, Segment};
 
 /// One packet: what a single verbs SEND or TCP message frame carries.
 ///
@@ -74,18 +74,22 @@ pub enum Packet<'a> {
         /// The probe.
         id: u64,
     },
-    /// Extension: returns budget for unexpected messages.
-    Budget {
+    /// Extension: asks the receiver to drop a rendezvous message that has not been matched.
+    Cancel {
         /// The connection's index.
         conn_id: u32,
-        /// How much more the packet's receiver may fill.
-        bytes: u64,
+        /// The transfer.
+        msg_id: u64,
     },
-    /// Extension: the sender is closing on purpose.
-    Goodbye {
+    /// Extension: the receiver has dropped a rendezvous message unmatched.
+    Declined {
         /// The connection's index.
         conn_id: u32,
+        /// The transfer.
+        msg_id: u64,
     },
+    /// Extension: news of the session itself.
+    Control(Control),
 }
 
 impl<'a> Packet<'a> {
@@ -140,12 +144,9 @@ impl<'a> Packet<'a> {
                 conn_id,
                 id: msg_id,
             },
-            kind::BUDGET => Self::Budget {
-                conn_id,
-                bytes: ctrl_data,
-            },
-            kind::GOODBYE => Self::Goodbye { conn_id },
-            other => return Err(Error::invalid("the packet type", other)),
+            kind::CANCEL => Self::Cancel { conn_id, msg_id },
+            kind::DECLINED => Self::Declined { conn_id, msg_id },
+            _ => Self::Control(Control::from_header(&header)?),
         })
     }
 
@@ -160,6 +161,16 @@ impl<'a> Packet<'a> {
             _ => HEADER_LEN,
         };
         header_len + self.payload().len()
+    }
+
+    /// Whether it is part of a session's stream, which is counted, acknowledged and sent again
+    /// after a link has broken. The others mean something only on the link that carries them.
+    #[inline]
+    pub fn is_sequenced(&self) -> bool {
+        !matches!(
+            self,
+            Self::Credit { .. } | Self::WriteTargets { .. } | Self::Control(_)
+        )
     }
 
     /// The bytes that follow the header and any buffer list.
@@ -190,10 +201,6 @@ impl<'a> Packet<'a> {
     /// If `out` is too short.
     #[inline]
     pub fn emit_header(&self, out: &mut [u8]) -> usize {
-        let counting = |kind, conn_id, ctrl_data| Header {
-            ctrl_data,
-            ..Header::new(kind, conn_id, 0)
-        };
         let header = match *self {
             Self::Eager(message, _) => return message.emit_eager_header(out),
             Self::Segment(segment, _) => return segment.emit_header(out),
@@ -207,11 +214,15 @@ impl<'a> Packet<'a> {
                 conn_id, msg_id, ..
             } => Header::new(kind::WRITE_TARGETS, conn_id, msg_id),
             Self::WriteDone { conn_id, msg_id } => Header::new(kind::WRITE_DONE, conn_id, msg_id),
-            Self::Credit { conn_id, count } => counting(kind::CREDIT, conn_id, count),
+            Self::Credit { conn_id, count } => Header {
+                ctrl_data: count,
+                ..Header::new(kind::CREDIT, conn_id, 0)
+            },
             Self::Probe { conn_id, id } => Header::new(kind::PROBE, conn_id, id),
             Self::ProbeAck { conn_id, id } => Header::new(kind::PROBE_ACK, conn_id, id),
-            Self::Budget { conn_id, bytes } => counting(kind::BUDGET, conn_id, bytes),
-            Self::Goodbye { conn_id } => Header::new(kind::GOODBYE, conn_id, 0),
+            Self::Cancel { conn_id, msg_id } => Header::new(kind::CANCEL, conn_id, msg_id),
+            Self::Declined { conn_id, msg_id } => Header::new(kind::DECLINED, conn_id, msg_id),
+            Self::Control(control) => control.header(),
         };
         let at = header.emit(out);
         match self {

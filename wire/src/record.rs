@@ -7,8 +7,8 @@ const MARKER: u8 = 0x80;
 const TAGGED: u8 = 0x01;
 const HAS_DATA: u8 = 0x02;
 
-/// An eager message with a header of 4 to 20 bytes, for peers that offered
-/// [`Features::RECORDS`](crate::cm::Features::RECORDS).
+/// An eager message with a header of 4 to 20 bytes, for a peer that made an
+/// [`Offer`](crate::cm::Offer).
 ///
 /// Records delimit themselves, so a packet may hold any number, unaligned and with no padding.
 ///

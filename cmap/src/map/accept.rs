@@ -88,6 +88,38 @@ impl<L: Copy + Eq + Hash, C> ConnectionMap<L, C> {
         Ok(slot)
     }
 
+    /// Decides on a request whose sender the owner knows by other means than its address, and has
+    /// found to be the peer in `slot`.
+    ///
+    /// `rank` compares the peer with us, in an order on which both sides agree: if both dial, the
+    /// request of the greater survives, and `Equal` is a connection to ourselves. An accepted link
+    /// replaces the slot's earlier one with no [`Action::Lost`], and is followed by
+    /// [`Action::Connected`] or [`Action::Lost`] as after [`connect`](Self::connect). The owner
+    /// holds the slot during the call.
+    pub fn request_from(
+        &mut self,
+        link: L,
+        slot: u32,
+        rank: Ordering,
+        now: Duration,
+    ) -> Result<(), Reason> {
+        if self.shut_down {
+            return Err(Reason::ShuttingDown);
+        }
+        if rank == Ordering::Equal {
+            self.accept_loopback(slot, link)?;
+        } else {
+            let life = self.judge(slot, rank, 0)?;
+            if self.link(slot).is_some() {
+                self.end(slot);
+            }
+            self.accept(slot, link, life, now);
+            self.connect(slot, now);
+        }
+        self.slots.insert(link, slot);
+        Ok(())
+    }
+
     fn end_if_abandoned(&mut self, slot: u32, incarnation: u32, now: Duration) {
         if let State::Connected { life, .. } = *self.state(slot)
             && life.incarnation == incarnation

@@ -4,9 +4,8 @@
 use std::mem::ManuallyDrop;
 
 use rxm_buffers::Memory;
-use rxm_cmap::Peer;
 
-use super::{Audience, Ledger, Receive};
+use super::{Audience, Ledger, Receive, Source};
 use crate::{Completion, Envelope, Label, Operation};
 
 /// The longest payload that is copied without a call.
@@ -15,23 +14,23 @@ pub const SHORT: usize = 64;
 impl Ledger {
     /// For any message.
     #[inline(always)]
-    pub fn deliver_expected(&mut self, peer: Peer, label: Label, payload: &[u8]) -> bool {
-        !self.posted.passed_over_accepts(envelope_of(peer, label))
-            && self.deliver_fresh(peer, label, payload)
+    pub fn deliver_expected(&mut self, from: Source, label: Label, payload: &[u8]) -> bool {
+        !self.posted.passed_over_accepts(envelope_of(from, label))
+            && self.deliver_fresh(from, label, payload)
     }
 
     /// For a short message, while no receive has been passed over and the queue need not grow. It
     /// makes no call, so a loop around it can keep all that it needs in registers.
     #[inline(always)]
-    pub fn deliver_short(&mut self, peer: Peer, label: Label, payload: &[u8]) -> bool {
+    pub fn deliver_short(&mut self, from: Source, label: Label, payload: &[u8]) -> bool {
         payload.len() <= SHORT
             && !self.posted.any_passed_over()
             && self.completions.has_room()
-            && self.deliver_fresh(peer, label, payload)
+            && self.deliver_fresh(from, label, payload)
     }
 
     #[inline(always)]
-    fn deliver_fresh(&mut self, peer: Peer, label: Label, payload: &[u8]) -> bool {
+    fn deliver_fresh(&mut self, from: Source, label: Label, payload: &[u8]) -> bool {
         let is_plain = |receive: &Receive| match &receive.memory {
             Memory::Buffer(buffer) => {
                 payload.len() <= buffer.capacity() && receive.audience == Audience::User
@@ -41,23 +40,26 @@ impl Ledger {
         // Its buffer is all that it owns, and any code to drop it would keep it out of registers.
         let mut taken = ManuallyDrop::new(
             self.posted
-                .take_fresh_if(envelope_of(peer, label), is_plain),
+                .take_fresh_if(envelope_of(from, label), is_plain),
         );
         let Some(Receive {
             context,
+            source,
             memory: Memory::Buffer(buffer),
             ..
         }) = &mut *taken
         else {
             return false;
         };
+        let peer = Some(source.unwrap_or(from.peer));
         let (context, mut buffer) = (*context, ManuallyDrop::new(std::mem::take(buffer)));
         buffer.set_len(payload.len());
         copy(payload, &mut buffer);
         self.completions.push(Completion {
             operation: Operation::Receive,
             context,
-            peer: Some(peer),
+            peer,
+            life: from.life,
             tag: label.tag,
             data: label.data,
             len: buffer.len(),
@@ -70,9 +72,9 @@ impl Ledger {
 }
 
 #[inline(always)]
-fn envelope_of(peer: Peer, label: Label) -> Envelope {
+fn envelope_of(from: Source, label: Label) -> Envelope {
     Envelope {
-        source: peer.slot(),
+        source: from.slot,
         tag: label.tag,
     }
 }

@@ -22,7 +22,7 @@ pub use self::expected::SHORT;
 pub use self::injector::Injector;
 pub use self::leaving::Leaving;
 use self::multi::Multi;
-pub use self::receive::{Receive, check_destination, check_writable};
+pub use self::receive::{Receive, Source, check_destination, check_writable};
 pub use self::receiver::{Early, Receiver};
 pub use self::report::{Audience, Report};
 pub use self::tally::{Tally, UnexpectedMemory};
@@ -51,6 +51,8 @@ pub struct Ledger {
     /// The queue depth, or zero once the endpoint is closing.
     depth: usize,
     max_unread: usize,
+    /// Completions that a layer above has taken, and that its user has yet to read.
+    pub unread_above: usize,
 }
 
 impl Ledger {
@@ -64,6 +66,7 @@ impl Ledger {
             multis: Slab::new(),
             depth: queue_depth,
             max_unread: ALWAYS_UNREAD.max(queue_depth.saturating_mul(4)),
+            unread_above: 0,
         }
     }
 
@@ -80,12 +83,18 @@ impl Ledger {
     /// Bounds the completions that a peer with `pending` operations can cause without a post of
     /// ours for each.
     pub fn check_unread(&self, pending: usize) -> Result<(), Error> {
-        let unread = self.completions.len() + pending;
+        let unread = self.completions.len() + self.unread_above + pending;
         if unread < self.max_unread {
             return Ok(());
         }
         let text = format_args!("the peer kept sending while {unread} completions were unread");
         Err(Error::new(ErrorKind::LimitExceeded, text))
+    }
+
+    /// Whether so many completions are unread that peers should be held back.
+    #[inline]
+    pub fn is_backlogged(&self) -> bool {
+        self.completions.len() + self.unread_above >= self.max_unread / 2
     }
 
     /// Ends an operation.
@@ -131,11 +140,10 @@ impl Ledger {
     }
 }
 
-/// The slot of `peer`, unless the handle is stale.
+/// The slot that `peer` stands for, unless the handle is stale.
 #[inline]
 pub fn check_peer(addresses: &AddressVector, peer: Peer) -> Result<u32, ErrorKind> {
-    let known = addresses.contains(peer);
-    known.then_some(peer.slot()).ok_or(ErrorKind::UnknownPeer)
+    addresses.resolve(peer).ok_or(ErrorKind::UnknownPeer)
 }
 
 /// A question to ask repeatedly. It answers `true` once `counter` has reached `threshold`, and else

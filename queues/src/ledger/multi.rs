@@ -43,7 +43,7 @@ impl Multi {
             carved.piece = Some(Receive {
                 audience: self.audience,
                 multi: Some(key),
-                ..Receive::new(None, piece.into(), self.release.context.into())
+                ..Receive::new(self.release.peer, piece.into(), self.release.context.into())
             });
             carved.ended = rest.capacity() < self.minimum;
             self.used |= size > 0;

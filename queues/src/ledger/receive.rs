@@ -4,7 +4,18 @@ use rxm_buffers::Memory;
 use rxm_cmap::Peer;
 
 use super::{Audience, Ledger, Report};
-use crate::{Completion, Envelope, Error, ErrorKind, Label, Operation, Options};
+use crate::{Completion, Envelope, Error, ErrorKind, Label, Life, Operation, Options};
+
+/// The sender of a message.
+#[derive(Clone, Copy, Debug)]
+pub struct Source {
+    /// The slot by which its messages are matched.
+    pub slot: u32,
+    /// The handle to report, unless the receive named another one of the same peer.
+    pub peer: Peer,
+    /// Its life.
+    pub life: Option<Life>,
+}
 
 /// A receive that waits for its message.
 #[derive(Debug)]
@@ -39,7 +50,7 @@ impl Receive {
     }
 
     /// Takes a message and keeps none of it.
-    pub(super) fn discarding() -> Self {
+    pub fn discarding() -> Self {
         Self {
             audience: Audience::Nobody,
             ..Self::new(None, Memory::None, Options::new(0))
@@ -53,7 +64,7 @@ impl Receive {
             .memory
             .resize(usize::try_from(size).unwrap_or(usize::MAX));
         let mut completion = Completion::new(Operation::Receive, self.context, self.memory);
-        (completion.peer, completion.len) = (peer, len);
+        (completion.peer, completion.len) = (self.source.or(peer), len);
         if len as u64 != size && self.audience != Audience::Nobody {
             completion.error = Some(Error::truncated(size, len));
         }
@@ -96,6 +107,31 @@ impl Ledger {
         while let Some(receive) = { self.posted.drain_source(slot).next() } {
             self.fail_receive(receive, error.clone());
         }
+    }
+
+    /// Ends the receives that name `peer`, whose messages are matched by `slot`.
+    pub fn fail_receives_naming(&mut self, peer: Peer, slot: u32, error: &Error) {
+        for receive in self
+            .posted
+            .drain_source_if(slot, |it| it.source == Some(peer))
+        {
+            self.fail_receive(receive, error.clone());
+        }
+    }
+
+    /// Has the receives that name `peer` matched by the slot `to`, in place of `from`.
+    pub fn redirect_receives(&mut self, peer: Peer, from: u32, to: u32) {
+        self.posted.relabel(from, to, |it| it.source == Some(peer));
+    }
+
+    /// Whether a receive is directed at `slot`.
+    pub fn awaits(&mut self, slot: u32) -> bool {
+        self.posted.directed_at(slot).next().is_some()
+    }
+
+    /// Whether a receive would take such a message now.
+    pub fn expects(&mut self, envelope: Envelope) -> bool {
+        self.posted.find(envelope).is_some()
     }
 
     /// Ends a receive that never matched.

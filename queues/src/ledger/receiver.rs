@@ -34,6 +34,11 @@ pub trait Receiver: Sized {
     /// Its unexpected messages.
     fn unexpected(&mut self) -> &mut Unexpected<Self::Message>;
 
+    /// The handle to report for messages from `slot`.
+    fn handle(&mut self, slot: u32) -> Option<Peer> {
+        self.addresses().peer_at(slot)
+    }
+
     /// A receive now waits for the peer in `slot`, whose loss only a connection can show.
     fn watch(&mut self, slot: u32);
 
@@ -94,7 +99,7 @@ pub trait Receiver: Sized {
     /// Describes the message that such a receive would get now.
     fn peek(&mut self, source: Option<Peer>, select: Select) -> Result<Option<MessageInfo>, Error> {
         let pattern = pattern(self, source, select)?;
-        Ok(find(self, pattern).map(|(_, info)| info))
+        Ok(find(self, pattern).map(|(_, info)| named(info, source)))
     }
 
     /// Hides that message from all other receives.
@@ -103,6 +108,7 @@ pub trait Receiver: Sized {
         Ok(find(self, pattern).map(|(id, info)| {
             self.unexpected().claim(id);
             let queue = self.unexpected().serial;
+            let info = named(info, source);
             Claim { id, queue, info }
         }))
     }
@@ -115,7 +121,10 @@ pub trait Receiver: Sized {
         options: Options,
     ) -> Result<(), Failure> {
         match check_destination(&memory).and_then(|()| check_claim(self, claim)) {
-            Ok(()) => self.take_unexpected(claim.id, Receive::new(None, memory, options)),
+            Ok(()) => {
+                let source = Some(claim.info.peer).filter(|&it| self.addresses().contains(it));
+                self.take_unexpected(claim.id, Receive::new(source, memory, options));
+            }
             Err(error) => return Err(Failure::new(error, memory)),
         }
         Ok(())
@@ -180,9 +189,15 @@ fn find(receiver: &mut impl Receiver, pattern: Pattern) -> Option<(UnexpectedId,
         tag: envelope.tag,
         data: message.data(),
         len: message.size(),
-        peer: receiver.addresses().peer_at(envelope.source)?,
+        peer: receiver.handle(envelope.source)?,
     };
     Some((id, info))
+}
+
+/// A peer may have several handles, and a directed call reports the one that it was given.
+fn named(info: MessageInfo, source: Option<Peer>) -> MessageInfo {
+    let peer = source.unwrap_or(info.peer);
+    MessageInfo { peer, ..info }
 }
 
 fn check_claim(receiver: &mut impl Receiver, claim: &Claim) -> Result<(), Error> {

@@ -35,6 +35,18 @@ impl Tally {
         self.connections += 1;
     }
 
+    /// The memory that the peer's unexpected messages hold.
+    #[inline]
+    pub fn unexpected_bytes(&self) -> usize {
+        self.unexpected_bytes
+    }
+
+    /// Takes over the unexpected messages of `other`.
+    pub fn adopt_unexpected(&mut self, other: &mut Self) {
+        self.unexpected_messages += std::mem::take(&mut other.unexpected_messages);
+        self.unexpected_bytes += std::mem::take(&mut other.unexpected_bytes);
+    }
+
     /// Adds the counts of `other`.
     pub fn absorb(&mut self, other: &Self) {
         self.messages_sent += other.messages_sent;
@@ -87,15 +99,21 @@ impl UnexpectedMemory {
     /// `share`. It must not be kept then, or each reconnect would add one.
     pub fn admit(&mut self, peer: &mut Tally, bytes: usize, share: usize) -> Result<(), Error> {
         self.check(peer, bytes, share)?;
-        peer.unexpected_messages += 1;
-        self.add(peer, bytes);
+        self.insert(peer, bytes);
         Ok(())
     }
 
-    /// A message has grown by `bytes`. They are counted even if that goes past the limit.
-    pub fn grow(&mut self, peer: &mut Tally, bytes: usize, share: usize) -> Result<(), Error> {
-        self.add(peer, bytes);
-        self.check(peer, 0, share)
+    /// Counts a message that holds `bytes`, whatever the limit.
+    #[inline]
+    pub fn insert(&mut self, peer: &mut Tally, bytes: usize) {
+        peer.unexpected_messages += 1;
+        self.grow(peer, bytes);
+    }
+
+    /// The memory that they all hold.
+    #[inline]
+    pub fn held(&self) -> usize {
+        self.held
     }
 
     /// A message has given up `bytes`.
@@ -112,13 +130,16 @@ impl UnexpectedMemory {
         self.shrink(peer, bytes);
     }
 
-    fn add(&mut self, peer: &mut Tally, bytes: usize) {
+    /// A message has grown by `bytes`.
+    #[inline]
+    pub fn grow(&mut self, peer: &mut Tally, bytes: usize) {
         peer.unexpected_bytes += bytes;
         self.held += bytes;
     }
 
-    /// A peer that stays within its share is never blamed for what others hold.
-    fn check(&self, peer: &Tally, more: usize, share: usize) -> Result<(), Error> {
+    /// Fails if `more` bytes go past the limit. A peer that stays within its `share` is never
+    /// blamed for what others hold.
+    pub fn check(&self, peer: &Tally, more: usize, share: usize) -> Result<(), Error> {
         let (held, limit) = (peer.unexpected_bytes + more, self.limit);
         if self.held + more <= limit || held <= share {
             return Ok(());

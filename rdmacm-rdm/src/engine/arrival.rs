@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use rxm_buffers::ring::ReceiveRing;
 use rxm_buffers::{Buffer, BytePool, Memory};
-use rxm_queues::ledger::{Early, Report};
+use rxm_queues::ledger::{Early, Report, Source};
 use rxm_queues::{Envelope, Error, ErrorKind, Label, Tag};
 use rxm_transport::RemoteKey;
 use rxm_wire::rdm::{HEADER_LEN, Packet, Rts};
@@ -117,7 +117,12 @@ impl<F: Fabric> Engine<F> {
             return false;
         };
         let label = Label::new(tag, None);
-        self.ledger.deliver_expected(peer, label, payload)
+        let source = Source {
+            slot: source,
+            peer,
+            life: None,
+        };
+        self.ledger.deliver_expected(source, label, payload)
     }
 
     #[inline(never)]

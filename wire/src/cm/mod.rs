@@ -11,7 +11,7 @@ mod data;
 mod trailer;
 
 pub use data::{PrivateData, strip_length_byte};
-pub use trailer::{Features, Offer, RejectDetail};
+pub use trailer::{EndpointId, Flags, Offer, RejectDetail, SessionId, route_digest};
 
 use crate::Error;
 use crate::bytes::{block, get, get_u32, get_u64};
@@ -84,7 +84,7 @@ pub struct Connect {
     pub rx_size: u32,
     /// The connector's names.
     pub conn_id: ConnId,
-    /// The connector's extensions. libfabric has none.
+    /// The connector's offer of a session. libfabric makes none.
     pub offer: Option<Offer>,
 }
 
@@ -132,7 +132,7 @@ pub struct Accept {
     pub rx_size: u32,
     /// Whether the acceptor can use credits, whatever the connector said.
     pub flow_control: FlowControl,
-    /// The acceptor's extensions, sent only in answer to an offer.
+    /// The acceptor's side of the session, sent only in answer to an offer.
     pub offer: Option<Offer>,
 }
 

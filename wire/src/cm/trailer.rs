@@ -1,71 +1,105 @@
 //! What rxm appends to libfabric's private data, where libfabric ignores it.
 
+use core::net::{IpAddr, SocketAddr};
+
 use super::PrivateData;
 use crate::Error;
 use crate::bytes::{get, get_u32, get_u64};
 
-const MAGIC: [u8; 3] = *b"rxm";
+const OFFER_MAGIC: [u8; 3] = *b"rxs";
+const REJECT_MAGIC: [u8; 3] = *b"rxm";
 /// Later versions may only append, so a reader accepts every version from this one on.
 const VERSION: u8 = 1;
 
 /// The first `N` bytes after the magic and version, if `trailer` is one of ours and has as many.
-fn body<const N: usize>(trailer: &[u8]) -> Option<&[u8; N]> {
-    let (&version, body) = trailer.strip_prefix(&MAGIC)?.split_first()?;
+fn body<const N: usize>(magic: [u8; 3], trailer: &[u8]) -> Option<&[u8; N]> {
+    let (&version, body) = trailer.strip_prefix(&magic)?.split_first()?;
     body.first_chunk().filter(|_| version >= VERSION)
 }
 
-fn begin(data: PrivateData) -> PrivateData {
-    data.then(&MAGIC).then(&[VERSION])
+fn begin(magic: [u8; 3], data: PrivateData) -> PrivateData {
+    data.then(&magic).then(&[VERSION])
 }
 
+/// The random number by which one life of an endpoint is known, whatever its addresses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct EndpointId(pub u64);
+
+/// The random number that tells a session from others between the same two endpoints.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct SessionId(pub u32);
+
 bitflags::bitflags! {
-    /// Extensions to libfabric's protocol. One is used only if both sides offered it.
+    /// What an [`Offer`] says about its link. Parsing drops unknown bits.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct Features: u32 {
-        /// Understands [`Record`](crate::Record)s.
-        const RECORDS = 1 << 0;
-        /// Answers [`Packet::Probe`](crate::Packet::Probe).
-        const DELIVERY_ACK = 1 << 1;
-        /// Keeps to a budget for unexpected messages, and returns it with
-        /// [`Packet::Budget`](crate::Packet::Budget).
-        const BUDGET = 1 << 2;
-        /// Understands [`Packet::Goodbye`](crate::Packet::Goodbye).
-        const GOODBYE = 1 << 3;
+    pub struct Flags: u16 {
+        /// The link continues a session, and does not begin one.
+        const RESUME = 1 << 0;
+        /// The sender listens on every address of its host.
+        const WILDCARD = 1 << 1;
+        /// In an accept: the request came through NAT or a proxy.
+        const INDIRECT = 1 << 2;
     }
 }
 
-/// The trailer of a connect or an accept.
+/// The trailer of a connect or an accept. A link belongs to a session if both sides sent one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Offer {
-    /// The sender's extensions. Parsing drops unknown ones.
-    pub features: Features,
-    /// The bytes of the sender's memory that its peer may fill with unexpected messages at first.
-    pub budget: u64,
+    /// What kind of link it is.
+    pub flags: Flags,
+    /// The sender.
+    pub endpoint: EndpointId,
+    /// The session. The connector of its first link chooses it, and never chooses zero.
+    pub session: SessionId,
+    /// With [`Flags::RESUME`], the link's number in its session. Otherwise the id of a session
+    /// that the connector has ended and the acceptor may still have, or zero.
+    pub follows: u32,
+    /// The [`route_digest`] of the connection as its connector sees it.
+    pub route: u32,
+    /// The window with which the sender's peer begins a new session.
+    pub window: u32,
 }
 
 impl Offer {
-    /// An offer of `features`, with a first `budget`.
-    pub const fn new(features: Features, budget: u64) -> Self {
-        Self { features, budget }
-    }
-
-    const BODY_LEN: usize = 12;
-    pub(super) const LEN: usize = MAGIC.len() + 1 + Self::BODY_LEN;
+    const BODY_LEN: usize = 26;
+    pub(super) const LEN: usize = OFFER_MAGIC.len() + 1 + Self::BODY_LEN;
 
     pub(super) fn parse(trailer: &[u8]) -> Option<Self> {
-        let body = body::<{ Self::BODY_LEN }>(trailer)?;
+        let body = body::<{ Self::BODY_LEN }>(OFFER_MAGIC, trailer)?;
         Some(Self {
-            features: Features::from_bits_truncate(get_u32(body, 0)),
-            budget: get_u64(body, 4),
+            flags: Flags::from_bits_truncate(u16::from_ne_bytes(get(body, 0))),
+            endpoint: EndpointId(get_u64(body, 2)),
+            session: SessionId(get_u32(body, 10)),
+            follows: get_u32(body, 14),
+            route: get_u32(body, 18),
+            window: get_u32(body, 22),
         })
     }
 
     pub(super) fn append_to(self, data: PrivateData) -> PrivateData {
-        begin(data)
-            .then(&self.features.bits().to_ne_bytes())
-            .then(&self.budget.to_ne_bytes())
+        begin(OFFER_MAGIC, data)
+            .then(&self.flags.bits().to_ne_bytes())
+            .then(&self.endpoint.0.to_ne_bytes())
+            .then(&self.session.0.to_ne_bytes())
+            .then(&self.follows.to_ne_bytes())
+            .then(&self.route.to_ne_bytes())
+            .then(&self.window.to_ne_bytes())
     }
+}
+
+/// 32-bit FNV-1a over a connection's source address, its target address (both as IPv6, with IPv4
+/// mapped) and its target port (big-endian). The two ends differ on it if something between them
+/// translates addresses.
+pub fn route_digest(source: IpAddr, target: SocketAddr) -> u32 {
+    let octets = |ip| match ip {
+        IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
+        IpAddr::V6(ip) => ip.octets(),
+    };
+    let addresses = octets(source).into_iter().chain(octets(target.ip()));
+    let bytes = addresses.chain(target.port().to_be_bytes());
+    bytes.fold(0x811c_9dc5, |digest, byte| {
+        (digest ^ u32::from(byte)).wrapping_mul(0x0100_0193)
+    })
 }
 
 /// The trailer of a reject: why exactly.
@@ -90,6 +124,12 @@ pub enum RejectDetail {
     /// The rejecter has as many peers as it allows.
     #[error("the peer has reached its limit of connections")]
     TooManyPeers,
+    /// The rejecter, which is this endpoint, does not have the session that was to be resumed.
+    #[error("the peer no longer has the session")]
+    NoSession(EndpointId),
+    /// The rejecter, which is this endpoint, has this session with the connector already.
+    #[error("the peer has a session with this endpoint already")]
+    HasSession(EndpointId, SessionId),
 }
 
 impl RejectDetail {
@@ -101,16 +141,25 @@ impl RejectDetail {
         }
     }
 
-    // The value is little-endian, because a reject may go to a peer of either byte order.
+    // The values are little-endian, because a reject may go to a peer of either byte order.
     pub(super) fn parse(trailer: &[u8]) -> Option<Self> {
-        let body = body::<5>(trailer)?;
+        let endpoint = || {
+            Some(EndpointId(u64::from_le_bytes(get(
+                body::<13>(REJECT_MAGIC, trailer)?,
+                5,
+            ))))
+        };
+        let body = body::<5>(REJECT_MAGIC, trailer)?;
+        let value = u32::from_le_bytes(get(body, 1));
         Some(match body[0] {
             1 => Self::Version,
             2 => Self::Endianness,
-            3 => Self::EagerLimit(u32::from_le_bytes(get(body, 1))),
+            3 => Self::EagerLimit(value),
             4 => Self::Policy,
             5 => Self::Closing,
             6 => Self::TooManyPeers,
+            7 => Self::NoSession(endpoint()?),
+            8 => Self::HasSession(endpoint()?, SessionId(value)),
             _ => return None,
         })
     }
@@ -123,7 +172,17 @@ impl RejectDetail {
             Self::Policy => (4, 0),
             Self::Closing => (5, 0),
             Self::TooManyPeers => (6, 0),
+            Self::NoSession(_) => (7, 0),
+            Self::HasSession(_, session) => (8, session.0),
         };
-        begin(data).then(&[code]).then(&value.to_le_bytes())
+        let data = begin(REJECT_MAGIC, data)
+            .then(&[code])
+            .then(&value.to_le_bytes());
+        match self {
+            Self::NoSession(endpoint) | Self::HasSession(endpoint, _) => {
+                data.then(&endpoint.0.to_le_bytes())
+            }
+            _ => data,
+        }
     }
 }

@@ -1,0 +1,48 @@
+//! The sessions' deadlines. An entry is only a reminder: its session says whether it still matters.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use crate::session::ACK_DELAY;
+
+#[derive(Debug)]
+pub(crate) struct Timers {
+    /// Late acknowledgements. All have the same delay, so they are in order.
+    acks: VecDeque<(Duration, u32)>,
+    /// The ticks of suspended sessions.
+    ticks: BTreeSet<(Duration, u32)>,
+}
+
+impl Timers {
+    pub(crate) fn new() -> Self {
+        Self {
+            acks: VecDeque::new(),
+            ticks: BTreeSet::new(),
+        }
+    }
+
+    pub(crate) fn add_ack(&mut self, now: Duration, slot: u32) {
+        self.acks.push_back((now + ACK_DELAY, slot));
+    }
+
+    pub(crate) fn add_tick(&mut self, due: Duration, slot: u32) {
+        self.ticks.insert((due, slot));
+    }
+
+    pub(super) fn next_ack(&self) -> Option<Duration> {
+        self.acks.front().map(|it| it.0)
+    }
+
+    pub(super) fn next_tick(&self) -> Option<Duration> {
+        self.ticks.first().map(|it| it.0)
+    }
+
+    pub(super) fn take_ack(&mut self, now: Duration) -> Option<u32> {
+        self.acks.pop_front_if(|it| it.0 <= now).map(|it| it.1)
+    }
+
+    pub(super) fn take_tick(&mut self, now: Duration) -> Option<u32> {
+        self.next_tick().filter(|&due| due <= now)?;
+        self.ticks.pop_first().map(|it| it.1)
+    }
+}

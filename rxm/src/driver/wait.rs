@@ -1,0 +1,136 @@
+//! Sleeping until there is something to do.
+
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use rxm_transport::os::sleep_on;
+use rxm_transport::{Idle, Transport};
+
+use crate::{Completion, Counter, Endpoint, Error, ErrorKind, ledger};
+
+/// The transport's clock moves in steps, so a shorter sleep for one of its deadlines would spin.
+const SHORTEST_NAP: Duration = Duration::from_millis(1);
+
+impl<T: Transport> Endpoint<T> {
+    /// Takes the oldest completion, waiting for one if need be. It polls for a moment and then
+    /// sleeps. The error is `TimedOut`; an operation's own error is inside its completion.
+    pub fn wait(&mut self, timeout: Duration) -> Result<Completion, Error> {
+        match self.poll() {
+            Some(completion) => Ok(completion),
+            None => self.wait_for(timeout, Self::next_completion),
+        }
+    }
+
+    /// Waits until `counter` has counted `threshold` successes, and returns `true`, or until it
+    /// counts another error, and returns `false`.
+    pub fn wait_counter(
+        &mut self,
+        counter: &Counter,
+        threshold: u64,
+        timeout: Duration,
+    ) -> Result<bool, Error> {
+        let outcome = ledger::watch(counter, threshold);
+        self.wait_for(timeout, |_| outcome())
+    }
+
+    /// Makes progress until `ready` returns something, sleeping while nothing happens. `ready`
+    /// may take completions and events, and peek.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// let mut endpoint = rxm::Endpoint::builder().peer_events(true).bind("127.0.0.1:0")?;
+    /// let myself = endpoint.peer(endpoint.local_addr())?;
+    /// endpoint.connect(myself)?;
+    /// let event = endpoint.wait_for(Duration::from_secs(60), rxm::Endpoint::next_event)?;
+    /// assert!(matches!(event, rxm::PeerEvent::Connected { .. }));
+    /// # Ok::<(), rxm::Error>(())
+    /// ```
+    pub fn wait_for<R>(
+        &mut self,
+        timeout: Duration,
+        mut ready: impl FnMut(&mut Self) -> Option<R>,
+    ) -> Result<R, Error> {
+        let start = Instant::now();
+        loop {
+            self.progress();
+            if let Some(result) = ready(self) {
+                return Ok(result);
+            }
+            let waited = start.elapsed();
+            if waited >= timeout {
+                return Err(ErrorKind::TimedOut.into());
+            }
+            if waited >= self.core.settings.spin
+                && let Idle::Until(nap) = self.prepare_to_sleep()
+            {
+                let nap = nap.unwrap_or(Duration::MAX).min(timeout - waited);
+                sleep_on(self.transport.descriptors(), nap);
+            }
+        }
+    }
+
+    /// A descriptor for `epoll` or `poll`, which becomes readable when the endpoint has work. Call
+    /// [`arm`](Self::arm) before each sleep on it, and never read it.
+    pub fn descriptor(&mut self) -> Result<BorrowedFd<'_>, Error> {
+        self.waiter.descriptor(self.transport.descriptors())
+    }
+
+    /// Says whether it is safe to sleep on the [`descriptor`](Self::descriptor). If not, there is
+    /// work, a completion or an event: poll, take them, and ask again. A post after this call
+    /// needs another call.
+    #[must_use]
+    pub fn arm(&mut self) -> bool {
+        self.core.ledger.completions.is_empty()
+            && self.core.events.is_empty()
+            && self.arm_for_work()
+    }
+
+    /// Like [`arm`](Self::arm), for a sleeper that leaves completions and events to others.
+    pub(crate) fn arm_for_work(&mut self) -> bool {
+        let Idle::Until(nap) = self.prepare_to_sleep() else {
+            return false;
+        };
+        self.waiter.set_timer(nap).is_ok()
+    }
+
+    /// A descriptor that can be slept on while the endpoint is in other hands.
+    pub(crate) fn owned_descriptor(&mut self) -> Result<OwnedFd, Error> {
+        let copy = self.descriptor()?.try_clone_to_owned();
+        copy.map_err(|cause| Error::system("copying the endpoint's descriptor", cause))
+    }
+
+    /// How long the endpoint can go without a poll if nothing arrives; `None` means for ever. The
+    /// [`descriptor`](Self::descriptor) includes this, so only a caller that has a clock of its
+    /// own needs it.
+    pub fn next_timeout(&mut self) -> Option<Duration> {
+        match self.prepare_to_sleep() {
+            Idle::Busy => Some(Duration::ZERO),
+            Idle::Until(nap) => nap,
+        }
+    }
+
+    /// Like [`Transport::arm`], with the time left in place of the deadline.
+    fn prepare_to_sleep(&mut self) -> Idle {
+        (self.core.housekept, self.core.glances) = (None, 0);
+        self.core.tend_quota();
+        if self.core.peers.any_marked() || self.core.map_changed {
+            self.serve_marked();
+            return Idle::Busy;
+        }
+        let Idle::Until(transport) = self.transport.arm() else {
+            return Idle::Busy;
+        };
+        let (core, now) = (&self.core, self.transport.now());
+        let deadlines = [
+            transport,
+            core.map.next_deadline(),
+            core.requests.next_deadline(),
+            core.timers.next_ack(),
+            core.timers.next_tick(),
+            core.quota.reclaim_at(),
+            core.closing.as_ref().and_then(|it| it.next_look(now)),
+        ];
+        let deadline = deadlines.into_iter().flatten().min();
+        Idle::Until(deadline.map(|deadline| deadline.saturating_sub(now).max(SHORTEST_NAP)))
+    }
+}

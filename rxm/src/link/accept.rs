@@ -1,0 +1,394 @@
+//! The peers' requests: which slot each is for, or why it is turned down.
+
+use std::cmp::Ordering;
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use rxm_cmap::{Reason, Status, canonical};
+use rxm_transport::{Link, Transport};
+use rxm_wire::cm::{
+    Accept, Connect, Flags, Offer, Reject, RejectDetail, RejectReason, route_digest,
+};
+
+use super::Terms;
+use crate::endpoint::Core;
+use crate::peer::Ending;
+use crate::session::Partner;
+use crate::{AcceptPolicy, Endpoint, Error, ErrorKind, TransportKind};
+
+/// How long a request from a name's address waits for the session of that name's earlier life to
+/// end. If it has not by then, both lives are kept, and the newer gets the name later.
+const LONGEST_HOLD: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+struct Request {
+    link: Link,
+    remote: SocketAddr,
+    local: SocketAddr,
+    connect: Result<Connect, RejectDetail>,
+    held_until: Option<Duration>,
+}
+
+/// The requests that wait for the transport to be free for the answer, or are held.
+#[derive(Debug, Default)]
+pub(crate) struct Requests {
+    new: VecDeque<Request>,
+    held: VecDeque<Request>,
+}
+
+impl Requests {
+    pub(super) fn push(&mut self, link: Link, remote: SocketAddr, local: SocketAddr, data: &[u8]) {
+        self.new.push_back(Request {
+            link,
+            remote,
+            local,
+            connect: Connect::parse(data).map_err(RejectDetail::for_error),
+            held_until: None,
+        });
+    }
+
+    pub(super) fn remove(&mut self, link: Link) {
+        self.new.retain(|request| request.link != link);
+        self.held.retain(|request| request.link != link);
+    }
+
+    pub(super) fn any_new(&self) -> bool {
+        !self.new.is_empty()
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Duration> {
+        self.held.iter().filter_map(|it| it.held_until).min()
+    }
+}
+
+/// A request, with the addresses at which its two ends listen.
+#[derive(Clone, Copy)]
+struct Caller {
+    link: Link,
+    address: SocketAddr,
+    local: SocketAddr,
+    connect: Connect,
+    may_be_held: bool,
+}
+
+enum NotAccepted {
+    Reject(Reject),
+    Hold,
+}
+
+/// The slot for a request, and our answer to its offer.
+type Placed = Result<(u32, Option<Offer>), NotAccepted>;
+
+impl<T: Transport> Endpoint<T> {
+    pub(crate) fn answer_requests(&mut self) {
+        let requests = &mut self.core.requests;
+        let mut due = std::mem::take(&mut requests.held);
+        due.extend(requests.new.drain(..));
+        for mut request in due {
+            match self.try_accept(&request) {
+                Ok(()) => {}
+                Err(NotAccepted::Hold) => {
+                    request
+                        .held_until
+                        .get_or_insert(self.core.now + LONGEST_HOLD);
+                    self.core.requests.held.push_back(request);
+                }
+                Err(NotAccepted::Reject(reject)) => {
+                    tracing::debug!(from = %request.remote, ?reject, "rejected a request");
+                    self.transport.reject(request.link, &reject.to_bytes());
+                }
+            }
+        }
+    }
+
+    fn try_accept(&mut self, request: &Request) -> Result<(), NotAccepted> {
+        let (core, link) = (&mut self.core, request.link);
+        let mut connect = request.connect.map_err(refusal)?;
+        connect.offer = connect.offer.filter(|_| core.settings.extensions);
+        let listener = |mut address: SocketAddr, port| {
+            address.set_port(port);
+            canonical(address)
+        };
+        let placed = core.place(Caller {
+            link,
+            address: listener(request.remote, connect.port),
+            local: listener(request.local, core.identity.port()),
+            connect,
+            may_be_held: request.held_until.is_none_or(|until| core.now < until),
+        });
+        // What the new link replaces is closed before the peer hears of it.
+        self.obey_map();
+        let (slot, offer) = placed?;
+        let ours = self.core.identity.side(slot, link.kind(), offer);
+        let theirs = Accept {
+            conn_id: connect.conn_id,
+            rx_size: connect.rx_size,
+            flow_control: connect.flow_control,
+            offer: connect.offer,
+        };
+        let state = &mut self.core.peers[slot];
+        (state.terms, state.accepted) = (Terms::agree(link.kind(), &ours, &theirs), Some(link));
+        self.transport.accept(link, &ours.to_bytes());
+        Ok(())
+    }
+}
+
+impl Core {
+    fn place(&mut self, caller: Caller) -> Placed {
+        let offer = caller.connect.offer;
+        if let Some(offer) = offer.filter(|it| it.flags.contains(Flags::RESUME)) {
+            return self.place_resumption(caller.link, offer);
+        }
+        self.screen(&caller).map_err(refusal)?;
+        match offer {
+            Some(offer) => self.place_session(caller, offer),
+            None => self.place_libfabric(caller),
+        }
+    }
+
+    fn screen(&self, caller: &Caller) -> Result<(), RejectDetail> {
+        if caller.connect.eager_limit as usize != self.settings.eager_limit {
+            return Err(RejectDetail::EagerLimit(self.settings.eager_limit as u32));
+        }
+        let slot = self
+            .map
+            .addresses()
+            .lookup(caller.address)
+            .map(|it| it.slot());
+        // A closing endpoint still needs the peer's request if that wins the tie-break.
+        if self.closing.is_some() && slot.is_none_or(|slot| self.map.status(slot) == Status::Idle) {
+            return Err(RejectDetail::Closing);
+        }
+        let allowed = match &self.settings.accept {
+            AcceptPolicy::Anyone => true,
+            AcceptPolicy::Inserted => slot.is_some_and(|slot| self.is_named(slot)),
+            AcceptPolicy::Callback(allows) => allows(caller.address),
+        };
+        allowed.then_some(()).ok_or(RejectDetail::Policy)
+    }
+
+    /// The session's id stands in for the accept policy, since the peer's address may have changed.
+    fn place_resumption(&mut self, link: Link, offer: Offer) -> Placed {
+        let known = self
+            .directory
+            .session_with(offer.endpoint)
+            .and_then(|slot| {
+                let session = &self.peers[slot].session;
+                let fits = session.can_resume() && session.kind() == link.kind();
+                Some((
+                    slot,
+                    *session
+                        .partner()
+                        .filter(|it| fits && it.session == offer.session)?,
+                ))
+            });
+        let Some((slot, partner)) = known else {
+            return Err(match self.dialler_of(offer.session) {
+                // The peer has accepted a request of ours, and its answer may still come.
+                Some(_) => reject_for(Reason::AlreadyConnecting),
+                None => refusal(RejectDetail::NoSession(self.identity.endpoint())),
+            });
+        };
+        let rank = match partner.dialled {
+            _ if partner.endpoint == self.identity.endpoint() => Ordering::Equal,
+            true => Ordering::Less,
+            false => Ordering::Greater,
+        };
+        if self.peers[slot].attached.is_some() {
+            if rank == Ordering::Equal || !self.peers[slot].session.is_newer(offer.follows) {
+                return Err(reject_for(Reason::AlreadyConnecting));
+            }
+            let error = Error::new(ErrorKind::Disconnected, "the peer gave up the link");
+            if !self.suspend(slot, error) {
+                return Err(refusal(RejectDetail::NoSession(self.identity.endpoint())));
+            }
+        }
+        (self.map.request_from(link, slot, rank, self.now)).map_err(reject_for)?;
+        let state = &mut self.peers[slot];
+        state.attached = Some(link).filter(|_| rank != Ordering::Equal);
+        let mut ours = self.identity.offer(partner.session);
+        ours.flags |= Flags::RESUME;
+        ours.follows = state.session.note_link_number(offer.follows);
+        Ok((slot, Some(ours)))
+    }
+
+    fn place_session(&mut self, caller: Caller, offer: Offer) -> Placed {
+        self.check_no_session(&offer)?;
+        let (link, mut ours) = (caller.link, self.identity.offer(offer.session));
+        let direct = link.kind() != TransportKind::Tcp
+            || offer.route == route_digest(caller.address.ip(), caller.local);
+        ours.flags.set(Flags::INDIRECT, !direct);
+        let rank = offer.endpoint.cmp(&ours.endpoint);
+        if rank == Ordering::Equal {
+            let slot = self.dialler_of(offer.session);
+            let slot = slot.ok_or_else(|| reject_for(Reason::AlreadyConnecting))?;
+            (self.map.request_from(link, slot, rank, self.now)).map_err(reject_for)?;
+            ours.window = offer.window;
+            return Ok((slot, Some(ours)));
+        }
+        let has_address = direct && self.make_way(&caller)?;
+        let slot = self.hold_slot(caller.address, has_address)?;
+        let verdict = self.map.request_from(link, slot, rank, self.now);
+        if verdict.is_ok() {
+            let partner = Partner {
+                endpoint: offer.endpoint,
+                session: offer.session,
+                address: caller.address,
+                dialled: false,
+                direct,
+                wildcard: offer.flags.contains(Flags::WILDCARD),
+            };
+            let (session, peers) = (&mut self.peers[slot].session, self.map.addresses().len());
+            ours.window = self.quota.open(session, peers, &self.ledger);
+            self.begin_session(slot, link.kind(), Some((partner, offer.window)));
+            self.peers[slot].attached = Some(link);
+        }
+        self.map.addresses_mut().release(slot);
+        verdict.map_err(reject_for)?;
+        Ok((slot, Some(ours)))
+    }
+
+    /// An endpoint that has a session with us has dialled another of our addresses, or has ended
+    /// that session. Only it can tell which.
+    fn check_no_session(&mut self, offer: &Offer) -> Result<(), NotAccepted> {
+        let Some(slot) = self.directory.session_with(offer.endpoint) else {
+            return Ok(());
+        };
+        match self.peers[slot].session.partner().map(|it| it.session) {
+            Some(session) if session.0 != offer.follows => Err(NotAccepted::Reject(Reject {
+                reason: RejectReason::AlreadyConnected,
+                detail: Some(RejectDetail::HasSession(self.identity.endpoint(), session)),
+            })),
+            _ => {
+                let error = Error::new(ErrorKind::Disconnected, "the peer ended the session");
+                self.end_session(slot, error, Ending::Gone);
+                Ok(())
+            }
+        }
+    }
+
+    fn place_libfabric(&mut self, caller: Caller) -> Placed {
+        let incarnation = caller.connect.conn_id.incarnation;
+        let known = self
+            .map
+            .addresses()
+            .lookup(caller.address)
+            .map(|it| it.slot());
+        // The connection map itself tells a libfabric peer's repeated requests from its restart.
+        let is_for_map = known.is_some_and(|slot| {
+            let state = &self.peers[slot];
+            !state.session.is_extended()
+                && self.map.status(slot) != Status::Idle
+                && (self.is_named(slot)
+                    || state.incarnation == incarnation
+                    || !state.session.exists())
+        });
+        if !is_for_map {
+            self.make_way(&caller)?;
+        }
+        let slot = self.hold_slot(caller.address, true)?;
+        let verdict = (self.map).request(
+            caller.link,
+            caller.address,
+            caller.local,
+            incarnation,
+            self.now,
+        );
+        self.map.addresses_mut().release(slot);
+        verdict.map_err(reject_for)?;
+        self.peers[slot].incarnation = incarnation;
+        Ok((slot, None))
+    }
+
+    /// Frees the address that `caller` listens at for it, and says whether it did. A stranger just
+    /// gives the address up, and keeps its session: two live endpoints may seem to have one address.
+    fn make_way(&mut self, caller: &Caller) -> Result<bool, NotAccepted> {
+        let Some(handle) = self.map.addresses().lookup(caller.address) else {
+            return Ok(true);
+        };
+        let (slot, home) = (
+            handle.slot(),
+            self.check_peer(handle).unwrap_or(handle.slot()),
+        );
+        let newcomer = caller.connect.offer.map(|it| it.endpoint);
+        if newcomer.is_some() && self.peers[slot].replaced == newcomer {
+            return Err(reject_for(Reason::AlreadyConnecting));
+        }
+        self.map.addresses_mut().hold(slot);
+        let is_owned = self.is_named(slot) || self.peers[slot].wanted;
+        if self.peers[home].session.exists() && self.is_succeeded(home, caller, is_owned) {
+            self.peers[slot].replaced = self.peers[home].session.partner().map(|it| it.endpoint);
+            let error = Error::new(ErrorKind::Disconnected, "the peer restarted");
+            self.end_session(home, error, Ending::Gone);
+        }
+        let home = self.check_peer(handle).unwrap_or(slot);
+        let is_taken = self.peers[home].session.exists();
+        if !is_owned {
+            self.map.addresses_mut().release_address(slot);
+            self.directory.add_stranger(caller.address, slot);
+        } else if !is_taken {
+            self.dissolve(home);
+        } else if caller.may_be_held {
+            // A host that has restarted answers this with a reset.
+            self.probe_link(home);
+        }
+        self.map.addresses_mut().release(slot);
+        match is_owned && is_taken {
+            true if caller.may_be_held => Err(NotAccepted::Hold),
+            true if newcomer.is_none() => Err(reject_for(Reason::AlreadyConnecting)),
+            is_taken => Ok(!is_taken),
+        }
+    }
+
+    /// Whether `caller` shows that the life with the session in `slot` is over.
+    fn is_succeeded(&mut self, slot: u32, caller: &Caller, is_owned: bool) -> bool {
+        let session = &mut self.peers[slot].session;
+        // No NAT or tunnel carries verbs, and a libfabric peer is its address.
+        let is_its_address = session.kind() == TransportKind::Verbs || !session.is_extended();
+        let is_last_try = caller.connect.offer.is_none() && !caller.may_be_held;
+        session
+            .suspension()
+            .is_some_and(|it| it.was_closed_by_host())
+            || (is_owned && (is_its_address || is_last_try))
+    }
+
+    /// Holds the slot that `address` leads to, or else a new one that it does not lead to.
+    fn hold_slot(&mut self, address: SocketAddr, has_address: bool) -> Result<u32, NotAccepted> {
+        let addresses = self.map.addresses_mut();
+        let is_new = !has_address || addresses.lookup(address).is_none();
+        let held = match has_address {
+            true => addresses.hold_address(address),
+            false => addresses.hold_anonymous(address),
+        };
+        let slot = held.map_err(|_| reject_for(Reason::TooManyPeers))?.slot();
+        if is_new {
+            self.assign(slot, address);
+        }
+        Ok(slot)
+    }
+}
+
+fn refusal(detail: RejectDetail) -> NotAccepted {
+    NotAccepted::Reject(Reject {
+        reason: RejectReason::Refused,
+        detail: Some(detail),
+    })
+}
+
+fn reject_for(reason: Reason) -> NotAccepted {
+    // Every libfabric tries again after this reason.
+    let later = |detail| {
+        NotAccepted::Reject(Reject {
+            reason: RejectReason::AlreadyConnected,
+            detail,
+        })
+    };
+    match reason {
+        Reason::AlreadyConnecting => later(None),
+        Reason::TooManyHalfOpen => later(Some(RejectDetail::TooManyPeers)),
+        Reason::TooManyPeers => refusal(RejectDetail::TooManyPeers),
+        Reason::ShuttingDown => refusal(RejectDetail::Closing),
+        _ => refusal(RejectDetail::Policy),
+    }
+}

@@ -1,0 +1,267 @@
+//! Giving a link to a session, and waiting for another when it breaks.
+
+use rxm_cmap::Status;
+use rxm_transport::Link;
+
+use super::Terms;
+use crate::endpoint::Core;
+use crate::ledger::Injector;
+use crate::peer::Ending;
+use crate::session::{Greeting, Partner, Suspension, Verdict};
+use crate::{Error, ErrorKind, Life, PeerEvent, TransportKind};
+
+impl Core {
+    /// `extension` is the rxm peer, and the window that it has granted.
+    pub(super) fn begin_session(
+        &mut self,
+        slot: u32,
+        kind: TransportKind,
+        extension: Option<(Partner, u32)>,
+    ) {
+        let life = *self.last_life.insert(Life::after(self.last_life));
+        self.withdraw_proposal(slot);
+        self.map.addresses_mut().hold(slot);
+        self.dissolve(slot);
+        let session = &mut self.peers[slot].session;
+        match extension {
+            Some((partner, window)) => {
+                session.begin(life, kind, partner, window);
+                self.directory.add_session(partner.endpoint, slot);
+            }
+            None => {
+                self.quota.close(session);
+                session.begin_plain(life, kind);
+            }
+        }
+        self.refresh(slot);
+    }
+
+    pub(super) fn on_established(&mut self, link: Link, data: &[u8]) {
+        let Some(slot) = self.map.slot_of(link) else {
+            return;
+        };
+        let session = &self.peers[slot].session;
+        if self.peers[slot].accepted != Some(link) {
+            return self.on_accepted(slot, link, data);
+        }
+        if self.map.status(slot) != Status::Accepting {
+            // It is the far end of our own dial.
+            return self.links.insert(link, slot);
+        }
+        let greeting = session.is_extended().then(|| match session.is_resuming() {
+            true => Greeting::Exchange,
+            false => Greeting::Hear,
+        });
+        self.map.established(link, 0);
+        self.attach(slot, link, greeting);
+    }
+
+    /// `link` is established. A libfabric peer has no greeting, and its session begins here.
+    pub(super) fn attach(&mut self, slot: u32, link: Link, greeting: Option<Greeting>) {
+        self.links.insert(link, slot);
+        self.peers[slot].attached = Some(link);
+        self.peers.mark(slot);
+        match greeting {
+            Some(greeting) => {
+                self.peers[slot].session.greet(greeting);
+                self.continue_greeting(slot);
+            }
+            None => {
+                self.begin_session(slot, link.kind(), None);
+                self.on_open(slot, true);
+            }
+        }
+    }
+
+    /// Opens the session if both hellos have crossed.
+    pub(crate) fn continue_greeting(&mut self, slot: u32) {
+        let state = &mut self.peers[slot];
+        let is_first = !state.session.was_opened();
+        let Some(hello) = state.session.try_open() else {
+            return;
+        };
+        match state.plan_replay(hello, &mut self.ledger, &mut self.spares) {
+            Ok(()) => self.on_open(slot, is_first),
+            Err(error) => self.end_session(slot, error, Ending::Fault),
+        }
+    }
+
+    fn on_open(&mut self, slot: u32, is_first: bool) {
+        let state = &mut self.peers[slot];
+        (state.wanted, state.injector) = (false, Injector::default());
+        state.tally.connected();
+        if state.rare_if_any().is_none_or(|rare| rare.replay.is_none()) {
+            state.link = state.attached;
+        }
+        if !state.session.receipts.is_catching_up() {
+            state.unpark();
+        }
+        let (address, transport) = (state.address, state.session.kind());
+        self.refresh(slot);
+        self.peers.mark(slot);
+        // Names that wait to become its aliases can now.
+        self.map_changed = true;
+        if !is_first {
+            return tracing::debug!(%address, %transport, "resumed");
+        }
+        tracing::debug!(%address, %transport, "connected");
+        if let Some(peer) = self.map.addresses().peer_at(slot) {
+            self.events.push(PeerEvent::Connected {
+                peer,
+                address,
+                transport,
+            });
+        }
+        if !self.is_named(slot) {
+            self.introduce_stranger(slot);
+        }
+    }
+
+    pub(super) fn on_closed(&mut self, link: Link, error: Error) {
+        self.requests.remove(link);
+        let Some(slot) = self.map.slot_of(link) else {
+            return;
+        };
+        let state = &mut self.peers[slot];
+        if state.attached.is_some() {
+            return self.break_link(slot, error);
+        }
+        let is_at_address = state.session.partner().is_some_and(Partner::is_at_address);
+        // A proxy with nothing behind it takes the connection, and then drops it.
+        let is_refusal = matches!(error.kind(), ErrorKind::Refused | ErrorKind::Disconnected);
+        if let Some(suspension) = state.session.suspension()
+            && is_at_address
+            && is_refusal
+        {
+            if suspension.refused(self.now) == Verdict::GiveUp {
+                return self.give_up(slot);
+            }
+            self.schedule_tick(slot);
+        }
+        self.map.closed(link, error, self.now);
+    }
+
+    /// The session's link is of no more use.
+    pub(crate) fn break_link(&mut self, slot: u32, error: Error) {
+        let state = &self.peers[slot];
+        let (session, finished) = (&state.session, state.terms.finished);
+        let (error, ending) = match session.goodbye() {
+            Some(true) => (disconnected("the peer closed its endpoint"), Ending::Gone),
+            Some(false) => (disconnected("the peer ended the session"), Ending::Gone),
+            None if session.can_resume() => {
+                if self.suspend(slot, error) {
+                    self.map.connect(slot, self.now);
+                }
+                return;
+            }
+            None if session.is_extended() => (error, Ending::Gone),
+            // A device has every message acknowledged, or else reports the peer unreachable.
+            None if finished
+                || (session.kind(), error.kind())
+                    == (TransportKind::Verbs, ErrorKind::Disconnected) =>
+            {
+                (error, Ending::Clean)
+            }
+            None => (error, Ending::Gone),
+        };
+        self.end_session(slot, error, ending);
+    }
+
+    /// Leaves the session's link, and says whether the session goes on.
+    pub(super) fn suspend(&mut self, slot: u32, cause: Error) -> bool {
+        let is_idle = self.is_idle(slot);
+        let state = &mut self.peers[slot];
+        let (finished, kind) = (state.terms.finished, state.session.kind());
+        let has_work = !(state.ops.is_empty() && state.session.resend.is_confirmed());
+        if state.session.is_open() && state.session.is_stuck(state.finished(), has_work) {
+            let text = format_args!("one link after another broke and moved nothing: {cause}");
+            self.end_session(slot, Error::new(cause.kind(), text), Ending::Fault);
+            return false;
+        }
+        tracing::debug!(address = %state.address, %cause, "suspended");
+        state.interrupt();
+        let direct = state.session.partner().is_some_and(|it| it.direct);
+        let mut fresh = Suspension::new(cause, kind, self.settings.liveness, self.now);
+        fresh.set_idle(is_idle);
+        if finished {
+            fresh.link_was_closed(direct, self.now);
+        }
+        state.session.suspend(fresh);
+        self.drop_links(slot);
+        self.map.forget(slot);
+        self.map_changed = true;
+        self.refresh(slot);
+        self.schedule_tick(slot);
+        true
+    }
+
+    /// Whether nothing would fail or be missed if the session ended now.
+    fn is_idle(&mut self, slot: u32) -> bool {
+        let state = &self.peers[slot];
+        state.pending() == 0
+            && state.replies.is_empty()
+            && state.assemblies.is_empty()
+            && !state.has_aliases()
+            && !state.session.resend.has_gap()
+            && !(self.watches(slot) && self.ledger.awaits(slot))
+    }
+
+    /// Hears no more from the session's links.
+    pub(crate) fn drop_links(&mut self, slot: u32) {
+        let state = &mut self.peers[slot];
+        (state.link, state.source, state.terms) = (None, None, Terms::default());
+        for link in state
+            .attached
+            .take()
+            .into_iter()
+            .chain(state.accepted.take())
+        {
+            self.links.remove(link);
+        }
+    }
+
+    /// Sends something on the session's link, which shows whether it still works.
+    pub(super) fn probe_link(&mut self, slot: u32) {
+        let state = &mut self.peers[slot];
+        if state.session.is_open() && !std::mem::replace(&mut state.terms.probed, true) {
+            state.session.receipts.demand_ack();
+            self.peers.mark(slot);
+        }
+    }
+
+    fn schedule_tick(&mut self, slot: u32) {
+        if let Some(due) = self.peers[slot].session.next_tick() {
+            self.timers.add_tick(due, slot);
+        }
+    }
+
+    /// A tick of the suspension in `slot` may be due.
+    pub(crate) fn on_tick(&mut self, slot: u32) {
+        let (status, now) = (self.map.status(slot), self.now);
+        let session = &mut self.peers[slot].session;
+        let is_due = session.next_tick().is_some_and(|due| due <= now);
+        let has_link = matches!(status, Status::Accepting | Status::Connected);
+        let Some(suspension) = session.suspension().filter(|_| is_due) else {
+            return;
+        };
+        if has_link {
+            suspension.peer_answered();
+        }
+        if suspension.tick(has_link || status == Status::Reached, now) == Verdict::GiveUp {
+            return self.give_up(slot);
+        }
+        self.map.connect(slot, now);
+        self.schedule_tick(slot);
+    }
+
+    fn give_up(&mut self, slot: u32) {
+        if let Some(suspension) = self.peers[slot].session.suspension() {
+            let error = suspension.cause().clone();
+            self.end_session(slot, error, Ending::Gone);
+        }
+    }
+}
+
+fn disconnected(text: &str) -> Error {
+    Error::new(ErrorKind::Disconnected, text)
+}

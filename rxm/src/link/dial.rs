@@ -1,0 +1,235 @@
+//! Our own requests, and the answers to them.
+
+use std::net::SocketAddr;
+
+use rxm_cmap::{Reason, Status};
+use rxm_transport::{Link, Transport};
+use rxm_wire::cm::{
+    Accept, Connect, EndpointId, Flags, Offer, Reject, RejectDetail, RejectReason, SessionId,
+    route_digest,
+};
+
+use super::Terms;
+use crate::endpoint::Core;
+use crate::error::violation;
+use crate::peer::Ending;
+use crate::session::{Greeting, Partner};
+use crate::{Endpoint, Error, ErrorKind, TransportKind};
+
+impl<T: Transport> Endpoint<T> {
+    /// Makes sure that the peer in `slot` is connected, or being connected.
+    #[cold]
+    pub(crate) fn dial(&mut self, slot: u32) {
+        self.core.now = self.transport.now();
+        self.core.want(slot);
+        self.obey_map();
+    }
+
+    pub(super) fn send_request(&mut self, slot: u32, named: SocketAddr, route: u8) {
+        let (kind, now) = (self.transport.kinds()[usize::from(route)], self.core.now);
+        let session = &self.core.peers[slot].session;
+        if session.exists() && session.kind() != kind {
+            return (self.core.map).dial_failed(slot, ErrorKind::Unavailable.into(), now);
+        }
+        let address = session.partner().map_or(named, |partner| partner.address);
+        let mut offer = self
+            .core
+            .settings
+            .extensions
+            .then(|| self.core.offer_for(slot));
+        if let Some(offer) = offer.as_mut().filter(|_| kind == TransportKind::Tcp) {
+            let source = self.transport.source_for(address);
+            offer.route = source.map_or(0, |source| route_digest(source, address));
+        }
+        let ours = self.core.identity.side(slot, kind, offer);
+        let connect = Connect {
+            port: self.core.identity.port(),
+            flow_control: ours.flow_control,
+            eager_limit: self.core.settings.eager_limit as u32,
+            rx_size: ours.rx_size,
+            conn_id: ours.conn_id,
+            offer,
+        };
+        tracing::trace!(%address, transport = %kind, "dialling");
+        match self.transport.connect(kind, address, &connect.to_bytes()) {
+            Ok(link) => self.core.map.dialled(slot, link),
+            Err(error) => self.core.map.dial_failed(slot, error, now),
+        }
+    }
+}
+
+impl Core {
+    /// Asks for a session for `slot`. The dial starts when the map's actions are next obeyed.
+    pub(crate) fn want(&mut self, slot: u32) {
+        self.peers[slot].wanted = true;
+        self.map.connect(slot, self.now);
+        self.map_changed = true;
+    }
+
+    /// Ends the attempt or connection of `slot`, and takes back what its request promised.
+    pub(crate) fn stop_dialling(&mut self, slot: u32) {
+        self.withdraw_proposal(slot);
+        self.quota.close(&mut self.peers[slot].session);
+        self.map.forget(slot);
+        self.map_changed = true;
+    }
+
+    pub(super) fn withdraw_proposal(&mut self, slot: u32) {
+        let proposed = std::mem::take(&mut self.peers[slot].proposed);
+        self.directory.withdraw_proposal(proposed);
+    }
+
+    /// The slot whose request for `session` may still be answered.
+    pub(super) fn dialler_of(&self, session: SessionId) -> Option<u32> {
+        let slot = self.directory.proposer_of(session)?;
+        matches!(self.map.status(slot), Status::Dialling | Status::Reached).then_some(slot)
+    }
+
+    fn offer_for(&mut self, slot: u32) -> Offer {
+        let session = &mut self.peers[slot].session;
+        if let Some(partner) = session.partner() {
+            let mut offer = self.identity.offer(partner.session);
+            offer.flags |= Flags::RESUME;
+            offer.follows = session.next_link_number();
+            return offer;
+        }
+        let window = (self.quota).open(session, self.map.addresses().len(), &self.ledger);
+        self.withdraw_proposal(slot);
+        let proposed = self.identity.new_session();
+        self.peers[slot].proposed = proposed;
+        self.directory.propose(proposed, slot);
+        Offer {
+            follows: self.peers[slot].superseded.0,
+            window,
+            ..self.identity.offer(proposed)
+        }
+    }
+
+    /// The peer has accepted our request on `link`.
+    pub(super) fn on_accepted(&mut self, slot: u32, link: Link, data: &[u8]) {
+        let mut theirs = match Accept::parse(data) {
+            Ok(accept) => accept,
+            Err(cause) => return self.end_session(slot, violation(cause), Ending::Fault),
+        };
+        theirs.offer = theirs.offer.filter(|_| self.settings.extensions);
+        let state = &mut self.peers[slot];
+        // Only a connection to ourselves has an accepted link too; any other is long gone.
+        state.accepted.take_if(|it| self.map.slot_of(*it).is_none());
+        let greeting = match (state.session.partner().copied(), theirs.offer) {
+            (Some(it), Some(offer))
+                if (it.endpoint, it.session) == (offer.endpoint, offer.session) =>
+            {
+                self.peers[slot].session.note_link_number(offer.follows);
+                Some(Greeting::Exchange)
+            }
+            (Some(_), _) => return self.on_other_life(slot, link),
+            (None, Some(offer)) if self.yields_to_other_link(slot, link, offer.endpoint) => return,
+            (None, Some(offer)) => Some(self.begin_dialled(slot, link, offer)),
+            (None, None) => None,
+        };
+        let ours = self.identity.side(slot, link.kind(), None);
+        self.peers[slot].terms = Terms::agree(link.kind(), &ours, &theirs);
+        self.map.established(link, theirs.conn_id.incarnation);
+        self.attach(slot, link, greeting);
+    }
+
+    fn begin_dialled(&mut self, slot: u32, link: Link, offer: Offer) -> Greeting {
+        let partner = Partner {
+            endpoint: offer.endpoint,
+            session: self.peers[slot].proposed,
+            address: self.peers[slot].address,
+            dialled: true,
+            direct: !offer.flags.contains(Flags::INDIRECT),
+            wildcard: offer.flags.contains(Flags::WILDCARD),
+        };
+        self.begin_session(slot, link.kind(), Some((partner, offer.window)));
+        // We need no hello from ourselves, but the accepting end would take ours for a second one.
+        match partner.endpoint == self.identity.endpoint() {
+            true => Greeting::None,
+            false => Greeting::Say,
+        }
+    }
+
+    /// Two endpoints keep one session. If each has accepted the other's request, not knowing whom
+    /// it had dialled itself, the request of the greater id survives.
+    fn yields_to_other_link(&mut self, slot: u32, link: Link, endpoint: EndpointId) -> bool {
+        let Some(other) = self.directory.session_with(endpoint) else {
+            return false;
+        };
+        let error = Error::new(
+            ErrorKind::Refused,
+            RejectDetail::HasSession(endpoint, SessionId(0)),
+        );
+        if !self.peers[other].session.was_opened() && self.identity.endpoint() > endpoint {
+            self.end_session(other, error, Ending::Gone);
+            return false;
+        }
+        self.directory.add_sighting(slot, endpoint);
+        (self.map).rejected(link, Reason::AlreadyConnecting, error, self.now);
+        true
+    }
+
+    pub(super) fn on_rejected(&mut self, link: Link, data: &[u8]) {
+        let Some(slot) = self.map.slot_of(link) else {
+            return;
+        };
+        let reject = Reject::parse(data);
+        let (reason, error) = explain(reject, self.settings.eager_limit);
+        match (self.peers[slot].session.partner(), reject.detail) {
+            (Some(partner), Some(RejectDetail::NoSession(it))) if it == partner.endpoint => {
+                let error = Error::new(ErrorKind::Disconnected, "the peer ended the session");
+                return self.end_session(slot, error, Ending::Gone);
+            }
+            (Some(_), _) if reason == Reason::Refused => return self.on_other_life(slot, link),
+            (None, Some(RejectDetail::HasSession(endpoint, session))) => {
+                self.directory.add_sighting(slot, endpoint);
+                if self.directory.session_with(endpoint).is_none()
+                    && self.dialler_of(session).is_none()
+                {
+                    self.peers[slot].superseded = session;
+                }
+            }
+            _ => {}
+        }
+        self.map.rejected(link, reason, error, self.now);
+    }
+
+    /// Our request to resume has been answered by another endpoint than the session's.
+    fn on_other_life(&mut self, slot: u32, link: Link) {
+        let error = Error::new(ErrorKind::Disconnected, "the peer restarted");
+        match self.peers[slot]
+            .session
+            .partner()
+            .is_some_and(Partner::is_at_address)
+        {
+            true => self.end_session(slot, error, Ending::Gone),
+            false => (self.map).rejected(link, Reason::AlreadyConnecting, error, self.now),
+        }
+    }
+}
+
+fn explain(reject: Reject, ours: usize) -> (Reason, Error) {
+    let (reason, why) = match (reject.reason, reject.detail) {
+        (RejectReason::AlreadyConnected, None) => (
+            Reason::AlreadyConnecting,
+            "it says that it has a connection to us already".into(),
+        ),
+        (RejectReason::AlreadyConnected, Some(detail)) => {
+            (Reason::TooManyHalfOpen, detail.to_string())
+        }
+        (_, Some(RejectDetail::EagerLimit(theirs))) => (
+            Reason::Refused,
+            format!("its eager limit is {theirs} bytes and ours is {ours}; make them equal"),
+        ),
+        (_, Some(detail)) => (Reason::Refused, detail.to_string()),
+        (_, None) => (
+            Reason::Refused,
+            format!(
+                "it gave no reason; if it is libfabric, its eager limit \
+                 (FI_OFI_RXM_BUFFER_SIZE) must equal ours, {ours} bytes"
+            ),
+        ),
+    };
+    let text = format_args!("the peer refused the connection: {why}");
+    (reason, Error::new(ErrorKind::Refused, text))
+}

@@ -1,0 +1,86 @@
+//! What an endpoint says about itself in every request and accept.
+
+use rxm_transport::Transport;
+use rxm_wire::cm::{Accept, ConnId, EndpointId, Flags, FlowControl, Offer, SessionId};
+
+use crate::TransportKind;
+
+/// What libfabric states as its receive depth when the queue is shared. Nobody reads it.
+const SHARED_RX_SIZE: u32 = 4096;
+
+#[derive(Debug)]
+pub(crate) struct Identity {
+    endpoint: EndpointId,
+    incarnation: u32,
+    /// The process that made the endpoint, and so the only one that may speak for it.
+    process: u32,
+    port: u16,
+    wildcard: bool,
+    /// The kinds of link that have receive queues of their own, and how deep those are.
+    receive_depths: Vec<(TransportKind, u32)>,
+    random: fastrand::Rng,
+}
+
+impl Identity {
+    pub(crate) fn new(transport: &impl Transport, seed: u64) -> Self {
+        let depth = |&kind| Some((kind, transport.receive_depth(kind)?));
+        let mut random = fastrand::Rng::with_seed(seed);
+        Self {
+            endpoint: EndpointId(random.u64(..)),
+            // Never zero, which libfabric reads as "unknown".
+            incarnation: (seed % u64::from(u32::MAX)) as u32 + 1,
+            process: std::process::id(),
+            port: transport.local_addr().port(),
+            wildcard: transport.local_addr().ip().is_unspecified(),
+            receive_depths: transport.kinds().iter().filter_map(depth).collect(),
+            random,
+        }
+    }
+
+    pub(super) fn endpoint(&self) -> EndpointId {
+        self.endpoint
+    }
+
+    pub(crate) fn incarnation(&self) -> u32 {
+        self.incarnation
+    }
+
+    /// A forked child has a copy of the endpoint, but must not speak on its links.
+    pub(crate) fn is_this_process(&self) -> bool {
+        self.process == std::process::id()
+    }
+
+    pub(super) fn port(&self) -> u16 {
+        self.port
+    }
+
+    pub(super) fn new_session(&mut self) -> SessionId {
+        SessionId(self.random.u32(1..))
+    }
+
+    /// The part of an offer that is the same on all links of `session`.
+    pub(super) fn offer(&self, session: SessionId) -> Offer {
+        let mut flags = Flags::empty();
+        flags.set(Flags::WILDCARD, self.wildcard);
+        Offer {
+            flags,
+            endpoint: self.endpoint,
+            session,
+            ..Offer::default()
+        }
+    }
+
+    /// Our side of a link of `kind` for the peer in `slot`. A request has the same fields.
+    pub(super) fn side(&self, slot: u32, kind: TransportKind, offer: Option<Offer>) -> Accept {
+        let depth = self.receive_depths.iter().find(|entry| entry.0 == kind);
+        Accept {
+            conn_id: ConnId {
+                incarnation: self.incarnation,
+                index: slot,
+            },
+            flow_control: depth.map_or(FlowControl::Off, |_| FlowControl::On),
+            rx_size: depth.map_or(SHARED_RX_SIZE, |entry| entry.1),
+            offer,
+        }
+    }
+}

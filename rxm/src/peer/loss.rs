@@ -1,0 +1,223 @@
+//! The end of a session, or of an attempt at one: everything that depended on it gets its answer.
+
+use rxm_cmap::{Loss, Status};
+
+use super::{Gap, PeerEvent, PeerState, Stage};
+use crate::endpoint::Core;
+use crate::session::Session;
+use crate::{Completion, Error, ErrorKind, Memory, Operation};
+
+/// Why a session ends, as far as that changes what follows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ending {
+    /// The user asked for it, and so needs no gap report.
+    Ours,
+    /// A libfabric peer closed in order, with everything in its host's hands.
+    Clean,
+    /// Something went wrong that a new session would not cure.
+    Fault,
+    /// The peer's life, or its side of the session, is over.
+    Gone,
+}
+
+impl Core {
+    /// The connection map has given up on a link for `slot`.
+    pub(crate) fn on_lost(&mut self, slot: u32, cause: Loss<Error>) {
+        let ending = match cause {
+            // The suspension's own deadline decides, and its next tick dials again.
+            Loss::Unreachable(_) if self.peers[slot].session.exists() => return,
+            Loss::Unreachable(_) => {
+                // Nothing answers at the address, so the peer that comes from there is meant.
+                if let Some(stranger) = self.sole_stranger_at(self.peers[slot].address) {
+                    return self.make_alias(slot, stranger);
+                }
+                Ending::Fault
+            }
+            // The map has put the libfabric peer's new link in the old one's place.
+            Loss::Restarted | Loss::Abandoned => {
+                return self.settle_loss(slot, explain(cause), Ending::Gone);
+            }
+            Loss::Shutdown => Ending::Ours,
+            _ => Ending::Fault,
+        };
+        self.end_session(slot, explain(cause), ending);
+    }
+
+    /// The links are closed when the map's actions are next obeyed.
+    #[cold]
+    pub(crate) fn end_session(&mut self, slot: u32, error: Error, ending: Ending) {
+        self.map.addresses_mut().hold(slot);
+        self.stop_dialling(slot);
+        self.settle_loss(slot, error, ending);
+        self.map.addresses_mut().release(slot);
+    }
+
+    /// Does the rest of that, for a slot that is held and whose link the map has given up.
+    fn settle_loss(&mut self, slot: u32, error: Error, ending: Ending) {
+        let error = error.about(self.peers[slot].address);
+        self.drop_links(slot);
+        let mut session = self.take_session(slot);
+        let is_idle = session.suspension().is_some_and(|it| it.is_idle());
+        let is_unknown = session.exists() && !session.was_opened();
+        // What was posted since nothing depended on this life is for whoever has the name now.
+        let wanted = self.peers[slot].wanted;
+        let starts_over =
+            ending == Ending::Gone && (is_idle || is_unknown) && wanted && self.is_named(slot);
+        if !is_unknown || (wanted && !starts_over) {
+            tracing::debug!(%error, "lost");
+            self.announce_loss(slot, &error);
+        }
+        self.orphan_unfinished(slot, &error);
+        if !starts_over {
+            self.fail_everything(slot, &error, !session.is_extended());
+        }
+        if matches!(ending, Ending::Fault | Ending::Gone) && session.resend.has_gap() {
+            self.report_gap(slot, &error);
+        }
+        self.carry_on(slot, session.exists());
+    }
+
+    fn take_session(&mut self, slot: u32) -> Session {
+        let state = &mut self.peers[slot];
+        let session = std::mem::take(&mut state.session);
+        state.rare = None;
+        if let Some(partner) = session.partner() {
+            self.directory.remove_session(partner.endpoint);
+            state.superseded = partner.session;
+        }
+        if session.exists() {
+            self.map.addresses_mut().release(slot);
+        }
+        session
+    }
+
+    fn announce_loss(&mut self, home: u32, error: &Error) {
+        let aliases = self.peers[home].aliases.iter().copied();
+        for slot in std::iter::once(home).chain(aliases) {
+            if let Some(peer) = self.map.addresses().peer_at(slot) {
+                self.events.push(PeerEvent::Lost {
+                    peer,
+                    address: self.peers[slot].address,
+                    error: error.clone(),
+                });
+            }
+        }
+    }
+
+    /// Whether receives directed at `slot` depend on its session. Those for a stranger must,
+    /// since it is that session.
+    #[inline]
+    pub(crate) fn watches(&self, slot: u32) -> bool {
+        self.settings.watch_sources || !self.is_named(slot)
+    }
+
+    fn fail_everything(&mut self, slot: u32, error: &Error, is_libfabric: bool) {
+        for mut report in std::mem::take(&mut self.peers[slot].leaving).into_reports() {
+            // A receive has its message, and only waited for the sender to be told.
+            if report.completion.operation != Operation::Receive {
+                report.fail(error.clone());
+            }
+            self.ledger.deliver(report);
+        }
+        self.fail_operations(slot, error, is_libfabric);
+        if self.settings.watch_sources {
+            self.ledger.fail_receives_from(slot, error);
+        } else if let Some(peer) = self.map.addresses().peer_at(slot)
+            && self.watches(slot)
+        {
+            self.ledger.fail_receives_naming(peer, slot, error);
+        }
+        self.peers[slot].clear(error);
+    }
+
+    fn fail_operations(&mut self, slot: u32, error: &Error, is_libfabric: bool) {
+        let state = &mut self.peers[slot];
+        for index in state.ops_in_order(|op| !matches!(op.stage, Stage::Abandoned)) {
+            let op = state.op(index);
+            if is_libfabric && matches!(op.stage, Stage::Fetching { .. }) {
+                op.report.fail(suspect_write_mode(error));
+            } else if !op.stage.is_decided() {
+                op.report.fail(error.clone());
+            }
+            if op.lent {
+                (op.stage, op.recalled) = (Stage::Abandoned, false);
+                self.map.addresses_mut().hold(slot);
+            } else {
+                state.finish(index, &mut self.ledger);
+            }
+        }
+    }
+
+    /// Tells the user that messages which need no further completion may be missing.
+    fn report_gap(&mut self, home: u32, cause: &Error) {
+        let text = format_args!("{cause}; the latest messages to this peer may not have arrived");
+        let error = Error::new(cause.kind(), text);
+        let mut completion = Completion::new(Operation::Send, 0, Memory::None);
+        (completion.peer, completion.error) = (self.handle(home), Some(error.clone()));
+        self.ledger.completions.push(completion);
+        let completion = self.ledger.completions.newest_failure();
+        for slot in [home].into_iter().chain(self.peers[home].aliases.clone()) {
+            let error = error.clone();
+            self.peers[slot].gap = Some(Box::new(Gap { error, completion }));
+        }
+    }
+
+    /// Decides what the slot and its aliases stand for next.
+    fn carry_on(&mut self, slot: u32, had_session: bool) {
+        // Both names can still receive what is left, until one of them is needed for more.
+        let shares_messages = self.is_named(slot) && self.peers[slot].tally.unexpected_bytes() > 0;
+        if !shares_messages || self.ledger.awaits(slot) {
+            self.dissolve(slot);
+        }
+        self.refresh(slot);
+        if !self.is_named(slot) {
+            return;
+        }
+        let address = self.peers[slot].address;
+        let is_direct = |&it: &u32| self.peers[it].session.partner().is_some_and(|it| it.direct);
+        match self.sole_stranger_at(address).filter(is_direct) {
+            Some(successor) => self.make_alias(slot, successor),
+            None if self.peers[slot].wanted => self.want(slot),
+            None if had_session
+                && self.map.status(slot) == Status::Idle
+                && self.ledger.awaits(slot) =>
+            {
+                self.await_source(slot);
+            }
+            None => {}
+        }
+    }
+}
+
+impl PeerState {
+    /// Forgets what was under way, and frees the memory that it grew.
+    fn clear(&mut self, error: &Error) {
+        self.batch = Default::default();
+        self.waiting = Default::default();
+        self.replies = Default::default();
+        self.assemblies = Default::default();
+        self.ops.shrink_to_fit();
+        (self.answer_bytes, self.recalled, self.wanted) = (0, 0, false);
+        self.injector.fail(error);
+    }
+}
+
+/// The rendezvous mode is not negotiated, so a read that fails is the only sign of a mismatch.
+fn suspect_write_mode(error: &Error) -> Error {
+    let text = format_args!(
+        "{error}; if the peer is libfabric with FI_OFI_RXM_USE_RNDV_WRITE=1, build this endpoint \
+         with `Rendezvous::Write`"
+    );
+    Error::new(error.kind(), text)
+}
+
+fn explain(cause: Loss<Error>) -> Error {
+    let kind = match cause {
+        Loss::Closed(error) | Loss::Refused(error) => return error,
+        Loss::Unreachable(Some(ref error)) => error.kind(),
+        Loss::Unreachable(None) | Loss::Unanswered => ErrorKind::Unreachable,
+        Loss::Shutdown => ErrorKind::Closed,
+        _ => ErrorKind::Disconnected,
+    };
+    Error::new(kind, cause)
+}

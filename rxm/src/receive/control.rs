@@ -1,0 +1,50 @@
+//! What the packets about the session itself do, and when to acknowledge.
+
+use rxm_wire::Control;
+
+use crate::Error;
+use crate::endpoint::Core;
+use crate::error::violation;
+use crate::session::Attention;
+
+impl Core {
+    pub(super) fn on_control(&mut self, slot: u32, control: Control) -> Result<(), Error> {
+        let session = &mut self.peers[slot].session;
+        match control {
+            Control::Hello(hello) => {
+                session.hear_hello(hello)?;
+                self.continue_greeting(slot);
+            }
+            Control::Ack(ack) => session.hear_ack(ack, &mut self.spares)?,
+            Control::WindowRequest(request) => {
+                session.receive_window.hear_request(request)?;
+                self.quota.settle(&mut session.receive_window);
+            }
+            Control::Written { data, len } => self.on_written(slot, data, len as usize)?,
+            Control::Goodbye { closing } => session.hear_goodbye(closing),
+            _ => {
+                return Err(violation(
+                    "it sent a packet of an extension that was not agreed",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Counts `len` bytes of the peer's stream.
+    #[inline(always)]
+    pub(super) fn count_received(&mut self, slot: u32, len: usize) {
+        if self.peers[slot].session.receipts.count(len) {
+            self.plan_ack(slot);
+        }
+    }
+
+    #[cold]
+    pub(crate) fn plan_ack(&mut self, slot: u32) {
+        match self.peers[slot].session.receipts.attend() {
+            Attention::None => {}
+            Attention::StartTimer => self.timers.add_ack(self.now, slot),
+            Attention::Serve => self.peers.mark(slot),
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Keeping unexpected messages within the limit: windows for rxm peers, and the transport's own
+//! back-pressure for libfabric peers.
+
+use rxm_transport::Transport;
+
+use crate::endpoint::Core;
+use crate::link::Brake;
+use crate::{Endpoint, Error};
+
+/// How far past the limit libfabric peers may go while their links have to be read, for the
+/// answers that lie behind their messages, or for what was under way when they were held back.
+const OVERDRAFT: usize = 256 << 20;
+
+impl Core {
+    fn share(&self) -> usize {
+        self.quota.share(self.map.addresses().len())
+    }
+
+    /// Grants the peer in `slot` what window there is room for.
+    #[inline(never)]
+    pub(crate) fn refill(&mut self, slot: u32) {
+        let share = self.share();
+        let state = &mut self.peers[slot];
+        let held = state.tally.unexpected_bytes();
+        if (self.quota).refill(slot, &mut state.session, (held, share), &mut self.ledger) {
+            self.stall(slot);
+        }
+    }
+
+    fn stall(&mut self, slot: u32) {
+        if !std::mem::replace(&mut self.peers[slot].stalled, true) {
+            self.quota.stall(slot, &self.ledger);
+        }
+    }
+
+    /// Gives those who wait for room their turn, and asks for unused windows if room is short.
+    pub(crate) fn tend_quota(&mut self) {
+        for _ in 0..self.quota.begin_round(&self.ledger) {
+            let Some(slot) = self.quota.next_stalled() else {
+                break;
+            };
+            let state = &mut self.peers[slot];
+            state.stalled = false;
+            if state.session.is_extended() {
+                self.refill(slot);
+                if self.peers[slot].session.receipts.is_ack_due() {
+                    self.peers.mark(slot);
+                }
+            } else if state.terms.brake.is_some() {
+                match self.must_hold_back(slot) {
+                    true => self.stall(slot),
+                    false => self.peers.mark(slot),
+                }
+            }
+        }
+        if self.quota.reclaim_at().is_some_and(|due| due <= self.now) {
+            self.quota.begin_reclaim(self.now);
+            for slot in self.peers.slots() {
+                let session = &mut self.peers[slot].session;
+                if session.is_extended() && self.quota.reclaim(session) {
+                    self.peers.mark(slot);
+                }
+            }
+        }
+    }
+
+    /// Whether the libfabric peer in `slot` is to send no more for now. It has to be heard if one of
+    /// our operations waits for its answer, and may be if a receive names it and it holds little.
+    fn must_hold_back(&mut self, slot: u32) -> bool {
+        let state = &self.peers[slot];
+        self.quota.is_exhausted(&self.ledger)
+            && (state.ops.len() == state.waiting.len() || self.ledger.is_backlogged())
+            && (state.tally.unexpected_bytes() > self.share() || !self.ledger.awaits(slot))
+    }
+
+    /// A libfabric peer is about to add `more` bytes to its unexpected messages.
+    pub(super) fn check_limit(&mut self, slot: u32, more: usize) -> Result<(), Error> {
+        if !self.quota.is_exhausted(&self.ledger) {
+            return Ok(());
+        }
+        self.peers.mark(slot);
+        let state = &self.peers[slot];
+        let overdraft = if state.terms.brake == Some(Brake::Missing) {
+            0
+        } else {
+            OVERDRAFT
+        };
+        let limit = self.quota.limit().saturating_add(overdraft);
+        if self.ledger.unexpected.held() + more <= limit {
+            return Ok(());
+        }
+        (self.ledger.unexpected).check(&state.tally, more, self.share())
+    }
+}
+
+impl<T: Transport> Endpoint<T> {
+    /// Holds the libfabric peer in `slot` back, or lets it go on.
+    #[inline(never)]
+    pub(crate) fn brake(&mut self, slot: u32) {
+        let hold_back = self.core.must_hold_back(slot);
+        let state = &mut self.core.peers[slot];
+        let Some(link) = state.accepted.or(state.attached) else {
+            return;
+        };
+        if hold_back != state.terms.brake.is_some() {
+            let brake = match self.transport.pause(link, hold_back) {
+                true => Brake::Paused,
+                false if state.terms.credits.in_use() => Brake::Credits,
+                false => Brake::Missing,
+            };
+            state.terms.brake = hold_back.then_some(brake);
+        }
+        if hold_back {
+            self.core.stall(slot);
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Where the transport's reports come in: packets, finished transfers and news of links.
+
+mod arrival;
+mod control;
+mod limit;
+mod post;
+mod reassembly;
+mod unexpected;
+
+use rxm_transport::{Event, Handler, Link};
+use rxm_wire::Record;
+
+pub(crate) use self::reassembly::Assembly;
+pub(crate) use self::unexpected::{Body, Stored};
+use crate::endpoint::Core;
+use crate::peer::{Ending, Stage, untoken};
+use crate::{Error, ErrorKind, Memory, Operation};
+
+impl Handler for Core {
+    #[inline(never)]
+    fn packet(&mut self, link: Link, packet: &[u8]) {
+        self.heard = true;
+        let Some(slot) = self.links.get(link) else {
+            return;
+        };
+        match self.peers[slot].source {
+            Some(source) if Record::starts(packet) => self.take_records(source, packet),
+            _ => self.take_other(slot, packet),
+        }
+    }
+
+    fn done(&mut self, token: u64, result: Result<(), Error>, memory: Memory) {
+        self.heard = true;
+        let (slot, index) = untoken(token);
+        let state = &mut self.peers[slot];
+        let op = state.op(index);
+        op.take_back(memory);
+        let (stage, recalled) = (op.stage, std::mem::take(&mut op.recalled));
+        if recalled {
+            state.recalled -= 1;
+            self.peers.mark(slot);
+        }
+        match (stage, result) {
+            (Stage::Abandoned, result) => self.finish_abandoned(slot, index, result),
+            // The link has ended, and what becomes of the session decides.
+            (_, Err(error)) if is_from_link(&error, recalled) => {}
+            (Stage::Transferring(direction, _), result) => {
+                self.on_transfer_done(slot, index, direction, result, recalled);
+            }
+            _ if recalled => {}
+            (_, result) => self.on_rendezvous_step(slot, index, result),
+        }
+    }
+
+    fn event(&mut self, link: Link, event: Event<'_>) {
+        self.heard = true;
+        match (event, self.links.get(link)) {
+            (Event::Ready, Some(slot)) => self.peers.mark(slot),
+            (Event::Written { data, len }, Some(slot)) => {
+                self.receive_used(slot);
+                let outcome = self.on_written(slot, data, len);
+                self.check(slot, outcome);
+            }
+            (Event::Denied, Some(slot)) => self.peers[slot].session.receipts.count_denied(),
+            (Event::Finished, Some(slot)) => self.peers[slot].terms.finished = true,
+            (Event::Ready | Event::Written { .. } | Event::Denied | Event::Finished, None) => {}
+            (event, _) => self.on_link_event(link, event),
+        }
+    }
+}
+
+/// Whether a transfer failed only because its link did. Once the link is known to have ended, that
+/// is so unless the error is one that a single transfer can cause.
+fn is_from_link(error: &Error, link_has_ended: bool) -> bool {
+    use ErrorKind::*;
+    match error.kind() {
+        Disconnected | Unreachable => true,
+        RemoteAccess | OutOfResources | Unsupported | InvalidInput => false,
+        _ => link_has_ended,
+    }
+}
+
+impl Core {
+    fn finish_abandoned(&mut self, slot: u32, index: u32, result: Result<(), Error>) {
+        let state = &mut self.peers[slot];
+        // A receive names no key, and keeps the error of its session.
+        let is_receive = state.op(index).report.completion.operation == Operation::Receive;
+        match result {
+            // This operation is why the link broke, and only it should say so.
+            Err(error) if error.kind() == ErrorKind::RemoteAccess && !is_receive => {
+                state.fail(index, &error, &mut self.ledger);
+            }
+            _ => state.finish(index, &mut self.ledger),
+        }
+        self.map.addresses_mut().release(slot);
+    }
+
+    #[inline]
+    fn receive_used(&mut self, slot: u32) {
+        if self.peers[slot].terms.credits.receive_used() {
+            self.peers.mark(slot);
+        }
+    }
+
+    /// Ends the session of a peer that sent something bad, and hears no more from it.
+    #[inline]
+    fn check(&mut self, slot: u32, outcome: Result<(), Error>) {
+        if let Err(error) = outcome {
+            self.end_session(slot, error, Ending::Fault);
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Putting together the messages that travel in several packets.
+
+use rxm_queues::UnexpectedId;
+use rxm_wire::{Segment, SegmentKind};
+
+use crate::endpoint::Core;
+use crate::error::violation;
+use crate::ledger::{Receive, Report};
+use crate::link::label_of;
+use crate::peer::Stage;
+use crate::receive::Body;
+use crate::session::cost;
+use crate::{Error, ErrorKind};
+
+/// The most messages from one peer that may be unfinished at once. rxm and libfabric send one
+/// after the other.
+const MAX_ASSEMBLIES: usize = 256;
+
+/// A message of which some segments have arrived.
+#[derive(Debug)]
+pub(crate) struct Assembly {
+    msg_id: u64,
+    size: u64,
+    received: u64,
+    sink: Sink,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Sink {
+    Receive(u32),
+    Unexpected(UnexpectedId),
+}
+
+impl Core {
+    pub(crate) fn on_segment(
+        &mut self,
+        slot: u32,
+        segment: Segment,
+        bytes: &[u8],
+    ) -> Result<(), Error> {
+        let assemblies = &self.peers[slot].assemblies;
+        let known = assemblies
+            .iter()
+            .rposition(|assembly| assembly.msg_id == segment.msg_id);
+        let position = match (segment.kind, known) {
+            (SegmentKind::First, None) => self.begin_assembly(slot, segment)?,
+            (SegmentKind::First, Some(_)) => return Err(violation("a message began twice")),
+            (_, None) => return Err(violation("a segment belongs to no message")),
+            (_, Some(position)) => position,
+        };
+
+        let state = &mut self.peers[slot];
+        let assembly = &mut state.assemblies[position];
+        let (offset, sink) = (assembly.received as usize, assembly.sink);
+        assembly.received += bytes.len() as u64;
+        let last = segment.kind == SegmentKind::Last;
+        if assembly.received > assembly.size || (last && assembly.received < assembly.size) {
+            return Err(violation("segments do not add up to their message's size"));
+        }
+        if last {
+            state.assemblies.swap_remove(position);
+        }
+        match sink {
+            Sink::Receive(index) => {
+                state.op(index).report.fill(offset, bytes);
+                if last {
+                    state.finish(index, &mut self.ledger);
+                }
+                Ok(())
+            }
+            Sink::Unexpected(id) => self.append_unexpected(slot, id, bytes, last),
+        }
+    }
+
+    fn begin_assembly(&mut self, slot: u32, segment: Segment) -> Result<usize, Error> {
+        let position = self.peers[slot].assemblies.len();
+        if position == MAX_ASSEMBLIES {
+            let text = format_args!("the peer left {MAX_ASSEMBLIES} segmented messages unfinished");
+            return Err(Error::new(ErrorKind::LimitExceeded, text));
+        }
+        let (label, size) = (label_of(segment.message.envelope), segment.message.size);
+        let msg_id = segment.msg_id;
+        let matched = self.match_arrival(slot, label, size, cost(size as usize))?;
+        let discard = || self.report_for(Receive::discarding(), slot, label, size);
+        let sink = match matched.or_else(|| self.ledger.is_closing().then(discard)) {
+            Some(report) => Sink::Receive(self.peers[slot].begin(Stage::Assembling, report, None)),
+            None => {
+                let body = Body::Bytes {
+                    bytes: self.ledger.pool.take(0),
+                    unfinished: Some(msg_id),
+                };
+                Sink::Unexpected(self.keep_unexpected(slot, label, size, body)?)
+            }
+        };
+        self.peers[slot].assemblies.push(Assembly {
+            msg_id,
+            size,
+            received: 0,
+            sink,
+        });
+        Ok(position)
+    }
+
+    /// Sends the rest of an unexpected message to the receive that has now matched it.
+    pub(crate) fn redirect_assembly(&mut self, slot: u32, msg_id: u64, report: Report) {
+        let state = &mut self.peers[slot];
+        let index = state.begin(Stage::Assembling, report, None);
+        for assembly in state
+            .assemblies
+            .iter_mut()
+            .filter(|each| each.msg_id == msg_id)
+        {
+            assembly.sink = Sink::Receive(index);
+        }
+    }
+}

@@ -1,0 +1,298 @@
+//! Messages that arrived before their receives, and the memory that they hold.
+
+use rxm_buffers::BytePool;
+use rxm_queues::{Envelope, UnexpectedId};
+use rxm_transport::Ranges;
+
+use crate::endpoint::Core;
+use crate::ledger::{Early, Receive};
+use crate::peer::Reply;
+use crate::session::{HEADER_COST, cost};
+use crate::{Buffer, Error, Label, Life};
+
+/// A partial message gets room for at most this many times what has arrived, so that naming a
+/// size allocates nothing.
+const GROWTH: usize = 8;
+/// The longest payload that lies in its entry, which has that much room for an announcement anyway.
+const SHORT: usize = 64;
+
+#[derive(Debug)]
+pub(crate) enum Body {
+    /// The whole message, padded.
+    Short([u8; SHORT]),
+    /// What has arrived, with the sender's id for the message while more is to come.
+    Bytes {
+        bytes: Buffer,
+        unfinished: Option<u64>,
+    },
+    /// Only the RTS is here.
+    Announced {
+        source: Ranges,
+        msg_id: u64,
+        /// The link on which `source` can be read, if that may be the present one.
+        link: Option<u32>,
+    },
+    /// The session ended before the rest came. It keeps its place, so that its receive gets an
+    /// error and not the message behind it.
+    Orphaned(Error),
+}
+
+impl Body {
+    pub(crate) fn whole(payload: &[u8], pool: &mut BytePool) -> Self {
+        let mut short = [0; SHORT];
+        let Some(start) = short.get_mut(..payload.len()) else {
+            return Self::Bytes {
+                bytes: pool.copy_of(payload),
+                unfinished: None,
+            };
+        };
+        start.copy_from_slice(payload);
+        Self::Short(short)
+    }
+
+    /// Whether some of the message is still with its sender.
+    fn needs_sender(&self) -> bool {
+        match self {
+            Self::Bytes { unfinished, .. } => unfinished.is_some(),
+            Self::Announced { .. } => true,
+            Self::Short(_) | Self::Orphaned(_) => false,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Stored {
+    data: Option<u64>,
+    size: u64,
+    body: Body,
+    /// The memory that it is counted with.
+    held: usize,
+    life: Option<Life>,
+}
+
+impl Early for Stored {
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn data(&self) -> Option<u64> {
+        self.data
+    }
+}
+
+impl Core {
+    /// Turns the messages of a lost peer that are not all here into errors.
+    pub(crate) fn orphan_unfinished(&mut self, slot: u32, error: &Error) {
+        let ids: Vec<_> = self.unexpected.ids_from(slot).collect();
+        for id in ids {
+            if let Some(Stored { body, held, .. }) = self.unexpected.get_mut(id)
+                && body.needs_sender()
+                && let Body::Bytes { bytes, .. } =
+                    std::mem::replace(body, Body::Orphaned(error.clone()))
+            {
+                let freed = std::mem::replace(held, HEADER_COST) - HEADER_COST;
+                let tally = &mut self.peers[slot].tally;
+                self.ledger.unexpected.shrink(tally, freed);
+                self.ledger.pool.give(bytes);
+            }
+        }
+    }
+
+    pub(crate) fn keep_unexpected(
+        &mut self,
+        slot: u32,
+        label: Label,
+        size: u64,
+        body: Body,
+    ) -> Result<UnexpectedId, Error> {
+        let is_extended = self.peers[slot].session.is_extended();
+        let held = match &body {
+            Body::Short(bytes) => HEADER_COST + bytes.len(),
+            // The window has paid for all of it, so no later segment can be turned away.
+            Body::Bytes { .. } if is_extended => cost(size as usize),
+            Body::Bytes { bytes, .. } => HEADER_COST + bytes.capacity(),
+            Body::Announced { .. } | Body::Orphaned(_) => HEADER_COST,
+        };
+        if !is_extended {
+            self.check_limit(slot, held)?;
+        }
+        let state = &mut self.peers[slot];
+        self.ledger.unexpected.insert(&mut state.tally, held);
+        self.quota.settle(&mut state.session.receive_window);
+        self.map.addresses_mut().hold(slot);
+        let stored = Stored {
+            data: label.data,
+            size,
+            body,
+            held,
+            life: state.session.life(),
+        };
+        let envelope = Envelope {
+            source: slot,
+            tag: label.tag,
+        };
+        Ok(self.unexpected.push(envelope, stored))
+    }
+
+    pub(crate) fn append_unexpected(
+        &mut self,
+        slot: u32,
+        id: UnexpectedId,
+        bytes: &[u8],
+        last: bool,
+    ) -> Result<(), Error> {
+        let stored = self.unexpected.get_mut(id);
+        let Some(Stored {
+            body:
+                Body::Bytes {
+                    bytes: start,
+                    unfinished,
+                },
+            size,
+            held,
+            ..
+        }) = stored
+        else {
+            unreachable!("an assembly is redirected when its message is taken");
+        };
+        let grown = append(start, bytes, *size, &mut self.ledger.pool);
+        let state = &mut self.peers[slot];
+        if !state.session.is_extended() {
+            *held += grown;
+            self.ledger.unexpected.grow(&mut state.tally, grown);
+        }
+        if last {
+            *unfinished = None;
+        }
+        match state.session.is_extended() {
+            true => Ok(()),
+            false => self.check_limit(slot, 0),
+        }
+    }
+
+    /// Removes a message from the queue and the books. The caller releases its hold on the slot.
+    #[inline]
+    fn remove_unexpected(&mut self, id: UnexpectedId) -> Option<(Envelope, Stored)> {
+        let (envelope, stored) = self.unexpected.remove(id)?;
+        let state = &mut self.peers[envelope.source];
+        self.ledger.unexpected.remove(&mut state.tally, stored.held);
+        if state.session.is_extended() {
+            state.session.receive_window.freed(stored.held);
+            if let Body::Announced { msg_id, .. } = stored.body {
+                state.rare().announced.remove(&msg_id);
+            }
+        }
+        if self.quota.has_recovered(&self.ledger) {
+            (self.housekept, self.glances) = (None, 0);
+        }
+        Some((envelope, stored))
+    }
+
+    /// Drops a message of which only the RTS is here, and tells its sender.
+    pub(crate) fn decline(&mut self, id: UnexpectedId) -> Result<(), Error> {
+        let Some((Envelope { source: slot, .. }, stored)) = self.remove_unexpected(id) else {
+            return Ok(());
+        };
+        self.map.addresses_mut().release(slot);
+        self.peers.mark(slot);
+        match stored.body {
+            Body::Announced { msg_id, .. } => self.peers[slot].answer(Reply::Declined(msg_id)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Empties the queue of an endpoint that is closing. A libfabric sender cannot be told that
+    /// its RTS was dropped, so that stays until the link ends.
+    pub(crate) fn discard_unexpected(&mut self) {
+        for id in self.unexpected.ids() {
+            let Some((Envelope { source, .. }, stored)) = self.unexpected.get(id) else {
+                continue;
+            };
+            match stored.body {
+                // These answers take less room than the messages did.
+                Body::Announced { .. } if self.peers[source].session.is_extended() => {
+                    _ = self.decline(id)
+                }
+                Body::Announced { .. } => {}
+                _ => self.hand_to(id, Receive::discarding()),
+            }
+        }
+    }
+
+    /// Offers the messages from `slot` to the posted receives, which have changed.
+    pub(crate) fn match_again(&mut self, slot: u32) {
+        for id in Vec::from_iter(self.unexpected.ids_from(slot)) {
+            if let Some((envelope, stored)) = self.unexpected.get(id)
+                && !self.unexpected.is_claimed(id)
+                && let Ok(Some(receive)) = self.ledger.match_arrival(envelope, stored.size, || 0)
+            {
+                self.hand_to(id, receive);
+            }
+        }
+    }
+
+    fn hand_to(&mut self, id: UnexpectedId, receive: Receive) {
+        if let Some(slot) = self.take_unexpected(id, receive) {
+            self.peers.mark(slot);
+        }
+    }
+
+    /// Gives an unexpected message to a receive. Returns the slot of its source if that has to be
+    /// served now.
+    pub(crate) fn take_unexpected(&mut self, id: UnexpectedId, receive: Receive) -> Option<u32> {
+        let (Envelope { source: slot, tag }, stored) = self.remove_unexpected(id)?;
+        let Stored {
+            data,
+            size,
+            body,
+            life,
+            ..
+        } = stored;
+        let mut report = receive.matched(self.handle(slot), Label::new(tag, data), size);
+        report.completion.life = life;
+        match body {
+            Body::Short(bytes) => {
+                report.fill(0, &bytes[..size as usize]);
+                self.ledger.deliver(report);
+            }
+            Body::Bytes { bytes, unfinished } => {
+                report.fill(0, &bytes);
+                self.ledger.pool.give(bytes);
+                match unfinished {
+                    Some(msg_id) => self.redirect_assembly(slot, msg_id, report),
+                    None => self.ledger.deliver(report),
+                }
+            }
+            Body::Announced {
+                source,
+                msg_id,
+                link,
+            } => {
+                let session = &self.peers[slot].session;
+                let is_readable =
+                    session.is_open() && link == Some(session.receipts.present_link());
+                self.begin_fetch(slot, msg_id, is_readable.then_some(source), report);
+            }
+            Body::Orphaned(error) => {
+                report.fail(error);
+                self.ledger.deliver(report);
+            }
+        }
+        self.map.addresses_mut().release(slot);
+        self.peers[slot].has_urgent_work().then_some(slot)
+    }
+}
+
+/// Returns by how much the buffer's capacity grew.
+fn append(start: &mut Buffer, bytes: &[u8], size: u64, pool: &mut BytePool) -> usize {
+    let (len, capacity) = (start.len(), start.capacity());
+    let needed = len + bytes.len();
+    if needed > capacity {
+        let mut larger = pool.take(size.min(needed.saturating_mul(GROWTH) as u64) as usize);
+        larger[..len].copy_from_slice(start);
+        pool.give(std::mem::replace(start, larger));
+    }
+    start.set_len(needed);
+    start[len..].copy_from_slice(bytes);
+    start.capacity() - capacity
+}

@@ -1,0 +1,201 @@
+//! Reading and writing a peer's granted memory.
+
+mod atomic;
+
+use rxm_transport::{Ranges, Transfer, Transport};
+
+pub use self::atomic::{Atomic, Element};
+use crate::endpoint::Core;
+use crate::ledger::{Report, check_writable};
+use crate::peer::{Direction, Stage, token};
+use crate::send::{Sender, Step};
+use crate::session::HEADER_COST;
+use crate::{
+    Completion, Endpoint, Error, ErrorKind, Failure, Memory, Operation, Options, Peer, RemoteKey,
+    TransportKind,
+};
+
+impl<T: Transport> Endpoint<T> {
+    /// Fills the whole length of `memory` from the start of `remote`, which is one key or up to
+    /// four. [`RemoteKey::slice`] gives a key that starts further in.
+    ///
+    /// A wrong key, range or right fails with `RemoteAccess`. With a libfabric peer it may also
+    /// fail the other operations on that peer; the next one connects again. Over TCP and shared
+    /// memory, the peer has to be making progress.
+    pub fn read(
+        &mut self,
+        peer: Peer,
+        remote: impl AsRef<[RemoteKey]>,
+        memory: impl Into<Memory>,
+        options: impl Into<Options>,
+    ) -> Result<(), Failure> {
+        let memory = memory.into();
+        let stage = check_writable(&memory)
+            .and_then(|()| Ranges::of_operation(remote.as_ref(), memory.len()));
+        self.post_transfer(
+            Operation::Read,
+            peer,
+            stage.map(|remote| Stage::Transfer(Direction::Read, remote)),
+            memory,
+            options.into(),
+        )
+    }
+
+    /// Writes `memory` to the start of `remote`, under the rules of [`read`](Self::read). It
+    /// completes once the bytes are in place, and they are there before any later message arrives.
+    pub fn write(
+        &mut self,
+        peer: Peer,
+        remote: impl AsRef<[RemoteKey]>,
+        memory: impl Into<Memory>,
+        options: impl Into<Options>,
+    ) -> Result<(), Failure> {
+        self.write_with_data(peer, remote, memory, None, options)
+    }
+
+    /// Like [`write`](Self::write). With `data`, the peer then gets a
+    /// [`Written`](Operation::Written) completion that carries it.
+    pub fn write_with_data(
+        &mut self,
+        peer: Peer,
+        remote: impl AsRef<[RemoteKey]>,
+        memory: impl Into<Memory>,
+        data: impl Into<Option<u32>>,
+        options: impl Into<Options>,
+    ) -> Result<(), Failure> {
+        let memory = memory.into();
+        let stage = Ranges::of_operation(remote.as_ref(), memory.len())
+            .map(|remote| Stage::Transfer(Direction::Write(data.into()), remote));
+        self.post_transfer(Operation::Write, peer, stage, memory, options.into())
+    }
+
+    /// Like [`write_with_data`](Self::write_with_data), from a copy of `bytes`.
+    pub fn write_copy(
+        &mut self,
+        peer: Peer,
+        remote: impl AsRef<[RemoteKey]>,
+        bytes: &[u8],
+        data: impl Into<Option<u32>>,
+        options: impl Into<Options>,
+    ) -> Result<(), Error> {
+        let options = options.into();
+        let remote = Ranges::of_operation(remote.as_ref(), bytes.len())?;
+        let stage = Stage::Transfer(Direction::Write(data.into()), remote);
+        let slot = self.core.admit(peer, options.life)?;
+        let copy = self.copy_for(slot, &[bytes])?;
+        let report = Report::outbound(Operation::Write, peer, bytes.len(), Memory::None, options);
+        self.enqueue(slot, stage, report, Some(copy), options);
+        Ok(())
+    }
+
+    fn post_transfer(
+        &mut self,
+        operation: Operation,
+        peer: Peer,
+        stage: Result<Stage, Error>,
+        memory: Memory,
+        options: Options,
+    ) -> Result<(), Failure> {
+        match stage.and_then(|stage| Ok((self.core.admit(peer, options.life)?, stage))) {
+            Ok((slot, stage)) => {
+                let report = Report::outbound(operation, peer, memory.len(), memory, options);
+                self.enqueue(slot, stage, report, None, options);
+                Ok(())
+            }
+            Err(error) => Err(Failure::new(error, memory)),
+        }
+    }
+}
+
+impl<T: Transport> Sender<'_, T> {
+    pub(crate) fn transfer(&mut self, index: u32, remote: Ranges) -> Transfer {
+        let memory = self.peer.op(index).lend();
+        Transfer::new(token(self.slot, index), memory, remote)
+    }
+
+    pub(crate) fn start_transfer(
+        &mut self,
+        index: u32,
+        direction: Direction,
+        remote: Ranges,
+    ) -> Step {
+        // Remote data becomes a completion at the peer, which nothing else would bound.
+        let need = if direction.has_data() { HEADER_COST } else { 0 };
+        if !self.peer.session.send_window.covers(need) {
+            return self.ask_for_window(need, None, true);
+        }
+        if !self.submit_transfer(index) {
+            return Step::Blocked;
+        }
+        self.peer.session.send_window.spend(need);
+        self.went_out(index, Stage::Transferring(direction, remote))
+    }
+
+    /// Gives a read or write to the transport, unless it lacks a credit.
+    pub(crate) fn submit_transfer(&mut self, index: u32) -> bool {
+        let (direction, remote) = match self.peer.op(index).stage {
+            Stage::Transfer(direction, remote) | Stage::Transferring(direction, remote) => {
+                (direction, remote)
+            }
+            stage => unreachable!("{stage:?} is no transfer"),
+        };
+        // Remote data uses one of the peer's receives.
+        if direction.has_data() {
+            if !self.peer.terms.credits.can_send() {
+                return false;
+            }
+            self.peer.terms.credits.spend();
+        }
+        let transfer = self.transfer(index, remote);
+        match direction {
+            Direction::Read => self.transport.read(self.link, transfer),
+            Direction::Write(data) => self.transport.write(self.link, transfer, data),
+        }
+        true
+    }
+}
+
+impl Core {
+    /// A read or write has ended by itself. If it is `recalled`, the session has left its link.
+    pub(crate) fn on_transfer_done(
+        &mut self,
+        slot: u32,
+        index: u32,
+        direction: Direction,
+        result: Result<(), Error>,
+        recalled: bool,
+    ) {
+        let state = &mut self.peers[slot];
+        let Err(error) = result else {
+            return state.finish_transfer(index, &mut self.ledger);
+        };
+        state.fail(index, &error, &mut self.ledger);
+        if error.kind() == ErrorKind::RemoteAccess {
+            if matches!(direction, Direction::Write(_))
+                && state.session.kind() == TransportKind::Tcp
+            {
+                state.session.resend.count_denied();
+            }
+        } else if direction.has_data() && !recalled {
+            // It failed on our side and used no receive, so the peer will never return its credit.
+            state.terms.credits.add(1);
+            self.peers.mark(slot);
+        }
+    }
+
+    pub(crate) fn on_written(&mut self, slot: u32, data: u64, len: usize) -> Result<(), Error> {
+        self.check_open(slot, 0)?;
+        self.charge_arrival(slot, HEADER_COST)?;
+        let state = &mut self.peers[slot];
+        self.ledger.check_unread(state.pending())?;
+        let mut completion = Completion::new(Operation::Written, 0, Memory::None);
+        (completion.data, completion.len) = (Some(data), len);
+        completion.life = state.session.life();
+        if state.session.receipts.count_written() {
+            self.plan_ack(slot);
+        }
+        completion.peer = self.handle(slot);
+        self.ledger.completions.push(completion);
+        Ok(())
+    }
+}

@@ -1,0 +1,168 @@
+//! What the peer's RTS, CTS and FIN do, and what follows when the transport is done.
+
+use rxm_transport::Ranges;
+use rxm_wire::{BufferList, Message};
+
+use super::remote_keys;
+use crate::endpoint::Core;
+use crate::error::violation;
+use crate::ledger::Report;
+use crate::link::label_of;
+use crate::peer::{Ending, Stage, Then};
+use crate::receive::Body;
+use crate::session::HEADER_COST;
+use crate::{Error, ErrorKind};
+
+impl Core {
+    pub(crate) fn on_announcement(
+        &mut self,
+        slot: u32,
+        message: Message,
+        msg_id: u64,
+        buffers: &BufferList,
+    ) -> Result<(), Error> {
+        let source = Ranges::covering(remote_keys(buffers), message.size)
+            .ok_or_else(|| violation("a rendezvous lists less memory than its message holds"))?;
+        let label = label_of(message.envelope);
+        let session = &self.peers[slot].session;
+        let (link, is_extended) = (session.receipts.link_of_latest(), session.is_extended());
+        if let Some(report) = self.match_arrival(slot, label, message.size, HEADER_COST)? {
+            self.begin_fetch(slot, msg_id, link.map(|_| source), report);
+            return Ok(());
+        }
+        let body = Body::Announced {
+            source,
+            msg_id,
+            link,
+        };
+        let id = self.keep_unexpected(slot, label, message.size, body)?;
+        if !is_extended {
+            return Ok(());
+        }
+        if self.ledger.is_closing() {
+            return self.decline(id);
+        }
+        match self.peers[slot].rare().announced.insert(msg_id, id) {
+            Some(_) => Err(violation("two announced messages have the same id")),
+            None => Ok(()),
+        }
+    }
+
+    /// A message that a receive or a claim has taken goes on, and its sender hears of that.
+    pub(crate) fn on_cancel(&mut self, slot: u32, msg_id: u64) -> Result<(), Error> {
+        match self.peers[slot].rare().announced.get(&msg_id) {
+            Some(&id) if !self.unexpected.is_claimed(id) => self.decline(id),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn on_declined(&mut self, slot: u32, msg_id: u64) -> Result<(), Error> {
+        let (index, exposure) = self.announced(slot, msg_id)?;
+        let state = &mut self.peers[slot];
+        let error = match state.op(index).cancelled {
+            true => ErrorKind::Cancelled.into(),
+            false => Error::new(ErrorKind::Disconnected, "the peer closed its endpoint"),
+        };
+        let error = error.about(state.address);
+        state.op(index).report.fail(error);
+        self.after_exposure(slot, index, exposure, Then::Finish);
+        Ok(())
+    }
+
+    /// The send that an answer to an RTS names, and its exposure.
+    fn announced(&mut self, slot: u32, msg_id: u64) -> Result<(u32, Option<u32>), Error> {
+        let named = self.peers[slot].op_named(msg_id);
+        let Some((index, Stage::Announced { exposure })) =
+            named.map(|(index, op)| (index, op.stage))
+        else {
+            return Err(violation("a rendezvous reply names no announced message"));
+        };
+        self.note_answer(slot, index);
+        Ok((index, exposure))
+    }
+
+    /// Ends an operation's exposure, if it has one, and goes on as `then` says.
+    fn after_exposure(&mut self, slot: u32, index: u32, exposure: Option<u32>, then: Then) {
+        match (exposure, then) {
+            (Some(exposure), _) => self.advance(slot, index, Stage::Withdraw { exposure, then }),
+            (None, Then::Finish) => self.peers[slot].finish(index, &mut self.ledger),
+            (None, Then::Push(targets)) if targets.total_len() > 0 => {
+                self.advance(slot, index, Stage::Push(targets))
+            }
+            (None, Then::Push(_)) => self.advance(slot, index, Stage::SayWriteDone),
+        }
+    }
+
+    pub(crate) fn begin_fetch(
+        &mut self,
+        slot: u32,
+        msg_id: u64,
+        source: Option<Ranges>,
+        report: Report,
+    ) {
+        let state = &mut self.peers[slot];
+        let stage = Stage::Fetch { msg_id, source };
+        let index = state.begin(stage, report, None);
+        state.advance(index, stage);
+        self.peers.mark(slot);
+    }
+
+    /// The receiver has read our message, or has listed the `targets` to write it into.
+    pub(crate) fn on_matched(
+        &mut self,
+        slot: u32,
+        msg_id: u64,
+        targets: Option<&BufferList>,
+    ) -> Result<(), Error> {
+        let (index, exposure) = self.announced(slot, msg_id)?;
+        let then = match targets {
+            None => Then::Finish,
+            Some(targets) => {
+                let len = targets
+                    .total_len()
+                    .min(self.peers[slot].op(index).len() as u64);
+                let ranges = Ranges::covering(remote_keys(targets), len);
+                Then::Push(ranges.ok_or_else(|| violation("a list of write targets is invalid"))?)
+            }
+        };
+        self.after_exposure(slot, index, exposure, then);
+        Ok(())
+    }
+
+    pub(crate) fn on_write_done(&mut self, slot: u32, done: u64) -> Result<(), Error> {
+        let state = &mut self.peers[slot];
+        let index = state.rare().targeted.remove(&done);
+        let named = index.and_then(|index| Some((index, state.ops.get(index as usize)?.stage)));
+        let (index, exposure) = match named {
+            Some((index, Stage::TargetsAnnounced { msg_id, exposure })) if msg_id == done => {
+                (index, Some(exposure))
+            }
+            // The bytes landed on an earlier link.
+            Some((index, Stage::Parked { msg_id })) if msg_id == done => (index, None),
+            _ => return Err(violation("a write-done packet names no receive")),
+        };
+        self.after_exposure(slot, index, exposure, Then::Finish);
+        Ok(())
+    }
+
+    /// The transport has handed back the memory of a rendezvous.
+    pub(crate) fn on_rendezvous_step(&mut self, slot: u32, index: u32, result: Result<(), Error>) {
+        match (self.peers[slot].op(index).stage, result) {
+            (Stage::Withdrawing(then @ Then::Finish), _) | (Stage::Withdrawing(then), Ok(())) => {
+                self.after_exposure(slot, index, None, then);
+            }
+            // The operation stays where it is, and fails with the rest of the session.
+            (_, Err(error)) => self.end_session(slot, error, Ending::Fault),
+            (Stage::Pushing, _) => self.advance(slot, index, Stage::SayWriteDone),
+            (Stage::Fetching { msg_id }, _) => {
+                self.advance(slot, index, Stage::SayReadDone { msg_id })
+            }
+            (stage, _) => unreachable!("memory came back by itself in {stage:?}"),
+        }
+    }
+
+    fn advance(&mut self, slot: u32, index: u32, stage: Stage) {
+        self.peers[slot].advance(index, stage);
+        self.peers.mark(slot);
+    }
+}

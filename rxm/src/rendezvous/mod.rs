@@ -1,0 +1,208 @@
+//! Messages that stay with their sender until a receive has matched them.
+//!
+//! The sender exposes its memory and announces it with an RTS. The receiver then either reads it
+//! and sends a FIN, or exposes its own and sends a CTS, upon which the sender writes and sends the
+//! FIN. The protocol has no packet for failure, so a transfer that fails by itself after the RTS
+//! ends the session. This file has our steps, and `arrival` has the peer's.
+
+mod arrival;
+
+use rxm_transport::{Exposure, Link, MAX_RANGES, Ranges, Transfer, Transport};
+use rxm_wire::{BufferList, Packet, RemoteBuffer};
+
+use crate::error::violation;
+use crate::peer::{Stage, Then, token};
+use crate::send::{Sender, Step};
+use crate::session::HEADER_COST;
+use crate::{Access, Error, ErrorKind, RemoteKey, Rendezvous};
+
+impl<T: Transport> Sender<'_, T> {
+    pub(crate) fn expose_source(&mut self, index: u32, delivered: bool) -> Step {
+        match self.expose(index, Access::Read) {
+            Ok(Some(exposure)) => {
+                self.peer.op(index).stage = Stage::Announce {
+                    exposure,
+                    delivered,
+                };
+                Step::Again
+            }
+            Ok(None) => Step::Blocked,
+            Err(error) => self.refuse(index, &error),
+        }
+    }
+
+    /// `None` means that the link has ended, which the next poll reports.
+    fn expose(&mut self, index: u32, access: Access) -> Result<Option<Exposure>, Error> {
+        self.flatten(index, access);
+        let op = self.peer.op(index);
+        // An empty range cannot be exposed, so a receive with no room takes one byte.
+        let (len, memory) = (op.len().max(1), op.lend());
+        let exposed =
+            self.transport
+                .expose(self.link, token(self.slot, index), memory, len, access);
+        exposed.map(Some).or_else(|failure| {
+            op.take_back(failure.memory);
+            match failure.error.kind() {
+                ErrorKind::Disconnected => Ok(None),
+                _ => Err(failure.error),
+            }
+        })
+    }
+
+    /// Stands one buffer in for memory that a packet's list of ranges cannot describe.
+    fn flatten(&mut self, index: u32, access: Access) {
+        let op = self.peer.op(index);
+        let len = op.len();
+        if op.copied > 0 || (len > 0 && op.memory().pieces(0, len).count() <= MAX_RANGES) {
+            return;
+        }
+        let mut copy = self.ledger.pool.take(len.max(1));
+        match access {
+            Access::Read => op.memory().copy_out(0, &mut copy),
+            // The peer may write less than it says, and the pool holds other peers' bytes.
+            _ => copy.fill(0),
+        }
+        self.peer.copied += op.set_copy(copy);
+    }
+
+    pub(crate) fn announce(&mut self, index: u32, exposure: Exposure) -> Step {
+        let op = self.peer.op(index);
+        if op.cancelled {
+            op.report.fail(ErrorKind::Cancelled.into());
+            self.transport.withdraw(self.link, exposure.id);
+            return self.wait_in(index, Stage::Withdrawing(Then::Finish));
+        }
+        let (label, len, msg_id) = (op.report.label(), op.len(), op.id(index));
+        let message = self.peer.terms.message(label, len);
+        let buffers = buffer_list(&exposure.ranges, 1);
+        if !self.packet(&Packet::Rendezvous {
+            message,
+            msg_id,
+            buffers,
+        }) {
+            return Step::Blocked;
+        }
+        self.peer.charge(len, HEADER_COST);
+        self.went_out(
+            index,
+            Stage::Announced {
+                exposure: Some(exposure.id),
+            },
+        )
+    }
+
+    /// Takes a step that the peer or the transport has made possible.
+    pub(crate) fn continue_rendezvous(&mut self, index: u32) -> Result<Step, Error> {
+        let conn_id = self.conn_id();
+        let op = self.peer.op(index);
+        Ok(match op.stage {
+            Stage::Fetch { msg_id, source } => self.fetch(index, msg_id, source)?,
+            Stage::AnnounceTargets { msg_id, exposure } => {
+                let buffers = buffer_list(&exposure.ranges, 1);
+                if !self.link_packet(&Packet::WriteTargets {
+                    conn_id,
+                    msg_id,
+                    buffers,
+                }) {
+                    return Ok(Step::Blocked);
+                }
+                let other = self.peer.rare().targeted.insert(msg_id, index);
+                if other.is_some_and(|other| other != index) {
+                    return Err(violation("two announced messages have the same id"));
+                }
+                self.wait_in(
+                    index,
+                    Stage::TargetsAnnounced {
+                        msg_id,
+                        exposure: exposure.id,
+                    },
+                )
+            }
+            Stage::Withdraw { exposure, then } => {
+                self.transport.withdraw(self.link, exposure);
+                self.wait_in(index, Stage::Withdrawing(then))
+            }
+            Stage::Push(remote) => {
+                let (link, transfer) = self.reach_announced(index, remote);
+                self.transport.write(link, transfer, None);
+                self.flush_if_other(link);
+                self.wait_in(index, Stage::Pushing)
+            }
+            Stage::SayReadDone { msg_id } => {
+                self.conclude(index, &Packet::ReadDone { conn_id, msg_id })
+            }
+            Stage::SayWriteDone => {
+                let msg_id = op.id(index);
+                self.conclude(index, &Packet::WriteDone { conn_id, msg_id })
+            }
+            Stage::Conclude => self.finish_on_leaving(index),
+            stage => unreachable!("{stage:?} is no reply"),
+        })
+    }
+
+    fn fetch(&mut self, index: u32, msg_id: u64, source: Option<Ranges>) -> Result<Step, Error> {
+        let len = self.peer.op(index).len() as u64;
+        // A libfabric sender that is set to write expects a CTS even for a receive with no room.
+        let needs_bytes = len > 0 || !self.peer.session.is_extended();
+        let must_write = source.is_none() || self.settings.rendezvous == Rendezvous::Write;
+        let next = match source.and_then(|it| Ranges::covering(it.iter().copied(), len)) {
+            _ if must_write && needs_bytes => match self.expose(index, Access::Write)? {
+                Some(exposure) => Stage::AnnounceTargets { msg_id, exposure },
+                None => return Ok(Step::Blocked),
+            },
+            Some(remote) if len > 0 => {
+                let (link, transfer) = self.reach_announced(index, remote);
+                self.transport.read(link, transfer);
+                self.flush_if_other(link);
+                return Ok(self.wait_in(index, Stage::Fetching { msg_id }));
+            }
+            _ => Stage::SayReadDone { msg_id },
+        };
+        self.peer.op(index).stage = next;
+        Ok(Step::Again)
+    }
+
+    fn reach_announced(&mut self, index: u32, remote: Ranges) -> (Link, Transfer) {
+        (
+            self.peer.accepted.unwrap_or(self.link),
+            self.transfer(index, remote),
+        )
+    }
+
+    fn flush_if_other(&mut self, link: Link) {
+        if link != self.link {
+            self.transport.flush(link);
+        }
+    }
+
+    /// The operation completes only when the peer's last packet has left, since its owner may
+    /// never poll again.
+    fn conclude(&mut self, index: u32, packet: &Packet<'_>) -> Step {
+        if self.packet(packet) {
+            self.finish_on_leaving(index)
+        } else {
+            Step::Blocked
+        }
+    }
+}
+
+/// The wire's form of `ranges`, with lengths in elements of `unit` bytes.
+pub(crate) fn buffer_list(ranges: &Ranges, unit: u64) -> BufferList {
+    let mut buffers = [RemoteBuffer::default(); MAX_RANGES];
+    for (buffer, range) in buffers.iter_mut().zip(ranges.iter()) {
+        *buffer = RemoteBuffer {
+            addr: range.address,
+            len: range.len / unit,
+            key: range.key,
+        };
+    }
+    BufferList::new(&buffers[..ranges.len()]).unwrap_or_default()
+}
+
+pub(crate) fn remote_keys(list: &BufferList) -> impl Iterator<Item = RemoteKey> {
+    list.iter().map(|buffer| RemoteKey {
+        address: buffer.addr,
+        len: buffer.len,
+        key: buffer.key,
+    })
+}

@@ -1,0 +1,170 @@
+//! The packets that keep a link and its session going, and the replay that a new link begins with.
+
+use rxm_transport::Transport;
+use rxm_wire::{Control, Envelope, HEADER_LEN, Packet, Record, WindowRequest};
+
+use super::{Sender, Step, reserve};
+use crate::Error;
+use crate::link::Brake;
+use crate::peer::Redo;
+
+impl<T: Transport> Sender<'_, T> {
+    /// Queues a packet that belongs to this link alone, if there is a credit and room for it. It
+    /// may overtake coalesced messages.
+    pub(crate) fn link_packet(&mut self, packet: &Packet<'_>) -> bool {
+        let place = reserve(
+            self.transport,
+            self.link,
+            &mut self.peer.terms,
+            packet.len(),
+            false,
+        );
+        place.map(|out| packet.emit(out)).is_some()
+    }
+
+    fn control(&mut self, control: Control) -> bool {
+        self.link_packet(&Packet::Control(control))
+    }
+
+    /// Goes first and may use the last credit, so that it is never stuck behind data.
+    #[inline]
+    pub(crate) fn send_credits(&mut self) {
+        let terms = &mut self.peer.terms;
+        let Some(count) = terms
+            .credits
+            .grant_due()
+            .filter(|_| terms.brake != Some(Brake::Credits))
+        else {
+            return;
+        };
+        let packet = Packet::Credit {
+            conn_id: terms.conn_id,
+            count,
+        };
+        if let Some(out) = self.transport.reserve(self.link, packet.len(), false) {
+            packet.emit(out);
+            terms.credits.grant_sent();
+        }
+    }
+
+    /// It waits until earlier links have handed all memory back, since only then is it known which
+    /// transfers are unfinished.
+    pub(crate) fn send_hello(&mut self) {
+        if let Some(hello) = self.peer.session.hello_due()
+            && self.peer.recalled == 0
+            && self.control(Control::Hello(hello))
+        {
+            self.peer.session.hello_sent();
+        }
+    }
+
+    /// Says whether none is left to send. After our goodbye nothing more is received.
+    #[inline]
+    pub(crate) fn send_ack(&mut self) -> bool {
+        let Some(ack) = self.peer.session.ack_due() else {
+            return true;
+        };
+        let sent = self.peer.terms.said_goodbye || self.control(Control::Ack(ack));
+        if sent {
+            self.peer.session.receipts.ack_sent();
+        }
+        sent
+    }
+
+    /// Asks for window for something that costs `need`. `whole` rules rendezvous out.
+    #[cold]
+    pub(crate) fn ask_for_window(
+        &mut self,
+        need: usize,
+        envelope: Option<Envelope>,
+        whole: bool,
+    ) -> Step {
+        if let Some(request) = self.peer.session.send_window.request(need) {
+            let request = WindowRequest {
+                envelope,
+                whole,
+                ..request
+            };
+            // It states what has been spent, so it must follow all that was charged.
+            if self.queue_batch() && self.control(Control::WindowRequest(request)) {
+                self.peer.session.send_window.requested(need);
+            }
+        }
+        Step::Blocked
+    }
+
+    /// Gives the window back if the peer wants it and nothing waits.
+    #[inline]
+    pub(super) fn release_window(&mut self) {
+        if let Some(release) = self.peer.session.send_window.release_due()
+            && self.peer.waiting.is_empty()
+            && self.queue_batch()
+            && self.control(Control::WindowRequest(release))
+        {
+            self.peer.session.send_window.released();
+        }
+    }
+
+    /// Acknowledges all that has come, and tells an rxm peer that the session ends.
+    pub(crate) fn say_goodbye(&mut self, closing: bool) {
+        if !self.peer.session.is_extended() || self.peer.terms.said_goodbye {
+            return;
+        }
+        if self.peer.session.receipts.is_behind() {
+            self.peer.session.receipts.demand_ack();
+        }
+        self.peer.terms.said_goodbye =
+            self.send_ack() && self.control(Control::Goodbye { closing });
+    }
+
+    /// Sends again what the peer lacks, and says whether that is done.
+    pub(crate) fn replay(&mut self) -> Result<bool, Error> {
+        let Some(mut replay) = self.peer.rare().replay.take() else {
+            return Ok(true);
+        };
+        loop {
+            let resend = &self.peer.session.resend;
+            replay.next = replay.next.max(resend.acked());
+            match replay.redo.front() {
+                Some(&(position, redo)) if position <= replay.next => match self.redo(redo) {
+                    true => _ = replay.redo.pop_front(),
+                    false => break,
+                },
+                _ if replay.next == resend.sent() => return Ok(true),
+                _ => match self.resend_packet(replay.next)? {
+                    Some(len) => replay.next += len as u64,
+                    None => break,
+                },
+            }
+        }
+        self.peer.rare().replay = Some(replay);
+        Ok(false)
+    }
+
+    fn redo(&mut self, redo: Redo) -> bool {
+        match redo {
+            Redo::Notice(notice) => self.control(Control::Written {
+                data: notice.data.into(),
+                len: notice.len as u64,
+            }),
+            Redo::Transfer(index) => self.submit_transfer(index),
+        }
+    }
+
+    /// Returns the packet's length, unless there is no room for it.
+    fn resend_packet(&mut self, position: u64) -> Result<Option<usize>, Error> {
+        let longest = HEADER_LEN + self.settings.eager_limit;
+        let packet = self.peer.session.resend.packet_at(position, longest)?;
+        let joinable = self.peer.terms.packs && Record::starts(packet);
+        let place = reserve(
+            self.transport,
+            self.link,
+            &mut self.peer.terms,
+            packet.len(),
+            joinable,
+        );
+        Ok(place
+            .map(|out| out.copy_from_slice(packet))
+            .map(|()| packet.len()))
+    }
+}

@@ -1,0 +1,337 @@
+//! Turning a peer's queues into packets, as far as credits, window and room allow.
+
+mod coalesce;
+mod control;
+mod eager;
+mod post;
+mod segments;
+
+use rxm_transport::{Link, Transport};
+use rxm_wire::{Packet, Record};
+use slab::Slab;
+
+pub(crate) use self::coalesce::Batch;
+use crate::builder::Settings;
+use crate::ledger::Ledger;
+use crate::link::{Terms, envelope_of};
+use crate::peer::{Op, PeerState, Reply, Stage};
+use crate::session::{HEADER_COST, Spares, cost};
+use crate::{Error, ErrorKind, Label};
+
+/// The most delivery ack requests and atomics in flight to one peer. It bounds what the peer must
+/// keep for us.
+const MAX_UNANSWERED: usize = 1024;
+
+/// What came of trying an operation's next step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Step {
+    /// It has another step to take at once.
+    Again,
+    /// It has left its queue.
+    Done,
+    /// It stays first in its queue. Whatever it lacks marks the peer when it comes.
+    Blocked,
+}
+
+/// One established link, with all that it takes to send on it.
+pub(crate) struct Sender<'a, T> {
+    pub(crate) transport: &'a mut T,
+    pub(crate) peer: &'a mut PeerState,
+    pub(crate) ledger: &'a mut Ledger,
+    pub(crate) spares: &'a mut Spares,
+    pub(crate) settings: &'a Settings,
+    pub(crate) link: Link,
+    pub(crate) slot: u32,
+}
+
+/// Lends the place of a packet if there is a credit and room for it.
+#[inline(always)]
+fn reserve<'a>(
+    transport: &'a mut impl Transport,
+    link: Link,
+    terms: &mut Terms,
+    len: usize,
+    joinable: bool,
+) -> Option<&'a mut [u8]> {
+    if !terms.credits.can_send() {
+        return None;
+    }
+    let out = transport.reserve(link, len, joinable)?;
+    terms.credits.spend();
+    Some(out)
+}
+
+impl<T: Transport> Sender<'_, T> {
+    /// An error means that the session must end.
+    #[inline]
+    pub(crate) fn start_all(&mut self) -> Result<(), Error> {
+        self.send_credits();
+        if self.send_ack() && self.send_replies()? {
+            self.start_waiting();
+            self.release_window();
+        }
+        Ok(())
+    }
+
+    /// Starts the queued packets, and says whether they have all left.
+    #[inline(always)]
+    pub(crate) fn try_flush(&mut self) -> bool {
+        let left = self.send_batch() && self.transport.flush(self.link);
+        if left && !self.peer.leaving.is_empty() {
+            self.peer.leaving.deliver(self.ledger);
+        }
+        left
+    }
+
+    pub(crate) fn flush(&mut self) {
+        self.try_flush();
+    }
+
+    /// Whether a packet of `len` bytes would leave now.
+    pub(crate) fn is_clear_for(&mut self, len: usize) -> bool {
+        self.send_batch() && self.transport.is_clear_for(self.link, len)
+    }
+
+    /// Adds a packet to the session's stream if there is a credit and room for it. `write` fills it.
+    #[inline(always)]
+    pub(crate) fn emit(
+        &mut self,
+        len: usize,
+        joinable: bool,
+        write: impl FnOnce(&mut PeerState, &mut [u8]),
+    ) -> bool {
+        if !self.queue_batch() {
+            return false;
+        }
+        let Some(out) = reserve(
+            self.transport,
+            self.link,
+            &mut self.peer.terms,
+            len,
+            joinable,
+        ) else {
+            return false;
+        };
+        write(self.peer, out);
+        self.peer.session.resend.push(&[], out, self.spares);
+        true
+    }
+
+    /// Like [`emit`](Self::emit), for a packet whose loss needs no gap report.
+    pub(crate) fn packet(&mut self, packet: &Packet<'_>) -> bool {
+        let sent = !self.peer.session.resend.is_full()
+            && self.emit(packet.len(), false, |_, out| _ = packet.emit(out));
+        if sent {
+            self.peer.session.resend.excuse(packet.len());
+        }
+        sent
+    }
+
+    /// Queues a whole message that the window covers, and whose payload `fill` writes.
+    #[inline(always)]
+    pub(crate) fn eager(
+        &mut self,
+        label: Label,
+        len: usize,
+        fill: impl FnOnce(&mut Slab<Op>, &mut [u8]),
+    ) -> bool {
+        let terms = &self.peer.terms;
+        let queued = self.emit(
+            terms.eager_header_len(label) + len,
+            terms.packs,
+            #[inline(always)]
+            |peer, out| fill(&mut peer.ops, peer.terms.emit_eager(label, len, out)),
+        );
+        if queued {
+            self.peer.charge(len, cost(len));
+        }
+        queued
+    }
+
+    /// Sends a whole message by the transport's short cut, and says whether it has left.
+    #[inline(always)]
+    pub(crate) fn eager_now(&mut self, label: Label, payload: &[u8]) -> bool {
+        // A link that packs has records and needs no credits. With nothing leaving, nothing is
+        // being coalesced either.
+        if !self.peer.terms.packs || !self.peer.leaving.is_empty() {
+            return false;
+        }
+        let mut head = [0; Record::MAX_HEADER_LEN];
+        let head_len = Record::emit_header(envelope_of(label), payload.len(), &mut head);
+        let left = (self.transport).send_now(self.link, &head[..head_len], payload);
+        if left {
+            (self.peer.session.resend).push(&head[..head_len], payload, self.spares);
+            self.peer.charge(payload.len(), cost(payload.len()));
+        }
+        left
+    }
+
+    pub(crate) fn conn_id(&self) -> u32 {
+        self.peer.terms.conn_id
+    }
+
+    #[inline]
+    fn send_replies(&mut self) -> Result<bool, Error> {
+        while let Some(reply) = self.peer.replies.pop_front() {
+            let step = self.send_reply(&reply)?;
+            if step != Step::Done {
+                self.peer.replies.push_front(reply);
+                if step == Step::Blocked {
+                    return Ok(false);
+                }
+                continue;
+            }
+            self.peer.answer_bytes -= reply.weight();
+            if let Reply::Atomic(_, values) = reply {
+                self.ledger.pool.give(values);
+            }
+        }
+        Ok(true)
+    }
+
+    #[inline(never)]
+    fn send_reply(&mut self, reply: &Reply) -> Result<Step, Error> {
+        let conn_id = self.conn_id();
+        let packet = match *reply {
+            Reply::Step(index) => return self.continue_rendezvous(index),
+            Reply::DeliveryAck(id) => Packet::ProbeAck { conn_id, id },
+            Reply::Atomic(response, ref values) => Packet::AtomicResponse(response, values),
+            Reply::Cancel(msg_id) => Packet::Cancel { conn_id, msg_id },
+            Reply::Declined(msg_id) => Packet::Declined { conn_id, msg_id },
+        };
+        Ok(if self.packet(&packet) {
+            Step::Done
+        } else {
+            Step::Blocked
+        })
+    }
+
+    #[inline]
+    fn start_waiting(&mut self) {
+        while let Some(&index) = self.peer.waiting.front()
+            && self.queue_batch()
+        {
+            match self.start(index) {
+                Step::Again => {}
+                Step::Done => _ = self.peer.waiting.pop_front(),
+                Step::Blocked => return,
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn start(&mut self, index: u32) -> Step {
+        match self.peer.op(index).stage {
+            Stage::Message { delivered } => self.start_message(index, delivered),
+            Stage::Segments { sent, delivered } => self.send_segment(index, sent, delivered),
+            Stage::AskDelivery => self.ask_delivery(index),
+            Stage::Announce { exposure, .. } => self.announce(index, exposure),
+            Stage::Transfer(direction, remote) => self.start_transfer(index, direction, remote),
+            Stage::Atomic(action, targets) => self.send_atomic(index, action, targets),
+            stage => unreachable!("{stage:?} does not wait its turn"),
+        }
+    }
+
+    fn start_message(&mut self, index: u32, delivered: bool) -> Step {
+        let op = self.peer.op(index);
+        let (len, envelope) = (op.len(), envelope_of(op.report.label()));
+        if op.cancelled {
+            return self.refuse(index, &ErrorKind::Cancelled.into());
+        }
+        // Without acknowledgements, only the end of a rendezvous shows that a message arrived.
+        let needs_rendezvous = delivered && !self.peer.session.is_extended();
+        if len == 0 && needs_rendezvous {
+            let text = "a libfabric peer cannot confirm the delivery of an empty message";
+            return self.refuse(index, &Error::new(ErrorKind::Unsupported, text));
+        }
+        let has_payload = len == 0 || (!needs_rendezvous && self.can_copy(index));
+        let need = if has_payload { cost(len) } else { HEADER_COST };
+        if !self.peer.session.send_window.covers(need) {
+            return self.ask_for_window(need, Some(envelope), false);
+        }
+        match has_payload {
+            true if len <= self.settings.eager_limit => self.send_whole(index, delivered),
+            true => self.start_segments(index, delivered),
+            false => self.expose_source(index, delivered),
+        }
+    }
+
+    /// Whether a message may travel inside packets.
+    fn can_copy(&mut self, index: u32) -> bool {
+        let mut limit = self.settings.eager_limit;
+        if self.peer.terms.takes_segments {
+            limit = limit.max(self.settings.segment_limit);
+        }
+        let op = self.peer.op(index);
+        let (len, is_device) = (op.len(), op.memory().is_device());
+        len <= limit && !is_device && self.peer.session.send_window.takes_payload(cost(len))
+    }
+
+    fn send_whole(&mut self, index: u32, delivered: bool) -> Step {
+        let op = self.peer.op(index);
+        let (label, len) = (op.report.label(), op.len());
+        let fill = |ops: &mut Slab<Op>, payload: &mut [u8]| {
+            if len > 0 {
+                ops[index as usize].memory().copy_out(0, payload);
+            }
+        };
+        if !self.eager(label, len, fill) {
+            return Step::Blocked;
+        }
+        if delivered {
+            let whole = self.peer.terms.eager_header_len(label) + len;
+            self.peer.session.resend.excuse(whole);
+        }
+        self.message_queued(index, delivered)
+    }
+
+    /// The last packet of a message is with the transport.
+    fn message_queued(&mut self, index: u32, delivered: bool) -> Step {
+        if delivered {
+            self.peer.op(index).stage = Stage::AskDelivery;
+            return Step::Again;
+        }
+        self.finish_on_leaving(index)
+    }
+
+    fn ask_delivery(&mut self, index: u32) -> Step {
+        let (conn_id, id) = (self.conn_id(), self.peer.op(index).id(index));
+        if !self.may_ask() || !self.packet(&Packet::Probe { conn_id, id }) {
+            return Step::Blocked;
+        }
+        self.await_answer(index, Stage::DeliveryAsked)
+    }
+
+    pub(crate) fn may_ask(&self) -> bool {
+        self.peer.session.unanswered < MAX_UNANSWERED
+    }
+
+    pub(crate) fn await_answer(&mut self, index: u32, stage: Stage) -> Step {
+        self.peer.session.unanswered += 1;
+        self.went_out(index, stage)
+    }
+
+    /// Like [`wait_in`](Self::wait_in), for an operation that has just taken its place in the stream.
+    pub(crate) fn went_out(&mut self, index: u32, stage: Stage) -> Step {
+        self.peer.op(index).position = self.peer.session.resend.sent();
+        self.wait_in(index, stage)
+    }
+
+    /// Takes an operation out of its queue, to wait for the peer or the transport.
+    pub(crate) fn wait_in(&mut self, index: u32, stage: Stage) -> Step {
+        self.peer.op(index).stage = stage;
+        Step::Done
+    }
+
+    pub(crate) fn finish_on_leaving(&mut self, index: u32) -> Step {
+        let report = self.peer.end(index, self.ledger);
+        self.peer.leaving.push(report);
+        Step::Done
+    }
+
+    /// Fails one operation of which nothing has left.
+    pub(crate) fn refuse(&mut self, index: u32, error: &Error) -> Step {
+        self.peer.fail(index, error, self.ledger);
+        Step::Done
+    }
+}

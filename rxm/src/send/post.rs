@@ -1,0 +1,199 @@
+//! Posting sends.
+
+use std::mem::ManuallyDrop;
+
+use rxm_transport::Transport;
+use rxm_wire::HEADER_LEN;
+
+use crate::ledger::{MAX_COPIED, Report};
+use crate::link::envelope_of;
+use crate::peer::Stage;
+use crate::session::cost;
+use crate::{Buffer, Endpoint, Error, ErrorKind, Failure, Label, Memory, Operation, Options, Peer};
+
+const NO_COMPLETION: Options = Options::new(0).silent();
+
+impl<T: Transport> Endpoint<T> {
+    /// Sends a message of any size from a buffer, or from a list of them.
+    ///
+    /// The first send to a peer after a poll leaves at once. Later ones may wait for the next
+    /// poll, to leave together. A large message completes only after a receive has taken it.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn send(
+        &mut self,
+        peer: Peer,
+        label: impl Into<Label>,
+        memory: impl Into<Memory>,
+        options: impl Into<Options>,
+    ) -> Result<(), Failure> {
+        // Never dropped here, which lets it stay in registers.
+        let memory = ManuallyDrop::new(memory.into());
+        let (label, options) = (label.into(), options.into());
+        let slot = match self.core.admit(peer, options.life) {
+            Ok(slot) => slot,
+            Err(error) => return Err(Failure::new(error, ManuallyDrop::into_inner(memory))),
+        };
+        let len = memory.len();
+        let fate = match memory.as_slice() {
+            Some(bytes) => self.try_eager(slot, label, bytes, options),
+            None => None,
+        };
+        let report = || {
+            let memory = ManuallyDrop::into_inner(memory);
+            Report::outbound(Operation::Send, peer, len, memory, options).labelled(label)
+        };
+        match fate {
+            Some(fate) => self.complete(slot, fate, report()),
+            None => self.enqueue(slot, message(options), report(), None, options),
+        }
+        Ok(())
+    }
+
+    /// Sends a copy of `bytes`. There is no completion unless it fails; that one has context 0.
+    #[inline]
+    pub fn send_copy(
+        &mut self,
+        peer: Peer,
+        label: impl Into<Label>,
+        bytes: &[u8],
+    ) -> Result<(), Error> {
+        self.send_copy_with(peer, label, bytes, NO_COMPLETION)
+    }
+
+    /// Sends a copy of `bytes`, and completes as `options` say. Once 64 MiB of copies wait for a
+    /// peer, more are refused with `QueueFull`.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn send_copy_with(
+        &mut self,
+        peer: Peer,
+        label: impl Into<Label>,
+        bytes: &[u8],
+        options: impl Into<Options>,
+    ) -> Result<(), Error> {
+        let (label, options) = (label.into(), options.into());
+        let slot = self.core.admit(peer, options.life)?;
+        let report = || copy_report(peer, label, bytes.len(), options);
+        if let Some(fate) = self.try_eager(slot, label, bytes, options) {
+            self.complete(slot, fate, report());
+        } else {
+            let copy = self.copy_for(slot, &[bytes])?;
+            self.enqueue(slot, message(options), report(), Some(copy), options);
+        }
+        Ok(())
+    }
+
+    /// Sends a message of at most the eager limit now, or not at all, for a caller that may never
+    /// poll again. It is [`send_copy`](Self::send_copy) without the queue.
+    ///
+    /// While the link is opening or full, or the peer's window is shut, it fails with `QueueFull`:
+    /// poll, and try again. Once the attempt to connect has failed, it returns that error.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn inject(
+        &mut self,
+        peer: Peer,
+        label: impl Into<Label>,
+        bytes: &[u8],
+    ) -> Result<(), Error> {
+        let label = label.into();
+        let slot = self.core.admit(peer, None)?;
+        let Some(fate) = self.try_inject(slot, label, bytes) else {
+            return self.inject_blocked(slot, Label::new(label.tag, label.data), bytes.len());
+        };
+        self.complete(
+            slot,
+            fate,
+            copy_report(peer, label, bytes.len(), NO_COMPLETION),
+        );
+        Ok(())
+    }
+
+    #[cold]
+    fn inject_blocked(&mut self, slot: u32, label: Label, len: usize) -> Result<(), Error> {
+        let limit = self.core.settings.eager_limit;
+        if len > limit {
+            let text = format_args!("an inject holds at most {limit} bytes, not {len}");
+            return Err(Error::new(ErrorKind::InvalidInput, text));
+        }
+        self.check_ready(slot)?;
+        if let Some(mut sender) = self.sender(slot) {
+            if !sender.peer.session.send_window.covers(cost(len)) {
+                sender.ask_for_window(cost(len), Some(envelope_of(label)), true);
+            }
+            sender.flush();
+        }
+        Err(ErrorKind::QueueFull.into())
+    }
+
+    /// Succeeds if `peer` is connected, no earlier operation waits to start, and a packet would
+    /// leave now. Otherwise it connects if need be and fails as [`inject`](Self::inject) does.
+    pub fn ready(&mut self, peer: Peer) -> Result<(), Error> {
+        let slot = self.core.admit(peer, None)?;
+        self.check_ready(slot)
+    }
+
+    fn check_ready(&mut self, slot: u32) -> Result<(), Error> {
+        let Some(mut sender) = self.sender(slot) else {
+            self.core.peers[slot].injector.wait()?;
+            self.dial(slot);
+            return Err(ErrorKind::QueueFull.into());
+        };
+        let longest = HEADER_LEN + sender.settings.eager_limit;
+        match sender.peer.waiting.is_empty() && sender.is_clear_for(longest) {
+            true => Ok(()),
+            false => Err(ErrorKind::QueueFull.into()),
+        }
+    }
+
+    /// Puts an operation behind the others for its peer, and starts what can start.
+    #[inline(never)]
+    pub(crate) fn enqueue(
+        &mut self,
+        slot: u32,
+        stage: Stage,
+        report: Report,
+        copy: Option<Buffer>,
+        options: Options,
+    ) {
+        let state = &mut self.core.peers[slot];
+        let index = state.begin(stage, report, copy);
+        state.waiting.push_back(index);
+        self.core.cancellable.note(slot, index, state.op(index));
+        if state.link.is_some() {
+            let flush = !state.may_wait(self.core.epoch, options);
+            state.note_send(self.core.epoch, options);
+            self.serve(slot, flush);
+        } else {
+            self.dial(slot);
+        }
+    }
+
+    /// A pool buffer that holds `parts`, one behind the other.
+    pub(crate) fn copy_for(&mut self, slot: u32, parts: &[&[u8]]) -> Result<Buffer, ErrorKind> {
+        if self.core.peers[slot].copied >= MAX_COPIED {
+            return Err(ErrorKind::QueueFull);
+        }
+        let mut copy = self
+            .core
+            .ledger
+            .pool
+            .take(parts.iter().map(|part| part.len()).sum());
+        let mut at = 0;
+        for part in parts {
+            copy[at..at + part.len()].copy_from_slice(part);
+            at += part.len();
+        }
+        Ok(copy)
+    }
+}
+
+#[inline(always)]
+fn message(options: Options) -> Stage {
+    Stage::Message {
+        delivered: options.delivered,
+    }
+}
+
+#[inline(always)]
+fn copy_report(peer: Peer, label: Label, len: usize, options: Options) -> Report {
+    Report::outbound(Operation::Send, peer, len, Memory::None, options).labelled(label)
+}

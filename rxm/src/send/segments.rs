@@ -1,0 +1,55 @@
+//! Sending a message in several packets.
+
+use rxm_transport::Transport;
+use rxm_wire::{HEADER_LEN, Segment, SegmentKind};
+
+use super::{Sender, Step};
+use crate::peer::Stage;
+use crate::session::cost;
+
+impl<T: Transport> Sender<'_, T> {
+    pub(super) fn start_segments(&mut self, index: u32, delivered: bool) -> Step {
+        let op = self.peer.op(index);
+        op.stage = Stage::Segments { sent: 0, delivered };
+        let len = op.len();
+        self.peer.charge(len, cost(len));
+        Step::Again
+    }
+
+    pub(super) fn send_segment(&mut self, index: u32, sent: usize, delivered: bool) -> Step {
+        let full = self.settings.eager_limit.min(u16::MAX.into());
+        let op = self.peer.op(index);
+        let (label, size, msg_id) = (op.report.label(), op.len(), op.id(index));
+        let len = full.min(size - sent);
+        let kind = match sent {
+            0 => SegmentKind::First,
+            _ if sent + len < size => SegmentKind::Middle,
+            _ => SegmentKind::Last,
+        };
+        let message = self.peer.terms.message(label, size);
+        let segment = Segment {
+            message,
+            msg_id,
+            kind,
+            number: (sent / full) as u32,
+            len: len as u16,
+        };
+        let queued = self.emit(HEADER_LEN + len, false, |state, out| {
+            let at = segment.emit_header(out);
+            let op = state.op(index);
+            op.memory().copy_out(sent, &mut out[at..]);
+            op.stage = Stage::Segments {
+                sent: sent + len,
+                delivered,
+            };
+        });
+        if queued && (delivered || kind != SegmentKind::Last) {
+            self.peer.session.resend.excuse(HEADER_LEN + len);
+        }
+        match kind {
+            _ if !queued => Step::Blocked,
+            SegmentKind::Last => self.message_queued(index, delivered),
+            _ => Step::Again,
+        }
+    }
+}

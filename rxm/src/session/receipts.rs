@@ -1,0 +1,152 @@
+//! What has come from the peer, and when to tell it so.
+
+use std::time::Duration;
+
+use rxm_wire::{Ack, Hello};
+
+/// How long an acknowledgement may wait. A ping-pong pays one packet for each of these.
+pub(crate) const ACK_DELAY: Duration = Duration::from_millis(20);
+/// So many unacknowledged bytes are acknowledged without waiting.
+const ACK_BYTES: u64 = 256 << 10;
+
+/// What the endpoint has to do about an arrival.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Attention {
+    None,
+    /// Call [`Receipts::timer_expired`] after [`ACK_DELAY`].
+    StartTimer,
+    Serve,
+}
+
+#[derive(Debug)]
+pub(crate) struct Receipts {
+    received: u64,
+    /// The position at which [`attend`](Self::attend) is next needed.
+    attend_at: u64,
+    /// The peer's writes with remote data that we were told of, and its writes that we denied.
+    written: u64,
+    denied: u64,
+    /// `received` and `written` as the peer last heard them.
+    told: (u64, u64),
+    /// What the peer sent before this position was first sent on an earlier link.
+    replay_end: u64,
+    /// Counts the links that have opened.
+    links: u32,
+    timer_runs: bool,
+    ack_due: bool,
+}
+
+impl Receipts {
+    pub(super) fn new(acknowledges: bool) -> Self {
+        Self {
+            received: 0,
+            attend_at: if acknowledges { 1 } else { u64::MAX },
+            written: 0,
+            denied: 0,
+            told: (0, 0),
+            replay_end: 0,
+            links: 0,
+            timer_runs: false,
+            ack_due: false,
+        }
+    }
+
+    /// Counts `len` sequenced bytes, and says whether to call [`attend`](Self::attend).
+    #[inline(always)]
+    pub(crate) fn count(&mut self, len: usize) -> bool {
+        self.received += len as u64;
+        self.received >= self.attend_at
+    }
+
+    /// Counts a write with remote data, and says the same.
+    pub(crate) fn count_written(&mut self) -> bool {
+        self.written += 1;
+        self.attend_at != u64::MAX
+    }
+
+    pub(crate) fn count_denied(&mut self) {
+        self.denied += 1;
+    }
+
+    pub(crate) fn attend(&mut self) -> Attention {
+        self.attend_at = self.told.0 + ACK_BYTES;
+        if self.received >= self.attend_at {
+            self.ack_due = true;
+            return Attention::Serve;
+        }
+        match std::mem::replace(&mut self.timer_runs, true) {
+            true => Attention::None,
+            false => Attention::StartTimer,
+        }
+    }
+
+    /// Says whether an acknowledgement is due.
+    pub(crate) fn timer_expired(&mut self) -> bool {
+        if std::mem::take(&mut self.timer_runs) {
+            self.ack_due |= self.is_behind();
+            self.attend_at = self.received + 1;
+        }
+        self.ack_due
+    }
+
+    /// Whether the peer has yet to hear of something that we received.
+    pub(crate) fn is_behind(&self) -> bool {
+        self.told != (self.received, self.written)
+    }
+
+    pub(crate) fn demand_ack(&mut self) {
+        self.ack_due = true;
+    }
+
+    #[inline]
+    pub(crate) fn is_ack_due(&self) -> bool {
+        self.ack_due
+    }
+
+    pub(super) fn ack(&self) -> Ack {
+        Ack {
+            received: self.received,
+            written: self.written,
+            ..Ack::default()
+        }
+    }
+
+    pub(crate) fn ack_sent(&mut self) {
+        (self.told, self.ack_due) = ((self.received, self.written), false);
+        self.attend_at = self.received + 1;
+    }
+
+    pub(super) fn hello(&self, sent: u64) -> Hello {
+        Hello {
+            received: self.received,
+            sent,
+            written: self.written,
+            denied: self.denied,
+        }
+    }
+
+    pub(super) fn received(&self) -> u64 {
+        self.received
+    }
+
+    pub(super) fn open_link(&mut self, replay_end: u64) {
+        self.replay_end = replay_end;
+        self.links = self.links.wrapping_add(1);
+    }
+
+    /// Whether more is to come that the peer first sent on an earlier link.
+    #[inline]
+    pub(crate) fn is_catching_up(&self) -> bool {
+        self.received < self.replay_end
+    }
+
+    /// Names the link on which the packet that was counted last was first sent, if that is the
+    /// present one. Keys in a packet work only on that link.
+    pub(crate) fn link_of_latest(&self) -> Option<u32> {
+        (self.received > self.replay_end).then_some(self.links)
+    }
+
+    pub(crate) fn present_link(&self) -> u32 {
+        self.links
+    }
+}
