@@ -28,7 +28,7 @@ impl Bed {
         }
     }
 
-    /// One thread drives both ends, so neither could answer while the other lingers.
+    /// Without a linger time, dropping an endpoint stands in for its death.
     pub(crate) fn builder(&self) -> Builder {
         let builder = Endpoint::builder()
             .transport(self.kind)

@@ -91,6 +91,10 @@ fn grant(endpoint: &Simulated) -> Grant {
 }
 
 fn take_back(lent: &mut HashMap<u64, Witness>, completion: &Completion) {
+    // No post has context 0, so this is a gap report.
+    if completion.context == 0 {
+        return assert!(completion.error.is_some() && completion.memory.regions().is_empty());
+    }
     let witness = lent.get(&completion.context).expect("it came back twice");
     assert!(witness.saw(&completion.memory), "{completion:?}");
     let is_multi = completion.context % 2 == 1;

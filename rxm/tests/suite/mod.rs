@@ -6,6 +6,7 @@ pub(crate) mod messages;
 pub(crate) mod modes;
 pub(crate) mod peers;
 pub(crate) mod remote;
+pub(crate) mod sessions;
 pub(crate) mod waiting;
 
 /// Makes a module of tests that run every case on `$bed`. A case that is not listed here is
@@ -52,7 +53,6 @@ macro_rules! tests {
                 peers::another_eager_limit_is_refused_by_name
                 peers::the_accept_policy_decides_who_connects
                 peers::events_tell_of_peers_that_come_and_go
-                peers::unexpected_messages_are_bounded
                 peers::past_the_budget_an_awaited_message_still_gets_through
                 remote::granted_memory_is_read_and_written
                 remote::a_chosen_key_and_address_work_unless_a_device_chooses
@@ -65,6 +65,16 @@ macro_rules! tests {
                 remote::atomics_from_two_peers_never_see_the_same_value
                 remote::a_bad_atomic_fails_and_changes_nothing
                 remote::device_memory_that_cannot_be_used_is_a_clear_error
+                sessions::a_sender_waits_at_the_limit_and_loses_nothing
+                sessions::a_libfabric_sender_is_held_back_by_its_transport
+                sessions::what_departed_peers_left_counts_towards_the_limit
+                sessions::a_reply_goes_only_to_the_life_that_asked
+                sessions::a_gap_is_reported_before_anything_later_flows
+                sessions::a_peer_that_closes_with_everything_leaves_no_gap
+                sessions::one_send_is_cancelled_and_the_others_go_on
+                sessions::a_dropped_endpoint_delivers_to_a_peer_that_has_not_polled
+                sessions::borrowed_memory_is_free_once_its_endpoint_is_dropped
+                sessions::two_that_close_do_not_wait_for_each_others_receives
                 waiting::the_descriptor_loses_no_wake_up
                 waiting::a_deadline_wakes_the_descriptor
                 waiting::an_idle_endpoint_sleeps

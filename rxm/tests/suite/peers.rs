@@ -198,25 +198,6 @@ pub(crate) fn events_tell_of_peers_that_come_and_go(bed: &Bed) {
     assert_eq!(pair.a.next_event(), None);
 }
 
-pub(crate) fn unexpected_messages_are_bounded(bed: &Bed) {
-    const BUDGET: usize = 64 << 10;
-    let limits = bed
-        .builder()
-        .unexpected_budget(BUDGET)
-        .unexpected_limit(4 * BUDGET)
-        .peer_events(true);
-    let mut pair = Pair::new(bed.endpoint(), bed.bind(limits));
-    let error = pair.until(|pair| {
-        _ = pair.a.send_copy(pair.to_b, Tag(1), &[0; 4096]);
-        match pair.b.next_event()? {
-            PeerEvent::Lost { error, .. } => Some(error),
-            _ => None,
-        }
-    });
-    assert_eq!(error.kind(), ErrorKind::LimitExceeded, "{error}");
-    assert!(pair.b.statistics().unexpected_bytes < 5 * BUDGET);
-}
-
 pub(crate) fn past_the_budget_an_awaited_message_still_gets_through(bed: &Bed) {
     const BUDGET: usize = 64 << 10;
     let builder = || bed.builder().extensions(true).unexpected_budget(BUDGET);

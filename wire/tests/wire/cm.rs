@@ -16,8 +16,15 @@ const CONNECT: Connect = Connect {
     offer: None,
 };
 const CONNECT_BYTES: &str = "01020403 8813 0100 00400000 80000000 02000000 34120000";
-const OFFER: Offer = Offer::new(Features::RECORDS.union(Features::GOODBYE), 0x10_0000);
-const OFFER_BYTES: &str = "72786d 01 09000000 0000100000000000";
+const OFFER: Offer = Offer {
+    flags: Flags::RESUME.union(Flags::INDIRECT),
+    endpoint: EndpointId(0x1122_3344_5566_7788),
+    session: SessionId(9),
+    follows: 7,
+    route: 0xabcd,
+    window: 0x10_0000,
+};
+const OFFER_BYTES: &str = "727873 01 0500 8877665544332211 09000000 07000000 cdab0000 00001000";
 
 #[test]
 fn connect_with_and_without_an_offer() {
@@ -44,10 +51,11 @@ fn later_offers_are_understood_and_foreign_trailers_ignored() {
             .offer
     };
     assert_eq!(
-        offer("72786d 09 09000080 0000100000000000 ffff"),
+        offer("727873 09 0580 8877665544332211 09000000 07000000 cdab0000 00001000 ff"),
         Some(OFFER)
     );
-    assert_eq!(offer("72786d 01 09000000"), None);
+    assert_eq!(offer("727873 01 0500"), None);
+    assert_eq!(offer("72786d 01 0f000000 0000100000000000 00*15"), None);
     assert_eq!(offer("00*31"), None);
 }
 
@@ -124,12 +132,28 @@ fn rejects() {
             refused(Some(RejectDetail::TooManyPeers)),
             "0101 72786d01 06 00*4",
         ),
+        (
+            refused(Some(RejectDetail::NoSession(EndpointId(3)))),
+            "0101 72786d01 07 00*4 03 00*7",
+        ),
+        (
+            refused(Some(RejectDetail::HasSession(EndpointId(3), SessionId(9)))),
+            "0101 72786d01 08 09 00*3 03 00*7",
+        ),
     ] {
         assert_eq!(*reject.to_bytes(), hex(bytes));
         assert_eq!(Reject::parse(&hex(bytes)), reject);
     }
     for unreadable in ["", "01", "0202", "0100", "0101 72786d01 63 00*4"] {
         assert_eq!(Reject::parse(&hex(unreadable)), refused(None));
+    }
+}
+
+#[test]
+fn a_route_has_one_digest_in_both_spellings() {
+    let target = "192.0.2.2:7471".parse().unwrap();
+    for source in ["192.0.2.1", "::ffff:192.0.2.1"] {
+        assert_eq!(route_digest(source.parse().unwrap(), target), 0x67fd_84b0);
     }
 }
 

@@ -127,8 +127,8 @@ fn control_packets() {
         (Packet::WriteDone { conn_id, msg_id: 9 }, "08", "09", "00"),
         (Packet::Probe { conn_id, id: 9 }, "40", "09", "00"),
         (Packet::ProbeAck { conn_id, id: 9 }, "41", "09", "00"),
-        (Packet::Budget { conn_id, bytes: 16 }, "42", "00", "10"),
-        (Packet::Goodbye { conn_id }, "43", "00", "00"),
+        (Packet::Cancel { conn_id, msg_id: 9 }, "42", "09", "00"),
+        (Packet::Declined { conn_id, msg_id: 9 }, "43", "09", "00"),
     ] {
         check(
             packet,
@@ -294,4 +294,54 @@ fn records() {
         Record::parse(&hex("04 000000")),
         Err(invalid("a record's first byte", 4))
     );
+}
+
+#[test]
+fn session_control() {
+    use rxm_wire::{Ack, Control, Hello, WindowRequest};
+
+    let hello = Hello {
+        received: 1,
+        written: 2,
+        sent: 3,
+        denied: 4,
+    };
+    let ack = Ack {
+        received: 1,
+        written: 2,
+        granted: 3,
+        payload_limit: 4,
+        reclaim: true,
+    };
+    let envelope = Some(Envelope {
+        tag: Some(5),
+        data: None,
+    });
+    let request = WindowRequest {
+        spent: 1,
+        need: 3,
+        envelope,
+        whole: true,
+    };
+    // The type, `msg_id`, `ctrl_data`, the operation, its flags, `size`, `data` and the tag.
+    for (control, [kind, id, ctrl, op, flags, size, data, tag]) in [
+        (Control::Hello(hello), [0x50, 1, 2, 0, 0, 3, 4, 0]),
+        (Control::Ack(ack), [0x51, 1, 2, 0, 1, 3, 4, 0]),
+        (Control::WindowRequest(request), [0x52, 1, 3, 1, 0, 3, 0, 5]),
+        (
+            Control::Written { data: 4, len: 3 },
+            [0x53, 0, 0, 0, 0, 3, 4, 0],
+        ),
+        (
+            Control::Goodbye { closing: true },
+            [0x54, 0, 1, 0, 0, 0, 0, 0],
+        ),
+    ] {
+        let bytes = format!(
+            "04 {kind:02x} 00*14 {id:02x} 00*7 {ctrl:02x} 00*7 0200 {op:02x} 00 {flags:02x} 00*3 \
+             {size:02x} 00*7 {data:02x} 00*7 {tag:02x} 00*7"
+        );
+        assert!(!Packet::Control(control).is_sequenced());
+        check(Packet::Control(control), &bytes);
+    }
 }

@@ -3,7 +3,8 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 use rxm_wire::cm::{
-    Accept, ConnId, Connect, Features, FlowControl, Offer, Reject, strip_length_byte,
+    Accept, ConnId, Connect, EndpointId, Flags, FlowControl, Offer, Reject, SessionId,
+    strip_length_byte,
 };
 use rxm_wire::tcp::{Frame, Handshake};
 use rxm_wire::{Envelope, Message, Packet, Record};
@@ -83,8 +84,11 @@ proptest! {
     }
 
     #[test]
-    fn requests_keep_every_field(port: u16, [eager_limit, rx_size, incarnation, index]: [u32; 4], offer: Option<(u32, u64)>) {
-        let offer = offer.map(|(bits, budget)| Offer::new(Features::from_bits_truncate(bits), budget));
+    fn requests_keep_every_field(port: u16, [eager_limit, rx_size, incarnation, index]: [u32; 4], offer: Option<(u16, u64, [u32; 4])>) {
+        let offer = offer.map(|(bits, id, [session, follows, route, window])| {
+            let (flags, endpoint, session) = (Flags::from_bits_truncate(bits), EndpointId(id), SessionId(session));
+            Offer { flags, endpoint, session, follows, route, window }
+        });
         let conn_id = ConnId { incarnation, index };
         let connect = Connect { port, flow_control: FlowControl::Off, eager_limit, rx_size, conn_id, offer };
         let padded = [connect.to_bytes().with_length_byte(), &[0; 15]].concat();
