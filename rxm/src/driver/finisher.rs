@@ -10,7 +10,8 @@ use rxm_transport::Transport;
 use rxm_transport::os::{at_exit, sleep_on};
 
 use super::Closing;
-use crate::{Completion, Endpoint, Error, ErrorKind, Operation};
+use crate::peer::Stage;
+use crate::{Completion, Endpoint, Error, ErrorKind, Operation, TransportKind};
 
 /// How long a drop waits for a device to confirm what it has sent, which spares most a thread.
 const DEVICE_WAIT: Duration = Duration::from_millis(100);
@@ -92,32 +93,49 @@ impl<T: Transport> Endpoint<T> {
         self.is_closed() || linger.is_zero()
     }
 
-    /// The owner of memory from a `from_raw` may free it as soon as the drop returns. A link lets go
-    /// of memory only by ending, so one that has such memory is replaced.
+    /// The owner of memory from a `from_raw` may free it as soon as the drop returns.
     fn stop_borrowing(&mut self) {
-        let slots = self.core.peers.slots();
-        let lends = |endpoint: &Self, slot: u32| {
-            let mut ops = endpoint.core.peers[slot].ops.iter();
-            ops.any(|(_, op)| op.has_lent_borrowed())
-        };
-        loop {
-            let mut any_lent = false;
-            for slot in slots.clone() {
-                let ops = self.core.peers[slot].ops.iter_mut();
-                ops.for_each(|(_, op)| op.stop_borrowing());
-                any_lent |= lends(self, slot);
-                if lends(self, slot) && self.core.peers[slot].attached.is_some() {
-                    let text = "the endpoint was dropped while a transfer used borrowed memory";
-                    self.core
-                        .break_link(slot, Error::new(ErrorKind::Closed, text));
-                }
-            }
-            if !any_lent {
-                return;
-            }
+        while self
+            .core
+            .peers
+            .slots()
+            .filter(|&it| self.recall_borrowed(it))
+            .count()
+            > 0
+        {
             self.obey_map();
             self.transport.poll(self.core.now, true, &mut self.core);
         }
+    }
+
+    /// Says whether the transport still has some. An exposure on shared memory is withdrawn, so
+    /// that the peer's read is denied and it asks for a write. Anything else takes a new link.
+    fn recall_borrowed(&mut self, slot: u32) -> bool {
+        let state = &mut self.core.peers[slot];
+        let shared = state
+            .link
+            .filter(|it| it.kind() == TransportKind::Shm && state.session.is_extended());
+        let (mut any_lent, mut needs_link) = (false, false);
+        for (_, op) in &mut state.ops {
+            op.stop_borrowing();
+            any_lent |= op.has_lent_borrowed();
+            match (op.stage, shared) {
+                _ if !op.has_lent_borrowed() || op.recalled => {}
+                (Stage::Announced { exposure: Some(id) }, Some(link)) => {
+                    self.transport.withdraw(link, id);
+                    (op.stage, op.recalled) = (Stage::Announced { exposure: None }, true);
+                    state.recalled += 1;
+                }
+                (Stage::Abandoned | Stage::Withdrawing(_), _) => {}
+                _ => needs_link = true,
+            }
+        }
+        if needs_link {
+            let text = "the endpoint was dropped while a transfer used borrowed memory";
+            self.core
+                .break_link(slot, Error::new(ErrorKind::Closed, text));
+        }
+        any_lent
     }
 
     /// Drops all completions, and returns the first error of something that was to reach a peer.

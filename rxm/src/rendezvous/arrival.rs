@@ -85,6 +85,9 @@ impl Core {
     fn after_exposure(&mut self, slot: u32, index: u32, exposure: Option<u32>, then: Then) {
         match (exposure, then) {
             (Some(exposure), _) => self.advance(slot, index, Stage::Withdraw { exposure, then }),
+            (None, Then::Finish) if self.peers[slot].op(index).lent => {
+                self.advance(slot, index, Stage::Conclude)
+            }
             (None, Then::Finish) => self.peers[slot].finish(index, &mut self.ledger),
             (None, Then::Push(targets)) if targets.total_len() > 0 => {
                 self.advance(slot, index, Stage::Push(targets))
@@ -150,6 +153,20 @@ impl Core {
         match (self.peers[slot].op(index).stage, result) {
             (Stage::Withdrawing(then @ Then::Finish), _) | (Stage::Withdrawing(then), Ok(())) => {
                 self.after_exposure(slot, index, None, then);
+            }
+            // The sender has moved the message; see `recall_borrowed`.
+            (Stage::Fetching { msg_id }, Err(error))
+                if error.kind() == ErrorKind::RemoteAccess
+                    && self.peers[slot].session.is_extended() =>
+            {
+                self.advance(
+                    slot,
+                    index,
+                    Stage::Fetch {
+                        msg_id,
+                        source: None,
+                    },
+                );
             }
             // The operation stays where it is, and fails with the rest of the session.
             (_, Err(error)) => self.end_session(slot, error, Ending::Fault),

@@ -58,7 +58,14 @@ pub(crate) fn a_lost_peer_fails_all_that_waits_for_it_and_nothing_else(bed: &Bed
     let address = b.local_addr().to_string();
     drop(b);
 
-    let mut failed = [(); 3].map(|()| a.wait(PATIENCE).unwrap());
+    // A libfabric peer never acknowledges the first message, so there may be a gap report too.
+    let next = |a: &mut rxm::Endpoint| loop {
+        let done = a.wait(PATIENCE).unwrap();
+        if done.context != 0 {
+            break done;
+        }
+    };
+    let mut failed = [(); 3].map(|()| next(&mut a));
     failed.sort_by_key(|each| each.context);
     for (each, (context, capacity)) in failed.into_iter().zip([(1, THREE_WAYS[2]), (2, 8), (3, 8)])
     {
@@ -74,7 +81,7 @@ pub(crate) fn a_lost_peer_fails_all_that_waits_for_it_and_nothing_else(bed: &Bed
         );
     }
     a.send_copy(myself, Tag(9), b"alive").unwrap();
-    assert_eq!(bytes(a.wait(PATIENCE).unwrap()), b"alive");
+    assert_eq!(bytes(next(&mut a)), b"alive");
 }
 
 pub(crate) fn what_arrived_before_a_disconnect_is_delivered(bed: &Bed) {
