@@ -88,7 +88,7 @@ use verbs::VerbsTransport;
 /// For the ring endpoint, which drives queue pairs itself and shares a [`Domain`]. It is no API.
 #[doc(hidden)]
 pub mod device {
-    pub use crate::verbs::{LocalKey, VerbsDevice, ack_timeout, explain};
+    pub use crate::verbs::{LocalKey, VerbsDevice, ack_timeout, explain, silence_limit};
 }
 
 /// What both endpoints need of the operating system: names, time, sleep and exit. It is no API.

@@ -5,6 +5,8 @@
 
 use std::time::Duration;
 
+use rxm_transport::device::silence_limit;
+
 use crate::{Error, ErrorKind, TransportKind};
 
 /// How long a peer that seems dead has to show that it is not. A firewall that rejects for a
@@ -40,7 +42,7 @@ impl Suspension {
     ) -> Self {
         // A link that ends in silence has used up most of `liveness` already.
         let wait = match (cause.kind(), kind) {
-            (ErrorKind::Unreachable, TransportKind::Verbs) => liveness / 3,
+            (ErrorKind::Unreachable, TransportKind::Verbs) => liveness.saturating_sub(silence_limit(liveness)),
             (ErrorKind::Unreachable, _) => Duration::ZERO,
             _ => liveness,
         };

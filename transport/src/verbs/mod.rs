@@ -36,7 +36,7 @@ use self::express::Express;
 use self::lane::{Chain, Lane};
 use self::mailbox::Mailbox;
 use self::manager::Manager;
-pub use self::manager::ack_timeout;
+pub use self::manager::{ack_timeout, silence_limit};
 use self::progress::{Sweep, Wakeups};
 use self::receive::Receives;
 use self::send::SendPool;

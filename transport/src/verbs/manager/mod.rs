@@ -51,6 +51,11 @@ pub fn ack_timeout(liveness: Duration) -> u8 {
         .clamp(12, 22) as u8
 }
 
+/// The longest that a link takes to give up on a silent peer.
+pub fn silence_limit(liveness: Duration) -> Duration {
+    Duration::from_nanos(11 * (4096 << ack_timeout(liveness)))
+}
+
 /// A connection manager. It exchanges addresses and private data, and never touches a queue pair.
 ///
 /// Private data passes through as it travels: with its length byte, and perhaps padded. After an
@@ -157,7 +162,7 @@ mod tests {
     fn a_probe_gives_up_within_the_liveness_limit() {
         for seconds in [1, 5, 30, 60, 300] {
             let liveness = Duration::from_secs(seconds);
-            let tries = Duration::from_nanos(11 * (4096 << ack_timeout(liveness)));
+            let tries = silence_limit(liveness);
             assert!(liveness / 3 < tries && tries <= liveness);
         }
     }
