@@ -109,11 +109,12 @@ impl Entries {
         };
         let (life, len) = (completion.life, completion.len);
         let entry = match (completion.error, completion.memory) {
-            (None, Memory::Buffer(buffer)) if buffer.len() == len => {
+            // Dropping what is empty would be a call, and would keep the entry out of registers.
+            (no_error @ None, Memory::Buffer(buffer)) if buffer.len() == len => {
+                std::mem::forget(no_error);
                 Entry::Buffered(kind, life, words, buffer)
             }
-            (None, nothing @ Memory::None) => {
-                // Dropping it would be a call, and would keep the entry out of registers.
+            nothing @ (None, Memory::None) => {
                 std::mem::forget(nothing);
                 Entry::Bare(kind, life, words, len)
             }

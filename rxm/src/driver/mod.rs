@@ -119,7 +119,9 @@ impl<T: Transport> Endpoint<T> {
     /// Returns `false` if the transport has to be polled again first.
     #[inline(never)]
     fn keep_house(&mut self, polls_left: &mut u32) -> bool {
-        self.obey_map();
+        if self.core.map_changed {
+            self.obey_map();
+        }
         self.answer_requests();
         let (now, core) = (self.core.now, &mut self.core);
         let deadlines = [core.map.next_deadline(), core.timers.next_tick()];
@@ -128,8 +130,10 @@ impl<T: Transport> Endpoint<T> {
         if std::mem::take(&mut core.heard) && is_due && *polls_left > 0 {
             return false;
         }
-        core.map.timeout(now);
-        self.obey_map();
+        if is_due || core.map_changed {
+            core.map.timeout(now);
+            self.obey_map();
+        }
         self.expire_timers();
         self.core.tend_quota();
         if self.core.closing.is_some() {

@@ -53,6 +53,7 @@ impl Requests {
         self.held.retain(|request| request.link != link);
     }
 
+    #[inline]
     pub(super) fn any_new(&self) -> bool {
         !self.new.is_empty()
     }
@@ -81,7 +82,15 @@ enum NotAccepted {
 type Placed = Result<(u32, Option<Offer>), NotAccepted>;
 
 impl<T: Transport> Endpoint<T> {
+    #[inline]
     pub(crate) fn answer_requests(&mut self) {
+        if self.core.requests.any_new() || !self.core.requests.held.is_empty() {
+            self.answer_each();
+        }
+    }
+
+    #[inline(never)]
+    fn answer_each(&mut self) {
         let requests = &mut self.core.requests;
         let mut due = std::mem::take(&mut requests.held);
         due.extend(requests.new.drain(..));

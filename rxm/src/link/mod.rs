@@ -36,7 +36,9 @@ impl Core {
 
 impl<T: Transport> Endpoint<T> {
     pub(crate) fn obey_map(&mut self) {
-        self.core.resolve_sightings();
+        if self.core.directory.any_sightings() {
+            self.core.resolve_sightings();
+        }
         while let Some(action) = self.core.map.poll_action() {
             match action {
                 Action::Dial {

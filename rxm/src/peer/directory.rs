@@ -78,6 +78,11 @@ impl Directory {
         self.sightings.push((slot, endpoint));
     }
 
+    #[inline]
+    pub(crate) fn any_sightings(&self) -> bool {
+        !self.sightings.is_empty()
+    }
+
     pub(crate) fn take_sightings(&mut self) -> Vec<(u32, EndpointId)> {
         std::mem::take(&mut self.sightings)
     }

@@ -58,28 +58,33 @@ impl Core {
         self.directory.forget(slot, old.address);
     }
 
+    /// The usual case of [`admit`](Self::admit), which makes no call.
+    #[inline(always)]
+    pub(crate) fn admit_usual(&self, peer: Peer, life: Option<Life>) -> Option<u32> {
+        let slot = self.check_peer(peer).ok()?;
+        let state = &self.peers[slot];
+        let used = state.pending() + self.ledger.completions.len();
+        let is_for_this_life = life.is_none() || life == state.session.life();
+        (self.ledger.check_room(used).is_ok() && !state.gated && is_for_this_life).then_some(slot)
+    }
+
     /// The slot of `peer`, if it can take another operation, which is meant for `life`.
     #[inline(always)]
     pub(crate) fn admit(&mut self, peer: Peer, life: Option<Life>) -> Result<u32, Error> {
-        let slot = self.check_peer(peer)?;
-        let state = &self.peers[slot];
-        let used = state.pending() + self.ledger.completions.len();
-        self.ledger.check_room(used)?;
-        if state.gated || life.is_some() {
-            return self.admit_gated(peer, slot, life);
+        match self.admit_usual(peer, life) {
+            Some(slot) => Ok(slot),
+            None => self.admit_unusual(peer, life),
         }
-        Ok(slot)
     }
 
-    #[inline(never)]
-    fn admit_gated(&mut self, peer: Peer, home: u32, life: Option<Life>) -> Result<u32, Error> {
-        let session = &mut self.peers[home].session;
+    #[cold]
+    fn admit_unusual(&mut self, peer: Peer, life: Option<Life>) -> Result<u32, Error> {
+        let home = self.check_peer(peer)?;
+        let session = &self.peers[home].session;
+        (self.ledger).check_room(self.peers[home].pending() + self.ledger.completions.len())?;
         if life.is_some() && life != session.life() {
             let text = "the session with the life of the peer that this was meant for has ended";
             return Err(Error::new(ErrorKind::UnknownPeer, text));
-        }
-        if let Some(suspension) = session.suspension().filter(|_| life.is_some()) {
-            suspension.set_idle(false);
         }
         let slot = self.slot_to_dial(peer, home)?;
         let gap = self.peers[slot].gap.take();

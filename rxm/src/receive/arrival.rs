@@ -18,13 +18,13 @@ impl Core {
     #[inline(always)]
     pub(super) fn take_records(&mut self, source: Source, packet: &[u8]) {
         let (state, mut bytes) = (&mut self.peers[source.slot], packet);
-        let mut needs_more = state.session.receipts.count(packet.len());
+        state.session.receipts.count(packet.len());
         while let Some((tag, payload, rest)) = Record::parse_tagged(bytes)
             && self.ledger.deliver_short(source, Tag(tag).into(), payload)
         {
             state.tally.received(payload.len() as u64);
-            needs_more |= state.session.receive_window.count(cost(payload.len()));
-            if rest.is_empty() && !needs_more {
+            let is_due = state.session.receive_window.count(cost(payload.len()));
+            if rest.is_empty() && !is_due && !state.session.receipts.count(0) {
                 return;
             }
             bytes = rest;

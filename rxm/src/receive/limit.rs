@@ -34,8 +34,16 @@ impl Core {
     }
 
     /// Gives those who wait for room their turn, and asks for unused windows if room is short.
+    #[inline]
     pub(crate) fn tend_quota(&mut self) {
-        for _ in 0..self.quota.begin_round(&self.ledger) {
+        if self.quota.is_tight() {
+            self.share_out();
+        }
+    }
+
+    #[inline(never)]
+    fn share_out(&mut self) {
+        for _ in 0..self.quota.stalled() {
             let Some(slot) = self.quota.next_stalled() else {
                 break;
             };

@@ -13,6 +13,7 @@ use rxm_wire::Record;
 pub(crate) use self::reassembly::Assembly;
 pub(crate) use self::unexpected::{Body, Stored};
 use crate::endpoint::Core;
+use crate::ledger::Source;
 use crate::peer::{Ending, Stage, untoken};
 use crate::{Error, ErrorKind, Memory, Operation};
 
@@ -24,7 +25,9 @@ impl Handler for Core {
             return;
         };
         match self.peers[slot].source {
-            Some(source) if Record::starts(packet) => self.take_records(source, packet),
+            Some(source) if Record::starts(packet) => {
+                self.take_records(Source { slot, ..source }, packet)
+            }
             _ => self.take_other(slot, packet),
         }
     }

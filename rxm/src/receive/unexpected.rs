@@ -182,6 +182,7 @@ impl Core {
                 state.rare().announced.remove(&msg_id);
             }
         }
+        self.quota.note_held(&self.ledger);
         if self.quota.has_recovered(&self.ledger) {
             (self.housekept, self.glances) = (None, 0);
         }

@@ -160,8 +160,8 @@ impl<T: Transport> Sender<'_, T> {
         let head_len = Record::emit_header(envelope_of(label), payload.len(), &mut head);
         let left = (self.transport).send_now(self.link, &head[..head_len], payload);
         if left {
-            (self.peer.session.resend).push(&head[..head_len], payload, self.spares);
             self.peer.charge(payload.len(), cost(payload.len()));
+            (self.peer.session.resend).push(&head[..head_len], payload, self.spares);
         }
         left
     }

@@ -29,9 +29,8 @@ impl<T: Transport> Endpoint<T> {
         // Never dropped here, which lets it stay in registers.
         let memory = ManuallyDrop::new(memory.into());
         let (label, options) = (label.into(), options.into());
-        let slot = match self.core.admit(peer, options.life) {
-            Ok(slot) => slot,
-            Err(error) => return Err(Failure::new(error, ManuallyDrop::into_inner(memory))),
+        let Some(slot) = self.core.admit_usual(peer, options.life) else {
+            return self.send_in_turn(peer, label, ManuallyDrop::into_inner(memory), options);
         };
         let len = memory.len();
         let fate = match memory.as_slice() {
@@ -46,6 +45,29 @@ impl<T: Transport> Endpoint<T> {
             Some(fate) => self.complete(slot, fate, report()),
             None => self.enqueue(slot, message(options), report(), None, options),
         }
+        Ok(())
+    }
+
+    #[cold]
+    fn send_in_turn(
+        &mut self,
+        peer: Peer,
+        label: Label,
+        memory: Memory,
+        options: Options,
+    ) -> Result<(), Failure> {
+        let slot = match self.core.admit(peer, options.life) {
+            Ok(slot) => slot,
+            Err(error) => return Err(Failure::new(error, memory)),
+        };
+        let report = Report::outbound(Operation::Send, peer, memory.len(), memory, options);
+        self.enqueue(
+            slot,
+            message(options),
+            report.labelled(label),
+            None,
+            options,
+        );
         Ok(())
     }
 
@@ -71,14 +93,27 @@ impl<T: Transport> Endpoint<T> {
         options: impl Into<Options>,
     ) -> Result<(), Error> {
         let (label, options) = (label.into(), options.into());
-        let slot = self.core.admit(peer, options.life)?;
-        let report = || copy_report(peer, label, bytes.len(), options);
-        if let Some(fate) = self.try_eager(slot, label, bytes, options) {
-            self.complete(slot, fate, report());
-        } else {
-            let copy = self.copy_for(slot, &[bytes])?;
-            self.enqueue(slot, message(options), report(), Some(copy), options);
+        if let Some(slot) = self.core.admit_usual(peer, options.life)
+            && let Some(fate) = self.try_eager(slot, label, bytes, options)
+        {
+            self.complete(slot, fate, copy_report(peer, label, bytes.len(), options));
+            return Ok(());
         }
+        self.copy_in_turn(peer, Label::new(label.tag, label.data), bytes, options)
+    }
+
+    #[inline(never)]
+    fn copy_in_turn(
+        &mut self,
+        peer: Peer,
+        label: Label,
+        bytes: &[u8],
+        options: Options,
+    ) -> Result<(), Error> {
+        let slot = self.core.admit(peer, options.life)?;
+        let copy = self.copy_for(slot, &[bytes])?;
+        let report = copy_report(peer, label, bytes.len(), options);
+        self.enqueue(slot, message(options), report, Some(copy), options);
         Ok(())
     }
 
@@ -95,9 +130,11 @@ impl<T: Transport> Endpoint<T> {
         bytes: &[u8],
     ) -> Result<(), Error> {
         let label = label.into();
-        let slot = self.core.admit(peer, None)?;
-        let Some(fate) = self.try_inject(slot, label, bytes) else {
-            return self.inject_blocked(slot, Label::new(label.tag, label.data), bytes.len());
+        let Some((slot, fate)) = (self.core.admit_usual(peer, None)).and_then(
+            #[inline(always)]
+            |slot| Some((slot, self.try_inject(slot, label, bytes)?)),
+        ) else {
+            return self.inject_blocked(peer, Label::new(label.tag, label.data), bytes.len());
         };
         self.complete(
             slot,
@@ -108,8 +145,8 @@ impl<T: Transport> Endpoint<T> {
     }
 
     #[cold]
-    fn inject_blocked(&mut self, slot: u32, label: Label, len: usize) -> Result<(), Error> {
-        let limit = self.core.settings.eager_limit;
+    fn inject_blocked(&mut self, peer: Peer, label: Label, len: usize) -> Result<(), Error> {
+        let (slot, limit) = (self.core.admit(peer, None)?, self.core.settings.eager_limit);
         if len > limit {
             let text = format_args!("an inject holds at most {limit} bytes, not {len}");
             return Err(Error::new(ErrorKind::InvalidInput, text));
@@ -163,6 +200,13 @@ impl<T: Transport> Endpoint<T> {
             state.note_send(self.core.epoch, options);
             self.serve(slot, flush);
         } else {
+            if let Some(suspension) = state
+                .session
+                .suspension()
+                .filter(|_| options.life.is_some())
+            {
+                suspension.set_idle(false);
+            }
             self.dial(slot);
         }
     }

@@ -163,6 +163,7 @@ impl Quota {
         }
     }
 
+    #[inline]
     pub(crate) fn any_stalled(&self) -> bool {
         !self.stalled.is_empty()
     }
@@ -174,19 +175,28 @@ impl Quota {
     }
 
     /// How many wait. Each is then taken with [`next_stalled`](Self::next_stalled).
-    pub(crate) fn begin_round(&mut self, ledger: &Ledger) -> usize {
-        self.logged &= ledger.unexpected.held() as u64 > self.limit / 4 || ledger.is_backlogged();
+    pub(crate) fn stalled(&self) -> usize {
         self.stalled.len()
+    }
+
+    /// A stall that follows a real recovery is a new one, and is logged again.
+    #[inline]
+    pub(crate) fn note_held(&mut self, ledger: &Ledger) {
+        self.logged &= ledger.unexpected.held() as u64 > self.limit / 4 || ledger.is_backlogged();
     }
 
     pub(crate) fn next_stalled(&mut self) -> Option<u32> {
         self.stalled.pop_front()
     }
 
+    #[inline]
+    pub(crate) fn is_tight(&self) -> bool {
+        self.any_stalled() || self.promised > self.limit / 8 * 3
+    }
+
     /// When to ask for unused windows back, if they are wanted.
     pub(crate) fn reclaim_at(&self) -> Option<Duration> {
-        let tight = self.any_stalled() || self.promised > self.limit / 8 * 3;
-        (tight && self.has_granted && self.promised > 0).then_some(self.next_reclaim)
+        (self.is_tight() && self.has_granted && self.promised > 0).then_some(self.next_reclaim)
     }
 
     pub(crate) fn begin_reclaim(&mut self, now: Duration) {

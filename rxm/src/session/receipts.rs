@@ -5,7 +5,7 @@ use std::time::Duration;
 use rxm_wire::{Ack, Hello};
 
 /// How long an acknowledgement may wait. A ping-pong pays one packet for each of these.
-pub(crate) const ACK_DELAY: Duration = Duration::from_millis(20);
+pub(crate) const ACK_DELAY: Duration = Duration::from_millis(100);
 /// So many unacknowledged bytes are acknowledged without waiting.
 const ACK_BYTES: u64 = 256 << 10;
 

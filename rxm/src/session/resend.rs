@@ -9,23 +9,22 @@ use crate::Error;
 use crate::error::violation;
 
 /// A session's first chunk, which is all that light traffic needs.
-const SMALL_CHUNK: usize = 1 << 10;
+const SMALL_CHUNK: usize = 4 << 10;
 /// A large chunk holds this many of the longest packets.
 const PACKETS_IN_A_CHUNK: usize = 4;
-/// Large chunks are made so many at a time, since a steady flow uses several in turn.
-const BATCH: usize = 4;
 /// Idle chunks of each size may hold this much, which is a little above a default window.
 const SPARE_BYTES: usize = 5 << 20;
 /// Nothing more is sent to a peer that has left this much unacknowledged.
 const MAX_KEPT: u64 = 256 << 20;
 
+type Chunk = Box<[u8]>;
+
 /// An endpoint's idle chunks, so that a steady flow allocates nothing.
 #[derive(Debug)]
 pub(crate) struct Spares {
-    small: Vec<Vec<u8>>,
-    large: Vec<Vec<u8>>,
+    small: Vec<Chunk>,
+    large: Vec<Chunk>,
     large_len: usize,
-    stocked: bool,
 }
 
 impl Spares {
@@ -34,32 +33,28 @@ impl Spares {
             small: Vec::new(),
             large: Vec::new(),
             large_len: (max_packet * PACKETS_IN_A_CHUNK).max(2 * SMALL_CHUNK),
-            stocked: false,
         }
     }
 
-    fn take(&mut self, small: bool) -> Vec<u8> {
-        let len = self.large_len;
-        if !std::mem::replace(&mut self.stocked, true) || (!small && self.large.is_empty()) {
-            self.large.resize_with(BATCH, || Vec::with_capacity(len));
-            self.small.reserve(1);
-        }
-        let spare = if small {
-            self.small.pop()
-        } else {
-            self.large.pop()
+    fn take(&mut self, small: bool) -> Chunk {
+        let (idle, len) = match small {
+            true => (&mut self.small, SMALL_CHUNK),
+            false => (&mut self.large, self.large_len),
         };
-        spare.unwrap_or_else(|| Vec::with_capacity(SMALL_CHUNK))
+        idle.pop().unwrap_or_else(|| {
+            // Giving it back must not be the first to allocate.
+            idle.reserve(1);
+            vec![0; len].into()
+        })
     }
 
-    fn give(&mut self, mut chunk: Vec<u8>) {
-        let idle = match chunk.capacity() {
+    fn give(&mut self, chunk: Chunk) {
+        let idle = match chunk.len() {
             0 => return,
-            len if len < self.large_len => &mut self.small,
+            SMALL_CHUNK => &mut self.small,
             _ => &mut self.large,
         };
-        if idle.len() * chunk.capacity() < SPARE_BYTES {
-            chunk.clear();
+        if idle.len() * chunk.len() < SPARE_BYTES {
             idle.push(chunk);
         }
     }
@@ -82,10 +77,11 @@ pub(crate) struct Resend {
     acked: u64,
     /// Whether the bytes are kept, or only counted.
     keeps: bool,
-    /// The chunk that ends at `sent`.
-    newest: Vec<u8>,
-    /// The chunks before it, each with the position at which it ends.
-    older: VecDeque<(u64, Vec<u8>)>,
+    /// The chunk whose first `filled` bytes end at `sent`.
+    newest: Chunk,
+    filled: u32,
+    /// The chunks before it, each with the positions that it holds.
+    older: VecDeque<(Range<u64>, Chunk)>,
     /// The latest run of packets whose loss their operations report by themselves.
     answered: Range<u64>,
     notices: VecDeque<Notice>,
@@ -101,7 +97,8 @@ impl Resend {
             sent: 0,
             acked: 0,
             keeps,
-            newest: Vec::new(),
+            newest: Chunk::default(),
+            filled: 0,
             older: VecDeque::new(),
             answered: 0..0,
             notices: VecDeque::new(),
@@ -124,23 +121,35 @@ impl Resend {
     pub(crate) fn push(&mut self, head: &[u8], rest: &[u8], spares: &mut Spares) {
         let len = head.len() + rest.len();
         if self.keeps {
-            if self.newest.capacity() - self.newest.len() < len {
-                self.start_chunk(len, spares);
-            }
-            self.newest.extend_from_slice(head);
-            self.newest.extend_from_slice(rest);
+            // Both are 32 bits wide, so their sum needs no check of its own.
+            let filled = self.filled as usize;
+            let Some(place) = self.newest.get_mut(filled..filled + len as u32 as usize) else {
+                return self.push_to_new_chunk(head, rest, spares);
+            };
+            let (start, end) = place.split_at_mut(head.len());
+            start.copy_from_slice(head);
+            rxm_buffers::copy(rest, end);
+            self.filled += len as u32;
         }
         self.sent += len as u64;
     }
 
     #[cold]
-    fn start_chunk(&mut self, len: usize, spares: &mut Spares) {
-        let small = self.newest.capacity() == 0 && len <= SMALL_CHUNK;
+    #[inline(never)]
+    fn push_to_new_chunk(&mut self, head: &[u8], rest: &[u8], spares: &mut Spares) {
+        let len = head.len() + rest.len();
+        let small = self.newest.is_empty() && len <= SMALL_CHUNK;
+        let positions = self.newest_positions();
         let full = std::mem::replace(&mut self.newest, spares.take(small));
         self.older.reserve(1);
-        if !full.is_empty() {
-            self.older.push_back((self.sent, full));
+        if std::mem::take(&mut self.filled) > 0 {
+            self.older.push_back((positions, full));
         }
+        self.push(head, rest, spares);
+    }
+
+    fn newest_positions(&self) -> Range<u64> {
+        self.sent - u64::from(self.filled)..self.sent
     }
 
     /// The latest `len` bytes need no gap report, since an operation waits for their answer or
@@ -185,22 +194,29 @@ impl Resend {
     /// The same, for a position that we noted ourselves.
     pub(crate) fn confirm(&mut self, position: u64, spares: &mut Spares) {
         self.acked = self.acked.max(position);
-        while let Some((_, chunk)) = self.older.pop_front_if(|(end, _)| *end <= position) {
+        while let Some((_, chunk)) = self.older.pop_front_if(|(held, _)| held.end <= position) {
             spares.give(chunk);
         }
         if position == self.sent {
             spares.give(std::mem::take(&mut self.newest));
+            self.filled = 0;
+        } else if self.sent - position < u64::from(self.filled).min(SMALL_CHUNK as u64 / 2) {
+            // Light traffic is never all acknowledged, and would otherwise wander through chunks.
+            let kept = (self.sent - position) as u32;
+            self.newest
+                .copy_within((self.filled - kept) as usize..self.filled as usize, 0);
+            self.filled = kept;
         }
     }
 
     /// The packet or record that begins at `position`, which is from `acked` to before `sent`.
     pub(crate) fn packet_at(&self, position: u64, longest: usize) -> Result<&[u8], Error> {
-        let at = self.older.partition_point(|(end, _)| *end <= position);
-        let (end, chunk) = match self.older.get(at) {
-            Some((end, chunk)) => (*end, chunk),
-            None => (self.sent, &self.newest),
+        let at = self.older.partition_point(|(held, _)| held.end <= position);
+        let (held, chunk) = match self.older.get(at) {
+            Some((held, chunk)) => (held.clone(), chunk),
+            None => (self.newest_positions(), &self.newest),
         };
-        let bytes = &chunk[chunk.len() - (end - position) as usize..];
+        let bytes = &chunk[(position - held.start) as usize..(held.end - held.start) as usize];
         let len = match Record::starts(bytes) {
             true => Record::parse(bytes).map(|(record, _)| record.len()),
             false => Packet::parse(bytes).map(|packet| packet.len()),
@@ -279,7 +295,7 @@ mod tests {
 
         #[test]
         fn what_is_not_acknowledged_comes_back_as_it_was_sent(
-            steps in proptest::collection::vec((0..596usize, 0..12usize), 0..80),
+            steps in proptest::collection::vec((0..596usize, 0..12usize), 0..200),
         ) {
             let (mut resend, mut spares) = (Resend::new(true), Spares::new(600));
             let mut model = VecDeque::new();
@@ -295,7 +311,7 @@ mod tests {
                     position += packet.len() as u64;
                 }
                 prop_assert_eq!(position, resend.sent());
-                prop_assert_eq!(resend.newest.capacity() == 0, model.is_empty());
+                prop_assert_eq!(resend.newest.is_empty(), model.is_empty());
             }
         }
     }

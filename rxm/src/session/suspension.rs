@@ -42,7 +42,9 @@ impl Suspension {
     ) -> Self {
         // A link that ends in silence has used up most of `liveness` already.
         let wait = match (cause.kind(), kind) {
-            (ErrorKind::Unreachable, TransportKind::Verbs) => liveness.saturating_sub(silence_limit(liveness)),
+            (ErrorKind::Unreachable, TransportKind::Verbs) => {
+                liveness.saturating_sub(silence_limit(liveness))
+            }
             (ErrorKind::Unreachable, _) => Duration::ZERO,
             _ => liveness,
         };
