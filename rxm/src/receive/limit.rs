@@ -50,8 +50,10 @@ impl Core {
             let state = &mut self.peers[slot];
             state.stalled = false;
             if state.session.is_extended() {
+                // One that was due already waits for room on the link, and `Ready` marks the peer.
+                let was_due = state.session.receipts.is_ack_due();
                 self.refill(slot);
-                if self.peers[slot].session.receipts.is_ack_due() {
+                if !was_due && self.peers[slot].session.receipts.is_ack_due() {
                     self.peers.mark(slot);
                 }
             } else if state.terms.brake.is_some() {
