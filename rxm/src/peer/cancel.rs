@@ -91,6 +91,8 @@ impl<T: Transport> Endpoint<T> {
                 }
                 // Its memory is exposed already. The sender sees the flag before the RTS leaves.
                 Stage::Announce { .. } => op.cancelled = true,
+                // A link that broke has yet to hand its memory back.
+                Stage::Message { .. } if op.lent => op.cancelled = true,
                 Stage::Message { .. } | Stage::Transfer(..) | Stage::Atomic(..) => {
                     let serial = op.serial;
                     let order = |it: &u32| state.ops[*it as usize].serial;
