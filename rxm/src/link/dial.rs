@@ -32,6 +32,10 @@ impl<T: Transport> Endpoint<T> {
             return (self.core.map).dial_failed(slot, ErrorKind::Unavailable.into(), now);
         }
         let address = session.partner().map_or(named, |partner| partner.address);
+        if session.exists() && self.core.has_libfabric_successor(slot, address) {
+            // It would take the request for a sign that we had given up its connection.
+            return (self.core.map).dial_failed(slot, ErrorKind::Refused.into(), now);
+        }
         let mut offer = self
             .core
             .settings
@@ -83,6 +87,15 @@ impl Core {
     pub(super) fn dialler_of(&self, session: SessionId) -> Option<u32> {
         let slot = self.directory.proposer_of(session)?;
         matches!(self.map.status(slot), Status::Dialling | Status::Reached).then_some(slot)
+    }
+
+    /// Whether a libfabric peer has connected from `address`, where the peer in `slot` listened.
+    fn has_libfabric_successor(&self, slot: u32, address: SocketAddr) -> bool {
+        let other = self.map.addresses().lookup(address).map(|it| it.slot());
+        other.is_some_and(|other| {
+            let state = &self.peers[other];
+            other != slot && state.accepted.is_some() && !state.session.is_extended()
+        })
     }
 
     fn offer_for(&mut self, slot: u32) -> Offer {
