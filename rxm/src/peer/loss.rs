@@ -61,8 +61,8 @@ impl Core {
         let is_unknown = session.exists() && !session.was_opened();
         // What was posted since nothing depended on this life is for whoever has the name now.
         let wanted = self.peers[slot].wanted;
-        let starts_over =
-            ending == Ending::Gone && (is_idle || is_unknown) && wanted && self.is_named(slot);
+        let is_untied = is_unknown || (is_idle && self.is_named(slot));
+        let starts_over = ending == Ending::Gone && is_untied && wanted;
         if !is_unknown || (wanted && !starts_over) {
             tracing::debug!(%error, "lost");
             self.announce_loss(slot, &error);
@@ -170,7 +170,7 @@ impl Core {
             self.dissolve(slot);
         }
         self.refresh(slot);
-        if !self.is_named(slot) {
+        if !self.is_named(slot) && !self.peers[slot].wanted {
             return;
         }
         let address = self.peers[slot].address;
