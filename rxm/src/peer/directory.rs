@@ -50,6 +50,10 @@ impl Directory {
         self.strangers.insert((address.port(), address.ip(), slot));
     }
 
+    pub(crate) fn remove_stranger(&mut self, address: SocketAddr, slot: u32) {
+        self.strangers.remove(&(address.port(), address.ip(), slot));
+    }
+
     pub(crate) fn strangers_at(&self, address: SocketAddr) -> impl Iterator<Item = u32> {
         let key = |slot| (address.port(), address.ip(), slot);
         self.strangers.range(key(0)..=key(u32::MAX)).map(|it| it.2)
@@ -89,7 +93,7 @@ impl Directory {
 
     /// The peer that had `slot` and `address` is gone.
     pub(crate) fn forget(&mut self, slot: u32, address: SocketAddr) {
-        self.strangers.remove(&(address.port(), address.ip(), slot));
+        self.remove_stranger(address, slot);
         self.awaited.remove(&(address.port(), slot));
         self.sightings.retain(|it| it.0 != slot);
     }

@@ -82,6 +82,10 @@ impl Core {
         let session = std::mem::take(&mut state.session);
         state.rare = None;
         if let Some(partner) = session.partner() {
+            if !partner.direct {
+                // Whoever is named by a router's address later need not be this peer.
+                self.directory.remove_stranger(state.address, slot);
+            }
             self.directory.remove_session(partner.endpoint);
             state.superseded = partner.session;
         }
