@@ -142,6 +142,7 @@ impl Core {
         };
         let ours = self.identity.side(slot, link.kind(), None);
         self.peers[slot].terms = Terms::agree(link.kind(), &ours, &theirs);
+        self.peers[slot].incarnation = theirs.conn_id.incarnation;
         self.map.established(link, theirs.conn_id.incarnation);
         self.attach(slot, link, greeting);
     }
