@@ -112,7 +112,7 @@ impl Core {
                 transport,
             });
         }
-        if !self.is_named(slot) {
+        if !self.is_named(slot) || self.peers[slot].session.is_wildcard() {
             self.introduce_stranger(slot);
         }
     }

@@ -124,7 +124,7 @@ impl Core {
         open.next().filter(|_| open.next().is_none())
     }
 
-    /// Lists a stranger that may go by other addresses, and dials the names that may be among them.
+    /// Lists a peer that may go by other addresses, and dials the names that may be among them.
     pub(crate) fn introduce_stranger(&mut self, slot: u32) {
         let address = self.peers[slot].address;
         let name = self.map.addresses().lookup(address);
@@ -154,12 +154,15 @@ impl Core {
         self.map.addresses_mut().hold(slot);
         self.dissolve(slot);
         let port = self.peers[slot].address.port();
-        let is_open = |it| !self.is_named(it) && self.peers[it].session.is_open();
+        let may_be_it = |it| {
+            let session = &self.peers[it].session;
+            session.is_open() && (!self.is_named(it) || session.is_wildcard())
+        };
         if self.has_departed(slot) {
             let error = Error::new(ErrorKind::Disconnected, "the peer has gone");
             let error = error.about(self.peers[slot].address);
             self.ledger.fail_receives_from(slot, &error);
-        } else if self.watches(slot) || self.directory.strangers_on(port).any(is_open) {
+        } else if self.watches(slot) || self.directory.strangers_on(port).any(may_be_it) {
             self.want(slot);
         } else {
             self.directory.add_awaited(port, slot);

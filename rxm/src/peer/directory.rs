@@ -13,7 +13,7 @@ pub(crate) struct Directory {
     by_endpoint: HashMap<EndpointId, u32>,
     /// The sessions that our requests would begin.
     proposals: HashMap<SessionId, u32>,
-    /// Strangers that a name may yet turn out to stand for, by port and address.
+    /// Strangers and wildcard peers that a name may yet turn out to stand for, by port and address.
     strangers: BTreeSet<(u16, IpAddr, u32)>,
     /// Names that receives wait for and that nothing dials, by port.
     awaited: BTreeSet<(u16, u32)>,

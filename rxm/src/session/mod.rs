@@ -172,6 +172,11 @@ impl Session {
         self.partner.is_some()
     }
 
+    /// Whether the peer may have other addresses.
+    pub(crate) fn is_wildcard(&self) -> bool {
+        self.partner.is_some_and(|it| it.wildcard)
+    }
+
     /// Shared memory cannot break while both processes live, so its loss is the peer's end.
     pub(crate) fn can_resume(&self) -> bool {
         self.is_extended() && self.kind != TransportKind::Shm && self.goodbye.is_none()
