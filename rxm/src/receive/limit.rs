@@ -96,10 +96,13 @@ impl Core {
             OVERDRAFT
         };
         let limit = self.quota.limit().saturating_add(overdraft);
-        if self.ledger.unexpected.held() + more <= limit {
+        let held = self.ledger.unexpected.held() + more;
+        if held <= limit {
             return Ok(());
         }
-        (self.ledger.unexpected).check(&state.tally, more, self.share())
+        // A peer within its budget is spared, but peers that come and go must not add up.
+        let spared = self.share() * usize::from(held / 2 < self.quota.limit());
+        (self.ledger.unexpected).check(&state.tally, more, spared)
     }
 }
 
