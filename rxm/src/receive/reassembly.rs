@@ -59,7 +59,11 @@ impl Core {
         }
         if last {
             state.assemblies.swap_remove(position);
+            if state.session.can_resume() && state.session.receipts.end_segments() {
+                self.peers.mark(slot);
+            }
         }
+        let state = &mut self.peers[slot];
         match sink {
             Sink::Receive(index) => {
                 state.op(index).report.fill(offset, bytes);

@@ -8,6 +8,8 @@ use rxm_wire::{Ack, Hello};
 pub(crate) const ACK_DELAY: Duration = Duration::from_millis(100);
 /// So many unacknowledged bytes are acknowledged without waiting.
 const ACK_BYTES: u64 = 256 << 10;
+/// And so many at the end of a segmented message, after which the program may not poll for long.
+const PROMPT_ACK_BYTES: u64 = 64 << 10;
 
 /// What the endpoint has to do about an arrival.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,6 +94,12 @@ impl Receipts {
     /// Whether the peer has yet to hear of something that we received.
     pub(crate) fn is_behind(&self) -> bool {
         self.told != (self.received, self.written)
+    }
+
+    /// A segmented message has ended. Says whether an acknowledgement is due.
+    pub(crate) fn end_segments(&mut self) -> bool {
+        self.ack_due |= self.received - self.told.0 >= PROMPT_ACK_BYTES;
+        self.ack_due
     }
 
     pub(crate) fn demand_ack(&mut self) {
