@@ -2,28 +2,53 @@
 
 use rxm::{Counter, Memory};
 
-use crate::book::{Message, Work};
-use crate::node::address;
+use crate::book::Work;
+use crate::node::EAGER_LIMIT;
 use crate::world::World;
 
 /// What an endpoint counts for an unexpected message besides its payload, with room to spare.
 const HEADER_COST: usize = 512;
+/// A libfabric sender is stopped after the poll in which the limit is reached, and that poll may
+/// report 64 packets.
+const OVERSHOOT: usize = 64 * (HEADER_COST + EAGER_LIMIT);
 
 impl World {
-    /// An rxm sender's payloads stay within the budget of its connection.
+    /// No endpoint holds more than its limit, whatever its peers send and wherever they have gone.
+    pub(crate) fn check_limits(&mut self) {
+        for node in &self.nodes {
+            let Some(process) = &node.process else {
+                continue;
+            };
+            let held = process.endpoint.statistics().unexpected_bytes;
+            let awaited = usize::from(process.has_received) * self.nodes.len() * HEADER_COST;
+            let bound =
+                process.limit + awaited + usize::from(node.traits.met_libfabric) * OVERSHOOT;
+            assert!(
+                held <= bound,
+                "{held} bytes pass the limit of {}",
+                process.limit
+            );
+            self.totals.crowded += u64::from(held > process.limit / 2);
+        }
+    }
+
+    /// An rxm sender's payloads stay within the budget of its session, apart from injects.
     pub(crate) fn check_budget(&self, node: usize, peer: usize) {
         let (Some(ours), Some(theirs)) = (&self.nodes[node].process, &self.nodes[peer].process)
         else {
             return;
         };
-        let handle = ours.endpoint.lookup(address(peer));
+        let handle = ours.endpoint.lookup(self.address(peer));
         if let Some(held) = handle.and_then(|handle| ours.endpoint.peer_statistics(handle))
-            && ours.extensions
-            && theirs.extensions
+            && self.nodes.iter().all(|node| node.site.nat.is_none())
+            && self.nodes[node].traits.extensions
+            && self.nodes[peer].traits.extensions
             && ours.losses[peer] == 0
             && self.nodes[peer].life == 0
         {
-            let bound = ours.budget + held.unexpected_messages * HEADER_COST;
+            let injects = theirs.injects[node].min(held.unexpected_messages);
+            let bound =
+                ours.budget + held.unexpected_messages * HEADER_COST + injects * EAGER_LIMIT;
             assert!(
                 held.unexpected_bytes <= bound,
                 "{held:?} is over the budget of {}",
@@ -51,10 +76,10 @@ impl World {
             .collect();
         for &node in &running {
             self.cancel_receives(node);
-            let process = self.process(node);
-            let (counter, counted) = (process.counter.clone(), process.counted);
-            self.check_all_answered(node, &counter, counted);
+            let counter = self.process(node).counter.clone();
+            self.check_all_answered(node, &counter);
             self.check_nothing_held(node);
+            self.check_links(node);
         }
         let messages = &self.book.messages[self.book.audited_messages..];
         for (at, message) in messages.iter().enumerate() {
@@ -67,7 +92,7 @@ impl World {
                 (op.work, op.peer, op.failed)
             {
                 assert!(
-                    self.is_disturbed(op.node, peer),
+                    self.may_lose(op.node, peer),
                     "the target never heard of {op:?}"
                 );
             }
@@ -79,11 +104,10 @@ impl World {
     /// Only a receive may still wait, and one that watches its source only while that is there.
     fn cancel_receives(&mut self, node: usize) {
         let open = self.book.open_ops(node).filter(|(_, op)| op.is_receive());
-        for (context, source) in Vec::from_iter(open.map(|(context, op)| (context, op.peer))) {
+        for (context, source) in Vec::from_iter(open.map(|(context, op)| (context, op.route))) {
             let process = self.process(node);
-            if let Some((source, _)) = source.filter(|_| process.watches_sources) {
-                let handle = process.endpoint.lookup(address(source));
-                let connected = handle.and_then(|handle| process.endpoint.transport_to(handle));
+            if let Some(source) = source.filter(|_| process.watches_sources) {
+                let connected = process.endpoint.transport_to(source.handle);
                 assert!(
                     connected.is_some(),
                     "receive {context} waits for a peer that is gone"
@@ -98,7 +122,7 @@ impl World {
     }
 
     /// What is silent and has not failed has succeeded, if the counter agrees.
-    pub(crate) fn check_all_answered(&mut self, node: usize, counter: &Counter, counted: u64) {
+    pub(crate) fn check_all_answered(&mut self, node: usize, counter: &Counter) {
         for (context, silent) in Vec::from_iter(
             self.book
                 .open_ops(node)
@@ -115,15 +139,14 @@ impl World {
         }
         assert_eq!(
             counter.successes() + counter.errors(),
-            counted,
+            self.nodes[node].counted,
             "sends and writes that ended"
         );
     }
 
     fn check_nothing_held(&mut self, node: usize) {
-        let count = self.nodes.len();
         let process = self.process(node);
-        process.target.check_counter();
+        process.target.check_memory();
         let endpoint = &process.endpoint;
         let held = endpoint.statistics();
         let held = [
@@ -136,55 +159,32 @@ impl World {
             held, [0; 4],
             "operations, receives, messages and bytes that node {node} holds"
         );
-
-        let mut links = 0;
-        for (peer, handle) in
-            (0..count).filter_map(|peer| Some((peer, endpoint.lookup(address(peer))?)))
-        {
-            let connected = endpoint.transport_to(handle).is_some();
-            assert!(
-                connected || endpoint.is_inserted(handle),
-                "node {node} still holds the slot of {peer}"
-            );
-            links += usize::from(connected) * if peer == node { 2 } else { 1 };
-        }
-        assert_eq!(
-            self.network.links(address(node)),
-            links,
-            "links of node {node}"
-        );
     }
 
-    /// A message that was sent without an error has not arrived. `later` were sent after it.
-    fn check_loss(&self, message: &Message, later: &[Message]) {
-        assert!(
-            self.is_disturbed(message.from, message.to),
-            "{message:?} vanished without a fault"
-        );
-        let (sender, receiver) = (&self.nodes[message.from], &self.nodes[message.to]);
-        if let Some(process) = sender
-            .process
-            .as_ref()
-            .filter(|_| sender.life == message.lives.0)
-        {
+    /// Every link is the only one between two running nodes, and serves a session.
+    fn check_links(&mut self, node: usize) {
+        let mut ends = 0;
+        for peer in 0..self.nodes.len() {
+            let (ours, theirs) = (self.nodes[node].site, self.nodes[peer].site);
+            let between = self.network.links_between(ours.address, theirs.address);
+            let whole = if peer == node { 2 } else { 1 };
             assert!(
-                process.losses[message.to] > message.losses.0,
-                "{message:?} vanished unreported"
+                between == 0 || between == whole,
+                "node {node} has {between} links to {peer}"
             );
+            ends += between;
+            if theirs.is_plain() && self.nodes.iter().all(|it| it.site.nat.is_none()) {
+                let endpoint = self.endpoint(node);
+                let handle = endpoint.lookup(theirs.address);
+                let connected = handle.and_then(|handle| endpoint.transport_to(handle));
+                assert_eq!(connected.is_some(), between > 0, "from {node} to {peer}");
+                assert!(
+                    connected.is_some() || handle.is_none_or(|it| endpoint.is_inserted(it)),
+                    "node {node} still holds the slot of {peer}"
+                );
+            }
         }
-        assert!(
-            !message.confirmed || receiver.life != message.lives.1,
-            "{message:?} was not delivered"
-        );
-        for next in later
-            .iter()
-            .filter(|next| next.shares_a_stream_with(message))
-        {
-            let arrived = next.taker.is_some_and(|taker| taker.life == receiver.life);
-            assert!(
-                !arrived || next.losses.1 > message.losses.0,
-                "{next:?} arrived without {message:?}"
-            );
-        }
+        let all = self.network.links(self.address(node));
+        assert_eq!(all, ends, "links of node {node}");
     }
 }

@@ -1,6 +1,8 @@
 //! The record of what was posted, against which completions are checked.
 
-use rxm::{Label, Select, Tag, Untagged};
+use rxm::{Label, Peer, Select, Tag, Untagged};
+
+use crate::handles::Route;
 
 /// The bits of a tag that receives tell messages by. Those above may hold the message's number.
 pub(crate) const CHANNEL_BITS: u32 = 8;
@@ -13,6 +15,18 @@ pub(crate) struct Filter {
     pub(crate) source: Option<usize>,
     pub(crate) tag: Option<u64>,
     pub(crate) ignore: u64,
+    pub(crate) aim: Aim,
+}
+
+/// How surely a receive's source covers all messages from that node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Aim {
+    /// It takes any source, or names the node's only address.
+    Exact,
+    /// It stands for one session, so it misses the messages of others.
+    Stranger,
+    /// The node has two addresses, and only a dial shows that they are one peer.
+    Alias,
 }
 
 impl Filter {
@@ -45,8 +59,17 @@ pub(crate) struct Message {
     pub(crate) lives: (u32, u32),
     pub(crate) label: Label,
     pub(crate) len: usize,
-    /// How often the sender had lost the receiver before the post, and just after it.
-    pub(crate) losses: (u32, u32),
+    /// The handle that it was sent to, if the receiver has several, which keep no order.
+    pub(crate) name: Option<Peer>,
+    /// The only life of the receiver that may get it.
+    pub(crate) bound: Option<u32>,
+    /// How often the sender had lost the receiver before the post.
+    pub(crate) losses: u32,
+    /// How many gaps the sender had been told of.
+    pub(crate) gaps: u32,
+    /// The sender has asked to cancel it, and has been told that it was.
+    pub(crate) recalled: bool,
+    pub(crate) cancelled: bool,
     pub(crate) failed: bool,
     /// The sender was told that the receiver has it.
     pub(crate) confirmed: bool,
@@ -55,7 +78,8 @@ pub(crate) struct Message {
 
 impl Message {
     pub(crate) fn shares_a_stream_with(&self, other: &Self) -> bool {
-        (self.from, self.lives.0, self.to) == (other.from, other.lives.0, other.to)
+        let stream = |it: &Self| (it.from, it.lives.0, it.to, it.name);
+        stream(self) == stream(other)
     }
 }
 
@@ -101,7 +125,10 @@ pub(crate) struct Op {
     pub(crate) node: usize,
     /// The other side, and its life at the time of the post.
     pub(crate) peer: Option<(usize, u32)>,
+    pub(crate) route: Option<Route>,
     pub(crate) work: Work,
+    /// It has a wrong key.
+    pub(crate) doomed: bool,
     pub(crate) memory: usize,
     /// Only a failure is reported.
     pub(crate) silent: bool,
@@ -156,7 +183,14 @@ impl Book {
     }
 
     /// Records who took a message at `node`, and checks that this keeps the order of matching.
-    pub(crate) fn take(&mut self, number: usize, node: usize, taker: Taker) {
+    /// `covers` says which receives had to match it.
+    pub(crate) fn take(
+        &mut self,
+        number: usize,
+        node: usize,
+        taker: Taker,
+        covers: impl Fn(Aim) -> bool,
+    ) {
         let message = &mut self.messages[number];
         assert!(
             message.taker.replace(taker).is_none(),
@@ -166,6 +200,11 @@ impl Book {
             message.to == node && taker.filter.accepts(message),
             "{message:?} is misdelivered"
         );
+        assert!(
+            message.bound.is_none_or(|life| life == taker.life),
+            "{message:?} reached a later life"
+        );
+        assert!(!message.cancelled, "{message:?} has arrived");
 
         let message = &self.messages[number];
         for (other_number, other) in self.messages.iter().enumerate().skip(self.audited_messages) {
@@ -178,6 +217,8 @@ impl Book {
                 && earlier.shares_a_stream_with(later)
                 && first.life == second.life
                 && second.rank < first.rank
+                && second.filter.aim != Aim::Alias
+                && covers(second.filter.aim)
             {
                 assert!(
                     !second.filter.accepts(earlier),
@@ -195,7 +236,9 @@ impl Book {
                 ..
             } = &mut op.work
             {
-                *overtaken |= older.rank < taker.rank && older.filter.accepts(message);
+                *overtaken |= older.rank < taker.rank
+                    && older.filter.accepts(message)
+                    && covers(older.filter.aim);
             }
         }
     }

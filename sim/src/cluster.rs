@@ -16,6 +16,9 @@ pub const SERVER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(192, 0, 
 /// The receives of each verbs link. Those links use credits, and TCP links do not.
 const RECEIVE_DEPTH: u32 = 8;
 
+/// Longer than an acknowledgement is delayed.
+const REST: Duration = Duration::from_millis(100);
+
 /// An endpoint that knows the server.
 pub struct Client {
     /// The endpoint.
@@ -95,6 +98,30 @@ impl Cluster {
             }
             let step = Conditions::default().max_delay;
             self.network.advance_to(self.network.now() + step);
+        }
+    }
+
+    /// Lets late acknowledgements arrive, and runs until the server waits for no timer.
+    pub fn rest(&mut self) {
+        self.settle();
+        loop {
+            self.network.advance_to(self.network.now() + REST);
+            for client in &mut self.clients {
+                client.endpoint.progress();
+            }
+            self.on_server(Endpoint::progress);
+            self.settle();
+            if self.server.next_timeout().is_none() {
+                return;
+            }
+        }
+    }
+
+    /// Ends the clients' processes.
+    pub fn kill_clients(&mut self) {
+        for Client { endpoint, .. } in self.clients.drain(..) {
+            self.network.kill(endpoint.local_addr());
+            _ = endpoint.close(Duration::ZERO);
         }
     }
 

@@ -1,10 +1,10 @@
 //! Checks each completion against what was posted.
 
-use rxm::{Completion, Element, Error, ErrorKind, Memory, Operation, Peer};
+use rxm::{Completion, Element, Error, ErrorKind, Memory, Operation};
 
 use crate::book::Work;
+use crate::gaps::is_gap_report;
 use crate::memory::{holds, identity, pattern};
-use crate::node::address;
 use crate::remote::Target;
 use crate::world::World;
 
@@ -13,6 +13,9 @@ impl World {
         self.note(format_args!("{node}: {completion:?}"));
         if completion.operation == Operation::Written {
             return self.check_written(node, &completion);
+        }
+        if is_gap_report(&completion) {
+            return self.check_gap_report(node, &completion);
         }
         let index = self.posted_as(node, &completion);
         let op = &self.book.ops[index];
@@ -25,6 +28,16 @@ impl World {
             !op.silent || completion.error.is_some(),
             "a silent success was reported"
         );
+        if let Some(route) = op
+            .route
+            .filter(|_| op.is_receive() && completion.error.is_none())
+        {
+            let named = completion.peer == Some(route.handle);
+            assert!(
+                named || completion.operation == Operation::Released,
+                "{op:?} completed with another handle"
+            );
+        }
         if let Work::Multi { .. } = op.work {
             return self.check_multi(index, &completion);
         }
@@ -43,7 +56,7 @@ impl World {
                 _,
             ) if matched => {
                 let message = self.book.identify(completion.tag, completion.data);
-                self.book.take(message, node, taker);
+                self.take(message, node, taker, false);
                 self.check_received(node, message, capacity, &completion);
             }
             (Work::Claimed { message, capacity }, _) => {
@@ -67,17 +80,6 @@ impl World {
         let found =
             ops.find(|(_, op)| matches!(op.work, Work::Send { message, .. } if message == number));
         found.expect("a send completed twice").0 as usize - 1
-    }
-
-    /// The handle may have gone stale since, but it must not name anyone else.
-    pub(crate) fn check_peer(&self, node: usize, handle: Option<Peer>, expected: usize) {
-        let handle = handle.expect("a message has a source");
-        let process = self.nodes[node].process.as_ref();
-        let named = process.and_then(|process| process.endpoint.peer_addr(handle));
-        assert!(
-            named.is_none_or(|named| named == address(expected)),
-            "{handle:?} is not node {expected}"
-        );
     }
 
     fn check_received(
@@ -114,7 +116,10 @@ impl World {
             holds(&completion.memory, pattern(number, completion.len)),
             "message {number} is corrupt"
         );
+        let life = self.book.messages[number].lives.0;
+        self.note_caller(node, (completion.peer, completion.life), (from, life));
         self.totals.messages += 1;
+        self.totals.indirect += u64::from(!self.nodes[from].site.is_plain());
     }
 
     fn check_multi(&mut self, index: usize, completion: &Completion) {
@@ -152,7 +157,7 @@ impl World {
         // Only a message that is longer than the whole buffer may be truncated.
         let whole = *end - op.memory;
         let message = self.book.identify(completion.tag, completion.data);
-        self.book.take(message, node, taker);
+        self.take(message, node, taker, false);
         self.check_received(node, message, whole, completion);
     }
 
@@ -164,8 +169,15 @@ impl World {
             ErrorKind::Closed => {
                 self.nodes[node].is_leaving() && !matches!(op.work, Work::Send { .. })
             }
+            ErrorKind::RemoteAccess => op.doomed,
             _ => false,
         };
+        let undisturbed = peer.is_some_and(|peer| !self.may_lose(node, peer));
+        if matches!(op.work, Work::Write { .. }) {
+            expected |= peer.is_some_and(|peer| self.may_doubt_writes(node, peer));
+        }
+        // `disconnect` gives the same error, and promises nothing.
+        let took_back = error.kind() == ErrorKind::Cancelled && undisturbed && !op.is_receive();
         if let Work::Send { message, delivered } = op.work {
             let message = &mut self.book.messages[message];
             message.failed = true;
@@ -173,6 +185,7 @@ impl World {
             expected |= error.kind() == ErrorKind::Unsupported && delivered && message.len == 0;
         }
         match peer {
+            _ if expected && took_back => self.check_cancelled(index),
             _ if expected => {}
             Some(peer) => self.blame_a_fault(node, peer, error),
             None => panic!("a receive from anyone failed: {error:?}"),
@@ -181,7 +194,7 @@ impl World {
 
     fn blame_a_fault(&mut self, node: usize, peer: usize, error: &Error) {
         assert!(
-            self.is_disturbed(node, peer),
+            self.may_lose(node, peer),
             "{node} and {peer} met no fault, yet: {error:?}"
         );
         assert_ne!(
@@ -193,14 +206,16 @@ impl World {
     }
 
     /// The memory that an operation was aimed at, unless its process has ended.
-    fn target_of(&mut self, index: usize) -> Option<&mut Target> {
+    pub(crate) fn target_of(&mut self, index: usize) -> Option<&mut Target> {
         let (peer, life) = self.book.ops[index].peer?;
         let node = Some(&mut self.nodes[peer]).filter(|node| node.life == life)?;
         Some(&mut node.process.as_mut()?.target)
     }
 
     pub(crate) fn check_success(&mut self, index: usize, memory: &Memory) {
-        match (self.book.ops[index].work, self.target_of(index)) {
+        let op = &self.book.ops[index];
+        assert!(!op.doomed, "{op:?} succeeded with a wrong key");
+        match (op.work, self.target_of(index)) {
             (Work::Send { message, delivered }, _) => {
                 self.book.messages[message].confirmed = delivered
             }
@@ -209,7 +224,7 @@ impl World {
             }
             (Work::Write { offset, len, .. }, Some(target)) => {
                 assert!(
-                    target.has_write(offset, len),
+                    target.has_write(offset, len) || target.has_reused(offset, len),
                     "a write completed before it landed"
                 );
             }
@@ -246,11 +261,10 @@ impl World {
         *news = 0;
         let (offset, len) = (*offset, *len);
         assert_eq!((to, completion.len), (Some(node), len));
-        assert!(
-            self.target_of(index)
-                .is_none_or(|target| target.has_write(offset, len)),
-            "news came first"
-        );
+        if let Some(target) = self.target_of(index) {
+            assert!(target.has_write(offset, len), "news came first");
+            target.reuse(offset, len);
+        }
         self.check_peer(node, completion.peer, from);
     }
 }

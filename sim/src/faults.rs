@@ -4,51 +4,78 @@ use std::time::Duration;
 
 use rxm::Memory;
 
-use crate::node::address;
 use crate::world::World;
 
 impl World {
-    pub(crate) fn inject_fault(&mut self) {
-        let (node, fault) = (self.any_node(), self.rng.u8(..10));
-        self.nodes[node].disturbed = true;
+    /// With `links_only`, it is a fault that rxm endpoints have to hide.
+    pub(crate) fn inject_fault(&mut self, links_only: bool) {
+        let node = self.any_node();
+        let (peer, fault) = (
+            self.any_peer_of(node),
+            self.rng.u8(..if links_only { 5 } else { 13 }),
+        );
         self.totals.faults += 1;
         if !self.is_running(node) {
             let awkward = self.one_in(4);
             return self.start(node, awkward);
         }
-        let peer = self.any_peer_of(node);
         match fault {
-            0..=2 => {
-                self.note(format_args!("{node}: a link breaks"));
-                self.network.break_link(address(node));
+            0..=3 => self.reset_link(node),
+            4 => self.silence_link(node),
+            5 => {
+                self.nodes[node].mishaps.trespassed[peer] = true;
+                self.reach(node, peer, true);
             }
-            3 => {
+            6 => {
                 let isolated = self.rng.bool();
+                self.nodes[node].mishaps.disturbed |= isolated;
                 self.set_isolated(node, isolated);
             }
-            4 | 5 => self.disconnect(node, peer),
-            6 => self.reach(node, peer, true),
-            7 => {
+            7..=9 => self.disconnect(node, peer),
+            10 => {
                 let patience = Duration::from_millis(self.rng.u64(..400));
+                self.nodes[node].mishaps.disturbed = true;
                 self.begin_close(node, patience);
             }
             _ => self.crash(node),
         }
     }
 
+    fn reset_link(&mut self, node: usize) {
+        self.note(format_args!("{node}: a link is reset"));
+        if self.network.reset_link(self.address(node)) {
+            self.totals.resets += 1;
+            self.nodes[node]
+                .mishaps
+                .shaken
+                .get_or_insert(self.network.now());
+        }
+    }
+
+    fn silence_link(&mut self, node: usize) {
+        self.note(format_args!("{node}: a link falls silent"));
+        self.network.break_link(self.address(node));
+        self.nodes[node]
+            .mishaps
+            .shaken
+            .get_or_insert(self.network.now());
+    }
+
     pub(crate) fn set_isolated(&mut self, node: usize, isolated: bool) {
         self.note(format_args!("{node}: isolated: {isolated}"));
-        self.network.set_isolated(address(node), isolated);
+        self.network.set_isolated(self.address(node), isolated);
     }
 
     fn disconnect(&mut self, node: usize, peer: usize) {
-        self.note(format_args!("{node}: disconnects from {peer}"));
-        if let Some(handle) = self.handle(node, peer) {
-            self.endpoint(node)
-                .disconnect(handle)
-                .expect("the handle is current");
-            self.read_events(node);
-        }
+        let Some(route) = self.route(node, peer) else {
+            return;
+        };
+        self.note(format_args!("{node}: disconnects from {route:?}"));
+        let done = self.endpoint(node).disconnect(route.handle).is_ok();
+        assert!(done || route.learned, "the handle is current");
+        self.nodes[node].mishaps.parted[peer] |= done;
+        self.process(node).gaps[peer] += u32::from(done);
+        self.read_events(node);
     }
 
     /// Ends the process, or its whole host without a word, and mostly starts it again at once.
@@ -65,8 +92,10 @@ impl World {
 
     pub(crate) fn kill(&mut self, node: usize) {
         self.note(format_args!("{node}: is killed"));
-        self.nodes[node].disturbed = true;
-        self.network.kill(address(node));
+        self.nodes[node].mishaps.disturbed = true;
+        self.network.kill(self.address(node));
+        // What it has not got by now it cannot have acknowledged, so its senders must hear of that.
+        self.claim_what_waits(node, false);
         self.end_process(node);
     }
 
@@ -74,6 +103,7 @@ impl World {
         self.note(format_args!("{node}: begins to close"));
         let deadline = self.network.now() + patience;
         self.process(node).close_by.get_or_insert(deadline);
+        self.nodes[node].last_closed = Some(self.nodes[node].life);
         self.endpoint(node).begin_close();
         self.read_events(node);
     }
@@ -97,28 +127,28 @@ impl World {
             .process
             .take()
             .expect("only a running process ends");
-        process.target.check_counter();
+        process.target.check_memory();
         self.nodes[node].departed = true;
         for completion in process.endpoint.close(Duration::ZERO).completions {
             self.check_completion(node, completion);
         }
-        self.check_all_answered(node, &process.counter, process.counted);
-        self.nodes[node].departed = !self.nodes[node].disturbed;
+        self.check_all_answered(node, &process.counter);
+        self.nodes[node].departed = !self.nodes[node].mishaps.disturbed;
         self.nodes[node].life += 1;
     }
 
     /// Not a fault: the connection stays, and only receives directed at the peer end.
     pub(crate) fn remove_peer(&mut self, node: usize, peer: usize) {
-        let Some(handle) = self.handle(node, peer) else {
+        let Some(route) = self.route(node, peer) else {
             return;
         };
-        self.note(format_args!("{node}: removes {peer}"));
-        self.endpoint(node)
-            .remove_peer(handle)
-            .expect("the handle is current");
-        self.process(node).stale.push(handle);
+        self.note(format_args!("{node}: removes {route:?}"));
+        if self.endpoint(node).remove_peer(route.handle).is_err() {
+            return assert!(route.learned, "the handle is current");
+        }
+        self.process(node).contacts.removed.push(route.handle);
         for (_, op) in self.book.open_ops(node) {
-            op.cancelled |= op.is_receive() && op.peer.is_some_and(|(source, _)| source == peer);
+            op.cancelled |= op.is_receive() && op.route.is_some_and(|it| it.handle == route.handle);
         }
     }
 
@@ -127,7 +157,7 @@ impl World {
             .process
             .as_mut()
             .expect("only running nodes act");
-        if let Some(&handle) = self.rng.choice(&process.stale) {
+        if let Some(&handle) = self.rng.choice(&process.contacts.removed) {
             let refusal = process
                 .endpoint
                 .send(handle, rxm::Untagged, Memory::None, 0)

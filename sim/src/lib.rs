@@ -1,9 +1,11 @@
 //! Real endpoints on a simulated network, driven at random and checked against their promise.
 //!
-//! A seed decides everything: two to four endpoints, their settings, and three rounds of steps.
+//! A seed decides everything: two to four endpoints, their addresses, NAT, their settings, and
+//! three rounds of steps.
 //!
-//! 1. A *storm* mixes operations with broken links, partitions, kills, restarts and failed
-//!    allocations. Operations may fail, but only between endpoints that a fault has touched.
+//! 1. A *storm* mixes operations with resets, silent links, partitions, kills, restarts and failed
+//!    allocations. An operation may fail only if a fault could end its session; a broken link
+//!    between two rxm endpoints is no such fault.
 //! 2. A *calm* follows on the same endpoints. Nothing may fail.
 //! 3. In the *farewell* each endpoint sends and closes at once. Everything must arrive.
 //!
@@ -22,8 +24,12 @@ pub mod loads;
 
 mod audit;
 mod book;
+mod cancels;
 mod completions;
+mod excuses;
 mod faults;
+mod gaps;
+mod handles;
 mod memory;
 mod node;
 mod posting;
@@ -31,6 +37,7 @@ mod receives;
 mod remote;
 mod rounds;
 mod sends;
+mod site;
 mod world;
 
 /// Whether a run prints what it does.
@@ -38,7 +45,7 @@ mod world;
 pub enum Trace {
     /// It is silent.
     Off,
-    /// It prints each setting, step and completion to standard error.
+    /// It prints each setting, step, packet and completion to standard error.
     On,
 }
 
@@ -55,6 +62,16 @@ pub struct Totals {
     pub faults: u64,
     /// Pairs of endpoints that dialled each other at the same moment.
     pub crossings: u64,
+    /// Links that were reset.
+    pub resets: u64,
+    /// Reports that messages may be missing.
+    pub gaps: u64,
+    /// Outbound operations that were cancelled.
+    pub cancels: u64,
+    /// Messages that came from behind NAT or from a host with two addresses.
+    pub indirect: u64,
+    /// Steps that left an endpoint with over half of its unexpected limit in use.
+    pub crowded: u64,
 }
 
 impl std::ops::AddAssign for Totals {
@@ -64,6 +81,11 @@ impl std::ops::AddAssign for Totals {
         self.failures += other.failures;
         self.faults += other.faults;
         self.crossings += other.crossings;
+        self.resets += other.resets;
+        self.gaps += other.gaps;
+        self.cancels += other.cancels;
+        self.indirect += other.indirect;
+        self.crowded += other.crowded;
     }
 }
 

@@ -61,7 +61,7 @@ fn answer_peers(count: u64) -> Cluster {
             server.recv(peer, ABSENT, Memory::None, number).unwrap();
         }
     });
-    cluster.settle();
+    cluster.rest();
     for (number, client) in (0u64..).zip(&mut cluster.clients) {
         let answer = client.endpoint.next_completion().unwrap();
         assert_eq!(answer.into_buffer().unwrap()[..], number.to_le_bytes());
@@ -71,15 +71,19 @@ fn answer_peers(count: u64) -> Cluster {
 }
 
 fn lose_peers(cluster: &mut Cluster, count: u64) {
-    cluster.clients.clear();
-    cluster.settle();
+    cluster.kill_clients();
+    cluster.rest();
     let mut failed = Vec::new();
     for receive in completions(&mut cluster.server) {
         assert_eq!(receive.error.unwrap().kind(), ErrorKind::Disconnected);
         failed.push(receive.context);
     }
     failed.sort_unstable();
-    assert!(failed.into_iter().eq(0..count));
+    assert!(
+        failed.iter().copied().eq(0..count),
+        "{} failed",
+        failed.len()
+    );
 }
 
 fn pair(server: Builder) -> Cluster {

@@ -49,10 +49,17 @@ fn main() -> ExitCode {
         failures,
         faults,
         crossings,
+        resets,
+        gaps,
+        cancels,
+        indirect,
+        crowded,
     } = totals;
     println!(
         "{count} seeds passed in {:.1} s: {operations} operations, {messages} messages compared, \
-         {faults} faults, {failures} operations failed by them, {crossings} crossing connects",
+         {faults} faults, {failures} operations failed by them, {crossings} crossing connects, \
+         {resets} resets, {gaps} gap reports, {cancels} cancels, {indirect} messages through NAT \
+         or aliases, {crowded} steps near a limit",
         start.elapsed().as_secs_f64()
     );
     ExitCode::SUCCESS

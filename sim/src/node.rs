@@ -1,14 +1,16 @@
 //! One address, and the processes that live at it one after the other.
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use fastrand::Rng;
-use rxm::{AcceptPolicy, Builder, Claim, Counter, Operation, Peer, Rendezvous, TransportKind};
+use rxm::{AcceptPolicy, Builder, Claim, Counter, Operation, Rendezvous, TransportKind};
 use rxm_transport::sim::Host;
 
 use crate::cluster::SimEndpoint;
+use crate::excuses::Mishaps;
+use crate::handles::Contacts;
 use crate::remote::Target;
+use crate::site::Site;
 use crate::world::World;
 
 pub(crate) const MAX_NODES: usize = 4;
@@ -16,31 +18,52 @@ pub(crate) const MAX_NODES: usize = 4;
 pub(crate) const EAGER_LIMIT: usize = 256;
 pub(crate) const SEGMENT_LIMIT: usize = 1024;
 
-/// Rises with `node`, by port or by IP address.
-pub(crate) fn address(node: usize) -> SocketAddr {
-    ([192, 0, 2, 1 + node as u8 / 2], 255 + node as u16 % 2).into()
+/// How long a session waits for a new link, and a first link is tried.
+const LIVENESS: Duration = Duration::from_secs(2);
+const HIGH_LIMIT: usize = 1 << 30;
+
+/// What decides the promises that a node's latest process can make.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Traits {
+    pub(crate) extensions: bool,
+    pub(crate) has_verbs: bool,
+    pub(crate) has_credits: bool,
+    pub(crate) has_low_limit: bool,
+    /// It, or a process that has lived beside it, speaks only libfabric's protocol.
+    pub(crate) met_libfabric: bool,
 }
 
-pub(crate) fn node_at(wanted: SocketAddr) -> usize {
-    (0..MAX_NODES)
-        .find(|&node| address(node) == wanted)
-        .expect("nobody has this address")
-}
-
-#[derive(Default)]
 pub(crate) struct Node {
+    pub(crate) traits: Traits,
+    pub(crate) site: Site,
     pub(crate) process: Option<Process>,
     /// Counts the processes that have ended.
     pub(crate) life: u32,
-    /// A fault has touched it in this round.
-    pub(crate) disturbed: bool,
+    /// The latest life that began to close.
+    pub(crate) last_closed: Option<u32>,
+    pub(crate) mishaps: Mishaps,
+    /// What its process's counter must come to. A gap report counts as a send that failed.
+    pub(crate) counted: u64,
     /// It has closed in the farewell, which is no fault.
     pub(crate) departed: bool,
 }
 
 impl Node {
+    pub(crate) fn at(site: Site) -> Self {
+        Self {
+            traits: Traits::default(),
+            site,
+            process: None,
+            life: 0,
+            mishaps: Mishaps::default(),
+            last_closed: None,
+            counted: 0,
+            departed: false,
+        }
+    }
+
     pub(crate) fn is_disturbed(&self) -> bool {
-        self.disturbed || self.process.as_ref().is_some_and(|process| process.awkward)
+        self.mishaps.disturbed || self.process.as_ref().is_some_and(|process| process.awkward)
     }
 
     pub(crate) fn is_leaving(&self) -> bool {
@@ -57,17 +80,24 @@ pub(crate) struct Process {
     pub(crate) target: Target,
     /// It has a setting that makes connections fail.
     pub(crate) awkward: bool,
-    pub(crate) extensions: bool,
     pub(crate) watches_sources: bool,
     pub(crate) budget: usize,
+    pub(crate) limit: usize,
+    /// It mostly skips its turns to post a receive.
+    pub(crate) is_slow: bool,
+    /// It has posted a receive, for which a message may pass the limit.
+    pub(crate) has_received: bool,
+    /// By node: how many messages it has injected.
+    pub(crate) injects: [usize; MAX_NODES],
     /// By node: how many losses it has reported.
     pub(crate) losses: [u32; MAX_NODES],
-    pub(crate) stale: Vec<Peer>,
+    /// By node: how often it has been told of a gap, or has made one with `disconnect`.
+    pub(crate) gaps: [u32; MAX_NODES],
+    pub(crate) contacts: Contacts,
     /// Each with its message.
     pub(crate) claims: Vec<(Claim, usize)>,
-    /// Counts the ends of sends and writes, silent ones too, and how many there must be.
+    /// Counts the ends of sends and writes, silent ones too.
     pub(crate) counter: Counter,
-    pub(crate) counted: u64,
     /// When it asked to be polled.
     pub(crate) alarm: Option<Duration>,
     /// When it gives up closing gracefully.
@@ -78,14 +108,17 @@ fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 
-fn random_host(rng: &mut Rng, node: usize) -> Host {
+fn random_host(rng: &mut Rng, site: Site) -> Host {
     use TransportKind::{Shm, Tcp, Verbs};
-    let mut host = Host::new(address(node));
+    let mut host = site.host();
     host.kinds = pick::<&[_]>(
         rng,
         &[&[Tcp], &[Verbs, Tcp], &[Verbs, Tcp], &[Shm, Verbs, Tcp]],
     )
     .to_vec();
+    if site.nat.is_some() {
+        host.kinds = vec![Tcp];
+    }
     host.receive_depth = pick(rng, &[None, Some(4), Some(5), Some(16)]);
     host.send_queue = pick(rng, &[1, 3, 64]);
     host.window = pick(rng, &[1, 4, 256]);
@@ -96,19 +129,23 @@ fn random_host(rng: &mut Rng, node: usize) -> Host {
 
 /// Adds a setting under which some connections must fail.
 fn make_awkward(rng: &mut Rng, builder: Builder) -> Builder {
-    match rng.u8(..5) {
-        0 => builder.unexpected_limit(2000),
-        1 => builder.accept(AcceptPolicy::Inserted),
-        2 => builder.accept(AcceptPolicy::callback(|peer| peer.port() % 2 == 0)),
-        3 => builder.max_peers(1),
+    match rng.u8(..4) {
+        0 => builder.accept(AcceptPolicy::Inserted),
+        1 => builder.accept(AcceptPolicy::callback(|peer| peer.port() % 2 == 0)),
+        2 => builder.max_peers(1),
         _ => builder.busy_timeout(Duration::from_secs(1)),
     }
 }
 
 impl World {
     pub(crate) fn start(&mut self, node: usize, awkward: bool) {
+        // libfabric's protocol knows a peer by its address, so that has to be unique.
+        let needs_ids = self.nodes.iter().any(|node| !node.site.is_plain());
         let rng = &mut self.rng;
-        let (extensions, budget) = (rng.u8(..4) > 0, pick(rng, &[0, 1500, 6000, 1 << 20]));
+        let extensions = needs_ids || rng.u8(..3) > 0;
+        let budget = pick(rng, &[0, 1500, 6000, 1 << 20]);
+        let limit = pick(rng, &[2000, 5000, 20_000, HIGH_LIMIT, HIGH_LIMIT]);
+        let is_slow = rng.u8(..4) == 0;
         let watches_sources = rng.u8(..4) > 0;
         let mut builder = Builder::default()
             .seed(rng.u64(..))
@@ -117,15 +154,18 @@ impl World {
             .rendezvous(pick(rng, &[Rendezvous::Read, Rendezvous::Write]))
             .extensions(extensions)
             .unexpected_budget(budget)
+            .unexpected_limit(limit)
             .queue_depth(pick(rng, &[6, 1000, 1000, 1000]))
             .watch_sources(watches_sources)
-            .connect_timeout(Duration::from_millis(300))
+            .connect_timeout(LIVENESS)
+            .liveness(LIVENESS)
             .peer_events(true)
             .linger(Duration::ZERO);
         if awkward {
             builder = make_awkward(rng, builder);
         }
-        let host = random_host(rng, node);
+        let host = random_host(rng, self.nodes[node].site);
+        self.set_traits(node, &host, extensions, limit);
         self.note(format_args!("{node}: starts with {host:?} and {builder:?}"));
 
         let mut endpoint = builder
@@ -134,21 +174,39 @@ impl World {
         let counter = Counter::new();
         endpoint.count(Operation::Send, &counter);
         endpoint.count(Operation::Write, &counter);
+        self.nodes[node].counted = 0;
         self.nodes[node].process = Some(Process {
             target: Target::new(&endpoint),
             endpoint,
             awkward,
-            extensions,
             watches_sources,
             budget,
+            limit,
+            is_slow,
+            has_received: false,
+            injects: [0; MAX_NODES],
             losses: [0; MAX_NODES],
-            stale: Vec::new(),
+            gaps: [0; MAX_NODES],
+            contacts: Contacts::default(),
             claims: Vec::new(),
             counter,
-            counted: 0,
             alarm: None,
             close_by: None,
         });
+    }
+
+    fn set_traits(&mut self, node: usize, host: &Host, extensions: bool, limit: usize) {
+        let mut others = self.nodes.iter().filter(|it| it.process.is_some());
+        self.nodes[node].traits = Traits {
+            extensions,
+            has_verbs: host.kinds.contains(&TransportKind::Verbs),
+            has_credits: host.receive_depth.is_some(),
+            has_low_limit: limit < HIGH_LIMIT,
+            met_libfabric: others.any(|it| !it.traits.extensions),
+        };
+        for Node { traits, .. } in &mut self.nodes {
+            traits.met_libfabric |= !extensions;
+        }
     }
 
     pub(crate) fn start_missing(&mut self) {

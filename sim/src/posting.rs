@@ -4,12 +4,13 @@ use rxm::{Error, ErrorKind, Failure, Memory, Options};
 
 use crate::book::{Op, Work};
 use crate::cluster::SimEndpoint;
+use crate::handles::Route;
 use crate::memory::identity;
 use crate::world::World;
 
 impl World {
-    pub(crate) fn random_options(&mut self) -> Options {
-        let mut options = Options::new(self.book.next_context());
+    pub(crate) fn random_options(&mut self, route: Route) -> Options {
+        let mut options = Options::new(self.book.next_context()).only_to(route.only_to);
         (options.silent, options.delivered, options.more) =
             (self.one_in(6), self.one_in(6), self.one_in(6));
         options
@@ -18,30 +19,33 @@ impl World {
     /// Makes a call that posts `work`, and books the operation unless it is refused.
     pub(crate) fn post(
         &mut self,
-        (node, peer): (usize, Option<usize>),
+        (node, route): (usize, Option<Route>),
         (work, silent): (Work, bool),
         memory: Memory,
         call: impl FnOnce(&mut SimEndpoint, Memory) -> Result<(), Failure>,
     ) -> bool {
         let (context, lent) = (self.book.next_context(), identity(&memory));
+        let peer = route.map(|route| route.to);
         let result = call(self.endpoint(node), memory);
         self.note(format_args!(
-            "{node}: posts {context} for {peer:?}, {work:?}: {result:?}"
+            "{node}: posts {context} for {route:?}, {work:?}: {result:?}"
         ));
         self.read_events(node);
         if let Err(failure) = result {
             assert_eq!(identity(&failure.memory), lent, "a refusal kept the memory");
-            self.check_refusal(node, &failure.error);
+            self.check_refusal(node, route, &failure.error);
             return false;
         }
         self.totals.operations += 1;
-        self.process(node).counted +=
+        self.nodes[node].counted +=
             u64::from(matches!(work, Work::Send { .. } | Work::Write { .. }));
         let peer = peer.map(|peer| (peer, self.nodes[peer].life));
         self.book.ops.push(Op {
             node,
             peer,
+            route,
             work,
+            doomed: false,
             memory: lent,
             silent,
             cancelled: false,
@@ -51,13 +55,21 @@ impl World {
         true
     }
 
-    fn check_refusal(&mut self, node: usize, error: &Error) {
+    fn check_refusal(&mut self, node: usize, route: Option<Route>, error: &Error) {
+        let may_lose = route.is_some_and(|route| self.may_lose(node, route.to));
         let process = self.process(node);
-        let expected = match error.kind() {
-            ErrorKind::QueueFull => true,
-            ErrorKind::Closed if process.close_by.is_some() => true,
-            // An inject reports the failure of the attempt that an earlier one began.
-            kind => kind != ErrorKind::UnknownPeer && process.losses.iter().any(|&count| count > 0),
+        let expected = match (error.kind(), route) {
+            (ErrorKind::QueueFull, _) => true,
+            (ErrorKind::Closed, _) if process.close_by.is_some() => true,
+            (ErrorKind::UnknownPeer, Some(route)) => {
+                route.learned && (may_lose || process.contacts.removed.contains(&route.handle))
+            }
+            // It is a gap report, or an inject tells of the attempt that an earlier one began.
+            (_, Some(route)) => {
+                process.gaps[route.to] += 1;
+                process.losses[route.to] > 0
+            }
+            (_, None) => false,
         };
         assert!(expected, "node {node} refused a post: {error:?}");
     }

@@ -2,26 +2,39 @@
 
 use rxm::{Buffer, Memory, Peer};
 
-use crate::book::{CHANNEL_BITS, CHANNELS, Filter, Work};
+use crate::book::{Aim, CHANNEL_BITS, CHANNELS, Filter, Taker, Work};
 use crate::cluster::SimEndpoint;
+use crate::handles::Route;
 use crate::memory::{MAX_LEN, random_len, writable};
 use crate::world::World;
 
 impl World {
-    /// A filter, and the handle of its source.
-    fn random_filter(&mut self, node: usize) -> (Filter, Option<Peer>) {
+    /// A filter, and the way to its source.
+    fn random_filter(&mut self, node: usize) -> (Filter, Option<Route>) {
         let source = self.rng.bool().then(|| self.any_peer_of(node));
-        let handle = source.and_then(|source| self.handle(node, source));
-        let tag = (!self.one_in(4)).then(|| self.rng.u64(..CHANNELS));
-        let ignore = [0, !0 << CHANNEL_BITS, !1, !0][self.rng.usize(..4)];
-        (
-            Filter {
-                source: handle.and(source),
-                tag,
-                ignore,
-            },
-            handle,
-        )
+        let route = source.and_then(|source| self.route(node, source));
+        let aim = match route {
+            Some(route) if self.nodes[route.to].site.alias.is_some() => Aim::Alias,
+            Some(route) if !self.endpoint(node).is_inserted(route.handle) => Aim::Stranger,
+            _ => Aim::Exact,
+        };
+        let filter = Filter {
+            source: route.map(|route| route.to),
+            tag: (!self.one_in(4)).then(|| self.rng.u64(..CHANNELS)),
+            ignore: [0, !0 << CHANNEL_BITS, !1, !0][self.rng.usize(..4)],
+            aim,
+        };
+        (filter, route)
+    }
+
+    /// Books the match of a message. Once all is `quiet`, every alias has been found.
+    pub(crate) fn take(&mut self, number: usize, node: usize, taker: Taker, quiet: bool) {
+        let one_session = !self.may_lose(node, self.book.messages[number].from);
+        self.book.take(number, node, taker, |aim| match aim {
+            Aim::Exact => true,
+            Aim::Stranger => one_session,
+            Aim::Alias => one_session && quiet,
+        });
     }
 
     fn random_destination(&mut self) -> (Memory, usize) {
@@ -34,7 +47,12 @@ impl World {
     }
 
     pub(crate) fn receive(&mut self, node: usize) {
-        let (filter, source) = self.random_filter(node);
+        if self.process(node).is_slow && !self.one_in(8) {
+            return;
+        }
+        self.process(node).has_received = true;
+        let (filter, route) = self.random_filter(node);
+        let source = route.map(|route| route.handle);
         let taker = self.book.taker(filter, self.nodes[node].life);
         let context = self.book.next_context();
         if self.one_in(8) {
@@ -46,7 +64,7 @@ impl World {
                 end: buffer.as_ptr_range().end.addr(),
             };
             self.post(
-                (node, filter.source),
+                (node, route),
                 (work, false),
                 buffer.into(),
                 |endpoint, memory| {
@@ -61,12 +79,9 @@ impl World {
                 capacity,
                 overtaken: false,
             };
-            self.post(
-                (node, filter.source),
-                (work, false),
-                memory,
-                |endpoint, memory| endpoint.recv(source, filter.select(), memory, context),
-            );
+            self.post((node, route), (work, false), memory, |endpoint, memory| {
+                endpoint.recv(source, filter.select(), memory, context)
+            });
         }
     }
 
@@ -101,22 +116,30 @@ impl World {
     }
 
     pub(crate) fn claim_any(&mut self, node: usize) {
-        let (filter, source) = self.random_filter(node);
-        self.claim(node, filter, source);
+        let (filter, route) = self.random_filter(node);
+        self.claim(node, filter, route.map(|route| route.handle), false);
     }
 
     /// Peeks, then claims, and says whether there was a message.
-    fn claim(&mut self, node: usize, filter: Filter, source: Option<Peer>) -> bool {
+    fn claim(&mut self, node: usize, filter: Filter, source: Option<Peer>, quiet: bool) -> bool {
         let endpoint = self.endpoint(node);
         // The handle of a peer that was not inserted may go stale as these calls make progress.
         let seen = endpoint.peek(source, filter.select()).ok().flatten();
         let claim = endpoint.claim(source, filter.select()).ok().flatten();
         self.note(format_args!("{node}: claims with {filter:?}: {claim:?}"));
         self.read_events(node);
-        assert!(
-            seen.is_none() || seen == claim.as_ref().map(|claim| claim.info()),
-            "a peek was wrong"
-        );
+        if let Some(seen) = seen {
+            let number = self.book.identify(seen.tag, seen.data);
+            let claimed = claim.as_ref().map(|claim| claim.info());
+            let claimed = claimed.map(|info| self.book.identify(info.tag, info.data));
+            // Between the two calls, its sender may take it back or an alias may be found.
+            let may_change = self.book.messages[number].recalled
+                || self.nodes[self.book.messages[number].from]
+                    .site
+                    .alias
+                    .is_some();
+            assert!(claimed == Some(number) || may_change, "a peek was wrong");
+        }
         let Some(claim) = claim else { return false };
 
         let info = claim.info();
@@ -124,7 +147,7 @@ impl World {
         assert_eq!(info.len, self.book.messages[number].len as u64);
         self.check_peer(node, Some(info.peer), self.book.messages[number].from);
         let taker = self.book.taker(filter, self.nodes[node].life);
-        self.book.take(number, node, taker);
+        self.take(number, node, taker, quiet);
         self.process(node).claims.push((claim, number));
         true
     }
@@ -146,14 +169,11 @@ impl World {
         } else {
             let ((memory, capacity), context) =
                 (self.random_destination(), self.book.next_context());
-            let (from, work) = (
-                self.book.messages[message].from,
-                Work::Claimed { message, capacity },
-            );
+            let work = Work::Claimed { message, capacity };
             let call =
                 |endpoint: &mut SimEndpoint, memory| endpoint.recv_claimed(&claim, memory, context);
             assert!(
-                self.post((node, Some(from)), (work, false), memory, call),
+                self.post((node, None), (work, false), memory, call),
                 "a claim was lost"
             );
         }
@@ -164,26 +184,31 @@ impl World {
     pub(crate) fn receive_what_waits(&mut self) -> bool {
         let mut any = false;
         for node in 0..self.nodes.len() {
-            if !self.is_running(node) || self.nodes[node].is_leaving() {
-                continue;
-            }
-            for tag in [Some(0), None] {
-                while self.endpoint(node).statistics().unexpected_messages > 0
-                    && (self.redeem_claim(node)
-                        || self.claim(
-                            node,
-                            Filter {
-                                source: None,
-                                tag,
-                                ignore: !0,
-                            },
-                            None,
-                        ))
-                {
+            if self.is_running(node) {
+                // An alias is found by a dial, which may wait to be tried again.
+                let quiet = self.process(node).alarm.is_none();
+                self.claim_what_waits(node, quiet);
+                while self.redeem_claim(node) {
                     any = true;
                 }
             }
         }
         any
+    }
+
+    pub(crate) fn claim_what_waits(&mut self, node: usize, quiet: bool) {
+        for tag in [Some(0), None] {
+            let filter = Filter {
+                source: None,
+                tag,
+                ignore: !0,
+                aim: Aim::Exact,
+            };
+            while !self.nodes[node].is_leaving()
+                && self.endpoint(node).statistics().unexpected_messages
+                    > self.process(node).claims.len()
+                && self.claim(node, filter, None, quiet)
+            {}
+        }
     }
 }

@@ -20,9 +20,11 @@ pub(crate) struct Target {
     /// No byte is written twice, so that each write can be checked at any later time.
     unwritten: usize,
     /// Additions of one that were posted, and those that are known to have happened.
-    attempts: u64,
+    pub(crate) attempts: u64,
     pub(crate) additions: u64,
     pub(crate) fetched: Vec<u64>,
+    /// Ranges that hold zeros, and that no write may reach any more.
+    forbidden: Vec<(usize, usize)>,
 }
 
 impl Target {
@@ -38,6 +40,7 @@ impl Target {
             attempts: 0,
             additions: 0,
             fetched: Vec::new(),
+            forbidden: Vec::new(),
         }
     }
 
@@ -45,6 +48,33 @@ impl Target {
     pub(crate) fn has_write(&self, offset: usize, len: usize) -> bool {
         let bytes = &mut [0; MAX_TRANSFER][..len];
         self.grant.load(offset, bytes).is_ok() && bytes == pattern(offset, len)
+    }
+
+    /// Reuses the place of a write that has been reported, as a program may.
+    pub(crate) fn reuse(&mut self, offset: usize, len: usize) {
+        let stored = self.grant.store(offset, &[0; MAX_TRANSFER][..len]);
+        stored.expect("the range is inside the grant");
+        self.forbid(offset, len);
+    }
+
+    pub(crate) fn has_reused(&self, offset: usize, len: usize) -> bool {
+        self.forbidden.contains(&(offset, len))
+    }
+
+    pub(crate) fn forbid(&mut self, offset: usize, len: usize) {
+        self.forbidden.push((offset, len));
+    }
+
+    pub(crate) fn check_memory(&self) {
+        self.check_counter();
+        for &(offset, len) in &self.forbidden {
+            let bytes = &mut [0; MAX_TRANSFER][..len];
+            let loaded = self.grant.load(offset, bytes);
+            assert!(
+                loaded.is_ok() && bytes.iter().all(|&byte| byte == 0),
+                "the write at {offset} landed after it was reported or cancelled"
+            );
+        }
     }
 
     pub(crate) fn check_counter(&self) {
@@ -73,9 +103,10 @@ impl Target {
 impl World {
     /// Reads, writes or adds. With `wrong_key`, the target has to refuse.
     pub(crate) fn reach(&mut self, node: usize, to: usize, wrong_key: bool) {
-        let Some(peer) = self.handle(node, to).filter(|_| self.is_running(to)) else {
+        let Some(route) = self.route(node, to).filter(|_| self.is_running(to)) else {
             return;
         };
+        let peer = route.handle;
         let Some((work, offset, len)) = self.random_access(to, wrong_key) else {
             return;
         };
@@ -88,7 +119,7 @@ impl World {
         keys.iter_mut()
             .for_each(|key| key.key ^= u64::from(wrong_key));
 
-        let mut options = self.random_options();
+        let mut options = self.random_options(route);
         options.silent &= matches!(work, Work::Write { .. });
         let (bytes, copies) = (pattern(offset, len), self.one_in(3));
         let memory = match work {
@@ -97,8 +128,8 @@ impl World {
             Work::Add { fetches: false } => Memory::None,
             _ => writable(&mut self.rng, vec![0; len]),
         };
-        self.post(
-            (node, Some(to)),
+        let posted = self.post(
+            (node, Some(route)),
             (work, options.silent),
             memory,
             |endpoint, memory| match work {
@@ -122,6 +153,11 @@ impl World {
                 _ => endpoint.read(peer, keys, memory, options),
             },
         );
+        if let Some(op) = self.book.ops.last_mut().filter(|_| posted) {
+            op.doomed = wrong_key;
+            let adds = matches!(work, Work::Add { .. }) && !wrong_key;
+            self.process(to).target.attempts += u64::from(adds);
+        }
     }
 
     /// What to do, with its offset and length.
@@ -156,10 +192,7 @@ impl World {
                     len,
                 ))
             }
-            _ => {
-                target.attempts += u64::from(!wrong_key);
-                Some((Work::Add { fetches: coin }, 0, READ_AREA))
-            }
+            _ => Some((Work::Add { fetches: coin }, 0, READ_AREA)),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::node::address;
+use crate::excuses::Mishaps;
 use crate::world::World;
 
 const MAX_STEPS: usize = 120;
@@ -13,6 +13,7 @@ const MAX_STEPS: usize = 120;
 enum Step {
     Wait,
     Fault,
+    Reset,
     Send,
     Receive,
     Reach,
@@ -22,19 +23,20 @@ enum Step {
 
 /// How likely each kind of step is. Every round draws its own, since faults hide in lopsided
 /// mixes: all sends and no polls, say.
-struct Mix([(Step, u8); 7]);
+struct Mix([(Step, u8); 8]);
 
 impl Mix {
-    fn new(rng: &mut Rng, fault: u8) -> Self {
+    fn new(rng: &mut Rng, (fault, reset): (u8, u8)) -> Self {
         let mut weight = |most: u8| rng.u8(most / 8..=most);
         Self([
             (Step::Fault, fault),
+            (Step::Reset, reset),
             (Step::Send, weight(32)),
             (Step::Receive, weight(24)),
             (Step::Reach, weight(7)),
             (Step::Poll, weight(64)),
             (Step::Wait, weight(40)),
-            (Step::Rare, weight(7)),
+            (Step::Rare, weight(12)),
         ])
     }
 
@@ -53,18 +55,31 @@ impl Mix {
 impl World {
     pub(crate) fn storm(&mut self) {
         match self.rng.u8(..8) {
+            _ if self.nodes.iter().any(|node| node.site.nat.is_some()) => {}
             0 | 1 => self.cross(),
             2 => self.come_back(),
             _ => {}
         }
         let mut conditions = self.conditions;
-        if self.one_in(4) {
+        if self.one_in(8) {
             conditions.failure_rate = self.rng.u8(1..64);
-            self.nodes.iter_mut().for_each(|node| node.disturbed = true);
+            self.nodes
+                .iter_mut()
+                .for_each(|node| node.mishaps.disturbed = true);
         }
         self.note(format_args!("storm: {conditions:?}"));
         self.network.set_conditions(conditions);
-        let faults = [0, 1, 2, 6][self.rng.usize(..4)];
+        let faults = [
+            (0, 0),
+            (0, 2),
+            (0, 6),
+            (0, 16),
+            (1, 0),
+            (2, 2),
+            (2, 6),
+            (6, 0),
+        ];
+        let faults = faults[self.rng.usize(..faults.len())];
         // Some states take long to reach, but many short storms find more than few long ones.
         let length = if self.one_in(16) { 8 } else { 1 };
         self.take_steps(length * MAX_STEPS, faults);
@@ -86,14 +101,15 @@ impl World {
         }
         self.start_missing();
         self.settle();
-        self.nodes
-            .iter_mut()
-            .for_each(|node| node.disturbed = false);
+        for node in 0..self.nodes.len() {
+            self.nodes[node].mishaps = Mishaps::default();
+            self.process(node).contacts.forget_callers();
+        }
     }
 
     pub(crate) fn calm(&mut self) {
         self.note(format_args!("calm"));
-        self.take_steps(MAX_STEPS / 3, 0);
+        self.take_steps(MAX_STEPS / 3, (0, 0));
         self.audit();
     }
 
@@ -127,6 +143,7 @@ impl World {
         let peer = self.any_peer_of(node);
         self.connect(node, peer);
         self.settle();
+        let had_session = self.nodes[node].traits.extensions;
         self.set_isolated(node, true);
         self.kill(node);
         self.set_isolated(node, false);
@@ -134,29 +151,34 @@ impl World {
         self.connect(node, peer);
         self.settle();
         let losses = self.process(node).losses[peer];
-        assert_eq!(losses, 0, "node {node} was turned away after its restart");
-        self.nodes[node].disturbed = false;
+        // To libfabric, a request to resume is a connection like any other, which then closes.
+        let misread = had_session && !self.nodes[node].traits.extensions;
+        assert!(
+            losses <= u32::from(misread),
+            "node {node} was turned away after its restart"
+        );
+        self.nodes[node].mishaps.disturbed = false;
     }
 
-    /// Two nodes dial each other at the same moment. libfabric keeps the request from the higher
-    /// address, so the opposite rule would work between rxm peers and be wrong.
+    /// Two nodes dial each other at the same moment. One link must survive, and with libfabric's
+    /// protocol that is the one from the higher address.
     fn cross(&mut self) {
         let high = self.rng.usize(1..self.nodes.len());
         let low = self.rng.usize(..high);
         self.connect(low, high);
         self.connect(high, low);
         self.settle();
-        let dialled = [low, high].map(|node| self.network.dialled_links(address(node)));
-        assert_eq!(
-            dialled,
-            [0, 1],
-            "links dialled by the lower and the higher address"
+        let dialled = [low, high].map(|node| self.network.dialled_links(self.address(node)));
+        let by_address = !(self.nodes[low].traits.extensions && self.nodes[high].traits.extensions);
+        assert!(
+            dialled == [0, 1] || (dialled == [1, 0] && !by_address),
+            "the lower and the higher address have dialled {dialled:?} links"
         );
         self.totals.crossings += 1;
     }
 
-    fn take_steps(&mut self, most: usize, fault: u8) {
-        let mix = Mix::new(&mut self.rng, fault);
+    fn take_steps(&mut self, most: usize, faults: (u8, u8)) {
+        let mix = Mix::new(&mut self.rng, faults);
         for _ in 0..self.rng.usize(..=most) {
             self.step(&mix);
         }
@@ -167,7 +189,8 @@ impl World {
         let peer = self.any_peer_of(node);
         match mix.draw(&mut self.rng) {
             Step::Wait => self.pass_time(),
-            Step::Fault => self.inject_fault(),
+            Step::Fault => self.inject_fault(false),
+            Step::Reset => self.inject_fault(true),
             _ if !self.is_running(node) => {}
             Step::Send => self.send(node, peer),
             Step::Receive => self.receive(node),
@@ -175,7 +198,9 @@ impl World {
             Step::Poll => self.make_progress(node),
             Step::Rare => self.rare_step(node, peer),
         }
+        self.note_neglect();
         self.check_budget(node, peer);
+        self.check_limits();
     }
 
     fn pass_time(&mut self) {
@@ -208,7 +233,7 @@ impl World {
     }
 
     /// Everyone polls, and what they send arrives.
-    fn exchange(&mut self) {
+    pub(crate) fn exchange(&mut self) {
         for node in 0..self.nodes.len() {
             if self.is_running(node) {
                 self.poll_dry(node);
@@ -219,7 +244,9 @@ impl World {
     }
 
     fn rare_step(&mut self, node: usize, peer: usize) {
-        match self.rng.u8(..6) {
+        match self.rng.u8(..10) {
+            6..=8 => self.cancel_outbound(node),
+            9 => self.flood(node, peer),
             0 => self.cancel_any(node),
             1 | 2 => self.claim_any(node),
             3 => _ = self.redeem_claim(node),

@@ -3,6 +3,7 @@
 use rxm::{Label, Memory, Options, Tag};
 
 use crate::book::{CHANNEL_BITS, CHANNELS, Message, Work};
+use crate::handles::Route;
 use crate::memory::{pattern, random_len, readable};
 use crate::node::EAGER_LIMIT;
 use crate::posting::bare;
@@ -20,15 +21,40 @@ impl World {
     }
 
     pub(crate) fn send(&mut self, node: usize, to: usize) {
-        let Some(peer) = self.handle(node, to) else {
-            return;
-        };
-        let (number, way) = (self.book.messages.len(), self.rng.u8(..8));
+        let way = self.rng.u8(..8);
+        if let Some(route) = self.route(node, to) {
+            self.send_by(node, route, way);
+        }
+    }
+
+    /// Many messages of one kind, for which the receiver is unlikely to be ready.
+    pub(crate) fn flood(&mut self, node: usize, to: usize) {
+        let (way, polls) = (self.rng.u8(..4), self.rng.bool());
+        for _ in 0..self.rng.usize(4..24) {
+            if let Some(route) = self
+                .is_running(node)
+                .then(|| self.route(node, to))
+                .flatten()
+            {
+                self.send_by(node, route, way);
+            }
+            if polls {
+                self.exchange();
+            }
+        }
+    }
+
+    fn send_by(&mut self, node: usize, mut route: Route, way: u8) {
+        let (to, peer, number) = (route.to, route.handle, self.book.messages.len());
+        if way < 2 && route.only_to.take().is_some() {
+            // These calls take no options.
+            route.bound = None;
+        }
         let (label, mut len) = (self.random_label(number as u64), random_len(&mut self.rng));
         let options = if way < 2 {
             Options::new(0).silent()
         } else {
-            self.random_options()
+            self.random_options(route)
         };
         if way == 0 {
             len = len.min(EAGER_LIMIT);
@@ -40,7 +66,7 @@ impl World {
             readable(&mut self.rng, bytes)
         };
 
-        let losses = self.process(node).losses[to];
+        let (losses, gaps) = (self.process(node).losses[to], self.process(node).gaps[to]);
         let work = Work::Send {
             message: number,
             delivered: options.delivered,
@@ -49,7 +75,7 @@ impl World {
             "{node}: will send {len} bytes in way {way}, {options:?}"
         ));
         let posted = self.post(
-            (node, Some(to)),
+            (node, Some(route)),
             (work, options.silent),
             memory,
             |endpoint, memory| match way {
@@ -62,7 +88,7 @@ impl World {
             },
         );
         if posted {
-            let losses = (losses, self.process(node).losses[to]);
+            self.process(node).injects[to] += usize::from(way == 0);
             let lives = (self.nodes[node].life, self.nodes[to].life);
             let (failed, confirmed, taker) = (false, false, None);
             self.book.messages.push(Message {
@@ -71,7 +97,12 @@ impl World {
                 lives,
                 label,
                 len,
+                name: self.nodes[to].site.alias.map(|_| peer),
+                bound: route.bound,
                 losses,
+                gaps,
+                recalled: false,
+                cancelled: false,
                 failed,
                 confirmed,
                 taker,

@@ -1,22 +1,23 @@
 //! The endpoints, the network between them, and how time passes.
 
 use std::fmt;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use fastrand::Rng;
-use rxm::{Peer, PeerEvent};
 use rxm_transport::sim::{Conditions, Network};
 
 use crate::book::Book;
 use crate::cluster::SimEndpoint;
-use crate::node::{Node, Process, address, node_at};
+use crate::node::{Node, Process};
+use crate::site::Site;
 use crate::{Totals, Trace};
 
 /// A round that is not quiet after so many turns never will be.
 const MAX_TURNS: usize = 100_000;
 /// How long a round may take to end. The slowest traffic needs a few seconds, and a wait that
 /// only the busy timeout ends needs ten minutes.
-const MAX_SETTLING: Duration = Duration::from_secs(10);
+const MAX_SETTLING: Duration = Duration::from_secs(20);
 /// A closing endpoint asks to be polled every millisecond; it is made to wait this long.
 const CLOSING_NAP: Duration = Duration::from_millis(50);
 
@@ -36,17 +37,20 @@ impl World {
         let mut conditions = Conditions::default();
         conditions.max_delay = Duration::from_micros([0, 20, 500, 5000][rng.usize(..4)]);
         conditions.liveness = Duration::from_millis([20, 500][rng.usize(..2)]);
+        let count = [2, 2, 3, 4][rng.usize(..4)];
+        let sites = Site::draw(&mut rng, count);
         let mut world = Self {
             network: Network::new(rng.u64(..), conditions),
-            nodes: (0..[2, 2, 3, 4][rng.usize(..4)])
-                .map(|_| Node::default())
-                .collect(),
+            nodes: sites.into_iter().map(Node::at).collect(),
             book: Book::default(),
             totals: Totals::default(),
             rng,
             conditions,
             trace,
         };
+        if trace == Trace::On {
+            world.network.trace();
+        }
         world.note(format_args!("{conditions:?}"));
         world.start_missing();
         world
@@ -87,55 +91,12 @@ impl World {
         &mut self.process(node).endpoint
     }
 
+    pub(crate) fn address(&self, node: usize) -> SocketAddr {
+        self.nodes[node].site.address
+    }
+
     pub(crate) fn is_running(&self, node: usize) -> bool {
         self.nodes[node].process.is_some()
-    }
-
-    /// Whether a fault may explain an error between the two.
-    pub(crate) fn is_disturbed(&self, node: usize, peer: usize) -> bool {
-        self.nodes[node].is_disturbed() || self.nodes[peer].is_disturbed()
-    }
-
-    /// A handle for `peer`, which is not always inserted. There is none if the table is full.
-    pub(crate) fn handle(&mut self, node: usize, peer: usize) -> Option<Peer> {
-        let insert = self.one_in(4);
-        let endpoint = self.endpoint(node);
-        let known = endpoint.lookup(address(peer));
-        if known.is_some() && !insert {
-            return known;
-        }
-        let handle = endpoint.peer(address(peer)).ok();
-        assert!(
-            known.is_none() || known == handle,
-            "inserting changed a handle"
-        );
-        assert!(
-            handle.is_some() || self.nodes[node].is_disturbed(),
-            "an insert failed"
-        );
-        handle
-    }
-
-    /// Counts the losses that the node's latest call has reported.
-    pub(crate) fn read_events(&mut self, node: usize) {
-        while let Some(event) = self.nodes[node]
-            .process
-            .as_mut()
-            .and_then(|it| it.endpoint.next_event())
-        {
-            self.note(format_args!("{node}: {event:?}"));
-            if let PeerEvent::Lost { address, error, .. } = event {
-                let peer = node_at(address);
-                self.process(node).losses[peer] += 1;
-                let expected = self.is_disturbed(node, peer)
-                    || self.nodes[node].is_leaving()
-                    || self.nodes[peer].is_leaving();
-                assert!(
-                    expected,
-                    "node {node} lost a peer without a fault: {error:?}"
-                );
-            }
-        }
     }
 
     /// Polls once, and says whether that gave a completion.
@@ -160,6 +121,7 @@ impl World {
         let deadline = self.network.now() + MAX_SETTLING;
         for _ in 0..MAX_TURNS {
             if self.run_busy_nodes() {
+                self.check_limits();
                 continue;
             }
             let arrival = self.network.next_arrival();

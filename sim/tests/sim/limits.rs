@@ -142,7 +142,7 @@ fn only_1024_atomics_are_unanswered_at_once_and_the_rest_wait() {
 #[test]
 fn a_peer_that_asks_and_never_reads_is_cut_off() {
     let mut cluster = watched();
-    let mut puppet = Puppet::connected(&mut cluster);
+    let mut puppet = Puppet::with_session(&mut cluster);
     let peer = cluster.server.lookup(puppet.address()).unwrap();
     let flood = allocation_counter::measure(|| {
         for _ in 0..2000 {
@@ -158,31 +158,64 @@ fn a_peer_that_asks_and_never_reads_is_cut_off() {
     assert!(flood.bytes_max < 3 * (64 << 20), "{flood:?}");
 }
 
-#[test]
-fn a_peer_that_fills_the_completion_queue_is_cut_off() {
-    const LIMIT: usize = 4 << 20;
-    const PER_PACKET: usize = 512;
-    let mut cluster = watched();
-    let mut puppet = Puppet::connected(&mut cluster);
-    let buffer = cluster.server.buffer(64).unwrap();
-    let posted = cluster.server.recv_multi(None, Tag(0), buffer, 1, 0);
-    posted.unwrap();
+const UNREAD_LIMIT: usize = 4 << 20;
 
-    // Empty messages never use the buffer up.
+/// Sends `count` empty messages, which never use up the server's multi-receive.
+fn send_empty_messages(cluster: &mut Cluster, puppet: &mut Puppet, count: usize) {
+    const PER_PACKET: usize = 512;
     let record = Record {
         envelope: message(0).envelope,
         payload: &[],
     };
     let mut one = vec![0; record.len()];
     record.emit(&mut one);
-    let many = one.repeat(PER_PACKET);
-    for _ in 0..LIMIT / PER_PACKET {
-        puppet.send_bytes(&many);
-    }
+    let many = one.repeat(PER_PACKET.min(count));
+    (0..count.div_ceil(PER_PACKET)).for_each(|_| puppet.send_bytes(&many));
     cluster.settle();
+}
+
+fn with_multi_receive() -> Cluster {
+    let mut cluster = watched();
+    let buffer = cluster.server.buffer(64).unwrap();
+    let posted = cluster.server.recv_multi(None, Tag(0), buffer, 1, 0);
+    posted.unwrap();
+    cluster
+}
+
+#[test]
+fn a_peer_that_fills_half_of_the_completion_queue_is_held_back() {
+    const COUNT: usize = UNREAD_LIMIT / 2 + (1 << 17);
+    let mut cluster = with_multi_receive();
+    let mut puppet = Puppet::connected(&mut cluster);
+    send_empty_messages(&mut cluster, &mut puppet, COUNT);
+    let first = completions(&mut cluster.server).count();
+    assert!((UNREAD_LIMIT / 2..COUNT).contains(&first), "{first}");
+    cluster.server.progress();
+    cluster.rest();
+    assert_eq!(first + completions(&mut cluster.server).count(), COUNT);
     assert_eq!(losses(&mut cluster.server), []);
-    puppet.send_bytes(&one);
+}
+
+#[test]
+fn a_peer_that_cannot_be_held_back_and_fills_the_completion_queue_is_cut_off() {
+    let mut cluster = with_multi_receive();
+    let mut puppet = Puppet::unstoppable(&mut cluster);
+    send_empty_messages(&mut cluster, &mut puppet, UNREAD_LIMIT);
+    assert_eq!(losses(&mut cluster.server), []);
+    send_empty_messages(&mut cluster, &mut puppet, 1);
     assert_cut_off(&mut cluster, "4194304 completions were unread");
+}
+
+#[test]
+fn a_peer_that_sends_beyond_its_window_is_cut_off() {
+    let server = Builder::default().peer_events(true);
+    let mut cluster = Cluster::new(server.unexpected_limit(1 << 16));
+    let mut puppet = Puppet::with_session(&mut cluster);
+    (0..1000).for_each(|_| puppet.send(&Packet::Eager(message(0), &[])));
+    cluster.settle();
+    let error = losses(&mut cluster.server).pop().expect("a peer was lost");
+    assert!(error.to_string().contains("beyond its window"), "{error}");
+    assert!(cluster.server.statistics().unexpected_bytes <= 1 << 16);
 }
 
 #[test]

@@ -1,5 +1,5 @@
 //! A peer without an endpoint, which sends the packets that a test makes. Like libfabric, it
-//! offers no extensions.
+//! offers no session, unless it is told to.
 
 use std::net::SocketAddr;
 
@@ -7,12 +7,14 @@ use rxm::{Error, Memory, TransportKind};
 use rxm_sim::cluster::{Cluster, SERVER};
 use rxm_transport::sim::{Host, SimTransport};
 use rxm_transport::{Event, Handler, Link, Transport};
-use rxm_wire::cm::{ConnId, Connect, FlowControl, Reject};
-use rxm_wire::{Envelope, Message, Packet, Segment, SegmentKind};
+use rxm_wire::cm::{ConnId, Connect, FlowControl, Offer, Reject, SessionId, route_digest};
+use rxm_wire::{Control, Envelope, Hello, Message, Packet, Segment, SegmentKind};
 
 pub(crate) struct Puppet {
     transport: SimTransport,
     link: Option<Link>,
+    kind: TransportKind,
+    offer: Option<Offer>,
     pub(crate) heard: Heard,
 }
 
@@ -44,6 +46,8 @@ impl Puppet {
         Self {
             transport: cluster.network.listen(host),
             link: None,
+            kind: TransportKind::Tcp,
+            offer: None,
             heard: Heard::default(),
         }
     }
@@ -54,14 +58,36 @@ impl Puppet {
         puppet
     }
 
+    /// On verbs without credits, where nothing can hold it back.
+    pub(crate) fn unstoppable(cluster: &mut Cluster) -> Self {
+        let mut puppet = Self::new(cluster);
+        puppet.kind = TransportKind::Verbs;
+        puppet.connect(cluster);
+        puppet
+    }
+
+    pub(crate) fn with_session(cluster: &mut Cluster) -> Self {
+        let mut puppet = Self::new(cluster);
+        puppet.offer = Some(Offer {
+            session: SessionId(1),
+            route: route_digest(puppet.address().ip(), SERVER),
+            ..Offer::default()
+        });
+        puppet.connect(cluster);
+        puppet.send(&Packet::Control(Control::Hello(Hello::default())));
+        cluster.settle();
+        puppet
+    }
+
     pub(crate) fn address(&self) -> SocketAddr {
         self.transport.local_addr()
     }
 
     pub(crate) fn connect(&mut self, cluster: &mut Cluster) {
-        self.request(TransportKind::Tcp, 1);
+        self.request(self.kind, 1);
         cluster.settle();
         self.poll();
+        cluster.settle();
     }
 
     /// Asks for a connection, as the peer that listens at `port`.
@@ -75,7 +101,7 @@ impl Puppet {
                 incarnation: 1,
                 index: 0,
             },
-            offer: None,
+            offer: self.offer,
         };
         let link = self.transport.connect(kind, SERVER, &connect.to_bytes());
         self.link = Some(link.unwrap());

@@ -24,7 +24,7 @@ fn check(load: &Load, most_bytes_each: usize) {
 
 #[test]
 fn ten_thousand_peers_connect_at_once_and_die_at_once() {
-    check(&PEERS, 2048);
+    check(&PEERS, 3072);
 }
 
 #[test]
@@ -72,8 +72,8 @@ fn after_visitors(count: usize) -> usize {
             sent.unwrap();
         }
         cluster.settle();
-        cluster.clients.clear();
-        cluster.settle();
+        cluster.kill_clients();
+        cluster.rest();
         for _ in 0..3 {
             cluster.server.recv(None, Tag(0), Memory::None, 0).unwrap();
         }

@@ -13,15 +13,23 @@ fn run_all(seeds: impl Iterator<Item = u64>) -> Totals {
 
 #[test]
 fn three_thousand_seeds_keep_the_promise() {
-    let Totals {
-        messages,
-        failures,
-        faults,
-        crossings,
-        ..
-    } = run_all(0..3000);
+    let totals = run_all(0..3000);
     // A simulator that has stopped reaching these proves nothing by passing.
-    assert!(messages > 20_000 && failures > 1000 && faults > 1000 && crossings > 500);
+    let reached = [
+        (totals.messages, 20_000),
+        (totals.failures, 1000),
+        (totals.faults, 1000),
+        (totals.crossings, 500),
+        (totals.resets, 2000),
+        (totals.gaps, 200),
+        (totals.cancels, 500),
+        (totals.indirect, 5000),
+        (totals.crowded, 5000),
+    ];
+    assert!(
+        reached.iter().all(|(count, least)| count > least),
+        "{totals:?}"
+    );
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The bound on the memory that unexpected messages hold.
 
-use rxm::{Builder, ErrorKind, Tag};
+use rxm::{Builder, ErrorKind, Tag, TransportKind};
 use rxm_sim::cluster::{Cluster, completions, losses};
 use rxm_wire::{BufferList, Packet, RemoteBuffer};
 
@@ -44,8 +44,12 @@ fn held(cluster: &Cluster) -> (usize, usize) {
 }
 
 fn assert_cut_off(cluster: &mut Cluster) {
-    let [error] = &losses(&mut cluster.server)[..] else {
-        panic!("not exactly one peer was lost");
+    let lost = losses(&mut cluster.server);
+    let [error] = &lost[..] else {
+        panic!(
+            "not exactly one peer was lost: {lost:?}, {:?}",
+            held(cluster)
+        );
     };
     assert_eq!(error.kind(), ErrorKind::LimitExceeded);
     assert!(error.to_string().contains("unexpected limit"), "{error}");
@@ -67,13 +71,13 @@ fn past_the_budget_only_headers_come_and_an_awaited_message_gets_through() {
 }
 
 #[test]
-fn the_budget_comes_back_a_quarter_at_a_time() {
+fn what_is_received_makes_room_in_the_budget() {
     let mut cluster = cluster();
     cluster.add_client(Builder::default());
     send(&mut cluster, 0, 20, 0, LEN);
     receive(&mut cluster, 4, 0);
     send(&mut cluster, 0, 1, 0, LEN);
-    assert_eq!(held(&cluster), (17, 16 * COST + HEADER));
+    assert_eq!(held(&cluster), (17, 17 * COST));
     receive(&mut cluster, 1, 0);
     send(&mut cluster, 0, 6, 0, LEN);
     assert_eq!(held(&cluster), (22, BUDGET + 2 * HEADER));
@@ -103,73 +107,138 @@ fn the_default_budget_is_four_mebibytes() {
 }
 
 #[test]
-fn past_the_limit_of_headers_the_connection_fails() {
+fn at_the_limit_of_headers_the_sender_waits_and_an_awaited_message_gets_through() {
     let mut cluster = cluster();
     cluster.add_client(Builder::default());
     let fitting = 20 + (LIMIT - BUDGET) / HEADER;
-    send(&mut cluster, 0, fitting, 0, LEN);
-    assert_eq!(losses(&mut cluster.server), []);
-    send(&mut cluster, 0, 1, 0, LEN);
-    assert_cut_off(&mut cluster);
-
-    // The sender hears of each message that it still had, and the rest can be received.
-    let sends = completions(&mut cluster.clients[0].endpoint);
-    let failed = Vec::from_iter(sends.map(|send| send.error.is_some()));
-    assert_eq!(failed, Vec::from_iter((0..=fitting).map(|at| at >= 20)));
-    receive(&mut cluster, 20, 0);
-}
-
-#[test]
-fn a_libfabric_sender_is_bounded_in_bytes_and_others_keep_their_budgets() {
-    let mut cluster = cluster();
-    cluster.add_client(Builder::default().extensions(false));
-    send(&mut cluster, 0, 100, 0, LEN);
-    assert_eq!(losses(&mut cluster.server), []);
-    send(&mut cluster, 0, 1, 0, LEN);
-    assert_cut_off(&mut cluster);
-    assert_eq!(held(&cluster), (100, LIMIT));
+    send(&mut cluster, 0, fitting + 50, 0, LEN);
+    assert_eq!(held(&cluster), (fitting, BUDGET + (fitting - 20) * HEADER));
 
     cluster.add_client(Builder::default());
-    send(&mut cluster, 1, 20, 0, LEN);
+    send(&mut cluster, 1, 1, 1, LEN);
+    assert_eq!(held(&cluster).0, fitting);
+    receive(&mut cluster, 1, 1);
+
+    receive(&mut cluster, fitting + 50, 0);
+    let sends = completions(&mut cluster.clients[0].endpoint);
+    assert_eq!(
+        sends.filter(|send| send.error.is_none()).count(),
+        fitting + 50
+    );
     assert_eq!(losses(&mut cluster.server), []);
-    assert_eq!(held(&cluster), (120, LIMIT + BUDGET));
 }
 
 #[test]
-fn reconnecting_gains_a_sender_nothing() {
+fn injects_stop_at_the_limit_and_go_on_once_there_is_room() {
     let mut cluster = cluster();
-    let mut puppet = Puppet::connected(&mut cluster);
-    let eager = Packet::Eager(message(LEN as u64), &[7; LEN]);
-    (0..100).for_each(|_| puppet.send(&eager));
-    for way in 0..3 {
-        match way {
-            0 => puppet.send(&eager),
-            1 => puppet.begin_message(0, 2),
-            _ => puppet.send(&announcement(2)),
+    cluster.add_client(Builder::default());
+    for _ in 0..2 {
+        for _ in 0..300 {
+            let client = &mut cluster.clients[0];
+            let injected = client.endpoint.inject(client.to_server, Tag(0), &[7; LEN]);
+            assert!(
+                injected
+                    .err()
+                    .is_none_or(|it| it.kind() == ErrorKind::QueueFull)
+            );
+            cluster.settle();
         }
-        cluster.settle();
-        assert_cut_off(&mut cluster);
-        assert_eq!(held(&cluster), (100, LIMIT), "way {way}");
-        puppet.connect(&mut cluster);
+        assert_eq!(held(&cluster), (100, LIMIT));
+        receive(&mut cluster, 100, 0);
     }
 }
 
 #[test]
-fn a_message_that_outgrows_the_limit_is_freed_and_stays_as_an_error() {
-    // The first is too much in its middle, and the second only with its last segment.
-    for len in [100_000, 18_000] {
-        let server = Builder::default().peer_events(true);
-        let mut cluster = Cluster::new(server.unexpected_budget(0).unexpected_limit(len));
-        let mut puppet = Puppet::connected(&mut cluster);
-        puppet.send_in_segments(&vec![7; len]);
+fn a_libfabric_sender_is_held_back_by_its_transport() {
+    // A socket is read for the rest of one poll, and a queue pair has eight credits.
+    for (kind, overshoot) in [(TransportKind::Tcp, 64), (TransportKind::Verbs, 8)] {
+        let mut cluster = cluster();
+        cluster.add_client_on(kind, Builder::default().extensions(false));
+        send(&mut cluster, 0, 500, 0, LEN);
+        let (messages, _) = held(&cluster);
+        assert!((100..=100 + overshoot).contains(&messages), "{messages}");
+
+        cluster.add_client(Builder::default());
+        send(&mut cluster, 1, 1, 1, LEN);
+        receive(&mut cluster, 1, 1);
+        receive(&mut cluster, 500, 0);
+        assert_eq!(losses(&mut cluster.server), []);
+    }
+}
+
+#[test]
+fn what_departed_peers_left_counts_towards_the_limit() {
+    let mut cluster = cluster();
+    for _ in 0..20 {
+        cluster.add_client(Builder::default());
+        send(&mut cluster, 0, 10, 0, LEN);
+        cluster.kill_clients();
+        cluster.rest();
+    }
+    let (_, bytes) = held(&cluster);
+    assert!((LIMIT - COST..=LIMIT).contains(&bytes), "{bytes}");
+}
+
+#[test]
+fn a_sender_that_cannot_be_held_back_is_cut_off_and_gains_little_by_reconnecting() {
+    let eager = Packet::Eager(message(LEN as u64), &[7; LEN]);
+    for way in 0..3 {
+        let mut cluster = cluster();
+        let mut puppet = Puppet::unstoppable(&mut cluster);
+        // The poll in which the limit is reached may pass it.
+        (0..101).for_each(|_| puppet.send(&eager));
+        cluster.settle();
+        puppet.send(&eager);
         cluster.settle();
         assert_cut_off(&mut cluster);
-        assert_eq!(held(&cluster), (1, HEADER));
+        assert_eq!(held(&cluster), (101, LIMIT + COST));
 
-        cluster.server.recv(None, Tag(0), vec![0; len], 0).unwrap();
-        let error = cluster.server.next_completion().unwrap().error.unwrap();
-        assert_eq!(error.kind(), ErrorKind::LimitExceeded);
+        // Each connection is a new peer with a budget, until they have doubled the limit.
+        for _ in 0..20 {
+            puppet.connect(&mut cluster);
+            for id in 0..100 {
+                match way {
+                    0 => puppet.send(&eager),
+                    1 => puppet.begin_message(id, 2),
+                    _ => puppet.send(&announcement(2)),
+                }
+            }
+            cluster.settle();
+            assert_cut_off(&mut cluster);
+        }
+        assert!(held(&cluster).1 <= 2 * LIMIT, "way {way}");
     }
+}
+
+const LONG: usize = 100_000;
+
+/// A server whose limit is too low for the message that a puppet has sent it in segments.
+fn outgrown(connect: fn(&mut Cluster) -> Puppet) -> (Cluster, Puppet) {
+    let server = Builder::default().peer_events(true);
+    let mut cluster = Cluster::new(server.unexpected_budget(0).unexpected_limit(LONG));
+    let mut puppet = connect(&mut cluster);
+    puppet.send_in_segments(&vec![7; LONG]);
+    cluster.settle();
+    (cluster, puppet)
+}
+
+#[test]
+fn a_message_that_outgrows_the_limit_waits_for_its_receive() {
+    let (mut cluster, _puppet) = outgrown(Puppet::connected);
+    cluster.server.recv(None, Tag(0), vec![0; LONG], 0).unwrap();
+    cluster.settle();
+    let whole = cluster.server.next_completion().unwrap().into_buffer();
+    assert!(whole.unwrap()[..] == [7; LONG]);
+}
+
+#[test]
+fn one_that_cannot_be_held_back_is_freed_and_stays_as_an_error() {
+    let (mut cluster, _puppet) = outgrown(Puppet::unstoppable);
+    assert_cut_off(&mut cluster);
+    assert_eq!(held(&cluster), (1, HEADER));
+    cluster.server.recv(None, Tag(0), vec![0; LONG], 0).unwrap();
+    let error = cluster.server.next_completion().unwrap().error.unwrap();
+    assert_eq!(error.kind(), ErrorKind::LimitExceeded);
 }
 
 fn announcement(size: u64) -> Packet<'static> {

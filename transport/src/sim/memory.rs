@@ -97,8 +97,12 @@ impl State {
         if refused && port.is_device() {
             // An access error is the end of a queue pair.
             self.send(port, Frame::Hangup(crate::ErrorKind::Disconnected));
-            self.end(port)?.cut_off();
-            return Some(Frame::Hangup(crate::ErrorKind::Disconnected));
+            let end = self.end(port)?;
+            end.cut_off();
+            // The initiator's device has the error by the time that the target's program hears.
+            let at = end.last_arrival;
+            self.launch(at, port, Frame::Hangup(crate::ErrorKind::Disconnected));
+            return None;
         }
         news
     }

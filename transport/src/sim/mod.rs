@@ -29,6 +29,7 @@ mod routes;
 mod state;
 #[cfg(test)]
 mod tests;
+mod trace;
 mod transport;
 mod wire;
 
@@ -170,6 +171,11 @@ impl Network {
         self.0.borrow_mut().conditions = conditions;
     }
 
+    /// Prints from now on, to standard error, all that a poll finds.
+    pub fn trace(&self) {
+        self.0.borrow_mut().traces = true;
+    }
+
     /// Silences one random link of `address`, if it has any. Each side finds out in its own time.
     pub fn break_link(&self, address: SocketAddr) {
         self.0.borrow_mut().harm_one_link(address, State::silence);
@@ -203,7 +209,21 @@ impl Network {
             .map_or(0, |node| state.nodes[node].links().count())
     }
 
-    /// How many of those it has dialled itself.
+    /// How many of those lead to the transport at `other`, and are held there too.
+    pub fn links_between(&self, address: SocketAddr, other: SocketAddr) -> usize {
+        let mut state = self.0.borrow_mut();
+        let (Some(node), Some(other)) = (state.node_at(address), state.node_at(other)) else {
+            return 0;
+        };
+        let links = Vec::from_iter(state.nodes[node].links());
+        let peers = links.into_iter().filter_map(|link| {
+            let peer = state.nodes[node].end(link)?.peer?;
+            state.end(peer).map(|_| peer.node)
+        });
+        peers.filter(|&peer| peer == other).count()
+    }
+
+    /// How many of its links it has dialled itself.
     pub fn dialled_links(&self, address: SocketAddr) -> usize {
         let state = self.0.borrow();
         state

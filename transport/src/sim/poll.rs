@@ -57,6 +57,9 @@ impl State {
     }
 
     fn report(&mut self, port: Port, frame: Frame, handler: &mut impl Handler) -> Option<()> {
+        if self.traces {
+            self.trace(port, &frame);
+        }
         if frame.ends_the_link() && self.end(port)?.ends_a_pause(&frame) {
             self.nodes[port.node].inbox.push_front((port.link, frame));
             self.resume(port);

@@ -116,6 +116,7 @@ impl Node {
 pub(super) struct State {
     pub(super) now: Duration,
     pub(super) rng: Rng,
+    pub(super) traces: bool,
     pub(super) conditions: Conditions,
     pub(super) nodes: Vec<Node>,
     pub(super) flights: BinaryHeap<Flight>,
@@ -131,6 +132,7 @@ impl State {
         Self {
             now: Duration::ZERO,
             rng: Rng::with_seed(seed),
+            traces: false,
             conditions,
             nodes: Vec::new(),
             flights: BinaryHeap::new(),

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::state::{End, Port, State};
 use crate::{ErrorKind, Ranges};
 
+#[derive(Debug)]
 pub(super) enum Frame {
     /// Flies with the connector's own port, since the other end does not exist yet.
     Dial {

@@ -1,0 +1,65 @@
+//! Which faults excuse which failures. Between all other endpoints nothing may fail or vanish,
+//! however often their links break.
+
+use std::time::Duration;
+
+use crate::node::MAX_NODES;
+use crate::world::World;
+
+/// A link that ended in silence has to be replaced within half a second. From behind NAT only one
+/// side can dial, so its program has to poll well within that.
+const NAT_GRACE: Duration = Duration::from_millis(200);
+
+/// What has happened to a node in this round.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Mishaps {
+    /// It died, closed, was cut off or ran out of resources.
+    pub(crate) disturbed: bool,
+    /// When one of its links first broke.
+    pub(crate) shaken: Option<Duration>,
+    /// More than [`NAT_GRACE`] has passed since, in which some programs may not have polled.
+    neglected: bool,
+    /// By node: it called `disconnect`, and it used a wrong key.
+    pub(crate) parted: [bool; MAX_NODES],
+    pub(crate) trespassed: [bool; MAX_NODES],
+}
+
+impl World {
+    /// Whether a fault may have ended a session between the two.
+    pub(crate) fn may_lose(&self, one: usize, other: usize) -> bool {
+        self.may_end(one, other) || self.may_end(other, one)
+    }
+
+    fn may_end(&self, node: usize, peer: usize) -> bool {
+        let (ours, theirs) = (&self.nodes[node], &self.nodes[peer]);
+        let mishaps = ours.mishaps;
+        let one_way = ours.site.nat.is_some() != theirs.site.nat.is_some();
+        if ours.is_disturbed() || mishaps.parted[peer] || (one_way && mishaps.neglected) {
+            return true;
+        }
+        let (ours, theirs) = (ours.traits, theirs.traits);
+        // With libfabric's protocol a session is one link, and on verbs only credits can hold its
+        // sender back.
+        let overruns = ours.has_low_limit && ours.has_verbs && theirs.has_verbs;
+        let overruns = overruns && !(ours.has_credits && theirs.has_credits);
+        !(ours.extensions && theirs.extensions)
+            && (mishaps.shaken.is_some() || mishaps.trespassed[peer] || overruns)
+    }
+
+    /// A link that breaks around a denied write leaves it open which write that was.
+    pub(crate) fn may_doubt_writes(&self, node: usize, peer: usize) -> bool {
+        let shaken = |node: usize| self.nodes[node].mishaps.shaken.is_some();
+        self.nodes[node].mishaps.trespassed[peer] && (shaken(node) || shaken(peer))
+    }
+
+    /// Called after each step of a storm.
+    pub(crate) fn note_neglect(&mut self) {
+        let now = self.network.now();
+        for Mishaps {
+            shaken, neglected, ..
+        } in self.nodes.iter_mut().map(|node| &mut node.mishaps)
+        {
+            *neglected = shaken.is_some_and(|since| now > since + NAT_GRACE);
+        }
+    }
+}

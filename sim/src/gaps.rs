@@ -1,0 +1,71 @@
+//! No message vanishes without a fault, and none without its sender being told.
+
+use rxm::{Completion, Operation};
+
+use crate::book::Message;
+use crate::world::World;
+
+/// A failed send without a context is known by its label, and this has none.
+pub(crate) fn is_gap_report(completion: &Completion) -> bool {
+    (completion.operation, completion.context) == (Operation::Send, 0)
+        && (completion.tag, completion.data) == (None, None)
+}
+
+impl World {
+    pub(crate) fn check_gap_report(&mut self, node: usize, report: &Completion) {
+        assert!(report.error.is_some() && report.memory.is_empty());
+        self.totals.gaps += 1;
+        self.nodes[node].counted += 1;
+        let handle = report.peer.expect("a gap report names its peer");
+        // A removed name, or a stranger's handle that nothing was sent to, may be anyone's.
+        let known = self.node_of(node, handle);
+        let suspects = (0..self.nodes.len()).filter(|&peer| known.is_none_or(|it| it == peer));
+        let suspects = Vec::from_iter(suspects.filter(|&peer| self.may_lose(node, peer)));
+        assert!(
+            !suspects.is_empty(),
+            "node {node} saw a gap without a fault"
+        );
+        if let Some(process) = &mut self.nodes[node].process {
+            suspects.iter().for_each(|&peer| process.gaps[peer] += 1);
+        }
+    }
+
+    /// A message that was sent without an error has not arrived. `later` were sent after it.
+    pub(crate) fn check_loss(&self, message: &Message, later: &[Message]) {
+        assert!(
+            self.may_lose(message.from, message.to),
+            "{message:?} vanished without a fault"
+        );
+        let (sender, receiver) = (&self.nodes[message.from], &self.nodes[message.to]);
+        // A receiver that closes drops what it has acknowledged and no receive has taken.
+        let was_dropped = receiver
+            .last_closed
+            .is_some_and(|life| life >= message.lives.1);
+        // A libfabric peer that hangs up is taken to have everything, unless TCP knows better.
+        let can_tell = !(sender.traits.met_libfabric && sender.traits.has_verbs);
+        let is_reported = !was_dropped && can_tell && sender.life == message.lives.0;
+        if let Some(process) = (sender.process.as_ref()).filter(|_| sender.life == message.lives.0)
+        {
+            assert!(
+                process.losses[message.to] > message.losses,
+                "{message:?} vanished, and its session goes on"
+            );
+            assert!(
+                process.gaps[message.to] > message.gaps || !is_reported,
+                "{message:?} vanished unreported"
+            );
+        }
+        assert!(
+            !message.confirmed || was_dropped,
+            "{message:?} was not delivered"
+        );
+        for next in later.iter().filter(|it| it.shares_a_stream_with(message)) {
+            let arrived = next.taker.is_some_and(|taker| taker.life == receiver.life);
+            let warned = match is_reported {
+                true => next.gaps > message.gaps,
+                false => was_dropped || next.losses > message.losses || next.gaps > message.gaps,
+            };
+            assert!(!arrived || warned, "{next:?} arrived without {message:?}");
+        }
+    }
+}
