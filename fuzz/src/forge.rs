@@ -2,11 +2,11 @@
 
 use rxm::RemoteKey;
 use rxm_wire::atomic::{Action, Form, Request, Response};
-use rxm_wire::cm::{Accept, ConnId, Connect, Features, FlowControl, Offer, PrivateData};
 use rxm_wire::{BufferList, Envelope, Message, Packet, Record, RemoteBuffer, Segment, SegmentKind};
 
 use crate::input::Input;
-use crate::script::{EAGER_LIMIT, PEER_PORT};
+use crate::script::EAGER_LIMIT;
+use crate::session::SessionForger;
 
 const FILLER: &[u8] = &[0x5a; EAGER_LIMIT];
 
@@ -14,6 +14,7 @@ const FILLER: &[u8] = &[0x5a; EAGER_LIMIT];
 pub(crate) struct Forger {
     ids: Vec<u64>,
     keys: Vec<RemoteBuffer>,
+    pub(crate) session: SessionForger,
 }
 
 impl Forger {
@@ -21,6 +22,7 @@ impl Forger {
         let mut forger = Self {
             ids: vec![0, 1],
             keys: Vec::new(),
+            session: SessionForger::default(),
         };
         forger.learn_key(granted);
         forger
@@ -34,9 +36,13 @@ impl Forger {
     /// Notes the ids and keys in a packet from the endpoint, which must itself be well formed.
     pub(crate) fn overhear(&mut self, bytes: &[u8]) {
         if Record::starts(bytes) {
-            return;
+            return self.session.count_received(bytes.len());
         }
-        match Packet::parse(bytes).expect("the endpoint sent a malformed packet") {
+        let packet = Packet::parse(bytes).expect("the endpoint sent a malformed packet");
+        if packet.is_sequenced() {
+            self.session.count_received(bytes.len());
+        }
+        match packet {
             Packet::Rendezvous {
                 msg_id, buffers, ..
             }
@@ -67,7 +73,7 @@ impl Forger {
     }
 
     pub(crate) fn packet(&self, input: &mut Input<'_>) -> Vec<u8> {
-        let (kind, conn_id, msg_id) = (input.byte() % 14, 0, input.pick(&self.ids));
+        let (kind, conn_id, msg_id) = (input.byte() % 18, 0, input.pick(&self.ids));
         let payload = &FILLER[..input.length().min(EAGER_LIMIT - 8)];
         let packet = match kind {
             0 => Packet::Eager(message(input, payload.len() as u64), payload),
@@ -109,11 +115,9 @@ impl Forger {
                 conn_id,
                 id: msg_id,
             },
-            11 => Packet::Budget {
-                conn_id,
-                bytes: input.number(),
-            },
-            12 => Packet::Goodbye { conn_id },
+            11 => Packet::Cancel { conn_id, msg_id },
+            12 => Packet::Declined { conn_id, msg_id },
+            13..=16 => Packet::Control(self.session.control(input)),
             _ => {
                 let record = Record {
                     envelope: message(input, 0).envelope,
@@ -132,7 +136,7 @@ pub(crate) fn written(len: usize, emit: impl FnOnce(&mut [u8]) -> usize) -> Vec<
     bytes
 }
 
-fn message(input: &mut Input<'_>, size: u64) -> Message {
+pub(crate) fn message(input: &mut Input<'_>, size: u64) -> Message {
     let (tag, data) = input.pick(&[(Some(0), None), (Some(1), Some(7)), (None, None)]);
     Message {
         conn_id: 0,
@@ -172,36 +176,4 @@ fn action(input: &mut Input<'_>) -> Action {
             .try_into()
             .expect("and nineteen operations"),
     }
-}
-
-/// The private data of a request, or of an accept.
-pub(crate) fn greeting(input: &mut Input<'_>, accepts: bool) -> PrivateData {
-    let features = Features::from_bits_truncate((!input.byte()).into());
-    let offer = input
-        .flag()
-        .then(|| Offer::new(features, input.number().wrapping_sub(1)));
-    let flow_control = input.pick(&[FlowControl::Off, FlowControl::On, FlowControl::Legacy]);
-    let conn_id = ConnId {
-        incarnation: input.number() as u32,
-        index: input.number() as u32,
-    };
-    let rx_size = input.number() as u32;
-    if accepts {
-        return Accept {
-            conn_id,
-            rx_size,
-            flow_control,
-            offer,
-        }
-        .to_bytes();
-    }
-    Connect {
-        port: PEER_PORT,
-        flow_control,
-        eager_limit: EAGER_LIMIT as u32,
-        rx_size,
-        conn_id,
-        offer,
-    }
-    .to_bytes()
 }

@@ -12,6 +12,7 @@ mod forge;
 mod input;
 mod parsers;
 mod script;
+mod session;
 mod settings;
 mod simulated;
 mod sysfs;

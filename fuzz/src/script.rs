@@ -11,8 +11,10 @@ use rxm::{
     Peer, RemoteKey, Rendezvous, Select, Tag, Untagged,
 };
 use rxm_transport::Transport;
+use rxm_wire::Packet;
+use rxm_wire::cm::Connect;
 
-use crate::forge::Forger;
+use crate::forge::{Forger, written};
 use crate::input::Input;
 
 pub(crate) const EAGER_LIMIT: usize = 256;
@@ -20,6 +22,8 @@ pub(crate) const EAGER_LIMIT: usize = 256;
 pub(crate) const PEER_PORT: u16 = 1;
 const UNEXPECTED_BUDGET: usize = 2 << 10;
 const UNEXPECTED_LIMIT: usize = 8 << 10;
+/// An rxm peer that lies about its next message is stopped here.
+const MOST_HELD: usize = 2 * UNEXPECTED_LIMIT + UNEXPECTED_BUDGET;
 /// All of the peer's memory.
 const KEY: RemoteKey = RemoteKey {
     address: 0,
@@ -57,7 +61,7 @@ pub(crate) fn settings(input: &mut Input<'_>) -> Builder {
 
 struct Program<T: Transport> {
     endpoint: Endpoint<T>,
-    /// By context: what completion each operation still waits for.
+    /// By context: what completion each operation still waits for. Zero is a gap report's.
     pending: Vec<Option<Operation>>,
 }
 
@@ -72,16 +76,18 @@ pub(crate) fn run<T: Transport>(
     let mut forger = Forger::new(grant.key());
     let mut program = Program {
         endpoint,
-        pending: Vec::new(),
+        pending: vec![None],
     };
     let mut step = 0;
     loop {
         match step % 16 {
-            0 => {
-                remote.connect(&crate::forge::greeting(&mut input, false));
-                (0..3).for_each(|_| program.exchange(remote, &mut forger));
+            0 => program.meet(remote, &mut forger, &mut input),
+            1 => {
+                let data = input.bytes();
+                let is_plain = Connect::parse(data).is_ok_and(|it| it.offer.is_none());
+                forger.session.has_been_plain |= is_plain;
+                remote.connect(data);
             }
-            1 => remote.connect(input.bytes()),
             2 => remote.send_packet(input.bytes()),
             3..=7 => remote.send_packet(&forger.packet(&mut input)),
             8 | 9 => remote.meddle(&mut input, &mut forger),
@@ -99,6 +105,17 @@ pub(crate) fn run<T: Transport>(
 }
 
 impl<T: Transport> Program<T> {
+    /// The peer connects, and says hello if it has offered a session.
+    fn meet(&mut self, remote: &mut impl Remote, forger: &mut Forger, input: &mut Input<'_>) {
+        let request = forger.session.request(input);
+        remote.connect(&request.to_bytes());
+        (0..3).for_each(|_| self.exchange(remote, forger));
+        if request.offer.is_some() {
+            let hello = Packet::Control(forger.session.hello(input));
+            remote.send_packet(&written(hello.len(), |out| hello.emit(out)));
+        }
+    }
+
     fn exchange(&mut self, remote: &mut impl Remote, forger: &mut Forger) {
         remote.listen(forger);
         // Arming makes the next poll look at the listener, whatever the clock says.
@@ -106,10 +123,9 @@ impl<T: Transport> Program<T> {
         while let Some(completion) = self.endpoint.poll() {
             answered(&mut self.pending, &completion);
         }
-        // Past the limit a peer may only fill its budget, and each connection may be another peer.
         let held = self.endpoint.statistics();
-        let bound = UNEXPECTED_LIMIT + held.connections as usize * UNEXPECTED_BUDGET;
-        assert!(held.unexpected_bytes <= bound, "{held:?}");
+        let is_bound = !forger.session.has_been_plain;
+        assert!(held.unexpected_bytes <= MOST_HELD || !is_bound, "{held:?}");
     }
 
     /// A peer that may not be dialled can be named only while it is connected.
@@ -124,11 +140,16 @@ impl<T: Transport> Program<T> {
     }
 
     fn act(&mut self, input: &mut Input<'_>, listener: Option<SocketAddr>) {
-        let (peer, choice) = (self.peer(listener), input.byte() % 12);
+        let (peer, choice) = (self.peer(listener), input.byte() % 13);
         let select = input.pick(&[Select::ANY_TAG, Tag(0).into(), Untagged.into()]);
         let buffer = Buffer::from(vec![0; input.length()]);
         let awaited = match (choice, peer) {
             (0..=5, Some(peer)) => self.transmit(choice, peer, buffer, input),
+            (12, _) => {
+                let context = u64::from(input.byte()) % self.pending.len() as u64;
+                self.endpoint.cancel_outbound(context);
+                None
+            }
             _ => self.receive(choice, peer, select, buffer, input),
         };
         self.pending.push(awaited);
@@ -208,6 +229,7 @@ fn answered(pending: &mut [Option<Operation>], completion: &Completion) {
         completion.operation,
         pending.get_mut(completion.context as usize),
     ) {
+        (Send, _) if completion.context == 0 => assert!(completion.error.is_some()),
         (Written, _) | (Receive, Some(Some(Released))) => {}
         (operation, awaited) => assert_eq!(awaited.and_then(Option::take), Some(operation)),
     }

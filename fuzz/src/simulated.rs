@@ -7,7 +7,7 @@ use rxm::{Access, Error, Memory, RemoteKey, TransportKind};
 use rxm_transport::sim::{Conditions, Host, Network, SimTransport};
 use rxm_transport::{Event, Handler, Link, Ranges, Transfer, Transport};
 
-use crate::forge::{Forger, greeting};
+use crate::forge::Forger;
 use crate::input::Input;
 use crate::script::{self, EAGER_LIMIT, PEER_PORT, Remote};
 
@@ -49,6 +49,7 @@ struct Peer {
 struct Links {
     established: Option<Link>,
     requested: Option<Link>,
+    requests: Vec<Vec<u8>>,
     packets: Vec<Vec<u8>>,
 }
 
@@ -61,7 +62,10 @@ impl Handler for Links {
 
     fn event(&mut self, link: Link, event: Event<'_>) {
         match event {
-            Event::Request { .. } => self.requested = Some(link),
+            Event::Request { data, .. } => {
+                self.requested = Some(link);
+                self.requests.push(data.to_vec());
+            }
             Event::Established { .. } => self.established = Some(link),
             _ => {}
         }
@@ -128,10 +132,18 @@ impl Remote for Peer {
             self.links.established,
         ) {
             (0, Some(link), _) => self.transport.reject(link, clipped(input.bytes())),
-            (1, Some(link), _) => self.transport.accept(link, clipped(input.bytes())),
-            (_, Some(link), _) => self.transport.accept(link, &greeting(input, true)),
+            (1, Some(link), _) => {
+                forger.session.has_been_plain = true;
+                self.transport.accept(link, clipped(input.bytes()));
+            }
+            (2, Some(link), _) => self.transport.reject(link, &forger.session.reject(input)),
+            (_, Some(link), _) => {
+                let accept = forger.session.accept(input);
+                self.transport.accept(link, &accept.to_bytes());
+            }
             (0, _, Some(link)) => self.transport.close(link),
-            (2.., _, Some(link)) => self.use_memory(link, input, forger),
+            (2, _, Some(_)) => _ = self.network.reset_link(self.endpoint_at),
+            (3.., _, Some(link)) => self.use_memory(link, input, forger),
             _ => self
                 .network
                 .advance_to(self.network.now() + Duration::from_secs(input.byte().into())),
@@ -143,6 +155,9 @@ impl Remote for Peer {
             .advance_to(self.network.now() + Duration::from_millis(1));
         self.transport
             .poll(self.network.now(), true, &mut self.links);
+        for request in self.links.requests.drain(..) {
+            forger.session.overhear_request(&request);
+        }
         self.links
             .packets
             .drain(..)
