@@ -5,9 +5,11 @@
 use std::ffi::OsStr;
 use std::io::{Read, Write};
 use std::net::{IpAddr, Ipv4Addr};
+use std::os::fd::AsFd;
 use std::process::{Child, Command, ExitCode, Stdio};
 
 use rustix::process::{getegid, geteuid};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use crate::Peer;
 
@@ -133,6 +135,45 @@ impl Network {
     /// The host's IP address.
     pub fn address(&self, host: usize) -> IpAddr {
         Ipv4Addr::new(10, 78, 0, host as u8 + 1).into()
+    }
+
+    /// Gives the host a second address, in a second subnet.
+    pub fn add_address(&self, host: usize) -> IpAddr {
+        let address = Ipv4Addr::new(10, 78, 1, host as u8 + 1);
+        let command = format!("address add {address}/24 dev host{host}");
+        ip(self.command(host, "ip"), &command);
+        address.into()
+    }
+
+    /// Gives the host private addresses, which no other host has a route to. Its kernel translates
+    /// them to its own address on the way out.
+    pub fn hide<const N: usize>(&self, host: usize) -> [IpAddr; N] {
+        let rules = format!(
+            "table ip router {{\nchain out {{\ntype nat hook postrouting priority 100\n\
+             oifname host{host} masquerade\n}}\n}}\n"
+        );
+        run(self.command(host, "nft").args(["--file", "-"]), &rules);
+        std::array::from_fn(|index| {
+            let address = Ipv4Addr::new(10, 79, 0, index as u8 + 1);
+            ip(
+                self.command(host, "ip"),
+                &format!("address add {address}/32 dev lo"),
+            );
+            address.into()
+        })
+    }
+
+    /// Does `work` in a thread on the host, so that the sockets which it opens are there.
+    pub fn on<R: Send>(&self, host: usize, work: impl FnOnce() -> R + Send) -> R {
+        let keeper = self.hosts[host].keeper.as_ref().expect("a namespace");
+        let namespace = std::fs::File::open(format!("/proc/{}/ns/net", keeper.id()));
+        let namespace = namespace.expect("our own child's namespace");
+        let enter_and_work = || {
+            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
+                .expect("the right to enter it");
+            work()
+        };
+        std::thread::scope(|scope| scope.spawn(enter_and_work).join().unwrap())
     }
 
     /// A command that runs on the host, as our direct child.

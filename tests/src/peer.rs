@@ -225,6 +225,22 @@ impl Peer {
         self.expect(Operation(UNASKED), "written").get("data")
     }
 
+    /// Takes the report that the latest messages to `lost` may be missing, if there is one. A peer
+    /// that ends before its late acknowledgement has left causes that.
+    #[track_caller]
+    pub fn allow_gap(&mut self, lost: SocketAddr) {
+        self.call("sync");
+        let is_report = |line: &Line| {
+            let text = &line.0;
+            (line.verb(), line.optional("id")) == ("failed", Some(UNASKED))
+                && text.contains(&lost.to_string())
+                && text.contains("may not have arrived")
+        };
+        if let Some(index) = self.unread.iter().position(is_report) {
+            self.unread.remove(index);
+        }
+    }
+
     /// Checks that the process lives, and has answered every command exactly once.
     #[track_caller]
     pub fn assert_settled(&mut self) {
@@ -233,12 +249,18 @@ impl Peer {
         assert!(self.unread.is_empty(), "surplus: {:?}", self.unread);
     }
 
-    /// Lets the process end by itself. On rxm, that drops the endpoint.
+    /// Lets the process end by itself. On rxm, that drops the endpoint. Until then, commands that
+    /// were not awaited may only succeed.
     pub fn finish(mut self) {
         drop(self.process.stdin.take());
-        let end = self.lines.recv_timeout(PATIENCE);
+        let is_awaited = |line: &Line| {
+            let id = line.optional("id");
+            line.verb() == "done" && id.is_some_and(|id| self.open.contains_key(&id))
+        };
+        let mut lines = std::iter::repeat_with(|| self.lines.recv_timeout(PATIENCE));
+        let end = lines.find(|line| !line.as_ref().is_ok_and(is_awaited));
         assert!(
-            matches!(end, Err(RecvTimeoutError::Disconnected)),
+            matches!(end, Some(Err(RecvTimeoutError::Disconnected))),
             "{end:?}"
         );
         assert!(self.process.wait().unwrap().success());

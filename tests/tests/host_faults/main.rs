@@ -10,11 +10,10 @@ mod processes;
 mod resources;
 mod signals;
 
-use std::process::Command;
 use std::time::Duration;
 
 use rxm::{Completion, Endpoint, Operation, Tag, TransportKind};
-use rxm_tests::{CountingHeap, Peer, Setup, pattern};
+use rxm_tests::{CountingHeap, Peer, Setup, alone, pattern};
 
 #[global_allocator]
 static HEAP: CountingHeap = CountingHeap::new();
@@ -69,31 +68,4 @@ fn exchange(endpoint: &mut Endpoint, peer: &mut Peer, len: usize) {
     endpoint.recv(handle, Tag(1), vec![0; len], 0).unwrap();
     assert!(next(endpoint).into_buffer().unwrap()[..] == pattern::bytes(2, len));
     peer.done(sent);
-}
-
-/// Runs the calling test in a process of its own, for those that fork or count what a process has.
-fn alone(test: impl FnOnce()) {
-    const ALONE: &str = "RXM_ALONE";
-    if std::env::var_os(ALONE).is_some() {
-        return test();
-    }
-    run_this_test(Command::new(std::env::current_exe().unwrap()).env(ALONE, "1"));
-}
-
-fn run_this_test(program: &mut Command) {
-    let thread = std::thread::current();
-    program.args([
-        "--exact",
-        "--include-ignored",
-        "--nocapture",
-        thread.name().unwrap(),
-    ]);
-    let output = program.output().unwrap();
-    let [out, errors] =
-        [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
-    assert!(
-        output.status.success() && out.contains(" 1 passed"),
-        "{out}{errors}"
-    );
-    eprint!("{errors}");
 }

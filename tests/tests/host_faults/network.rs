@@ -4,16 +4,9 @@ use std::time::Duration;
 
 use rxm::TransportKind;
 use rxm_tests::scenarios::{Vigil, Waiting, ping};
-use rxm_tests::{Condition, Network, Peer, Setup, isolated};
+use rxm_tests::{Condition, Network, Peer, Setup, on_two_hosts};
 
-use crate::{BRIEF, FOR_EVER, run_this_test, setup};
-
-fn on_two_hosts(test: impl FnOnce(Network)) {
-    match isolated() {
-        Some(mut inside) => run_this_test(&mut inside),
-        None => test(Network::of_namespaces(2)),
-    }
-}
+use crate::{BRIEF, FOR_EVER, setup};
 
 fn start(network: &Network, host: usize, setup: Setup) -> Peer {
     network.start(host, &setup.at(network.address(host)).rxm_command(0))

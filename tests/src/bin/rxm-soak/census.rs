@@ -13,12 +13,13 @@ const SPARE_MAPPINGS: usize = 64;
 /// The endpoint keeps up to 16 MiB of spare buffers, and queues that grew under load.
 const SPARE_HEAP: usize = 20 << 20;
 
-const TOTALS: [&str; 5] = [
+const TOTALS: [&str; 6] = [
     "messages",
     "bytes",
     "remote_operations",
     "failed_operations",
     "connections",
+    "resets",
 ];
 
 #[derive(Clone, Copy, Debug)]
@@ -35,6 +36,11 @@ pub(crate) struct Census {
 }
 
 impl Census {
+    pub(crate) fn total(&self, name: &str) -> u64 {
+        let index = TOTALS.iter().position(|&total| total == name);
+        self.totals[index.expect("one of the totals")]
+    }
+
     /// Adds a worker's report. All workers are alike, so none may hold much more than the
     /// veteran did at first.
     pub(crate) fn take(&mut self, worker: usize, report: &Line, usage: Usage) {

@@ -14,6 +14,7 @@ use crate::fault::{Fault, Kind};
 /// This worker is never ended, so that it has the whole run in which to leak.
 pub(crate) const VETERAN: usize = 0;
 const MOST_FAULTS_AT_ONCE: usize = 3;
+const RESETS_IN_A_ROW: usize = 4;
 
 pub(crate) struct Conductor {
     crew: Crew,
@@ -53,6 +54,7 @@ impl Conductor {
             self.play_round();
             self.settle();
         }
+        assert!(self.census.total("resets") > 0, "no link was reset");
         let (name, seconds) = (self.name(), start.elapsed().as_secs());
         println!("{name}: clean after {seconds} s and {} rounds", self.round);
         println!("{name}: faults: {:?}", self.inflicted);
@@ -112,6 +114,13 @@ impl Conductor {
                 self.random.shuffle(&mut self.deck);
             }
             let kind = self.deck[0];
+            // Another fault would excuse what resets lose, so they have their round to themselves.
+            if faults
+                .first()
+                .is_some_and(|first| [first.kind, kind].contains(&Kind::Reset))
+            {
+                break;
+            }
             let first = if kind.ends_the_process() {
                 VETERAN + 1
             } else {
@@ -139,6 +148,7 @@ impl Conductor {
             }
             Kind::Stop => self.crew.signal(worker, Signal::STOP),
             Kind::Disconnect => self.crew.tell(worker, "disconnect"),
+            Kind::Reset => self.reset(worker),
             Kind::Partition | Kind::Outage => self.crew.network.set(host, Condition::Losing(100)),
             Kind::Loss => self
                 .crew
@@ -149,6 +159,13 @@ impl Conductor {
         }
         if matches!(kind, Kind::Restart | Kind::Close) {
             self.restart(worker);
+        }
+    }
+
+    fn reset(&mut self, worker: usize) {
+        for _ in 0..RESETS_IN_A_ROW {
+            self.ask([worker], "reset", "reset");
+            self.let_traffic_run();
         }
     }
 
@@ -241,7 +258,7 @@ impl Conductor {
         while self.hear(deadline).is_some() {}
     }
 
-    /// The next line. A lost connection must have a fault to explain it.
+    /// The next line. A lost session must have a fault to explain it.
     fn hear(&mut self, deadline: Instant) -> Option<(usize, Line)> {
         let (worker, line) = self.crew.listen(deadline)?;
         if line.verb() == "lost" {

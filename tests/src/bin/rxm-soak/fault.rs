@@ -1,4 +1,4 @@
-//! The faults, and which connections each may break and must break.
+//! The faults, and which sessions each may end and must end.
 
 use crate::crew::host_of;
 
@@ -12,8 +12,10 @@ pub(crate) enum Kind {
     Close,
     /// It is stopped for longer than the liveness time-out.
     Stop,
-    /// It ends all its connections.
+    /// It ends all its sessions.
     Disconnect,
+    /// Its sockets are reset, or its queue pairs fail, a few times over.
+    Reset,
     /// Its host is cut off until both sides have noticed.
     Partition,
     /// Its host is cut off for a moment.
@@ -27,12 +29,13 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    pub(crate) const ALL: [Self; 10] = [
+    pub(crate) const ALL: [Self; 11] = [
         Self::Kill,
         Self::Restart,
         Self::Close,
         Self::Stop,
         Self::Disconnect,
+        Self::Reset,
         Self::Partition,
         Self::Outage,
         Self::Loss,
@@ -69,11 +72,11 @@ pub(crate) struct Fault {
 }
 
 impl Fault {
-    /// Whether the connection between two workers may break.
+    /// Whether the session between two workers may end.
     pub(crate) fn may_part(self, one: usize, other: usize) -> bool {
         let on_the_host = [one, other].map(|worker| host_of(worker) == host_of(self.worker));
         match self.kind {
-            Kind::Stop => false,
+            Kind::Stop | Kind::Reset => false,
             kind if kind.hits_the_host() => on_the_host[0] != on_the_host[1],
             _ => self.worker == one || self.worker == other,
         }

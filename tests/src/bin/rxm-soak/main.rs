@@ -10,7 +10,7 @@
 //! | A read, write or atomic goes wrong | `worker::remote` |
 //! | An operation completes twice, or without its memory | `worker::partner` |
 //! | An operation hangs, or a dead peer goes unnoticed | the time-out in `crew` |
-//! | A live peer, stopped or not, is declared dead | `conductor` |
+//! | A live peer, stopped or not, is declared dead, or a reset ends a session | `conductor` |
 //! | Memory, descriptors or mappings leak | `census` |
 
 mod census;

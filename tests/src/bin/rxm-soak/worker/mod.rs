@@ -4,7 +4,8 @@
 //! |---|---|---|
 //! | `hello` | | `listening` |
 //! | `go` | sends a burst at every tick | |
-//! | `disconnect` | ends every connection | |
+//! | `disconnect` | ends every session | |
+//! | `reset` | breaks every link that can break | `reset` |
 //! | `settle round` | stops that, finishes all operations, and exchanges markers | `settled` |
 //! | `report` | | `report`, with what it holds and has done since the last |
 //! | `close` | closes the endpoint and ends | `closed` |
@@ -27,7 +28,7 @@ use rxm::{
     Access, Completion, Endpoint, Grant, Operation, Peer, PeerEvent, ReceiveQueues, Rendezvous,
     TransportKind,
 };
-use rxm_tests::Line;
+use rxm_tests::{Line, reset_connections};
 
 use crate::crew::host_of;
 use message::Sizes;
@@ -44,6 +45,7 @@ struct Tally {
     remote_operations: u64,
     failed_operations: u64,
     connections: u64,
+    resets: u64,
 }
 
 impl Tally {
@@ -87,6 +89,10 @@ pub(crate) fn run(settings: &Line) -> ExitCode {
     }
     println!("closed");
     ExitCode::SUCCESS
+}
+
+fn is_gap(error: &rxm::Error) -> bool {
+    error.to_string().contains("may not have arrived")
 }
 
 /// Each life has other settings, so that every pairing of them meets.
@@ -154,6 +160,7 @@ impl Worker {
                         .expect("a known peer");
                 }
             }
+            "reset" => self.reset(),
             "settle" => {
                 self.settle(command.get("round"));
                 return Some(false);
@@ -162,6 +169,18 @@ impl Worker {
             _ => panic!("unknown command: {command:?}"),
         }
         None
+    }
+
+    /// Each break comes amid fresh traffic.
+    fn reset(&mut self) {
+        self.burst();
+        self.tally.resets += reset_connections(|_, _| true) as u64;
+        for Partner { remote, peer, .. } in &mut self.partners {
+            if self.endpoint.transport_to(*peer) == Some(TransportKind::Verbs) {
+                self.tally.resets += u64::from(remote.trespass(&mut self.endpoint, *peer));
+            }
+        }
+        println!("reset");
     }
 
     fn burst(&mut self) {
@@ -240,6 +259,10 @@ impl Worker {
         let partner = &mut self.partners[index];
         self.tally.failed_operations += u64::from(completion.error.is_some());
         match completion.operation {
+            Operation::Send if completion.context == 0 => partner.gap(&completion),
+            Operation::Read if completion.context == remote::TRESPASS => {
+                partner.remote.denied(&completion);
+            }
             Operation::Send => partner.sent(&completion),
             Operation::Receive => partner.received(completion, &mut self.tally),
             _ => {
@@ -281,10 +304,11 @@ impl Worker {
             remote_operations,
             failed_operations,
             connections,
+            resets,
         } = std::mem::take(&mut self.tally);
         println!(
             "report heap={} messages={messages} bytes={bytes} remote_operations={remote_operations} \
-             failed_operations={failed_operations} connections={connections}",
+             failed_operations={failed_operations} connections={connections} resets={resets}",
             crate::HEAP.in_use()
         );
     }

@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use rxm::{Buffer, Completion, Endpoint, Label, Operation, Options, Peer, RemoteKey, Select};
+use rxm::{
+    Buffer, Completion, Endpoint, Error, Label, Operation, Options, Peer, RemoteKey, Select,
+};
 use rxm_tests::pattern;
 
-use super::Tally;
 use super::inbound::{Arrival, Inbound};
 use super::message::{Name, Sizes, Stream};
 use super::remote::Remote;
+use super::{Tally, is_gap};
 
 /// Fewer than a burst holds, so that messages are both expected and unexpected.
 const RECEIVES: usize = 3;
@@ -81,7 +83,7 @@ impl Partner {
         }
     }
 
-    /// The connection was reported broken, so later messages begin a new stream.
+    /// The session was reported lost, so later messages begin a new stream.
     pub(super) fn lose(&mut self) {
         self.next.stream.losses += 1;
         self.next.number = 0;
@@ -90,7 +92,7 @@ impl Partner {
 
     /// The operations that are under way, apart from receives.
     pub(super) fn unanswered(&self) -> usize {
-        self.sending.len() + usize::from(!self.remote.is_idle())
+        self.sending.len() + self.remote.unanswered()
     }
 
     pub(super) fn post_receives(&mut self, endpoint: &mut Endpoint) {
@@ -126,7 +128,6 @@ impl Partner {
     }
 
     fn post(&mut self, endpoint: &mut Endpoint, name: Name, buffer: Buffer, manner: Manner) {
-        self.next.number += 1;
         let label = Label::new(Some(name.tag()), self.confirmed.map(|name| name.tag().0));
         let (context, lent) = (
             name.tag().0,
@@ -146,8 +147,20 @@ impl Partner {
                 .send(self.peer, label, buffer, options)
                 .map_err(Into::into),
         };
-        posted.expect("room for a send");
+        if let Err(refusal) = posted {
+            return self.check_refusal(&refusal);
+        }
+        self.next.number += 1;
         self.sending.insert(context, Sending { name, manner, lent });
+    }
+
+    /// Only the news of a gap refuses a post, and only after a loss.
+    fn check_refusal(&self, refusal: &Error) {
+        assert!(is_gap(refusal) && self.next.stream.losses > 0, "{refusal}");
+    }
+
+    pub(super) fn gap(&self, report: &Completion) {
+        self.check_refusal(report.error.as_ref().expect("a gap is a failure"));
     }
 
     pub(super) fn sent(&mut self, send: &Completion) {
@@ -193,7 +206,10 @@ impl Partner {
         let ours = completions
             .iter()
             .filter(|completion| completion.peer == Some(self.peer));
-        let ours = ours.filter(|completion| completion.operation != Operation::Written);
+        let ours = ours.filter(|completion| match completion.operation {
+            Operation::Send => completion.context != 0,
+            operation => operation != Operation::Written,
+        });
         let receives = self.receives.iter().filter(|place| place.is_none()).count();
         assert_eq!(
             ours.count(),

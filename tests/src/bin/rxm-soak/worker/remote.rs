@@ -1,11 +1,13 @@
 //! Reads, writes and atomics. Each worker has a slot of its own in the memory of every other.
 
-use rxm::{Atomic, AtomicOp, Completion, Element, Endpoint, Operation, Peer, RemoteKey};
+use rxm::{Atomic, AtomicOp, Completion, Element, Endpoint, ErrorKind, Operation, Peer, RemoteKey};
 use rxm_tests::pattern;
 
 use super::message::Sizes;
 
 const COUNTER: usize = size_of::<u64>();
+/// The context of a read with a wrong key.
+pub(super) const TRESPASS: u64 = 1;
 
 /// A counter, and room for a write.
 pub(super) fn slot_len(sizes: Sizes) -> usize {
@@ -21,6 +23,7 @@ pub(super) struct Remote {
     seed: Option<u64>,
     /// The counter's value, if no addition to it is in doubt.
     counter: Option<u64>,
+    trespasses: usize,
 }
 
 impl Remote {
@@ -30,6 +33,7 @@ impl Remote {
             slot: None,
             seed: None,
             counter: None,
+            trespasses: 0,
         }
     }
 
@@ -43,8 +47,26 @@ impl Remote {
         (self.slot, self.counter) = (None, None);
     }
 
-    pub(super) fn is_idle(&self) -> bool {
-        self.seed.is_none()
+    pub(super) fn unanswered(&self) -> usize {
+        usize::from(self.seed.is_some()) + self.trespasses
+    }
+
+    /// Reads with a wrong key, which ends a queue pair. Says whether it could.
+    pub(super) fn trespass(&mut self, endpoint: &mut Endpoint, peer: Peer) -> bool {
+        let Some(mut slot) = self.slot else {
+            return false;
+        };
+        slot.key ^= 1;
+        let posted = endpoint.read(peer, slot, vec![0; COUNTER], TRESPASS);
+        posted.expect("room for a read");
+        self.trespasses += 1;
+        true
+    }
+
+    pub(super) fn denied(&mut self, read: &Completion) {
+        let kind = read.error.as_ref().map(|error| error.kind());
+        assert_eq!(kind, Some(ErrorKind::RemoteAccess));
+        self.trespasses -= 1;
     }
 
     /// Starts a chain, if one can start.
