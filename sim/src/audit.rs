@@ -8,21 +8,18 @@ use crate::world::World;
 
 /// What an endpoint counts for an unexpected message besides its payload, with room to spare.
 const HEADER_COST: usize = 512;
-/// A libfabric sender is stopped after the poll in which the limit is reached, and that poll may
-/// report 64 packets.
-const OVERSHOOT: usize = 64 * (HEADER_COST + EAGER_LIMIT);
 
 impl World {
-    /// No endpoint holds more than its limit, whatever its peers send and wherever they have gone.
+    /// No endpoint holds more than its limit, whatever its rxm peers send and wherever they have
+    /// gone. A libfabric peer may pass it for as long as its link has to be read for an answer.
     pub(crate) fn check_limits(&mut self) {
-        for node in &self.nodes {
+        for node in self.nodes.iter().filter(|it| !it.traits.met_libfabric) {
             let Some(process) = &node.process else {
                 continue;
             };
             let held = process.endpoint.statistics().unexpected_bytes;
             let awaited = usize::from(process.has_received) * self.nodes.len() * HEADER_COST;
-            let bound =
-                process.limit + awaited + usize::from(node.traits.met_libfabric) * OVERSHOOT;
+            let bound = process.limit + awaited;
             assert!(
                 held <= bound,
                 "{held} bytes pass the limit of {}",

@@ -1,5 +1,5 @@
 //! Which faults excuse which failures. Between all other endpoints nothing may fail or vanish,
-//! however often their links break.
+//! also when their links break.
 
 use std::time::Duration;
 
@@ -9,6 +9,10 @@ use crate::world::World;
 /// A link that ended in silence has to be replaced within half a second. From behind NAT only one
 /// side can dial, so its program has to poll well within that.
 const NAT_GRACE: Duration = Duration::from_millis(200);
+/// The half second is counted in eight ticks, and a fault in each may keep every new link from
+/// opening. A silent one can cost two, and a pause between two counts as one.
+const TICK: Duration = Duration::from_millis(60);
+const MOST_TICKS_WITH_FAULTS: u32 = 4;
 
 /// What has happened to a node in this round.
 #[derive(Clone, Copy, Default)]
@@ -16,12 +20,24 @@ pub(crate) struct Mishaps {
     /// It died, closed, was cut off or ran out of resources.
     pub(crate) disturbed: bool,
     /// When one of its links first broke.
-    pub(crate) shaken: Option<Duration>,
+    shaken: Option<Duration>,
+    /// In how many ticks one broke, and when the latest of those ends.
+    ticks_with_faults: (u32, Duration),
     /// More than [`NAT_GRACE`] has passed since, in which some programs may not have polled.
     neglected: bool,
     /// By node: it called `disconnect`, and it used a wrong key.
     pub(crate) parted: [bool; MAX_NODES],
     pub(crate) trespassed: [bool; MAX_NODES],
+}
+
+impl Mishaps {
+    pub(crate) fn note_broken_link(&mut self, now: Duration) {
+        self.shaken.get_or_insert(now);
+        let (count, end) = self.ticks_with_faults;
+        if now >= end {
+            self.ticks_with_faults = (count + 1, now + TICK);
+        }
+    }
 }
 
 impl World {
@@ -34,7 +50,12 @@ impl World {
         let (ours, theirs) = (&self.nodes[node], &self.nodes[peer]);
         let mishaps = ours.mishaps;
         let one_way = ours.site.nat.is_some() != theirs.site.nat.is_some();
-        if ours.is_disturbed() || mishaps.parted[peer] || (one_way && mishaps.neglected) {
+        let ticks = mishaps
+            .ticks_with_faults
+            .0
+            .max(theirs.mishaps.ticks_with_faults.0);
+        let is_cut_off = ticks > MOST_TICKS_WITH_FAULTS || (one_way && mishaps.neglected);
+        if ours.is_disturbed() || mishaps.parted[peer] || is_cut_off {
             return true;
         }
         let (ours, theirs) = (ours.traits, theirs.traits);

@@ -47,8 +47,7 @@ impl World {
             self.totals.resets += 1;
             self.nodes[node]
                 .mishaps
-                .shaken
-                .get_or_insert(self.network.now());
+                .note_broken_link(self.network.now());
         }
     }
 
@@ -57,8 +56,7 @@ impl World {
         self.network.break_link(self.address(node));
         self.nodes[node]
             .mishaps
-            .shaken
-            .get_or_insert(self.network.now());
+            .note_broken_link(self.network.now());
     }
 
     pub(crate) fn set_isolated(&mut self, node: usize, isolated: bool) {

@@ -143,10 +143,14 @@ impl World {
         let peer = self.any_peer_of(node);
         self.connect(node, peer);
         self.settle();
+        let mut slow_to_notice = self.conditions;
+        slow_to_notice.liveness = Duration::from_secs(10);
+        self.network.set_conditions(slow_to_notice);
         let had_session = self.nodes[node].traits.extensions;
         self.set_isolated(node, true);
         self.kill(node);
         self.set_isolated(node, false);
+        self.network.set_conditions(self.conditions);
         self.start(node, false);
         self.connect(node, peer);
         self.settle();

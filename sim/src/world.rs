@@ -36,7 +36,7 @@ impl World {
         let mut rng = Rng::with_seed(seed);
         let mut conditions = Conditions::default();
         conditions.max_delay = Duration::from_micros([0, 20, 500, 5000][rng.usize(..4)]);
-        conditions.liveness = Duration::from_millis([20, 500][rng.usize(..2)]);
+        conditions.liveness = Duration::from_millis([20, 100][rng.usize(..2)]);
         let count = [2, 2, 3, 4][rng.usize(..4)];
         let sites = Site::draw(&mut rng, count);
         let mut world = Self {
