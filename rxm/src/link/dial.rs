@@ -32,10 +32,12 @@ impl<T: Transport> Endpoint<T> {
             return (self.core.map).dial_failed(slot, ErrorKind::Unavailable.into(), now);
         }
         let address = session.partner().map_or(named, |partner| partner.address);
-        if session.exists() && self.core.has_libfabric_successor(slot, address) {
-            // It would take the request for a sign that we had given up its connection.
-            return (self.core.map).dial_failed(slot, ErrorKind::Refused.into(), now);
-        }
+        // A libfabric successor at the address would take a request to resume for a connection,
+        // and send messages on it. It refuses this eager limit, and rxm does not look.
+        let eager_limit = match session.exists() {
+            true => 0,
+            false => self.core.settings.eager_limit as u32,
+        };
         let mut offer = self
             .core
             .settings
@@ -49,7 +51,7 @@ impl<T: Transport> Endpoint<T> {
         let connect = Connect {
             port: self.core.identity.port(),
             flow_control: ours.flow_control,
-            eager_limit: self.core.settings.eager_limit as u32,
+            eager_limit,
             rx_size: ours.rx_size,
             conn_id: ours.conn_id,
             offer,
@@ -87,15 +89,6 @@ impl Core {
     pub(super) fn dialler_of(&self, session: SessionId) -> Option<u32> {
         let slot = self.directory.proposer_of(session)?;
         matches!(self.map.status(slot), Status::Dialling | Status::Reached).then_some(slot)
-    }
-
-    /// Whether a libfabric peer has connected from `address`, where the peer in `slot` listened.
-    fn has_libfabric_successor(&self, slot: u32, address: SocketAddr) -> bool {
-        let other = self.map.addresses().lookup(address).map(|it| it.slot());
-        other.is_some_and(|other| {
-            let state = &self.peers[other];
-            other != slot && state.accepted.is_some() && !state.session.is_extended()
-        })
     }
 
     fn offer_for(&mut self, slot: u32) -> Offer {
