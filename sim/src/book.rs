@@ -21,8 +21,10 @@ pub(crate) struct Filter {
 /// How surely a receive's source covers all messages from that node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Aim {
-    /// It takes any source, or names the node's only address.
-    Exact,
+    /// It takes any source.
+    Any,
+    /// It names the node's only address, which a new life may get only once the old has gone.
+    Name,
     /// It stands for one session, so it misses the messages of others.
     Stranger,
     /// The node has two addresses, and only a dial shows that they are one peer.
@@ -59,8 +61,9 @@ pub(crate) struct Message {
     pub(crate) lives: (u32, u32),
     pub(crate) label: Label,
     pub(crate) len: usize,
-    /// The handle that it was sent to, if the receiver has several, which keep no order.
-    pub(crate) name: Option<Peer>,
+    pub(crate) handle: Peer,
+    /// The receiver has two addresses, and their handles keep no order.
+    pub(crate) has_alias: bool,
     /// The only life of the receiver that may get it.
     pub(crate) bound: Option<u32>,
     /// How often the sender had lost the receiver before the post.
@@ -78,8 +81,8 @@ pub(crate) struct Message {
 
 impl Message {
     pub(crate) fn shares_a_stream_with(&self, other: &Self) -> bool {
-        let stream = |it: &Self| (it.from, it.lives.0, it.to, it.name);
-        stream(self) == stream(other)
+        let stream = |it: &Self| (it.from, it.lives.0, it.to);
+        stream(self) == stream(other) && (!self.has_alias || self.handle == other.handle)
     }
 }
 

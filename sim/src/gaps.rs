@@ -59,7 +59,10 @@ impl World {
             !message.confirmed || was_dropped,
             "{message:?} was not delivered"
         );
-        for next in later.iter().filter(|it| it.shares_a_stream_with(message)) {
+        // Another handle may stand for another life, and so for another session.
+        let follows =
+            |it: &&Message| it.shares_a_stream_with(message) && it.handle == message.handle;
+        for next in later.iter().filter(follows) {
             let arrived = next.taker.is_some_and(|taker| taker.life == receiver.life);
             let warned = match is_reported {
                 true => next.gaps > message.gaps,

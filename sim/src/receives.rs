@@ -16,7 +16,8 @@ impl World {
         let aim = match route {
             Some(route) if self.nodes[route.to].site.alias.is_some() => Aim::Alias,
             Some(route) if !self.endpoint(node).is_inserted(route.handle) => Aim::Stranger,
-            _ => Aim::Exact,
+            Some(_) => Aim::Name,
+            None => Aim::Any,
         };
         let filter = Filter {
             source: route.map(|route| route.to),
@@ -29,9 +30,12 @@ impl World {
 
     /// Books the match of a message. Once all is `quiet`, every alias has been found.
     pub(crate) fn take(&mut self, number: usize, node: usize, taker: Taker, quiet: bool) {
-        let one_session = !self.may_lose(node, self.book.messages[number].from);
+        let from = self.book.messages[number].from;
+        let one_life = self.nodes[from].life == 0 || !self.nodes[from].mishaps.disturbed;
+        let one_session = !self.may_lose(node, from);
         self.book.take(number, node, taker, |aim| match aim {
-            Aim::Exact => true,
+            Aim::Any => true,
+            Aim::Name => one_life || quiet,
             Aim::Stranger => one_session,
             Aim::Alias => one_session && quiet,
         });
@@ -202,7 +206,7 @@ impl World {
                 source: None,
                 tag,
                 ignore: !0,
-                aim: Aim::Exact,
+                aim: Aim::Any,
             };
             while !self.nodes[node].is_leaving()
                 && self.endpoint(node).statistics().unexpected_messages

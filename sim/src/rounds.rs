@@ -146,7 +146,6 @@ impl World {
         let mut slow_to_notice = self.conditions;
         slow_to_notice.liveness = Duration::from_secs(10);
         self.network.set_conditions(slow_to_notice);
-        let had_session = self.nodes[node].traits.extensions;
         self.set_isolated(node, true);
         self.kill(node);
         self.set_isolated(node, false);
@@ -155,12 +154,7 @@ impl World {
         self.connect(node, peer);
         self.settle();
         let losses = self.process(node).losses[peer];
-        // To libfabric, a request to resume is a connection like any other, which then closes.
-        let misread = had_session && !self.nodes[node].traits.extensions;
-        assert!(
-            losses <= u32::from(misread),
-            "node {node} was turned away after its restart"
-        );
+        assert_eq!(losses, 0, "node {node} was turned away after its restart");
         self.nodes[node].mishaps.disturbed = false;
     }
 
