@@ -23,6 +23,8 @@ pub(crate) struct Conductor {
     deck: Vec<Kind>,
     round: u64,
     faults: Vec<Fault>,
+    /// By host: when its latest fault began, and when that ended.
+    outages: BTreeMap<usize, (Instant, Option<Instant>)>,
     /// Who has lost whom in this round.
     lost: BTreeSet<(usize, usize)>,
     inflicted: BTreeMap<Kind, u64>,
@@ -36,6 +38,7 @@ impl Conductor {
             deck: Vec::new(),
             round: 0,
             faults: Vec::new(),
+            outages: BTreeMap::new(),
             lost: BTreeSet::new(),
             inflicted: BTreeMap::new(),
             census: Census::default(),
@@ -140,6 +143,9 @@ impl Conductor {
 
     fn inflict(&mut self, Fault { kind, worker }: Fault) {
         let host = host_of(worker);
+        if kind.needs_time() {
+            self.outages.insert(host, (Instant::now(), None));
+        }
         match kind {
             Kind::Kill | Kind::Restart => self.crew.kill(worker),
             Kind::Close => {
@@ -175,6 +181,20 @@ impl Conductor {
             Kind::Stop => self.crew.signal(worker, Signal::CONT),
             _ if kind.hits_the_host() => self.crew.network.set(host_of(worker), Condition::Sound),
             _ => {}
+        }
+        if let Some((_, end)) =
+            (self.outages.get_mut(&host_of(worker))).filter(|_| kind.needs_time())
+        {
+            *end = Some(Instant::now());
+        }
+    }
+
+    /// Whether an outage is too short so far to excuse a loss. The rest of the time-out is left for
+    /// the retransmission that follows it.
+    fn is_brief(&self, fault: Fault) -> bool {
+        fault.kind.needs_time() && {
+            let (start, end) = self.outages[&host_of(fault.worker)];
+            end.unwrap_or_else(Instant::now) - start < self.crew.pace.liveness / 4
         }
     }
 
@@ -263,7 +283,8 @@ impl Conductor {
         let (worker, line) = self.crew.listen(deadline)?;
         if line.verb() == "lost" {
             let peer = line.get("peer");
-            let explained = self.faults.iter().any(|fault| fault.may_part(worker, peer));
+            let explained = (self.faults.iter())
+                .any(|&fault| fault.may_part(worker, peer) && !self.is_brief(fault));
             // Workers start one after the other, and the first may tire of waiting for the last.
             assert!(
                 explained || self.round == 0,

@@ -60,6 +60,11 @@ impl Kind {
         )
     }
 
+    /// Whether it can end a session only by lasting for much of the liveness time-out.
+    pub(crate) fn needs_time(self) -> bool {
+        matches!(self, Self::Outage | Self::Unplug | Self::LinkDown)
+    }
+
     pub(crate) fn ends_the_process(self) -> bool {
         matches!(self, Self::Kill | Self::Restart | Self::Close)
     }
