@@ -57,7 +57,9 @@ impl Core {
         let error = error.about(self.peers[slot].address);
         self.drop_links(slot);
         let mut session = self.take_session(slot);
-        let is_idle = session.suspension().is_some_and(|it| it.is_idle());
+        // Matching or declining an RTS since the link broke has queued an answer for this life.
+        let is_idle = session.suspension().is_some_and(|it| it.is_idle())
+            && self.peers[slot].replies.is_empty();
         let is_unknown = session.exists() && !session.was_opened();
         // What was posted since nothing depended on this life is for whoever has the name now.
         let wanted = self.peers[slot].wanted;
