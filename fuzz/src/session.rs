@@ -105,7 +105,7 @@ impl SessionForger {
 
     /// The private data of an accept, with an offer or without.
     pub(crate) fn accept(&mut self, input: &mut Input<'_>) -> Accept {
-        let offer = (input.byte() % 4 > 0).then(|| self.offer(input));
+        let offer = (!input.byte().is_multiple_of(4)).then(|| self.offer(input));
         self.has_been_plain |= offer.is_none();
         Accept {
             offer,
