@@ -13,6 +13,9 @@ use crate::{Closed, Endpoint, Error, ErrorKind, Operation, TransportKind};
 /// How long a dropped endpoint goes on dialling a peer at whose address nothing listens.
 const REFUSALS: Duration = Duration::from_secs(1);
 
+/// How long closing waits for a goodbye to leave.
+const GOODBYE: Duration = Duration::from_secs(1);
+
 #[derive(Debug)]
 pub(crate) struct Closing {
     /// The slots whose sessions are not closed yet.
@@ -44,6 +47,10 @@ impl Closing {
 }
 
 impl PeerState {
+    fn has_confirmed(&self) -> bool {
+        self.session.resend.is_confirmed() && self.leaving.is_empty()
+    }
+
     fn is_finished(&self, dropped: bool) -> bool {
         if dropped {
             let is_inbound = |it| matches!(it, Operation::Receive | Operation::Read);
@@ -59,10 +66,13 @@ impl PeerState {
 }
 
 impl Core {
-    /// The peers that closing still waits for.
-    pub(super) fn unfinished_peers(&self) -> Vec<SocketAddr> {
-        let open = self.closing.iter().flat_map(|closing| &closing.open);
-        open.map(|&slot| self.peers[slot].address).collect()
+    /// The peers that may lack something if closing ends now.
+    fn unfinished_peers(&self) -> Vec<SocketAddr> {
+        let open = self.closing.iter().flat_map(|closing| {
+            let peers = closing.open.iter().map(|&slot| &self.peers[slot]);
+            peers.filter(|it| !(it.is_finished(closing.dropped) && it.has_confirmed()))
+        });
+        open.map(|state| state.address).collect()
     }
 }
 
@@ -148,19 +158,20 @@ impl<T: Transport> Endpoint<T> {
         // A proxy's host may have what the peer's has not.
         let is_direct = session.partner().is_none_or(|it| it.direct);
         let Some(mut sender) = self.sender(slot) else {
-            return is_confirmed && self.core.peers[slot].leaving.is_empty();
+            return self.core.peers[slot].has_confirmed();
         };
         if !sender.try_flush() {
             return false;
         }
         sender.say_goodbye(true);
         let (link, has_left) = (sender.link, sender.try_flush());
-        // The kernel goes on sending after a close, but a queue pair does not.
-        if has_left && is_confirmed && link.kind() != TransportKind::Verbs {
+        // Only the goodbye is at stake. The kernel sends that after a close, but no queue pair does.
+        let is_safe = has_left && link.kind() != TransportKind::Verbs;
+        if is_confirmed && (is_safe || self.core.now >= closing.since + GOODBYE) {
             return true;
         }
         let has_drained = has_left && is_direct && self.transport.drain(link);
-        if !has_drained && is_direct && !closing.awaits_device() {
+        if !has_drained && (is_direct || is_confirmed) && !closing.awaits_device() {
             closing.draining = Some(link.kind());
         }
         has_drained

@@ -212,8 +212,13 @@ fn warn(text: std::fmt::Arguments<'_>) {
     if tracing::enabled!(tracing::Level::WARN) {
         tracing::warn!("{text}");
     } else {
-        _ = writeln!(std::io::stderr(), "rxm: {text}");
+        say(text);
     }
+}
+
+/// In one write, so that the lines of several threads or processes do not mix.
+fn say(text: std::fmt::Arguments<'_>) {
+    _ = std::io::stderr().write_all(format!("rxm: {text}\n").as_bytes());
 }
 
 fn enlist(address: SocketAddr) {
@@ -250,7 +255,7 @@ extern "C" fn wait_at_exit() {
     if wait.timed_out() {
         // A subscriber may have lost its thread-local state by now.
         let text = "waiting for peers to take what was sent from";
-        _ = writeln!(std::io::stderr(), "rxm: {text} {:?}", list.1);
+        say(format_args!("{text} {:?}", list.1));
         drop(FINISHED.wait_while(list, is_busy));
     }
 }

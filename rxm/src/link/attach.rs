@@ -148,6 +148,14 @@ impl Core {
         let (error, ending) = match session.goodbye() {
             Some(true) => (disconnected("the peer closed its endpoint"), Ending::Gone),
             Some(false) => (disconnected("the peer ended the session"), Ending::Gone),
+            // A peer that breaks the framing, or a device that is gone, would break the next link too.
+            None if matches!(
+                error.kind(),
+                ErrorKind::Protocol | ErrorKind::LimitExceeded | ErrorKind::Unavailable
+            ) =>
+            {
+                (error, Ending::Fault)
+            }
             None if session.can_resume() => {
                 if self.suspend(slot, error) {
                     self.map.connect(slot, self.now);
