@@ -208,6 +208,12 @@ pub trait Handler {
 
     /// Something rarer happened on a link.
     fn event(&mut self, link: Link, event: Event<'_>);
+
+    /// Whether the owner may [pause](Transport::pause) `link` after this poll, which then reads no
+    /// further batch from it.
+    fn has_enough(&self, _link: Link) -> bool {
+        false
+    }
 }
 
 /// News of one link. A kind that you do not know can be ignored.

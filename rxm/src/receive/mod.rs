@@ -70,6 +70,11 @@ impl Handler for Core {
             (event, _) => self.on_link_event(link, event),
         }
     }
+
+    fn has_enough(&self, link: Link) -> bool {
+        let has_window = |slot| self.peers[slot].session.is_extended();
+        !self.links.get(link).is_none_or(has_window) && self.quota.is_exhausted(&self.ledger)
+    }
 }
 
 /// Whether a transfer failed only because its link did. Once the link is known to have ended, that

@@ -85,7 +85,7 @@ pub(crate) fn a_libfabric_sender_is_held_back_by_its_transport(bed: &Bed) {
     for at in 0..COUNT {
         pair.b.recv(None, Tag(1), room(4000), 0).unwrap();
         assert_holds(pair.at_b(), 4000, at);
-        assert!(held(&mut pair) < LIMIT + (1 << 20));
+        assert!(held(&mut pair) < LIMIT + (640 << 10));
     }
 }
 

@@ -112,7 +112,7 @@ impl<P: Pipe> Connection<P> {
                 _ => self.receive_frames(scratch, handler)?,
             };
             any |= received > 0;
-            if received == 0 || !more {
+            if received == 0 || !more || handler.has_enough(self.link) {
                 break;
             }
         }
