@@ -27,6 +27,7 @@ pub(crate) struct Closing {
     draining: Option<TransportKind>,
     /// The unexpected messages have been thrown away.
     swept: bool,
+    is_listening: bool,
 }
 
 impl Closing {
@@ -105,6 +106,7 @@ impl<T: Transport> Endpoint<T> {
             dropped: false,
             draining: None,
             swept: false,
+            is_listening: true,
         });
         self.core.ledger.begin_close();
         self.serve_marked();
@@ -115,6 +117,22 @@ impl<T: Transport> Endpoint<T> {
     pub fn is_closed(&self) -> bool {
         let closing = self.core.closing.as_ref();
         closing.is_some_and(|closing| closing.open.is_empty())
+    }
+
+    /// Stops listening, with `after_resuming` only once no session lacks its link. A peer would take
+    /// a refusal for our death if we closed that link ourselves.
+    pub(super) fn free_address(&mut self, after_resuming: bool) {
+        let peers = &self.core.peers;
+        if let Some(closing) = self.core.closing.as_mut().filter(|it| it.is_listening)
+            && !(after_resuming
+                && closing
+                    .open
+                    .iter()
+                    .any(|&slot| peers[slot].session.is_resuming()))
+        {
+            closing.is_listening = false;
+            self.transport.stop_listening();
+        }
     }
 
     pub(super) fn close_finished_sessions(&mut self) {

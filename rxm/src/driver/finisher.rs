@@ -77,9 +77,9 @@ impl<T: Transport> Endpoint<T> {
         if !self.core.identity.is_this_process() {
             return true;
         }
-        self.transport.stop_listening();
-        self.stop_borrowing();
+        let may_have_broken_links = self.stop_borrowing();
         self.begin_close();
+        self.free_address(may_have_broken_links);
         self.core.closing.iter_mut().for_each(Closing::set_dropped);
         let linger = self.core.settings.linger;
         _ = self.wait_for(DEVICE_WAIT.min(linger), |endpoint| {
@@ -93,8 +93,10 @@ impl<T: Transport> Endpoint<T> {
         self.is_closed() || linger.is_zero()
     }
 
-    /// The owner of memory from a `from_raw` may free it as soon as the drop returns.
-    fn stop_borrowing(&mut self) {
+    /// The owner of memory from a `from_raw` may free it as soon as the drop returns. Says whether
+    /// the transport had any.
+    fn stop_borrowing(&mut self) -> bool {
+        let mut any_lent = false;
         while self
             .core
             .peers
@@ -105,21 +107,23 @@ impl<T: Transport> Endpoint<T> {
         {
             self.obey_map();
             self.transport.poll(self.core.now, true, &mut self.core);
+            any_lent = true;
         }
+        any_lent
     }
 
-    /// Says whether the transport still has some. An exposure on shared memory is withdrawn, so
+    /// Says whether the transport still has some. An exposure on a stream is withdrawn, so
     /// that the peer's read is denied and it asks for a write. Anything else takes a new link.
     fn recall_borrowed(&mut self, slot: u32) -> bool {
         let state = &mut self.core.peers[slot];
-        let shared = state
+        let stream = state
             .link
-            .filter(|it| it.kind() == TransportKind::Shm && state.session.is_extended());
+            .filter(|it| it.kind() != TransportKind::Verbs && state.session.is_extended());
         let (mut any_lent, mut needs_link) = (false, false);
         for (_, op) in &mut state.ops {
             op.stop_borrowing();
             any_lent |= op.has_lent_borrowed();
-            match (op.stage, shared) {
+            match (op.stage, stream) {
                 _ if !op.has_lent_borrowed() || op.recalled => {}
                 (Stage::Announced { exposure: Some(id) }, Some(link)) => {
                     self.transport.withdraw(link, id);
@@ -180,6 +184,7 @@ fn run(owner: Arc<impl Owner>) {
     while let Some(left) = linger.checked_sub(start.elapsed()) {
         let (is_closed, may_sleep) = owner.with_endpoint(|endpoint| {
             endpoint.progress();
+            endpoint.free_address(true);
             (endpoint.is_closed(), endpoint.arm_for_work())
         });
         match &descriptor {

@@ -147,7 +147,7 @@ impl Core {
     fn place(&mut self, caller: Caller) -> Placed {
         let offer = caller.connect.offer;
         if let Some(offer) = offer.filter(|it| it.flags.contains(Flags::RESUME)) {
-            return self.place_resumption(caller.link, offer);
+            return self.place_resumption(&caller, offer);
         }
         self.screen(&caller).map_err(refusal)?;
         match offer {
@@ -169,16 +169,23 @@ impl Core {
         if self.closing.is_some() && slot.is_none_or(|slot| self.map.status(slot) == Status::Idle) {
             return Err(RejectDetail::Closing);
         }
-        let allowed = match &self.settings.accept {
-            AcceptPolicy::Anyone => true,
-            AcceptPolicy::Inserted => slot.is_some_and(|slot| self.is_named(slot)),
-            AcceptPolicy::Callback(allows) => allows(caller.address),
-        };
-        allowed.then_some(()).ok_or(RejectDetail::Policy)
+        self.is_allowed(caller.address)
+            .then_some(())
+            .ok_or(RejectDetail::Policy)
     }
 
-    /// The session's id stands in for the accept policy, since the peer's address may have changed.
-    fn place_resumption(&mut self, link: Link, offer: Offer) -> Placed {
+    fn is_allowed(&self, address: SocketAddr) -> bool {
+        match &self.settings.accept {
+            AcceptPolicy::Anyone => true,
+            AcceptPolicy::Inserted => {
+                (self.map.addresses().lookup(address)).is_some_and(|it| self.is_named(it.slot()))
+            }
+            AcceptPolicy::Callback(allows) => allows(address),
+        }
+    }
+
+    fn place_resumption(&mut self, caller: &Caller, offer: Offer) -> Placed {
+        let link = caller.link;
         let known = self
             .directory
             .session_with(offer.endpoint)
@@ -199,6 +206,10 @@ impl Core {
                 None => refusal(RejectDetail::NoSession(self.identity.endpoint())),
             });
         };
+        // The peer is told to try again, since a link that we dial may save the session.
+        if caller.address != partner.address && !self.is_allowed(caller.address) {
+            return Err(reject_for(Reason::AlreadyConnecting));
+        }
         let rank = match partner.dialled {
             _ if partner.endpoint == self.identity.endpoint() => Ordering::Equal,
             true => Ordering::Less,

@@ -1,7 +1,9 @@
 //! What an endpoint says about itself in every request and accept.
 
 use rxm_transport::Transport;
-use rxm_wire::cm::{Accept, ConnId, EndpointId, Flags, FlowControl, Offer, SessionId};
+use rxm_wire::cm::{
+    Accept, ConnId, EndpointId, Flags, FlowControl, Offer, SessionId, route_digest,
+};
 
 use crate::TransportKind;
 
@@ -24,7 +26,10 @@ pub(crate) struct Identity {
 impl Identity {
     pub(crate) fn new(transport: &impl Transport, seed: u64) -> Self {
         let depth = |&kind| Some((kind, transport.receive_depth(kind)?));
-        let mut random = fastrand::Rng::with_seed(seed);
+        // Endpoints that were given one seed must not take each other for themselves.
+        let address = transport.local_addr();
+        let place = u64::from(route_digest(address.ip(), address)) << 32;
+        let mut random = fastrand::Rng::with_seed(seed ^ place);
         Self {
             endpoint: EndpointId(random.u64(..)),
             // Never zero, which libfabric reads as "unknown".
