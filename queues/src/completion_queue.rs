@@ -35,11 +35,11 @@ impl CompletionQueue {
         }
     }
 
-    /// Names the newest failure, for [`has_taken`](Self::has_taken).
+    /// Names the failure that will be queued next, for [`has_taken`](Self::has_taken).
     #[doc(hidden)]
-    pub fn newest_failure(&self) -> u64 {
+    pub fn next_failure(&self) -> u64 {
         let (taken, waiting) = self.entries.unusual();
-        taken + waiting
+        taken + waiting + 1
     }
 
     /// Whether that failure has left the queue.

@@ -90,7 +90,8 @@ impl Core {
         let gap = self.peers[slot].gap.take();
         if let Some(gap) = gap {
             self.refresh(slot);
-            if self.settings.hides_completions || !self.ledger.completions.has_taken(gap.completion)
+            if self.settings.hides_completions
+                || !self.ledger.completions.has_taken(gap.first_failure)
             {
                 return Err(gap.error);
             }

@@ -69,12 +69,13 @@ impl Core {
             tracing::debug!(%error, "lost");
             self.announce_loss(slot, &error);
         }
+        let first_failure = self.ledger.completions.next_failure();
         self.orphan_unfinished(slot, &error);
         if !starts_over {
             self.fail_everything(slot, &error, !session.is_extended());
         }
         if matches!(ending, Ending::Fault | Ending::Gone) && session.resend.has_gap() {
-            self.report_gap(slot, &error);
+            self.report_gap(slot, &error, first_failure);
         }
         self.carry_on(slot, session.exists());
     }
@@ -154,17 +155,20 @@ impl Core {
         }
     }
 
-    /// Tells the user that messages which need no further completion may be missing.
-    fn report_gap(&mut self, home: u32, cause: &Error) {
+    /// Tells the user that messages which need no further completion may be missing. Nothing later
+    /// flows until the user has met that, or at least the `first_failure` of this loss.
+    fn report_gap(&mut self, home: u32, cause: &Error, first_failure: u64) {
         let text = format_args!("{cause}; the latest messages to this peer may not have arrived");
         let error = Error::new(cause.kind(), text);
         let mut completion = Completion::new(Operation::Send, 0, Memory::None);
         (completion.peer, completion.error) = (self.handle(home), Some(error.clone()));
         self.ledger.completions.push(completion);
-        let completion = self.ledger.completions.newest_failure();
         for slot in [home].into_iter().chain(self.peers[home].aliases.clone()) {
             let error = error.clone();
-            self.peers[slot].gap = Some(Box::new(Gap { error, completion }));
+            self.peers[slot].gap = Some(Box::new(Gap {
+                error,
+                first_failure,
+            }));
         }
     }
 

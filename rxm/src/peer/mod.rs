@@ -68,8 +68,8 @@ impl Reply {
 #[derive(Debug)]
 struct Gap {
     error: Error,
-    /// Its completion's name in the queue.
-    completion: u64,
+    /// Names the first completion that tells of the session's end.
+    first_failure: u64,
 }
 
 /// What is seldom needed, apart so that an idle peer stays small.
