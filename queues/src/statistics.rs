@@ -14,6 +14,17 @@ pub struct Statistics {
     pub bytes_received: u64,
     /// Links that were opened. More than one with a peer means resumptions or new sessions.
     pub connections: u64,
+    /// Those of them that replaced a broken link of a session.
+    pub resumptions: u64,
+    /// The bytes of the reads of remote memory that succeeded.
+    pub bytes_read: u64,
+    /// The bytes of the writes to remote memory that succeeded.
+    pub bytes_written: u64,
+    /// How often sending had to wait for the peer's window.
+    pub window_stalls: u64,
+    /// Requests to connect that were refused for good. Only `rxm` counts them, and only for the
+    /// endpoint.
+    pub refused_connections: u64,
     /// Operations that are under way or wait their turn, apart from unmatched receives.
     pub pending_operations: usize,
     /// Receives that wait for a message. They are counted only for the endpoint.

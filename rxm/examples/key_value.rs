@@ -15,16 +15,13 @@ const MAX_VALUE: usize = 256 << 10;
 
 async fn serve(endpoint: AsyncEndpoint) {
     let mut table: HashMap<Vec<u8>, Vec<u8>> = HashMap::new();
-    let mut buffer = vec![0; KEY_LEN + MAX_VALUE].into();
     loop {
-        let request = match endpoint.recv(None, Select::ANY_TAG, buffer).await {
+        let request = endpoint.recv_up_to(None, Select::ANY_TAG, KEY_LEN + MAX_VALUE);
+        let request = match request.await {
             Ok(request) => request,
             Err(failure) if failure.kind() == rxm::ErrorKind::Closed => return,
             // One client's oversize or broken request is no reason to stop.
-            Err(failure) => {
-                buffer = failure.memory;
-                continue;
-            }
+            Err(_) => continue,
         };
         let body = request
             .memory
@@ -39,7 +36,6 @@ async fn serve(endpoint: AsyncEndpoint) {
             // The send goes on without its future, so a slow client holds nobody up.
             drop(endpoint.send(client, Tag(ticket), answer.unwrap_or_default()));
         }
-        buffer = request.memory;
     }
 }
 
@@ -64,7 +60,7 @@ impl Client {
         self.tickets += 1;
         let answer = self
             .endpoint
-            .recv(self.server, Tag(self.tickets), vec![0; MAX_VALUE]);
+            .recv_up_to(self.server, Tag(self.tickets), MAX_VALUE);
         let request = [&key.to_le_bytes(), value].concat();
         self.endpoint
             .send(self.server, verb.with_data(self.tickets), request)

@@ -1,4 +1,5 @@
-//! Buffers that take many messages.
+//! Receives whose memory is chosen as a message arrives: cut off a buffer that takes many, or
+//! allocated to fit.
 
 use rxm_buffers::{Buffer, Memory};
 use rxm_cmap::Peer;
@@ -6,13 +7,18 @@ use rxm_cmap::Peer;
 use super::{Audience, Ledger, Receive};
 use crate::{Completion, Envelope, Error, Operation, Options};
 
-/// A buffer that takes many messages, one behind the other.
+/// From this length on, memory for a message is mapped, which can fail without ending the process.
+const MAPPED: usize = 1 << 20;
+
+/// A buffer that takes many messages, one behind the other, or a receive that has no memory yet.
 #[derive(Debug)]
 pub(super) struct Multi {
     /// Its memory is the part that no message has taken.
     release: Completion,
     audience: Audience,
     minimum: usize,
+    /// For a receive that has no memory: the most that it may allocate.
+    most: Option<usize>,
     used: bool,
     /// Pieces whose messages are still on their way, and one more while it takes messages.
     open: usize,
@@ -36,7 +42,14 @@ impl Multi {
             piece: None,
             ended: true,
         };
-        if let Memory::Buffer(rest) = &mut self.release.memory
+        if let Some(most) = self.most {
+            let memory = allocate(size.min(most as u64) as usize);
+            let receive = Receive::new(self.release.peer, memory, self.release.context.into());
+            carved.piece = Some(Receive {
+                audience: self.audience,
+                ..receive
+            });
+        } else if let Memory::Buffer(rest) = &mut self.release.memory
             && (size <= rest.capacity() as u64 || !self.used)
         {
             let piece = rest.split_to(size.min(rest.capacity() as u64) as usize);
@@ -53,6 +66,14 @@ impl Multi {
     }
 }
 
+/// Nothing if there is no such memory, so that the message is truncated.
+fn allocate(len: usize) -> Memory {
+    match len < MAPPED {
+        true => vec![0; len].into(),
+        false => Buffer::new(len).map_or(Memory::None, Memory::from),
+    }
+}
+
 impl Ledger {
     /// Returns the buffer's key, and what stands for it in the posted queue.
     pub(super) fn open_multi(
@@ -65,11 +86,34 @@ impl Ledger {
         let mut release = Completion::new(Operation::Released, options.context, buffer.into());
         release.peer = source;
         release.memory.resize(0);
-        let audience = Audience::of(options);
+        self.open(release, minimum.max(1), None, options)
+    }
+
+    /// The same for a receive that allocates at most `most` bytes.
+    pub(super) fn open_unsized(
+        &mut self,
+        source: Option<Peer>,
+        most: usize,
+        options: Options,
+    ) -> (u32, Receive) {
+        let mut failure = Completion::new(Operation::Receive, options.context, Memory::None);
+        failure.peer = source;
+        self.open(failure, 1, Some(most), options)
+    }
+
+    fn open(
+        &mut self,
+        release: Completion,
+        minimum: usize,
+        most: Option<usize>,
+        options: Options,
+    ) -> (u32, Receive) {
+        let source = release.peer;
         let multi = Multi {
             release,
-            audience,
-            minimum: minimum.max(1),
+            audience: Audience::of(options),
+            minimum,
+            most,
             used: false,
             open: 1,
         };
@@ -121,8 +165,11 @@ impl Ledger {
         let multi = &mut self.multis[key as usize];
         multi.open -= 1;
         if multi.open == 0 {
-            self.completions
-                .push(self.multis.remove(key as usize).release);
+            let Multi { release, most, .. } = self.multis.remove(key as usize);
+            // A receive that has allocated completes as its one piece.
+            if most.is_none() || release.error.is_some() {
+                self.completions.push(release);
+            }
         }
     }
 }

@@ -86,13 +86,21 @@ pub trait Receiver: Sized {
             Err(error) => return Err(Failure::new(error, buffer.into())),
         };
         let (multi, receive) = self.ledger().open_multi(source, buffer, minimum, options);
-        // Taking a stranger's last message would free its slot, which the pattern still names.
-        let held = pattern.source();
-        held.inspect(|&slot| self.addresses().hold(slot));
-        if fill_multi(self, multi, pattern) {
-            post(self, pattern, receive);
-        }
-        held.inspect(|&slot| self.addresses().release(slot));
+        start_multi(self, multi, pattern, receive);
+        Ok(())
+    }
+
+    /// Receives one message of at most `most` bytes, into memory that is allocated to fit it.
+    fn recv_up_to(
+        &mut self,
+        source: Option<Peer>,
+        select: Select,
+        most: usize,
+        options: Options,
+    ) -> Result<(), Error> {
+        let pattern = admit(self, source, select)?;
+        let (multi, receive) = self.ledger().open_unsized(source, most, options);
+        start_multi(self, multi, pattern, receive);
         Ok(())
     }
 
@@ -166,6 +174,16 @@ fn post(receiver: &mut impl Receiver, pattern: Pattern, mut receive: Receive) {
     if let Some(slot) = pattern.source() {
         receiver.watch(slot);
     }
+}
+
+fn start_multi(receiver: &mut impl Receiver, multi: u32, pattern: Pattern, receive: Receive) {
+    // Taking a stranger's last message would free its slot, which the pattern still names.
+    let held = pattern.source();
+    held.inspect(|&slot| receiver.addresses().hold(slot));
+    if fill_multi(receiver, multi, pattern) {
+        post(receiver, pattern, receive);
+    }
+    held.inspect(|&slot| receiver.addresses().release(slot));
 }
 
 /// Moves waiting messages into a multi-receive buffer, and says whether it wants more.

@@ -1,6 +1,6 @@
 //! The running counts behind [`Statistics`], and the limit on unexpected messages.
 
-use crate::{Error, ErrorKind, Statistics};
+use crate::{Completion, Error, ErrorKind, Operation, Statistics};
 
 /// The counts of one peer, or the sum of several.
 #[derive(Clone, Copy, Debug, Default)]
@@ -11,6 +11,10 @@ pub struct Tally {
     bytes_sent: u64,
     bytes_received: u64,
     connections: u64,
+    resumptions: u64,
+    bytes_read: u64,
+    bytes_written: u64,
+    window_stalls: u64,
     unexpected_messages: usize,
     unexpected_bytes: usize,
 }
@@ -35,6 +39,27 @@ impl Tally {
         self.connections += 1;
     }
 
+    /// That connection has replaced another of the same session.
+    pub fn resumed(&mut self) {
+        self.resumptions += 1;
+    }
+
+    /// Counts the bytes of a read or write. One that failed has none.
+    #[inline]
+    pub fn finished(&mut self, completion: &Completion) {
+        let bytes = match completion.operation {
+            Operation::Read => &mut self.bytes_read,
+            Operation::Write => &mut self.bytes_written,
+            _ => return,
+        };
+        *bytes = bytes.wrapping_add(completion.len as u64);
+    }
+
+    /// Something waits for the peer's window.
+    pub fn stalled(&mut self) {
+        self.window_stalls += 1;
+    }
+
     /// The memory that the peer's unexpected messages hold.
     #[inline]
     pub fn unexpected_bytes(&self) -> usize {
@@ -54,6 +79,10 @@ impl Tally {
         self.bytes_sent = self.bytes_sent.wrapping_add(other.bytes_sent);
         self.bytes_received = self.bytes_received.wrapping_add(other.bytes_received);
         self.connections += other.connections;
+        self.resumptions += other.resumptions;
+        self.bytes_read = self.bytes_read.wrapping_add(other.bytes_read);
+        self.bytes_written = self.bytes_written.wrapping_add(other.bytes_written);
+        self.window_stalls += other.window_stalls;
         self.unexpected_messages += other.unexpected_messages;
         self.unexpected_bytes += other.unexpected_bytes;
     }
@@ -74,6 +103,11 @@ impl Tally {
             bytes_sent: self.bytes_sent,
             bytes_received: self.bytes_received,
             connections: self.connections,
+            resumptions: self.resumptions,
+            bytes_read: self.bytes_read,
+            bytes_written: self.bytes_written,
+            window_stalls: self.window_stalls,
+            refused_connections: 0,
             pending_operations,
             posted_receives,
             unexpected_messages: self.unexpected_messages,

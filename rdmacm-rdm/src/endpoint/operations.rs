@@ -86,6 +86,19 @@ impl Endpoint {
             .recv(source.into(), select.into(), memory.into(), options.into())
     }
 
+    /// Like [`recv`](Self::recv), for a message whose size is not known. It arrives in a new
+    /// [`Buffer`] of its own length. One of more than `most` bytes fails with `Truncated`.
+    pub fn recv_up_to(
+        &mut self,
+        source: impl Into<Option<Peer>>,
+        select: impl Into<Select>,
+        most: usize,
+        options: impl Into<Options>,
+    ) -> Result<(), Error> {
+        self.engine
+            .recv_up_to(source.into(), select.into(), most, options.into())
+    }
+
     /// Receives many messages into one buffer, one behind the other.
     ///
     /// Each completes as a [`Receive`](crate::Operation::Receive) with its piece of the buffer. The

@@ -148,6 +148,7 @@ impl<F: Fabric> Link<F> {
         let Pending { exposure, op, .. } = self.ops.remove(key);
         drop(exposure);
         self.copied -= op.copy.len();
+        self.tally.finished(&op.report.completion);
         op.finish(ledger);
     }
 

@@ -9,6 +9,7 @@ use crate::bed::*;
 fn every_segment_has_its_own_place() {
     // A device without on-demand paging pins the memory regardless.
     let mut pair = Pair::connected(builder().on_demand_paging(true));
+    let mut moved = 0;
     for len in [0, 1, 16_384, 16_385, SEGMENT, SEGMENT + 1, LARGE] {
         let grant = pair
             .b
@@ -27,6 +28,9 @@ fn every_segment_has_its_own_place() {
             .write_copy(pair.to_b, grant.key(), &pattern(len + 1), None, 0);
         assert_eq!(beyond.unwrap_err().kind(), ErrorKind::RemoteAccess);
         assert!(contents(&grant.revoke()) == [vec![9], pattern(len), vec![9]].concat());
+        moved += len as u64;
+        let figures = pair.a.statistics();
+        assert_eq!((figures.bytes_written, figures.bytes_read), (moved, moved));
     }
 }
 

@@ -35,6 +35,7 @@ struct Request {
 pub(crate) struct Requests {
     new: VecDeque<Request>,
     held: VecDeque<Request>,
+    refused: u64,
 }
 
 impl Requests {
@@ -56,6 +57,10 @@ impl Requests {
     #[inline]
     pub(super) fn any_new(&self) -> bool {
         !self.new.is_empty()
+    }
+
+    pub(crate) fn refused(&self) -> u64 {
+        self.refused
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Duration> {
@@ -105,6 +110,9 @@ impl<T: Transport> Endpoint<T> {
                 }
                 Err(NotAccepted::Reject(reject)) => {
                     tracing::debug!(from = %request.remote, ?reject, "rejected a request");
+                    let is_resumption = matches!(reject.detail, Some(RejectDetail::NoSession(_)));
+                    self.core.requests.refused +=
+                        u64::from(reject.reason == RejectReason::Refused && !is_resumption);
                     self.transport.reject(request.link, &reject.to_bytes());
                 }
             }

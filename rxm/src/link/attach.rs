@@ -102,6 +102,7 @@ impl Core {
         // Names that wait to become its aliases can now.
         self.map_changed = true;
         if !is_first {
+            self.peers[slot].tally.resumed();
             return tracing::debug!(%address, %transport, "resumed");
         }
         tracing::debug!(%address, %transport, "connected");

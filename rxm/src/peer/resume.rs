@@ -116,9 +116,10 @@ impl PeerState {
     }
 
     pub(crate) fn finish_transfer(&mut self, index: u32, ledger: &mut Ledger) {
-        let op = self.op(index);
+        let op = &self.ops[index as usize];
+        let (position, len) = (op.position, op.len());
+        self.tally.finished(&op.report.completion);
         if let Stage::Transferring(Direction::Write(Some(data)), _) = op.stage {
-            let (position, len) = (op.position, op.len());
             self.session.resend.wrote(Notice {
                 position,
                 data,

@@ -12,7 +12,15 @@ impl<T: Transport> Endpoint<T> {
             total.absorb(&state.tally);
             pending += state.pending();
         }
-        total.of_endpoint(pending, self.core.ledger.posted_receives())
+        let mut statistics = total.of_endpoint(pending, self.core.ledger.posted_receives());
+        statistics.refused_connections = self.core.requests.refused();
+        statistics
+    }
+
+    /// Every current handle, named or not. [`peer_addr`](Self::peer_addr),
+    /// [`transport_to`](Self::transport_to) and [`peer_statistics`](Self::peer_statistics) tell more.
+    pub fn peers(&self) -> impl Iterator<Item = Peer> {
+        self.core.map.addresses().iter()
     }
 
     /// The figures for one peer, unless the handle is stale.

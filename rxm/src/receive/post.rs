@@ -26,6 +26,28 @@ impl<T: Transport> Endpoint<T> {
         Receiving(self).recv(source.into(), select.into(), memory.into(), options.into())
     }
 
+    /// Like [`recv`](Self::recv), for a message whose size is not known. It arrives in a new
+    /// [`Buffer`] of its own length. One of more than `most` bytes fails with `Truncated`.
+    ///
+    /// ```
+    /// # let mut endpoint = rxm::Endpoint::bind("127.0.0.1:0")?;
+    /// # let myself = endpoint.peer(endpoint.local_addr())?;
+    /// endpoint.recv_up_to(None, rxm::Tag(1), 64 << 20, 0)?;
+    /// endpoint.send_copy(myself, rxm::Tag(1), b"hello")?;
+    /// let message = endpoint.wait(std::time::Duration::from_secs(60))?.into_buffer()?;
+    /// assert_eq!(message.capacity(), 5);
+    /// # Ok::<(), rxm::Error>(())
+    /// ```
+    pub fn recv_up_to(
+        &mut self,
+        source: impl Into<Option<Peer>>,
+        select: impl Into<Select>,
+        most: usize,
+        options: impl Into<Options>,
+    ) -> Result<(), Error> {
+        Receiving(self).recv_up_to(source.into(), select.into(), most, options.into())
+    }
+
     /// Receives many messages into one buffer, one behind the other.
     ///
     /// Each message completes as a [`Receive`](crate::Operation::Receive) whose memory is its

@@ -88,6 +88,7 @@ impl<T: Transport> Sender<'_, T> {
             // It states what has been spent, so it must follow all that was charged.
             if self.queue_batch() && self.control(Control::WindowRequest(request)) {
                 self.peer.session.send_window.requested(need);
+                self.peer.tally.stalled();
             }
         }
         Step::Blocked

@@ -130,3 +130,19 @@ pub(crate) fn a_future_that_outlives_its_runtime_gets_an_answer(bed: &Bed) {
         ErrorKind::Closed.into()
     );
 }
+
+pub(crate) fn a_receive_of_unknown_size_can_be_dropped_or_cancelled(bed: &Bed) {
+    with_pair(bed.pair(), async |a, b, to_b| {
+        let cancelled = b.recv_up_to(None, Tag(1), 1 << 20);
+        assert!(cancelled.cancel());
+        assert_eq!(cancelled.await.unwrap_err().kind(), ErrorKind::Cancelled);
+        for len in THREE_WAYS {
+            let dropped = b.recv_up_to(None, Tag(1), 1 << 20);
+            a.send_delivered(to_b, Tag(1), pattern(len, 1))
+                .await
+                .unwrap();
+            drop(dropped);
+            assert_holds(b.recv_up_to(None, Tag(1), 1 << 20).await.unwrap(), len, 1);
+        }
+    });
+}

@@ -24,6 +24,7 @@ macro_rules! tests {
                 futures::operations_are_futures
                 futures::dropping_a_future_at_any_point_loses_no_message
                 futures::a_dropped_receive_leaves_its_message_to_one_that_waits
+                futures::a_receive_of_unknown_size_can_be_dropped_or_cancelled
                 futures::a_future_that_outlives_its_runtime_gets_an_answer
                 messages::every_size_arrives_whether_or_not_it_is_expected
                 messages::messages_of_all_sizes_are_matched_in_order
@@ -43,6 +44,7 @@ macro_rules! tests {
                 modes::a_message_too_long_for_the_rest_goes_to_the_next_buffer
                 modes::a_claimed_message_is_hidden_until_it_is_received
                 modes::a_discarded_message_lets_its_sender_finish
+                modes::a_message_of_unknown_size_gets_a_buffer_of_its_length
                 modes::cancel_races_with_arrival_and_completes_once
                 peers::a_stranger_can_be_answered_and_named_later
                 peers::a_removed_peer_keeps_its_connection_and_its_messages
@@ -53,6 +55,7 @@ macro_rules! tests {
                 peers::another_eager_limit_is_refused_by_name
                 peers::the_accept_policy_decides_who_connects
                 peers::events_tell_of_peers_that_come_and_go
+                peers::statistics_count_remote_memory_stalls_and_refusals
                 peers::past_the_budget_an_awaited_message_still_gets_through
                 remote::granted_memory_is_read_and_written
                 remote::a_chosen_key_and_address_work_unless_a_device_chooses

@@ -141,3 +141,36 @@ pub(crate) fn cancel_races_with_arrival_and_completes_once(bed: &Bed) {
         assert!(!pair.b.cancel(7) && pair.b.poll().is_none());
     }
 }
+
+pub(crate) fn a_message_of_unknown_size_gets_a_buffer_of_its_length(bed: &Bed) {
+    const MOST: usize = 1_100_000;
+    let mut pair = bed.pair();
+    for (len, is_expected) in [0, 100, 40_000, MOST]
+        .into_iter()
+        .flat_map(|len| [(len, true), (len, false)])
+    {
+        pair.a
+            .send_copy(pair.to_b, Tag(1), &pattern(len, 1))
+            .unwrap();
+        if !is_expected {
+            pair.settle();
+        }
+        pair.b.recv_up_to(pair.to_a, Tag(1), MOST, 7).unwrap();
+        let done = pair.at_b();
+        assert_eq!((done.operation, done.context), (Operation::Receive, 7));
+        let buffer = done.into_buffer().unwrap();
+        assert!(buffer.capacity() == len && buffer[..] == pattern(len, 1));
+    }
+
+    pair.a.send_copy(pair.to_b, Tag(1), &[0; 101]).unwrap();
+    pair.b.recv_up_to(None, Tag(1), 100, 8).unwrap();
+    assert_eq!(pair.at_b().error.unwrap().message_len(), Some(101));
+    pair.b.recv_up_to(None, Tag(1), usize::MAX, 9).unwrap();
+    assert!(pair.b.cancel(9));
+    let cancelled = pair.at_b();
+    assert_eq!(
+        (cancelled.operation, error_kind(&cancelled)),
+        (Operation::Receive, ErrorKind::Cancelled)
+    );
+    assert!(pair.b.poll().is_none());
+}

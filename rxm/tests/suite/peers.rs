@@ -225,3 +225,28 @@ pub(crate) fn past_the_budget_an_awaited_message_still_gets_through(bed: &Bed) {
         assert_holds(pair.at_b(), 8000, at);
     }
 }
+
+pub(crate) fn statistics_count_remote_memory_stalls_and_refusals(bed: &Bed) {
+    let builder = || bed.builder().extensions(true).unexpected_budget(4096);
+    let mut pair = Pair::new(bed.bind(builder()), bed.bind(builder()));
+    let grant = pair.b.grant(room(100), .., Access::ReadWrite).unwrap();
+    pair.a.write(pair.to_b, grant.key(), room(100), 0).unwrap();
+    pair.a.read(pair.to_b, grant.key(), room(30), 0).unwrap();
+    (0..2).for_each(|_| drop(pair.at_a().ok().unwrap()));
+    let before = pair.a.statistics();
+    assert_eq!(
+        (
+            before.bytes_written,
+            before.bytes_read,
+            before.window_stalls
+        ),
+        (100, 30, 0)
+    );
+    (0..9).for_each(|_| pair.a.send_copy(pair.to_b, Tag(1), b"").unwrap());
+    assert_eq!(pair.a.peer_statistics(pair.to_b).unwrap().window_stalls, 1);
+    assert!(pair.a.peers().eq([pair.to_b]));
+
+    let mut pair = Pair::new(bed.bind(builder().eager_limit(4096)), pair.b);
+    refusal(&mut pair);
+    assert_eq!(pair.b.statistics().refused_connections, 1);
+}

@@ -66,7 +66,12 @@ impl State {
                 Ok(heir)
             }
             _ => self.post(Some(wanted), |endpoint, context| {
-                endpoint.recv(wanted.source, wanted.select, memory, context)
+                let Wanted { source, select, .. } = wanted;
+                match wanted.most {
+                    Some(most) => (endpoint.recv_up_to(source, select, most, context))
+                        .map_err(|error| Failure::new(error, memory)),
+                    None => endpoint.recv(source, select, memory, context),
+                }
             }),
         }
     }

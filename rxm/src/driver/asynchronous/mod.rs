@@ -142,8 +142,25 @@ impl AsyncEndpoint {
         let wanted = Wanted {
             source: source.into(),
             select: select.into(),
+            most: None,
         };
         let posted = self.lock().receive(wanted, memory.into());
+        self.pending(posted)
+    }
+
+    /// See [`Endpoint::recv_up_to`].
+    pub fn recv_up_to(
+        &self,
+        source: impl Into<Option<Peer>>,
+        select: impl Into<Select>,
+        most: usize,
+    ) -> Pending {
+        let wanted = Wanted {
+            source: source.into(),
+            select: select.into(),
+            most: Some(most),
+        };
+        let posted = self.lock().receive(wanted, Memory::None);
         self.pending(posted)
     }
 
@@ -238,14 +255,17 @@ pub struct Pending {
 }
 
 impl Pending {
-    /// Asks to take a send, read, write or atomic back, as [`Endpoint::cancel_outbound`] does. The
-    /// future says how it ended.
+    /// Asks to take the operation back, as [`Endpoint::cancel`] and [`Endpoint::cancel_outbound`]
+    /// do. The future says how it ended, and returns the memory.
     pub fn cancel(&self) -> bool {
         let Some(Ok(key)) = self.posted else {
             return false;
         };
         let mut state = self.endpoint.lock();
-        state.change(|endpoint| endpoint.cancel_outbound(key.context()))
+        match state.tasks.is_posted_receive(key) {
+            true => state.change(|endpoint| endpoint.cancel(key.context())),
+            false => state.change(|endpoint| endpoint.cancel_outbound(key.context())),
+        }
     }
 }
 

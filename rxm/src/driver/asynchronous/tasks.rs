@@ -27,6 +27,8 @@ impl Key {
 pub(super) struct Wanted {
     pub(super) source: Option<Peer>,
     pub(super) select: Select,
+    /// The most that it may allocate, if it brings no memory.
+    pub(super) most: Option<usize>,
 }
 
 impl Wanted {
@@ -156,9 +158,16 @@ impl Tasks {
             task.owner = Owner::Future(Some(waker.clone()));
             return Poll::Pending;
         };
-        Poll::Ready(match self.all.remove(key.0).inherits {
-            Some((_, memory)) => copy_into(completion, memory),
-            None => completion,
+        let Task {
+            inherits, wanted, ..
+        } = self.all.remove(key.0);
+        Poll::Ready(match (inherits, wanted.and_then(|it| it.most)) {
+            (None, _) => completion,
+            (Some((_, memory)), None) => copy_into(completion, memory),
+            (Some(_), Some(most)) => {
+                let memory = vec![0; completion.len.min(most)];
+                copy_into(completion, memory.into())
+            }
         })
     }
 
