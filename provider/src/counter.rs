@@ -21,6 +21,8 @@ pub(crate) struct Counts {
 pub(crate) struct Counting {
     pub(crate) feed: Feed,
     pub(crate) counter: rxm::Counter,
+    /// How many regions it is bound to. Any endpoint of the domain may then change it.
+    pub(crate) regions: usize,
     /// What the program knows, from its last read, wait or change.
     seen: Counts,
     /// What a poll set last reported, or the program last set.

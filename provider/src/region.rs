@@ -11,6 +11,7 @@ use slab::Slab;
 
 use crate::abi::*;
 use crate::arguments::Out;
+use crate::counter::Counter;
 use crate::domain::{Domain, Member, Shared};
 use crate::endpoint::Endpoint;
 use crate::handle::{Handle, Object, Other, no_such_command};
@@ -27,6 +28,8 @@ pub(crate) struct Registration {
     grant: Option<Grant>,
     /// Keeps the device's registration, from the first operation that needs one.
     block: Option<Arc<Block>>,
+    /// The key of the counter of its writes.
+    counter: Option<usize>,
 }
 
 impl Registration {
@@ -43,6 +46,7 @@ impl Registration {
             // SAFETY: the caller's promise.
             grant: unsafe { grant(domain, part, offset, attributes) }?,
             block: domain.memory.verbs_device().map(block),
+            counter: None,
         })
     }
 
@@ -84,20 +88,50 @@ pub(crate) fn block_for(
 
 pub(crate) struct Region(Member);
 
+impl Region {
+    fn count_writes(&self, counter: usize, flags: u64) -> Result<()> {
+        require(
+            flags == FI_REMOTE_WRITE,
+            BAD_FLAGS,
+            "a region's counter counts FI_REMOTE_WRITE",
+        )?;
+        self.0.domain.enter(|state| {
+            let (region, counting) = (&mut state.regions[self.0.key], &mut state.counters[counter]);
+            require(
+                region.counter.is_none(),
+                INVALID,
+                "the region already has a counter",
+            )?;
+            if let Some(grant) = &region.grant {
+                grant.count_writes(&counting.counter);
+            }
+            region.counter = Some(counter);
+            counting.regions += 1;
+            Ok(())
+        })
+    }
+}
+
 impl Object for Region {
     type Head = FidMr;
     const CLASS: usize = FI_CLASS_MR;
 
     fn close(&self) -> Result<()> {
-        self.0
-            .domain
-            .enter(|state| drop(state.regions.remove(self.0.key)));
+        self.0.domain.enter(|state| {
+            if let Some(counter) = state.regions.remove(self.0.key).counter {
+                state.counters[counter].regions -= 1;
+            }
+        });
         Ok(())
     }
 
     /// A region works through every endpoint of its domain, from the start.
-    fn bind(&self, other: Other<'_>, _: u64) -> Result<()> {
-        let unfit = || NOT_OFFERED.because("a region can be bound only to an endpoint");
+    fn bind(&self, other: Other<'_>, flags: u64) -> Result<()> {
+        if let Some(counter) = other.get::<Counter>() {
+            return self.count_writes(counter.member.key_in(&self.0.domain)?, flags);
+        }
+        let unfit =
+            || NOT_OFFERED.because("a region can be bound only to an endpoint or a counter");
         let endpoint = other.get::<Endpoint>().ok_or_else(unfit)?;
         endpoint.member.key_in(&self.0.domain).map(drop)
     }

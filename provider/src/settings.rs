@@ -52,21 +52,21 @@ const VARIABLES: &[Variable] = &[
         |all, text| size_in(text, 1..=1 << 30).map(|depth| all.queue_depth = depth)),
     (c"unexpected_budget", c"The memory that one peer may fill with unexpected messages (default: 4M)",
         |all, text| all.build(Builder::unexpected_budget, size(text))),
-    (c"unexpected_limit", c"The memory for all unexpected messages, past which a peer beyond its budget is cut off (default: 1G)",
+    (c"unexpected_limit", c"The memory for all unexpected messages, at which senders are held back (default: 1G)",
         |all, text| all.build(Builder::unexpected_limit, size(text))),
     (c"rendezvous", c"How a large message moves: read or write. Use write if peers set FI_OFI_RXM_USE_RNDV_WRITE (default: read)",
         |all, text| all.build(Builder::rendezvous, word(text, RENDEZVOUS))),
     (c"receive_queues", c"Where an RDMA device puts packets: shared, per-peer or xrc (default: shared)",
         |all, text| all.build(Builder::receive_queues, word(text, RECEIVE_QUEUES))),
-    (c"watch_sources", c"Whether a directed receive fails when its source is lost (default: no)",
-        |all, text| all.build(Builder::watch_sources, word(text, YES_OR_NO))),
+    (c"watch_sources", c"When a directed receive fails for its source: yes if that is lost in any way, deaths if it has died without closing, or no (default: deaths)",
+        |all, text| all.build(watch, watched_sources(text))),
     (c"connect_timeout", c"How long to try a peer that is unreachable or not listening (default: 5s)",
         |all, text| all.build(Builder::connect_timeout, time(text))),
     (c"busy_timeout", c"How long to wait for a peer that listens but makes no progress yet (default: 10min)",
         |all, text| all.build(Builder::busy_timeout, time(text))),
     (c"liveness", c"How long a connected peer's host may be silent (default: 30s)",
         |all, text| all.build(Builder::liveness, time(text))),
-    (c"linger", c"How long closing an endpoint waits for what it has sent to arrive (default: 1s)",
+    (c"linger", c"How long a closed endpoint goes on delivering what it had accepted. fi_close does not wait for that; the exit of the process does (default: 10min)",
         |all, text| all.build(Builder::linger, time(text))),
     (c"spin", c"How long a blocking call polls before it sleeps (default: 50us)",
         |all, text| time(text).map(|spin| all.spin = spin)),
@@ -116,8 +116,8 @@ impl Settings {
             queue_depth: 1 << 20,
             spin: Duration::from_micros(50),
             yield_after: 256,
-            // libfabric's directed receives outlive their source, and programs count on it.
-            builder: Endpoint::builder().watch_sources(false),
+            // libfabric's directed receives outlive a source that closes, and programs count on it.
+            builder: watch(Endpoint::builder(), None),
         };
         for (name, _, apply) in VARIABLES {
             let value = value_of(name).unwrap_or_default();
@@ -157,6 +157,22 @@ fn transport(text: &str) -> Parsed<Option<TransportKind>> {
     }
     let kind = text.parse().map_err(|error| format!("{error}, or auto"))?;
     Ok(Some(kind))
+}
+
+/// `None` watches only the sources that have died.
+fn watch(builder: Builder, all: Option<bool>) -> Builder {
+    builder
+        .watch_sources(all == Some(true))
+        .watch_dead_sources(all.is_none())
+}
+
+fn watched_sources(text: &str) -> Parsed<Option<bool>> {
+    if text.eq_ignore_ascii_case("deaths") {
+        return Ok(None);
+    }
+    word(text, YES_OR_NO)
+        .map(Some)
+        .map_err(|error| format!("{error}, deaths"))
 }
 
 fn word<T: Copy>(text: &str, words: &[(&str, T)]) -> Parsed<T> {

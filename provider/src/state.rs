@@ -54,8 +54,16 @@ impl State {
         }
     }
 
+    /// Whether endpoints that are not bound to the outlet can change it too.
+    pub(crate) fn is_fed_by_all(&self, outlet: Outlet) -> bool {
+        matches!(outlet, Outlet::Counter(key) if self.counters[key].regions > 0)
+    }
+
     /// Makes progress on the outlet's endpoints, and moves their completions to their queues.
     pub(crate) fn advance(&mut self, outlet: Outlet) {
+        if self.is_fed_by_all(outlet) {
+            return self.advance_all();
+        }
         for index in 0..self.feed(outlet).ports.len() {
             let key = self.feed(outlet).ports[index];
             self.ports[key].advance(&mut self.queues);
@@ -68,7 +76,7 @@ impl State {
         }
     }
 
-    /// Removes a queue or a counter, unless an endpoint or a poll set has it.
+    /// Removes a queue or a counter, unless an endpoint, a region or a poll set has it.
     pub(crate) fn remove(&mut self, outlet: Outlet) -> Result<()> {
         let mut polled = self.poll_sets.iter().flat_map(|(_, members)| members);
         require(
@@ -80,6 +88,11 @@ impl State {
             self.feed(outlet).ports.is_empty(),
             BUSY,
             "the queue or counter is still bound to an endpoint",
+        )?;
+        require(
+            !self.is_fed_by_all(outlet),
+            BUSY,
+            "the counter is still bound to a region",
         )?;
         match outlet {
             Outlet::Queue(key) => drop(self.queues.remove(key)),

@@ -190,3 +190,10 @@ fn fi_pingpong_passes() {
 fn open_mpi_runs_hpcc() {
     on("tcp").hpcc("tcp");
 }
+
+#[test]
+#[ignore = "needs Open MPI"]
+fn open_mpi_loses_nothing_on_the_way_to_a_slow_rank() {
+    on("tcp").slow_rank("tcp");
+    on("shm").slow_rank("shm");
+}

@@ -28,9 +28,13 @@ pub enum Operation {
     FetchAtomic,
     /// A peer wrote into granted memory, and sent remote data with it. The context is 0.
     Written,
+    /// A peer read granted memory, also by an atomic. It is only ever counted.
+    RemoteRead,
+    /// A peer wrote granted memory, also by an atomic. It is only ever counted.
+    RemoteWrite,
 }
 
-pub(crate) const OPERATIONS: usize = Operation::Written as usize + 1;
+pub(crate) const OPERATIONS: usize = Operation::RemoteWrite as usize + 1;
 
 /// The one answer that an accepted operation gets.
 ///

@@ -130,6 +130,8 @@ pub struct Options {
     pub delivered: bool,
     /// See [`more`](Self::more()).
     pub more: bool,
+    /// See [`fenced`](Self::fenced()).
+    pub fenced: bool,
     /// See [`only_to`](Self::only_to).
     pub life: Option<Life>,
 }
@@ -143,6 +145,7 @@ impl Options {
             silent: false,
             delivered: false,
             more: false,
+            fenced: false,
             life: None,
         }
     }
@@ -167,6 +170,14 @@ impl Options {
     #[inline]
     pub const fn more(mut self) -> Self {
         self.more = true;
+        self
+    }
+
+    /// Holds a send, read, write or atomic back, and with it all later ones, until the earlier
+    /// ones on its peer have completed. The ring-based endpoint ignores it.
+    #[inline]
+    pub const fn fenced(mut self) -> Self {
+        self.fenced = true;
         self
     }
 

@@ -72,6 +72,8 @@ pub(crate) struct Settings {
     pub(crate) accept: AcceptPolicy,
     pub(crate) peer_events: bool,
     pub(crate) watch_sources: bool,
+    pub(crate) watch_dead_sources: bool,
+    pub(crate) count_remote_access: bool,
     pub(crate) spin: Duration,
     pub(crate) linger: Duration,
     pub(crate) liveness: Duration,
@@ -104,6 +106,8 @@ impl Default for Builder {
                 accept: AcceptPolicy::default(),
                 peer_events: false,
                 watch_sources: true,
+                watch_dead_sources: false,
+                count_remote_access: false,
                 spin: Duration::from_micros(50),
                 linger: Duration::from_secs(600),
                 liveness: transport.liveness,
@@ -222,6 +226,22 @@ impl Builder {
     /// the default. If not, one that names an inserted peer waits for as long as it takes.
     pub fn watch_sources(mut self, watch: bool) -> Self {
         self.settings.watch_sources = watch;
+        self
+    }
+
+    /// Whether to [watch](Self::watch_sources) at least those sources that are known to have died
+    /// without closing, until they are back. Off by default.
+    pub fn watch_dead_sources(mut self, watch: bool) -> Self {
+        self.settings.watch_dead_sources = watch;
+        self
+    }
+
+    /// Whether to count peers' reads, writes and atomics, as [`RemoteRead`](crate::Operation) and
+    /// [`RemoteWrite`](crate::Operation), and for [`Grant::count_writes`](crate::Grant::count_writes).
+    /// Each read and write then costs its origin a packet; those of libfabric peers are not
+    /// counted. Off by default.
+    pub fn count_remote_access(mut self, count: bool) -> Self {
+        self.settings.count_remote_access = count;
         self
     }
 

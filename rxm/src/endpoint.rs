@@ -79,7 +79,7 @@ impl Core {
         connections: rxm_cmap::Config,
         seed: u64,
     ) -> Self {
-        let identity = Identity::new(transport, seed);
+        let identity = Identity::new(transport, seed, settings.count_remote_access);
         Self {
             peers: Peers::new(identity.incarnation().into()),
             identity,

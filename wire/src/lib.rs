@@ -31,6 +31,7 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+mod accessed;
 pub mod atomic;
 mod bytes;
 pub mod cm;
@@ -44,6 +45,7 @@ pub mod rdm;
 mod record;
 pub mod tcp;
 
+pub use accessed::Accessed;
 pub use control::{Ack, Control, Hello, WindowRequest};
 pub use error::Error;
 pub use header::HEADER_LEN;

@@ -3,7 +3,7 @@
 use crate::atomic::{Request, Response};
 use crate::bytes::{put, split};
 use crate::header::{HEADER_LEN, Header, kind};
-use crate::{BufferList, Control, Error, Message, Segment};
+use crate::{Accessed, BufferList, Control, Error, Message, Segment};
 
 /// One packet: what a single verbs SEND or TCP message frame carries.
 ///
@@ -88,6 +88,10 @@ pub enum Packet<'a> {
         /// The transfer.
         msg_id: u64,
     },
+    /// Extension: the upper 32 bits of the remote data of all later writes. They begin as zero.
+    HighData(u32),
+    /// Extension: reports a read or write to a target that counts them.
+    Accessed(Accessed),
     /// Extension: news of the session itself.
     Control(Control),
 }
@@ -146,6 +150,8 @@ impl<'a> Packet<'a> {
             },
             kind::CANCEL => Self::Cancel { conn_id, msg_id },
             kind::DECLINED => Self::Declined { conn_id, msg_id },
+            kind::HIGH_DATA => Self::HighData(msg_id as u32),
+            kind::ACCESSED => Self::Accessed(Accessed::from_header(&header)),
             _ => Self::Control(Control::from_header(&header)?),
         })
     }
@@ -222,6 +228,8 @@ impl<'a> Packet<'a> {
             Self::ProbeAck { conn_id, id } => Header::new(kind::PROBE_ACK, conn_id, id),
             Self::Cancel { conn_id, msg_id } => Header::new(kind::CANCEL, conn_id, msg_id),
             Self::Declined { conn_id, msg_id } => Header::new(kind::DECLINED, conn_id, msg_id),
+            Self::HighData(bits) => Header::new(kind::HIGH_DATA, 0, bits.into()),
+            Self::Accessed(accessed) => accessed.header(),
             Self::Control(control) => control.header(),
         };
         let at = header.emit(out);

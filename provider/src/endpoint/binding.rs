@@ -5,7 +5,7 @@ use crate::abi::*;
 use crate::state::{Outlet, State};
 use crate::status::*;
 
-const COUNTABLE: u64 = FI_SEND | FI_RECV | FI_READ | FI_WRITE;
+const COUNTABLE: u64 = FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
 
 impl State {
     pub(super) fn bind_queue(&mut self, key: usize, queue: usize, flags: u64) -> Result<()> {
@@ -46,13 +46,13 @@ impl State {
 
     /// The remote flags count nothing without `FI_RMA_EVENT`, but programs give them regardless.
     pub(super) fn bind_counter(&mut self, key: usize, counter: usize, flags: u64) -> Result<()> {
-        check_flags(
-            "binding a counter",
-            flags,
-            COUNTABLE | FI_REMOTE_READ | FI_REMOTE_WRITE,
-        )?;
+        check_flags("binding a counter", flags, COUNTABLE)?;
         let port = &mut self.ports[key];
-        let is_free = port.counted() & flags & COUNTABLE == 0;
+        let flags = match port.caps & FI_RMA_EVENT {
+            0 => flags & !(FI_REMOTE_READ | FI_REMOTE_WRITE),
+            _ => flags,
+        };
+        let is_free = port.counted() & flags == 0;
         require(
             is_free,
             INVALID,

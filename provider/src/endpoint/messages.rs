@@ -70,7 +70,7 @@ impl Post<'_> {
         self.check_inject(local.len())?;
         let (inner, options) = (&mut self.port.inner, terms.options());
         let bytes = local.bytes(&mut self.port.scratch[0]);
-        match (terms.is_forgotten(), options.delivered) {
+        match (terms.is_forgotten(), options.delivered || options.fenced) {
             (true, false) => return Ok(inner.inject(peer, label, bytes)?),
             (true, true) => inner.ready(peer)?,
             (false, _) => {}

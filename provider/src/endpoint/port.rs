@@ -15,11 +15,13 @@ use crate::info::Hints;
 use crate::status::{BAD_STATE, Errno, INVALID, Result, require};
 
 /// The operations that a counter counts, for each flag that it can be bound with.
-const COUNTED: [(u64, &[Operation]); 4] = [
+const COUNTED: [(u64, &[Operation]); 6] = [
     (FI_SEND, &[Operation::Send]),
     (FI_RECV, &[Operation::Receive]),
     (FI_READ, &[Operation::Read, Operation::FetchAtomic]),
     (FI_WRITE, &[Operation::Write, Operation::Atomic]),
+    (FI_REMOTE_READ, &[Operation::RemoteRead]),
+    (FI_REMOTE_WRITE, &[Operation::RemoteWrite]),
 ];
 
 /// libfabric's `ofi_rxm` has the same default: its eager limit.
@@ -49,6 +51,8 @@ pub(super) struct Routes {
 pub(crate) struct Port {
     pub(super) inner: rxm::Endpoint,
     pub(super) caps: u64,
+    /// The bits of a write's remote data that `cq_data_size` covers.
+    pub(super) write_data_mask: u64,
     pub(super) enabled: bool,
     pub(super) routes: Routes,
     /// Each with the flags that it was bound with.
@@ -65,12 +69,17 @@ pub(crate) struct Port {
     descriptor: Option<Arc<OwnedFd>>,
 }
 
-pub(super) fn listen(domain: &Shared, address: Option<SocketAddr>) -> Result<rxm::Endpoint> {
+pub(super) fn listen(
+    domain: &Shared,
+    address: Option<SocketAddr>,
+    caps: u64,
+) -> Result<rxm::Endpoint> {
     // The name of an endpoint is its address, so that cannot be a wildcard.
     let mut concrete = domain.address;
     concrete.set_port(address.map_or(0, |address| address.port()));
     let address = address.filter(|address| !address.ip().is_unspecified());
     let builder = domain.settings.builder().domain(&domain.memory);
+    let builder = builder.count_remote_access(caps & FI_RMA_EVENT != 0);
     let endpoint = builder.bind(address.unwrap_or(concrete))?;
     tracing::info!(
         "listening at {} on {:?}",
@@ -87,8 +96,12 @@ impl Port {
             ..Side::default()
         };
         Ok(Self {
-            inner: listen(domain, info.source)?,
+            inner: listen(domain, info.source, info.caps)?,
             caps: info.caps,
+            write_data_mask: match info.domain.cq_data_size {
+                1..=4 => u32::MAX.into(),
+                _ => u64::MAX,
+            },
             enabled: false,
             routes: Routes {
                 transmit: side(info.tx.op_flags),

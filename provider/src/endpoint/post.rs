@@ -69,6 +69,7 @@ impl Terms {
         let mut options = Options::new(self.context as u64);
         options.silent = !self.has(FI_COMPLETION);
         options.delivered = self.has(DELIVERED);
+        options.fenced = self.has(FI_FENCE);
         // The post that follows may be for another peer, so only a read is sure to send this one.
         options.more = self.has(FI_MORE) && !options.silent;
         options

@@ -66,15 +66,17 @@ impl Post<'_> {
     ) -> Result<()> {
         let terms = call.terms(&self.port.routes.transmit);
         let (peer, ranges) = (self.port.peer(remote.peer)?, remote.ranges());
-        // `cq_data_size` says that only four bytes travel.
-        let (data, options) = (data.map(|data| data as u32), terms.options());
+        let (data, options) = (
+            data.map(|data| data & self.port.write_data_mask),
+            terms.options(),
+        );
 
         if !terms.has(FI_INJECT) {
             let memory = local.source(self.regions);
             return Ok(self
                 .port
                 .inner
-                .write_with_data(peer, ranges, memory, data, options)?);
+                .write_with_wide_data(peer, ranges, memory, data, options)?);
         }
         self.check_inject(local.len())?;
         let inner = &mut self.port.inner;
@@ -82,6 +84,6 @@ impl Post<'_> {
             inner.ready(peer)?;
         }
         let bytes = local.bytes(&mut self.port.scratch[0]);
-        Ok(inner.write_copy(peer, ranges, bytes, data, options)?)
+        Ok(inner.write_copy_with_wide_data(peer, ranges, bytes, data, options)?)
     }
 }

@@ -36,7 +36,7 @@ pub(super) fn check(hints: &Hints, settings: &Settings) -> Checked<()> {
         (domain.resource_mgmt <= FI_RM_ENABLED, "that kind of resource management"),
         (domain.av_type <= FI_AV_TABLE, "that type of address vector"),
         (domain.mr_iov_limit <= 1, "regions of several parts"),
-        (domain.cq_data_size <= data_size(hints.caps), "more remote data than 8 bytes, or 4 with FI_RMA"),
+        (domain.cq_data_size <= 8, "more remote data than 8 bytes"),
         (domain.max_err_data <= ERROR_TEXT_SIZE, "that much error data"),
     ])
 }

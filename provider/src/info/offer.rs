@@ -19,9 +19,16 @@ pub(crate) const RECEIVE_DEFAULTS: u64 = FI_COMPLETION | FI_MULTI_RECV;
 const MESSAGES: u64 = FI_MSG | FI_TAGGED;
 const ONE_SIDED: u64 = FI_RMA | FI_ATOMIC;
 const TARGET: u64 = FI_REMOTE_READ | FI_REMOTE_WRITE;
-pub(super) const TRANSMIT_CAPS: u64 = MESSAGES | ONE_SIDED | FI_SEND | FI_READ | FI_WRITE;
-pub(super) const RECEIVE_CAPS: u64 =
-    MESSAGES | ONE_SIDED | FI_RECV | TARGET | FI_DIRECTED_RECV | FI_SOURCE | FI_MULTI_RECV;
+pub(super) const TRANSMIT_CAPS: u64 =
+    MESSAGES | ONE_SIDED | FI_SEND | FI_READ | FI_WRITE | FI_FENCE;
+pub(super) const RECEIVE_CAPS: u64 = MESSAGES
+    | ONE_SIDED
+    | FI_RECV
+    | TARGET
+    | FI_DIRECTED_RECV
+    | FI_SOURCE
+    | FI_MULTI_RECV
+    | FI_RMA_EVENT;
 pub(super) const DOMAIN_CAPS: u64 = REACH | newer::FI_AV_USER_ID;
 const REACH: u64 = FI_LOCAL_COMM | FI_REMOTE_COMM;
 
@@ -69,9 +76,14 @@ pub(super) fn order(caps: u64) -> u64 {
     }
 }
 
-/// A write carries its data in the 32 bits that a device has for that.
-pub(super) fn data_size(caps: u64) -> usize {
-    if caps & FI_RMA == 0 { 8 } else { 4 }
+/// With a write, `verbs;ofi_rxm` takes only the 32 bits that a device carries. So on a device a
+/// program gets more only on request.
+fn data_size(caps: u64, on_device: bool, asked: usize) -> usize {
+    if on_device && caps & FI_RMA != 0 && asked <= 4 {
+        4
+    } else {
+        8
+    }
 }
 
 /// Whether a domain with these capabilities and registration modes can live on an RDMA device.
@@ -102,9 +114,7 @@ fn every_kind(hints: &Hints) -> u64 {
     if !within(hints.tx.msg_order | hints.rx.msg_order, ORDER) {
         kinds &= !FI_ATOMIC;
     }
-    if hints.domain.cq_data_size > data_size(FI_RMA) {
-        kinds &= !FI_RMA;
-    }
+
     kinds
 }
 
@@ -147,11 +157,12 @@ impl Offer {
         } else {
             REACH
         };
-        let modes = registration_modes(version, hints, location.device.is_some())?;
+        let on_device = location.device.is_some();
+        let modes = registration_modes(version, hints, on_device)?;
         let named = hints.caps & (MESSAGES | ONE_SIDED);
         let mut caps =
             with_directions(hints.caps | or(named, every_kind(hints))) | reach | FI_MULTI_RECV;
-        if location.device.is_some() && !device_may_choose_keys(caps, modes) {
+        if on_device && !device_may_choose_keys(caps, modes) {
             if !is_target(hints.caps) {
                 caps &= !TARGET;
             } else if settings.transport.is_some() {
@@ -163,11 +174,11 @@ impl Offer {
         // With `FI_DIRECTED_RECV` a receive's source begins to count, so the first entry has it
         // only on request.
         let extras = (hints.caps == 0).then_some(FI_DIRECTED_RECV | FI_SOURCE);
-        let offer = |extra| Self::new(caps | extra, modes, hints, settings);
+        let offer = |extra| Self::new(caps | extra, modes, on_device, hints, settings);
         Ok([0].into_iter().chain(extras).map(offer).collect())
     }
 
-    fn new(caps: u64, modes: u32, hints: &Hints, settings: &Settings) -> Self {
+    fn new(caps: u64, modes: u32, on_device: bool, hints: &Hints, settings: &Settings) -> Self {
         let queue_size = |asked: usize| asked.max(USUAL_QUEUE_SIZE).min(settings.queue_depth);
         let inject_size = hints.tx.inject_size.max(settings.inject_size);
         Self {
@@ -191,7 +202,7 @@ impl Offer {
                 ..RxAttr::default()
             },
             ep: endpoint_attributes(caps, &hints.ep),
-            domain: domain_attributes(caps, modes, &hints.domain),
+            domain: domain_attributes(caps, modes, on_device, &hints.domain),
         }
     }
 }
@@ -218,7 +229,7 @@ fn endpoint_attributes(caps: u64, asked: &EpAttr) -> EpAttr {
     }
 }
 
-fn domain_attributes(caps: u64, mr_mode: u32, asked: &DomainAttr) -> DomainAttr {
+fn domain_attributes(caps: u64, mr_mode: u32, on_device: bool, asked: &DomainAttr) -> DomainAttr {
     DomainAttr {
         domain: asked.domain,
         threading: or(asked.threading, FI_THREAD_SAFE),
@@ -230,7 +241,7 @@ fn domain_attributes(caps: u64, mr_mode: u32, asked: &DomainAttr) -> DomainAttr 
         av_type: asked.av_type,
         mr_mode,
         mr_key_size: 8,
-        cq_data_size: data_size(caps),
+        cq_data_size: data_size(caps, on_device, asked.cq_data_size),
         cq_cnt: asked.cq_cnt.max(MANY),
         ep_cnt: asked.ep_cnt.max(MANY),
         tx_ctx_cnt: asked.tx_ctx_cnt.max(MANY),

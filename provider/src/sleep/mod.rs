@@ -91,8 +91,10 @@ impl State {
     fn ports_of(&self, watch: Watch) -> Vec<usize> {
         match watch {
             Watch::Entry { queue } => self.queues[queue].feed.ports.clone(),
-            Watch::Change { counter, .. } => self.counters[counter].feed.ports.clone(),
-            Watch::Work => self.ports.iter().map(|(key, _)| key).collect(),
+            Watch::Change { counter, .. } if !self.is_fed_by_all(Outlet::Counter(counter)) => {
+                self.counters[counter].feed.ports.clone()
+            }
+            Watch::Change { .. } | Watch::Work => self.ports.iter().map(|(key, _)| key).collect(),
         }
     }
 

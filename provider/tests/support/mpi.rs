@@ -28,6 +28,31 @@ impl Provider {
         log
     }
 
+    /// `mpirun`, for two ranks.
+    fn open_mpi(&self) -> Command {
+        let mut command = self.command("mpirun.openmpi");
+        command.args(["--allow-run-as-root", "--oversubscribe", "-np", "2"]);
+        for (name, value) in [
+            ("oob_tcp_if_include", "lo"),
+            ("pml", "cm"),
+            ("mtl", "ofi"),
+            ("btl", "self"),
+            ("mtl_ofi_provider_include", "rxmrs"),
+        ] {
+            command.args(["--mca", name, value]);
+        }
+        command
+    }
+
+    /// Runs `tests/c/slow_rank`, which sends ten times what the receiver may hold.
+    pub(crate) fn slow_rank(&self, transport: &str) {
+        let program = rxm_tests::compile("slow_rank", &["-l:libmpi.so.40".into()]);
+        let mut command = self.open_mpi();
+        command.env("FI_RXMRS_UNEXPECTED_LIMIT", "4M");
+        let log = self.run_job(command.arg(program).arg("80000"), transport);
+        assert!(log.contains("80000 arrived in order"), "{log}");
+    }
+
     /// Runs Debian's `hpcc` on two ranks, with its example input.
     pub(crate) fn hpcc(&self, transport: &str) {
         let example = fs::read_to_string(HPCC_EXAMPLE).expect(HPCC_EXAMPLE);
@@ -42,18 +67,7 @@ impl Provider {
             input.collect::<String>(),
         )
         .unwrap();
-        let mut command = self.command("mpirun.openmpi");
-        command.args(["--allow-run-as-root", "--oversubscribe", "-np", "2"]);
-        for (name, value) in [
-            ("oob_tcp_if_include", "lo"),
-            ("pml", "cm"),
-            ("mtl", "ofi"),
-            ("btl", "self"),
-            ("mtl_ofi_provider_include", "rxmrs"),
-        ] {
-            command.args(["--mca", name, value]);
-        }
-        self.run_job(command.arg("hpcc"), transport);
+        self.run_job(self.open_mpi().arg("hpcc"), transport);
         let report = fs::read_to_string(self.folder.path().join("hpccoutf.txt")).unwrap();
         assert!(report.lines().any(|line| line == "Success=1"), "{report}");
     }

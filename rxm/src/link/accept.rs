@@ -266,6 +266,7 @@ impl Core {
                 dialled: false,
                 direct,
                 wildcard: offer.flags.contains(Flags::WILDCARD),
+                counts_access: offer.flags.contains(Flags::COUNTS_ACCESS),
             };
             let (session, peers) = (&mut self.peers[slot].session, self.map.addresses().len());
             ours.window = self.quota.open(session, peers, &self.ledger);

@@ -89,6 +89,7 @@ impl Core {
     fn on_open(&mut self, slot: u32, is_first: bool) {
         let state = &mut self.peers[slot];
         (state.wanted, state.injector) = (false, Injector::default());
+        state.has_died = false;
         state.tally.connected();
         if state.rare_if_any().is_none_or(|rare| rare.replay.is_none()) {
             state.link = state.attached;

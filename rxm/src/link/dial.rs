@@ -148,6 +148,7 @@ impl Core {
             dialled: true,
             direct: !offer.flags.contains(Flags::INDIRECT),
             wildcard: offer.flags.contains(Flags::WILDCARD),
+            counts_access: offer.flags.contains(Flags::COUNTS_ACCESS),
         };
         self.begin_session(slot, link.kind(), Some((partner, offer.window)));
         // We need no hello from ourselves, but the accepting end would take ours for a second one.

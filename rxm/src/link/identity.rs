@@ -17,26 +17,29 @@ pub(crate) struct Identity {
     /// The process that made the endpoint, and so the only one that may speak for it.
     process: u32,
     port: u16,
-    wildcard: bool,
+    flags: Flags,
     /// The kinds of link that have receive queues of their own, and how deep those are.
     receive_depths: Vec<(TransportKind, u32)>,
     random: fastrand::Rng,
 }
 
 impl Identity {
-    pub(crate) fn new(transport: &impl Transport, seed: u64) -> Self {
+    pub(crate) fn new(transport: &impl Transport, seed: u64, counts_access: bool) -> Self {
         let depth = |&kind| Some((kind, transport.receive_depth(kind)?));
         // Endpoints that were given one seed must not take each other for themselves.
         let address = transport.local_addr();
         let place = u64::from(route_digest(address.ip(), address)) << 32;
         let mut random = fastrand::Rng::with_seed(seed ^ place);
+        let mut flags = Flags::empty();
+        flags.set(Flags::WILDCARD, address.ip().is_unspecified());
+        flags.set(Flags::COUNTS_ACCESS, counts_access);
         Self {
             endpoint: EndpointId(random.u64(..)),
             // Never zero, which libfabric reads as "unknown".
             incarnation: (seed % u64::from(u32::MAX)) as u32 + 1,
             process: std::process::id(),
             port: transport.local_addr().port(),
-            wildcard: transport.local_addr().ip().is_unspecified(),
+            flags,
             receive_depths: transport.kinds().iter().filter_map(depth).collect(),
             random,
         }
@@ -65,10 +68,8 @@ impl Identity {
 
     /// The part of an offer that is the same on all links of `session`.
     pub(super) fn offer(&self, session: SessionId) -> Offer {
-        let mut flags = Flags::empty();
-        flags.set(Flags::WILDCARD, self.wildcard);
         Offer {
-            flags,
+            flags: self.flags,
             endpoint: self.endpoint,
             session,
             ..Offer::default()

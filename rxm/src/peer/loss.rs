@@ -57,6 +57,13 @@ impl Core {
         let error = error.about(self.peers[slot].address);
         self.drop_links(slot);
         let mut session = self.take_session(slot);
+        if self.settings.watch_dead_sources && ending == Ending::Gone && session.was_opened() {
+            // A libfabric peer's close looks like its death, so only its silence counts.
+            self.peers[slot].has_died = match session.is_extended() {
+                true => session.goodbye().is_none(),
+                false => error.kind() == ErrorKind::Unreachable,
+            };
+        }
         // Matching or declining an RTS since the link broke has queued an answer for this life.
         let is_idle = session.suspension().is_some_and(|it| it.is_idle())
             && self.peers[slot].replies.is_empty();
@@ -115,7 +122,7 @@ impl Core {
     /// since it is that session.
     #[inline]
     pub(crate) fn watches(&self, slot: u32) -> bool {
-        self.settings.watch_sources || !self.is_named(slot)
+        self.settings.watch_sources || self.peers[slot].has_died || !self.is_named(slot)
     }
 
     fn fail_everything(&mut self, slot: u32, error: &Error, is_libfabric: bool) {
@@ -127,7 +134,7 @@ impl Core {
             self.ledger.deliver(report);
         }
         self.fail_operations(slot, error, is_libfabric);
-        if self.settings.watch_sources {
+        if self.settings.watch_sources || self.peers[slot].has_died {
             self.ledger.fail_receives_from(slot, error);
         } else if let Some(peer) = self.map.addresses().peer_at(slot)
             && self.watches(slot)

@@ -20,6 +20,7 @@ use std::net::SocketAddr;
 
 use rxm_queues::UnexpectedId;
 use rxm_transport::Link;
+use rxm_wire::Accessed;
 use rxm_wire::atomic::Response;
 use rxm_wire::cm::{EndpointId, SessionId};
 use slab::Slab;
@@ -51,13 +52,14 @@ pub(crate) enum Reply {
     Atomic(Response, Buffer),
     Cancel(u64),
     Declined(u64),
+    Accessed(Accessed),
 }
 
 impl Reply {
     /// The memory held that is not an operation's, which nothing else would bound.
     pub(crate) fn weight(&self) -> usize {
         match self {
-            Self::Step(_) | Self::Cancel(_) => 0,
+            Self::Step(_) | Self::Cancel(_) | Self::Accessed(_) => 0,
             Self::DeliveryAck(_) | Self::Declined(_) => size_of::<Self>(),
             Self::Atomic(_, values) => HEADER_COST + values.capacity(),
         }
@@ -100,6 +102,8 @@ pub(crate) struct PeerState {
     pub(crate) terms: Terms,
     pub(crate) session: Session,
     pub(crate) ops: Slab<Op>,
+    /// How many of `ops` are receives.
+    receives: u32,
     /// The user's operations that have not started, in order.
     pub(crate) waiting: VecDeque<u32>,
     pub(crate) replies: VecDeque<Reply>,
@@ -120,6 +124,8 @@ pub(crate) struct PeerState {
     gated: bool,
     /// The user has asked for a session that has not opened yet.
     pub(crate) wanted: bool,
+    /// Its latest life ended without closing, and dead sources are watched.
+    pub(crate) has_died: bool,
     gap: Option<Box<Gap>>,
     pub(crate) injector: Injector,
     /// The memory in copies that `ops` hold.
@@ -150,6 +156,7 @@ impl PeerState {
             terms: Terms::default(),
             session: Session::default(),
             ops: Slab::new(),
+            receives: 0,
             waiting: VecDeque::new(),
             replies: VecDeque::new(),
             leaving: Leaving::default(),
@@ -162,6 +169,7 @@ impl PeerState {
             stalled: false,
             gated: true,
             wanted: false,
+            has_died: false,
             gap: None,
             injector: Injector::default(),
             copied: 0,
@@ -194,6 +202,11 @@ impl PeerState {
         self.ops.len() + self.leaving.len()
     }
 
+    /// Whether a send, read, write or atomic has started and is not complete.
+    pub(crate) fn has_outbound_in_flight(&self) -> bool {
+        self.ops.len() > self.waiting.len() + self.receives as usize
+    }
+
     /// Charges a message of `len` bytes that begins to leave, at `cost` to the window.
     #[inline(always)]
     pub(crate) fn charge(&mut self, len: usize, cost: usize) {
@@ -219,6 +232,7 @@ impl PeerState {
         self.next_serial += 1;
         op.serial = self.next_serial;
         self.copied += op.copied;
+        self.receives += u32::from(op.report.completion.operation == Operation::Receive);
         self.ops.insert(op) as u32
     }
 
@@ -266,6 +280,7 @@ impl PeerState {
             ..
         } = self.ops.remove(index as usize);
         self.copied -= copied;
+        self.receives -= u32::from(report.completion.operation == Operation::Receive);
         if let Memory::Buffer(copy) = copy {
             if report.completion.operation == Operation::Receive {
                 report.fill(0, &copy);

@@ -10,7 +10,7 @@ use crate::{Buffer, Memory, Operation};
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Direction {
     Read,
-    Write(Option<u32>),
+    Write(Option<u64>),
 }
 
 impl Direction {
@@ -138,6 +138,8 @@ pub(crate) struct Op {
     lent_borrowed: bool,
     /// The user has asked to cancel it.
     pub(crate) cancelled: bool,
+    /// It starts only once all before it have completed.
+    pub(crate) fenced: bool,
 }
 
 impl Op {
@@ -153,6 +155,7 @@ impl Op {
             recalled: false,
             lent_borrowed: false,
             cancelled: false,
+            fenced: false,
         }
     }
 

@@ -122,9 +122,13 @@ impl PeerState {
         if let Stage::Transferring(Direction::Write(Some(data)), _) = op.stage {
             self.session.resend.wrote(Notice {
                 position,
-                data,
+                data: data as u32,
                 len,
             });
+        }
+        let op = self.op(index);
+        if let (Stage::Transferring(direction, remote), 0) = (op.stage, op.copied) {
+            self.report_access(direction, &remote);
         }
         self.finish(index, ledger);
     }

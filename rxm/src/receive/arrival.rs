@@ -145,6 +145,11 @@ impl Core {
             Packet::ProbeAck { id, .. } => self.on_delivery_ack(slot, id),
             Packet::Cancel { msg_id, .. } => self.on_cancel(slot, msg_id),
             Packet::Declined { msg_id, .. } => self.on_declined(slot, msg_id),
+            Packet::HighData(bits) => {
+                self.peers[slot].session.high_data_received = bits;
+                Ok(())
+            }
+            Packet::Accessed(accessed) => self.on_accessed(accessed),
             Packet::Control(control) => self.on_control(slot, control),
             _ => Err(not_agreed()),
         }

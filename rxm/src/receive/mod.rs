@@ -39,8 +39,9 @@ impl Handler for Core {
         let op = state.op(index);
         op.take_back(memory);
         let (stage, recalled) = (op.stage, std::mem::take(&mut op.recalled));
-        if recalled {
-            state.recalled -= 1;
+        state.recalled -= u32::from(recalled);
+        // A fenced operation may wait for this one.
+        if recalled || !state.waiting.is_empty() {
             self.peers.mark(slot);
         }
         match (stage, result) {

@@ -1,8 +1,10 @@
 //! Reading and writing a peer's granted memory.
 
 mod atomic;
+mod counting;
 
 use rxm_transport::{Ranges, Transfer, Transport};
+use rxm_wire::Packet;
 
 pub use self::atomic::{Atomic, Element};
 use crate::endpoint::Core;
@@ -63,9 +65,22 @@ impl<T: Transport> Endpoint<T> {
         data: impl Into<Option<u32>>,
         options: impl Into<Options>,
     ) -> Result<(), Failure> {
+        self.write_with_wide_data(peer, remote, memory, data.into().map(u64::from), options)
+    }
+
+    /// Like [`write_with_data`](Self::write_with_data), with 64 bits. A change of the upper 32 costs
+    /// a packet. To a libfabric peer, the write fails with `Unsupported` unless they are zero.
+    pub fn write_with_wide_data(
+        &mut self,
+        peer: Peer,
+        remote: impl AsRef<[RemoteKey]>,
+        memory: impl Into<Memory>,
+        data: Option<u64>,
+        options: impl Into<Options>,
+    ) -> Result<(), Failure> {
         let memory = memory.into();
         let stage = Ranges::of_operation(remote.as_ref(), memory.len())
-            .map(|remote| Stage::Transfer(Direction::Write(data.into()), remote));
+            .map(|remote| Stage::Transfer(Direction::Write(data), remote));
         self.post_transfer(Operation::Write, peer, stage, memory, options.into())
     }
 
@@ -78,9 +93,21 @@ impl<T: Transport> Endpoint<T> {
         data: impl Into<Option<u32>>,
         options: impl Into<Options>,
     ) -> Result<(), Error> {
+        self.write_copy_with_wide_data(peer, remote, bytes, data.into().map(u64::from), options)
+    }
+
+    /// Like [`write_with_wide_data`](Self::write_with_wide_data), from a copy of `bytes`.
+    pub fn write_copy_with_wide_data(
+        &mut self,
+        peer: Peer,
+        remote: impl AsRef<[RemoteKey]>,
+        bytes: &[u8],
+        data: Option<u64>,
+        options: impl Into<Options>,
+    ) -> Result<(), Error> {
         let options = options.into();
         let remote = Ranges::of_operation(remote.as_ref(), bytes.len())?;
-        let stage = Stage::Transfer(Direction::Write(data.into()), remote);
+        let stage = Stage::Transfer(Direction::Write(data), remote);
         let slot = self.core.admit(peer, options.life)?;
         let copy = self.copy_for(slot, &[bytes])?;
         let report = Report::outbound(Operation::Write, peer, bytes.len(), Memory::None, options);
@@ -124,11 +151,36 @@ impl<T: Transport> Sender<'_, T> {
         if !self.peer.session.send_window.covers(need) {
             return self.ask_for_window(need, None, true);
         }
+        if let Direction::Write(Some(data)) = direction
+            && let Some(step) = self.send_high_data(index, (data >> 32) as u32)
+        {
+            return step;
+        }
         if !self.submit_transfer(index) {
             return Step::Blocked;
         }
+        if self.peer.op(index).copied > 0 {
+            self.peer.report_access(direction, &remote);
+        }
         self.peer.session.send_window.spend(need);
         self.went_out(index, Stage::Transferring(direction, remote))
+    }
+
+    /// A device carries 32 bits with a write, so the others go ahead in a packet when they change.
+    /// `None` means that the peer has them.
+    fn send_high_data(&mut self, index: u32, bits: u32) -> Option<Step> {
+        if bits == self.peer.session.high_data_sent {
+            return None;
+        }
+        if !self.peer.session.is_extended() {
+            let text = "a write to a libfabric peer carries at most 32 bits of remote data";
+            return Some(self.refuse(index, &Error::new(ErrorKind::Unsupported, text)));
+        }
+        if !self.packet(&Packet::HighData(bits)) {
+            return Some(Step::Blocked);
+        }
+        self.peer.session.high_data_sent = bits;
+        None
     }
 
     /// Gives a read or write to the transport, unless it lacks a credit.
@@ -149,7 +201,10 @@ impl<T: Transport> Sender<'_, T> {
         let transfer = self.transfer(index, remote);
         match direction {
             Direction::Read => self.transport.read(self.link, transfer),
-            Direction::Write(data) => self.transport.write(self.link, transfer, data),
+            Direction::Write(data) => {
+                self.transport
+                    .write(self.link, transfer, data.map(|data| data as u32))
+            }
         }
         true
     }
@@ -167,7 +222,11 @@ impl Core {
     ) {
         let state = &mut self.peers[slot];
         let Err(error) = result else {
-            return state.finish_transfer(index, &mut self.ledger);
+            state.finish_transfer(index, &mut self.ledger);
+            if !state.replies.is_empty() {
+                self.peers.mark(slot);
+            }
+            return;
         };
         state.fail(index, &error, &mut self.ledger);
         if error.kind() == ErrorKind::RemoteAccess {
@@ -189,7 +248,8 @@ impl Core {
         let state = &mut self.peers[slot];
         self.ledger.check_unread(state.pending())?;
         let mut completion = Completion::new(Operation::Written, 0, Memory::None);
-        (completion.data, completion.len) = (Some(data), len);
+        let high = u64::from(state.session.high_data_received) << 32;
+        (completion.data, completion.len) = (Some(high | data), len);
         completion.life = state.session.life();
         if state.session.receipts.count_written() {
             self.plan_ack(slot);

@@ -49,7 +49,7 @@ impl<T: Transport> Endpoint<T> {
         bytes: &[u8],
         options: Options,
     ) -> Option<Fate> {
-        if options.delivered {
+        if options.delivered | options.fenced {
             return None;
         }
         let (epoch, state) = (self.core.epoch, &mut self.core.peers[slot]);

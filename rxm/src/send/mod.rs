@@ -68,6 +68,8 @@ impl<T: Transport> Sender<'_, T> {
         self.send_credits();
         if self.send_ack() && self.send_replies()? {
             self.start_waiting();
+            // The report of a write that has just started must not wait for another poll.
+            self.send_replies()?;
             self.release_window();
         }
         Ok(())
@@ -198,6 +200,7 @@ impl<T: Transport> Sender<'_, T> {
             Reply::Atomic(response, ref values) => Packet::AtomicResponse(response, values),
             Reply::Cancel(msg_id) => Packet::Cancel { conn_id, msg_id },
             Reply::Declined(msg_id) => Packet::Declined { conn_id, msg_id },
+            Reply::Accessed(accessed) => Packet::Accessed(accessed),
         };
         Ok(if self.packet(&packet) {
             Step::Done
@@ -221,6 +224,9 @@ impl<T: Transport> Sender<'_, T> {
 
     #[inline(never)]
     fn start(&mut self, index: u32) -> Step {
+        if self.peer.op(index).fenced && self.peer.has_outbound_in_flight() {
+            return Step::Blocked;
+        }
         match self.peer.op(index).stage {
             Stage::Message { delivered } => self.start_message(index, delivered),
             Stage::Segments { sent, delivered } => self.send_segment(index, sent, delivered),

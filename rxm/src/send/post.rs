@@ -8,7 +8,7 @@ use rxm_wire::HEADER_LEN;
 use crate::ledger::{MAX_COPIED, Report};
 use crate::link::envelope_of;
 use crate::peer::Stage;
-use crate::session::cost;
+use crate::session::{HEADER_COST, cost};
 use crate::{Buffer, Endpoint, Error, ErrorKind, Failure, Label, Memory, Operation, Options, Peer};
 
 const NO_COMPLETION: Options = Options::new(0).silent();
@@ -161,11 +161,21 @@ impl<T: Transport> Endpoint<T> {
         Err(ErrorKind::QueueFull.into())
     }
 
-    /// Succeeds if `peer` is connected, no earlier operation waits to start, and a packet would
-    /// leave now. Otherwise it connects if need be and fails as [`inject`](Self::inject) does.
+    /// Succeeds if `peer` is connected, no earlier operation waits to start, and a packet, a write or an
+    /// atomic would leave now. Otherwise it connects if need be and fails as
+    /// [`inject`](Self::inject) does.
     pub fn ready(&mut self, peer: Peer) -> Result<(), Error> {
         let slot = self.core.admit(peer, None)?;
-        self.check_ready(slot)
+        self.check_ready(slot)?;
+        let mut sender = self.sender(slot).ok_or(ErrorKind::QueueFull)?;
+        // A write with remote data needs window.
+        if !sender.peer.session.send_window.covers(HEADER_COST) {
+            sender.ask_for_window(HEADER_COST, None, true);
+            sender.flush();
+        } else if sender.may_ask() && sender.peer.terms.credits.can_send() {
+            return Ok(());
+        }
+        Err(ErrorKind::QueueFull.into())
     }
 
     fn check_ready(&mut self, slot: u32) -> Result<(), Error> {
@@ -193,6 +203,7 @@ impl<T: Transport> Endpoint<T> {
     ) {
         let state = &mut self.core.peers[slot];
         let index = state.begin(stage, report, copy);
+        state.op(index).fenced = options.fenced;
         state.waiting.push_back(index);
         self.core.cancellable.note(slot, index, state.op(index));
         if state.link.is_some() {

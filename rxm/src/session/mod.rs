@@ -42,6 +42,8 @@ pub(crate) struct Partner {
     pub(crate) direct: bool,
     /// It listens on every address of its host.
     pub(crate) wildcard: bool,
+    /// It wants a report of each read and write of its memory.
+    pub(crate) counts_access: bool,
 }
 
 impl Partner {
@@ -100,6 +102,9 @@ pub(crate) struct Session {
     pub(crate) receive_window: ReceiveWindow,
     /// Delivery ack requests and atomics that the peer has yet to answer.
     pub(crate) unanswered: usize,
+    /// The upper half of a write's remote data, as last sent and as last received.
+    pub(crate) high_data_sent: u32,
+    pub(crate) high_data_received: u32,
 }
 
 impl Default for Session {
@@ -119,6 +124,8 @@ impl Default for Session {
             send_window: SendWindow::unlimited(),
             receive_window: ReceiveWindow::unlimited(),
             unanswered: 0,
+            high_data_sent: 0,
+            high_data_received: 0,
         }
     }
 }

@@ -3,6 +3,7 @@
 mod credits;
 mod limits;
 mod puppet;
+mod remote;
 mod scale;
 mod seeds;
 mod unexpected;

@@ -39,7 +39,7 @@ TEST(only_the_capabilities_asked_for_are_given)
 	EQUAL(info->domain_attr->cq_data_size, 8);
 	OK(ASK(hints->caps = FI_RMA | FI_READ | FI_REMOTE_COMM));
 	EQUAL(info->caps, FI_RMA | FI_READ | always);
-	EQUAL(info->domain_attr->cq_data_size, 4);
+	EQUAL(info->domain_attr->cq_data_size, on_verbs ? 4 : 8);
 	OK(ASK(hints->caps = 0));
 	CHECK(info->caps & FI_ATOMIC && !(info->caps & FI_DIRECTED_RECV));
 	CHECK(info->next->caps & FI_DIRECTED_RECV && info->next->caps & FI_SOURCE);
@@ -47,8 +47,8 @@ TEST(only_the_capabilities_asked_for_are_given)
 
 TEST(what_cannot_be_done_is_not_offered)
 {
-	uint64_t caps[] = { FI_HMEM,  FI_COLLECTIVE, FI_TRIGGER,    FI_RMA_EVENT,
-			    FI_FENCE, FI_SHARED_AV,  FI_SOURCE_ERR, FI_NAMED_RX_CTX };
+	uint64_t caps[] = { FI_HMEM,      FI_COLLECTIVE, FI_TRIGGER,
+			    FI_SHARED_AV, FI_SOURCE_ERR, FI_NAMED_RX_CTX };
 
 	for (size_t i = 0; i < LEN(caps); i++)
 		REFUSED(hints->caps = FI_MSG | caps[i]);
@@ -65,7 +65,7 @@ TEST(what_cannot_be_done_is_not_offered)
 	REFUSED(hints->tx_attr->op_flags = FI_COMMIT_COMPLETE);
 	REFUSED(hints->tx_attr->inject_size = 16385);
 	REFUSED(hints->tx_attr->iov_limit = 5);
-	REFUSED(hints->caps = FI_RMA, hints->domain_attr->cq_data_size = 8);
+	REFUSED(hints->caps = FI_RMA, hints->domain_attr->cq_data_size = 9);
 	REFUSED(hints->domain_attr->name = strdup("no such domain"));
 	REFUSED(hints->fabric_attr->name = strdup("no such fabric"));
 }

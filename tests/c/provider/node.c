@@ -25,11 +25,23 @@ static struct fi_info *find(struct wishes wishes)
 	hints->tx_attr->op_flags = wishes.tx_flags;
 	hints->domain_attr->threading = wishes.threading ?: FI_THREAD_DOMAIN;
 	hints->domain_attr->data_progress = wishes.progress;
+	hints->domain_attr->cq_data_size = wishes.data_size;
 	if (wishes.chosen_keys)
 		hints->domain_attr->mr_mode = 0;
 	OK(fi_getinfo(wishes.api ?: API, host, NULL, FI_SOURCE, hints, &info));
 	fi_freeinfo(hints);
 	return info;
+}
+
+static void open_domain(struct node *node, bool impatient)
+{
+	const char *name = "FI_RXMRS_CONNECT_TIMEOUT";
+	char *usual = strdup(getenv(name) ?: "");
+
+	setenv(name, !impatient ? usual : on_verbs ? "5s" : "500ms", 1);
+	OK(fi_domain(node->fabric, node->info, &node->domain, NULL));
+	setenv(name, usual, 1);
+	free(usual);
 }
 
 struct node *open_node(struct wishes wishes)
@@ -43,7 +55,7 @@ struct node *open_node(struct wishes wishes)
 	CHECK(count <= LEN(nodes));
 	*node = (struct node){ .info = find(wishes) };
 	OK(fi_fabric(node->info->fabric_attr, &node->fabric, NULL));
-	OK(fi_domain(node->fabric, node->info, &node->domain, NULL));
+	open_domain(node, wishes.impatient);
 	OK(fi_av_open(node->domain, &av, &node->av, NULL));
 	OK(fi_cq_open(node->domain, &cq, &node->tx, &node->tx));
 	OK(fi_cq_open(node->domain, &cq, &node->rx, &node->rx));
@@ -133,15 +145,22 @@ struct fi_cq_tagged_entry expect(struct fid_cq *cq, void *context, uint64_t flag
 	return entry;
 }
 
-struct fi_cq_err_entry expect_error(struct fid_cq *cq, void *context, int number)
+struct fi_cq_err_entry expect_any_error(struct fid_cq *cq, void *context)
 {
 	struct fi_cq_tagged_entry entry;
 	struct fi_cq_err_entry error = { 0 };
 
 	EQUAL(read_one(cq, &entry), -FI_EAVAIL);
 	EQUAL(fi_cq_readerr(cq, &error, 0), 1);
-	EQUAL(error.err, number);
 	EQUAL(error.op_context, context);
+	return error;
+}
+
+struct fi_cq_err_entry expect_error(struct fid_cq *cq, void *context, int number)
+{
+	struct fi_cq_err_entry error = expect_any_error(cq, context);
+
+	EQUAL(error.err, number);
 	return error;
 }
 

@@ -153,6 +153,157 @@ TEST(a_closed_region_cannot_be_read)
 	expect_error(a->tx, local, FI_EACCES);
 }
 
+TEST(closing_a_region_during_a_read_harms_nothing_else)
+{
+	size_t len = on_verbs ? 1 << 20 : 32 << 20;
+	char *source = calloc(1, len), *copy = malloc(len);
+	struct fi_cq_err_entry error = { 0 };
+
+	open_pair((struct wishes){ 0 });
+	OK(fi_mr_reg(b->domain, source, len, FI_REMOTE_READ, 0, 1, 0, &region, NULL));
+	fill(target, LARGE, 4);
+	OK(fi_tsend(b->ep, target, LARGE, NULL, 0, 7, target));
+	ping(b, a);
+	OK(fi_read(a->ep, copy, len, NULL, 0, on_verbs ? (uintptr_t)source : 0, fi_mr_key(region), copy));
+	/* Only the owner moves, so the read is more than the link holds. */
+	for (int i = 0; i < 100; i++)
+		fi_cq_read(b->tx, NULL, 0);
+	OK(fi_close(&region->fid));
+	free(source);
+	/* A device, or a single copy between processes, may have finished in time. */
+	while (fi_cq_read(a->tx, &error, 1) != 1 && fi_cq_readerr(a->tx, &error, 0) != 1)
+		progress();
+	CHECK(error.op_context == copy && (!error.err || error.err == FI_EACCES));
+	OK(fi_trecv(a->ep, local, LARGE, NULL, 0, 7, 0, local));
+	expect(b->tx, target, FI_SEND | FI_TAGGED);
+	expect(a->rx, local, FI_RECV | FI_TAGGED);
+	CHECK(holds(local, LARGE, 4));
+	free(copy);
+}
+
+TEST(a_write_carries_eight_bytes_of_data)
+{
+	uint64_t values[] = { 0x0123456789abcdef, 0x0123456700000001, 5, UINT64_MAX };
+
+	open_target((struct wishes){ .data_size = 8 }, FI_REMOTE_WRITE);
+	for (size_t i = 0; i < LEN(values); i++)
+		POST(fi_inject_writedata(a->ep, local, 8, values[i], 0, base, key));
+	for (size_t i = 0; i < LEN(values); i++)
+		EQUAL(expect(b->rx, NULL, FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA).data, values[i]);
+	OK(fi_close(&region->fid));
+}
+
+static struct fid_cntr *open_counter(struct fid *counted, uint64_t flags)
+{
+	struct fid_cntr *counter;
+
+	OK(fi_cntr_open(b->domain, &(struct fi_cntr_attr){ 0 }, &counter, NULL));
+	OK(counted->ops->bind(counted, &counter->fid, flags));
+	return counter;
+}
+
+/* Posts until it is told to try again, and then never calls again. */
+static void inject_until_full(int form, struct fid_cntr *landed)
+{
+	uint64_t one = 1, before = fi_cntr_read(landed), accepted = 0;
+
+	ping(a, b);
+	while (accepted < 2000 &&
+	       !(form == 0 ? fi_inject_write(a->ep, &one, 8, 0, base, key) :
+		 form == 1 ? fi_inject_writedata(a->ep, &one, 8, 1, 0, base, key) :
+			     fi_inject_atomic(a->ep, &one, 1, 0, base, key, FI_UINT64, FI_SUM)))
+		accepted++;
+	OK(fi_cntr_wait(landed, before + accepted, PATIENCE));
+	CHECK(accepted > 0);
+}
+
+TEST(injected_writes_and_atomics_land_without_another_call)
+{
+	for (int form = 0; form < 3; form++) {
+		open_target((struct wishes){ .caps = FI_TAGGED | FI_RMA | FI_ATOMIC | FI_RMA_EVENT },
+			    FI_REMOTE_WRITE);
+		struct fid_cntr *landed = open_counter(&region->fid, FI_REMOTE_WRITE);
+
+		inject_until_full(form, landed);
+		OK(fi_close(&region->fid));
+		OK(fi_close(&landed->fid));
+		close_nodes();
+	}
+}
+
+TEST(a_target_counts_what_reached_its_memory)
+{
+	uint64_t one = 1;
+
+	open_target((struct wishes){ .caps = FI_TAGGED | FI_RMA | FI_ATOMIC | FI_RMA_EVENT },
+		    FI_REMOTE_READ | FI_REMOTE_WRITE);
+	struct fid_cntr *changes = open_counter(&region->fid, FI_REMOTE_WRITE);
+	struct fid_cntr *writes = open_counter(&b->ep->fid, FI_REMOTE_WRITE);
+	struct fid_cntr *reads = open_counter(&b->ep->fid, FI_REMOTE_READ);
+	struct fi_rma_iov ranges[] = { { base, 8, key }, { base + 8, LARGE - 8, key } };
+	struct fi_msg_rma message = { &(struct iovec){ local, LARGE }, NULL, 1, 0, ranges, 2, local, 0 };
+
+	fill(local, LARGE, 6);
+	OK(fi_writemsg(a->ep, &message, 0));
+	while (!fi_cntr_read(changes))
+		progress();
+	CHECK(holds(target, LARGE, 6));
+	done(FI_RMA | FI_WRITE);
+	OK(fi_read(a->ep, local, LARGE, NULL, 0, base, key, local));
+	while (!fi_cntr_read(reads))
+		progress();
+	fill(target, LARGE, 7);
+	done(FI_RMA | FI_READ);
+	CHECK(holds(local, LARGE, 6));
+	OK(fi_atomic(a->ep, &one, 1, NULL, 0, base, key, FI_UINT64, FI_SUM, local));
+	done(FI_ATOMIC | FI_WRITE);
+	OK(fi_fetch_atomic(a->ep, NULL, 1, NULL, &one, NULL, 0, base, key, FI_UINT64, FI_ATOMIC_READ, local));
+	done(FI_ATOMIC | FI_READ);
+	OK(fi_write(a->ep, local, 8, NULL, 0, base + LARGE, key, local));
+	expect_error(a->tx, local, FI_EACCES);
+	ping(a, b);
+	CHECK(fi_cntr_read(changes) == 2 && fi_cntr_read(writes) == 2 && fi_cntr_read(reads) == 2);
+
+	EQUAL(fi_close(&changes->fid), -FI_EBUSY);
+	OK(fi_close(&region->fid));
+	close_endpoint(b);
+	OK(fi_close(&changes->fid) || fi_close(&writes->fid) || fi_close(&reads->fid));
+}
+
+TEST(a_fence_holds_operations_back_until_the_earlier_ones_have_completed)
+{
+	static char bytes[LARGE];
+	struct fi_msg_tagged fenced = { .tag = 8, .context = &fenced };
+
+	open_target((struct wishes){ .caps = FI_TAGGED | FI_RMA | FI_FENCE }, FI_REMOTE_READ | FI_REMOTE_WRITE);
+	target[0] = 0;
+	OK(fi_trecv(b->ep, NULL, 0, NULL, 0, 8, 0, b));
+	OK(fi_tsend(a->ep, local, LARGE, NULL, 0, 7, bytes));
+	ping(a, b);
+	OK(fi_tsendmsg(a->ep, &fenced, FI_FENCE));
+	OK(fi_write(a->ep, "x", 1, NULL, 0, base, key, local));
+	for (int i = 0; i < 10; i++) {
+		ping(b, a);
+		expect_nothing(b->rx);
+	}
+	EQUAL(target[0], 0);
+	OK(fi_trecv(b->ep, bytes, LARGE, NULL, 0, 7, 0, bytes));
+	expect(a->tx, bytes, FI_SEND | FI_TAGGED);
+	expect(a->tx, &fenced, FI_SEND | FI_TAGGED);
+	done(FI_RMA | FI_WRITE);
+
+	/* A read may see a later write, unless that is fenced. */
+	fill(target, LARGE, 1);
+	OK(fi_read(a->ep, bytes, LARGE, NULL, 0, base, key, bytes));
+	OK(fi_writemsg(a->ep, &(struct fi_msg_rma){ &(struct iovec){ "y", 1 }, NULL, 1, 0,
+						   &(struct fi_rma_iov){ base + LARGE - 1, 1, key }, 1, local, 0 },
+		       FI_FENCE));
+	expect(a->tx, bytes, FI_RMA | FI_READ);
+	done(FI_RMA | FI_WRITE);
+	CHECK(holds(bytes, LARGE, 1) && target[LARGE - 1] == 'y');
+	OK(fi_close(&region->fid));
+}
+
 static uint32_t previous[2];
 
 static void fetched(uint32_t value)

@@ -1,4 +1,4 @@
-/* Tests of the rxmrs provider through libfabric's public API, within one process. */
+/* Tests of the rxmrs provider through libfabric's public API. */
 #pragma once
 #define _GNU_SOURCE
 
@@ -67,7 +67,10 @@ struct wishes {
 	enum fi_cq_format format;
 	enum fi_threading threading;
 	enum fi_progress progress;
+	size_t data_size;
 	bool chosen_keys, not_enabled;
+	/* Gives up soon on an address where nothing listens. */
+	bool impatient;
 };
 
 /* The two nodes of a pair. Each has the other at address 0. */
@@ -83,6 +86,7 @@ void progress(void);
 /* These make progress until the queue has an entry, and check its context and flags. */
 struct fi_cq_tagged_entry expect(struct fid_cq *cq, void *context, uint64_t flags);
 struct fi_cq_err_entry expect_error(struct fid_cq *cq, void *context, int error);
+struct fi_cq_err_entry expect_any_error(struct fid_cq *cq, void *context);
 void expect_nothing(struct fid_cq *cq);
 /* Passes a message, so that the connection is open and all that was sent before has arrived. */
 void ping(struct node *from, struct node *to);

@@ -1,4 +1,4 @@
-/* Threads in one domain that has promised FI_THREAD_DOMAIN. */
+/* Threads in domains that have promised FI_THREAD_DOMAIN. */
 #include "test.h"
 
 #define THREADS 3
@@ -61,4 +61,40 @@ TEST(a_program_that_breaks_its_promise_loses_nothing)
 	in_threads(post_and_cancel);
 	EQUAL(cancelled, THREADS * (ROUNDS / 3));
 	EQUAL(fi_cntr_readerr(a->received), cancelled);
+}
+
+#define SUMS 100
+
+static uint32_t totals[1024];
+
+/* A node is its own target, so each thread serves its own atomics. */
+static void *add_through(void *argument)
+{
+	struct node *node = argument;
+	struct fi_cq_tagged_entry entry;
+	uint32_t ones[LEN(totals)];
+	struct fid_mr *region;
+	fi_addr_t self = introduce(node, node->ep);
+
+	for (size_t i = 0; i < LEN(ones); i++)
+		ones[i] = 1;
+	OK(fi_mr_reg(node->domain, totals, sizeof(totals), FI_REMOTE_WRITE, 0, 1, 0, &region, NULL));
+	for (int i = 0; i < SUMS; i++)
+		OK(fi_atomic(node->ep, ones, LEN(ones), NULL, self, on_verbs ? (uintptr_t)totals : 0,
+			     fi_mr_key(region), FI_UINT32, FI_SUM, NULL));
+	for (int i = 0; i < SUMS; i++)
+		EQUAL(fi_cq_sread(node->tx, &entry, 1, NULL, PATIENCE), 1);
+	OK(fi_close(&region->fid));
+	return NULL;
+}
+
+TEST(two_domains_that_serve_the_same_memory_lose_no_update)
+{
+	open_pair((struct wishes){ 0 });
+	pthread_t other = start(add_through, a);
+
+	add_through(b);
+	OK(pthread_join(other, NULL));
+	for (size_t i = 0; i < LEN(totals); i++)
+		EQUAL(totals[i], 2 * SUMS);
 }

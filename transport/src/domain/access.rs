@@ -22,53 +22,18 @@ impl Domain {
             .then(|| granted.turns.take(access, touch))
     }
 
-    /// Acts for a peer on granted memory in one indivisible step: gathers `ranges` into `values`,
-    /// lets `change` work on them, and stores them back unless `access` is only reading.
-    ///
-    /// Returns `false`, and changes nothing, if a range is not granted with that access or
-    /// `values` is not as long as the ranges together.
+    /// Says whether a grant allows `access` to `range`. If so, and that is more than reading, it
+    /// counts as one of the grant's [writes](crate::Grant::count_writes).
     #[doc(hidden)]
-    pub fn update(
-        &self,
-        ranges: &[RemoteKey],
-        access: Access,
-        values: &mut [u8],
-        change: impl FnOnce(&mut [u8]),
-    ) -> bool {
-        let _indivisible = self.lock_atomics();
-        let total = ranges
-            .iter()
-            .try_fold(0u64, |sum, range| sum.checked_add(range.len));
-        if total != Some(values.len() as u64) || !self.copy(ranges, access, values, false) {
-            return false;
+    pub fn count_access(&self, range: RemoteKey, access: Access) -> bool {
+        let grants = self.grants();
+        let allowing = (grants.by_key.get(&range.key))
+            .filter(|it| it.range.offset_of(range).is_some() && it.access.allows(access));
+        let writes = allowing.and_then(|granted| granted.writes.as_ref());
+        if let Some(counter) = writes.filter(|_| access != Access::Read) {
+            counter.add(1);
         }
-        change(values);
-        access == Access::Read || self.copy(ranges, access, values, true)
-    }
-
-    fn copy(
-        &self,
-        ranges: &[RemoteKey],
-        access: Access,
-        mut values: &mut [u8],
-        store: bool,
-    ) -> bool {
-        ranges.iter().all(|&range| {
-            let (part, rest) = std::mem::take(&mut values).split_at_mut(range.len as usize);
-            values = rest;
-            let touch = |granted: *mut u8| {
-                let ours = part.as_mut_ptr();
-                let (from, to) = if store {
-                    (ours, granted)
-                } else {
-                    (granted, ours)
-                };
-                // SAFETY: `with_granted` keeps `range.len` bytes alive, and writable if we store.
-                // No reference points at granted bytes, so `part` cannot overlap them.
-                unsafe { std::ptr::copy_nonoverlapping(from, to, part.len()) }
-            };
-            self.with_granted(range, access, touch).is_some()
-        })
+        allowing.is_some()
     }
 }
 

@@ -5,6 +5,7 @@ use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use rxm_buffers::{Memory, Region};
+use rxm_queues::Counter;
 
 use super::table::{Granted, Turns, is_exposure_key};
 use super::{DeviceKey, needs_a_device};
@@ -89,6 +90,7 @@ impl Domain {
             access,
             host_address,
             turns: Arc::clone(&turns),
+            writes: None,
         };
         if grants.by_key.try_insert(range.key, granted).is_err() {
             let text = format_args!("another grant has the key {:#x}", range.key);
@@ -150,6 +152,20 @@ impl Grant {
     /// What a peer needs in order to reach the granted part.
     pub fn key(&self) -> RemoteKey {
         self.entry.key
+    }
+
+    /// Counts each later write and each atomic that is no read, in place of any earlier counter. Only
+    /// those count that come through an endpoint which was built to count remote access.
+    pub fn count_writes(&self, counter: &Counter) {
+        if let Some(granted) = self
+            .entry
+            .domain
+            .grants_mut()
+            .by_key
+            .get_mut(&self.key().key)
+        {
+            granted.writes = Some(counter.clone());
+        }
     }
 
     /// Ends all remote access, and then hands the whole buffer back. A transfer that is under way

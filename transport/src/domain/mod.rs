@@ -1,6 +1,7 @@
 //! Memory that peers may reach by key.
 
 mod access;
+mod atomic;
 mod grant;
 mod table;
 

@@ -4,6 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, PoisonError, RwLock};
 
 use hashbrown::HashMap;
+use rxm_queues::Counter;
 
 use crate::{Access, RemoteKey};
 
@@ -20,6 +21,7 @@ pub(super) struct Granted {
     /// Zero for device memory, which software must not touch.
     pub(super) host_address: usize,
     pub(super) turns: Arc<Turns>,
+    pub(super) writes: Option<Counter>,
 }
 
 /// Keeps this process's threads from writing a grant's bytes while another uses them, which would

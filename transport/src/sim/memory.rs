@@ -155,14 +155,15 @@ impl State {
         access: Access,
         bytes: &mut [u8],
     ) -> bool {
-        let written = (access == Access::Write).then(|| bytes.to_vec());
-        self.nodes[port.node]
-            .host
-            .domain
-            .update(&[range], access, bytes, |values| {
-                if let Some(written) = written {
-                    values.copy_from_slice(&written);
-                }
-            })
+        let (ours, len) = (bytes.as_mut_ptr(), bytes.len());
+        // SAFETY: `with_granted` keeps `range.len` bytes alive, and writable for a write.
+        let copy = |granted: *mut u8| unsafe {
+            match access {
+                Access::Read => granted.copy_to_nonoverlapping(ours, len),
+                _ => granted.copy_from_nonoverlapping(ours, len),
+            }
+        };
+        let domain = &self.nodes[port.node].host.domain;
+        range.len == len as u64 && domain.with_granted(range, access, copy).is_some()
     }
 }

@@ -129,8 +129,14 @@ impl<P: Pipe> Connection<P> {
         resumes
     }
 
+    /// Whether a read or write would start now, and not wait for an answer to an earlier one.
+    #[inline]
+    pub(super) fn takes_transfer(&self) -> bool {
+        self.backlog.is_empty() && self.memory.unanswered() < MAX_UNANSWERED
+    }
+
     pub(super) fn submit(&mut self, operation: Operation) {
-        if self.backlog.is_empty() && self.memory.unanswered() < MAX_UNANSWERED {
+        if self.takes_transfer() {
             self.start(operation);
         } else {
             // A later packet must not get ahead by joining an earlier one.

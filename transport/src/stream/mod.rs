@@ -230,7 +230,9 @@ impl<P: Pipe> Transport for Stream<P> {
     fn is_clear_for(&mut self, link: Link, len: usize) -> bool {
         self.flush(link)
             && self.links.get(link).is_some_and(|connection| {
-                connection.outbox.is_empty() && connection.pipe.takes(len)
+                connection.outbox.is_empty()
+                    && connection.takes_transfer()
+                    && connection.pipe.takes(len)
             })
     }
 

@@ -39,6 +39,8 @@ bitflags::bitflags! {
         const WILDCARD = 1 << 1;
         /// In an accept: the request came through NAT or a proxy.
         const INDIRECT = 1 << 2;
+        /// The sender wants a report of each read and write of its memory.
+        const COUNTS_ACCESS = 1 << 3;
     }
 }
 

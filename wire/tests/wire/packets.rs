@@ -138,6 +138,19 @@ fn control_packets() {
 }
 
 #[test]
+fn news_of_remote_memory() {
+    check(Packet::HighData(0x0102), "0444 00*14 0201 00*14 02 00*31");
+    let (addr, len, key) = (7, 8, 9);
+    let accessed = rxm_wire::Accessed {
+        range: rxm_wire::RemoteBuffer { addr, len, key },
+        is_write: false,
+        is_first: true,
+    };
+    let bytes = "0445 00*14 09 00*7 07 00*7 02 00*3 02 00*3 08 00*23";
+    check(Packet::Accessed(accessed), bytes);
+}
+
+#[test]
 fn leftovers_in_unused_fields_are_ignored() {
     let done = hex("0403 ee*6 05 00*7 09 00*7 ee*8 02 ee*31");
     assert_eq!(

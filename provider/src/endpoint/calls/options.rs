@@ -22,11 +22,15 @@ fn no_such_option(level: c_int, name: c_int) -> Errno {
 table!(pub(super) OPS: EpOps { cancel getopt setopt; tx_ctx rx_ctx rx_size_left tx_size_left });
 table!(pub(super) NAME_OPS: CmOps { setname getname; getpeer connect listen accept reject shutdown join });
 
-/// Only a receive that has not matched can be cancelled. Anything else completes as it would
-/// have, which is no error.
+/// Cancels a receive that has not matched, an operation that has not started, or a large send that
+/// has not been matched. Anything else completes as it would have, which is no error.
 extern "C" fn cancel(endpoint: &Handle<Endpoint>, context: Context) -> isize {
     endpoint.post(|post| {
-        post.port.inner.cancel(context as u64);
+        let inner = &mut post.port.inner;
+        // Injects have the null context, and are not the program's to cancel.
+        if !inner.cancel(context as u64) && context != 0 {
+            inner.cancel_outbound(context as u64);
+        }
         Ok(())
     })
 }
@@ -116,7 +120,7 @@ unsafe extern "C" fn setname(endpoint: &Handle<Endpoint>, name: *const u8, len: 
                 "an enabled endpoint cannot be renamed",
             )?;
             if name != port.inner.local_addr() {
-                port.replace(listen(&endpoint.member.domain, Some(name))?);
+                port.replace(listen(&endpoint.member.domain, Some(name), port.caps)?);
             }
             Ok(())
         })

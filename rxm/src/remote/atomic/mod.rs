@@ -1,5 +1,5 @@
 //! Atomic operations on a peer's granted memory. As in libfabric, the target's endpoint does
-//! them in software, so they are indivisible among the atomics of its domain.
+//! them in software, with one of the processor's atomics for each element.
 
 mod compute;
 mod describe;
@@ -190,18 +190,20 @@ impl Core {
             _ => Access::ReadWrite,
         };
         let (operands, compare) = request.split_payload(payload);
-        let mut values = self.ledger.pool.take(previous.len());
-        let allowed = self.domain.update(
-            &targets[..request.targets.len()],
-            access,
-            &mut values,
-            |values| {
-                previous.copy_from_slice(values);
-                compute::apply(datatype, operation, values, operands, compare);
-            },
-        );
-        self.ledger.pool.give(values);
-        if allowed { 0 } else { Response::DENIED }
+        let (targets, size) = (&targets[..request.targets.len()], datatype.size());
+        let change = |at: usize, element: &mut [u8]| {
+            let [operand, compare] =
+                [operands, compare].map(|all| all.get(at..at + size).unwrap_or_default());
+            compute::apply(datatype, operation, element, operand, compare);
+        };
+        if !self
+            .domain
+            .apply_atomic(targets, access, size, previous, change)
+        {
+            return Response::DENIED;
+        }
+        self.count_atomic(targets, access);
+        0
     }
 
     pub(crate) fn on_atomic_response(
