@@ -64,7 +64,7 @@ impl Core {
                 false => error.kind() == ErrorKind::Unreachable,
             };
         }
-        // Matching or declining an RTS since the link broke has queued an answer for this life.
+        // Declining an RTS since the link broke has queued an answer for this life.
         let is_idle = session.suspension().is_some_and(|it| it.is_idle())
             && self.peers[slot].replies.is_empty();
         let is_unknown = session.exists() && !session.was_opened();

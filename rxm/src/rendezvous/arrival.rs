@@ -104,6 +104,10 @@ impl Core {
         report: Report,
     ) {
         let state = &mut self.peers[slot];
+        if let Some(suspension) = state.session.suspension() {
+            // Only this life has the message, and the next link that breaks drops the queued step.
+            suspension.set_idle(false);
+        }
         let stage = Stage::Fetch { msg_id, source };
         let index = state.begin(stage, report, None);
         state.advance(index, stage);
