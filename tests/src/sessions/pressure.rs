@@ -69,11 +69,11 @@ impl Flood {
         }
     }
 
-    /// Takes one message for each poll, once most of the limit is in use. Returns the most that
+    /// Takes one message for each poll, once the limit has no room for another. Returns the most that
     /// was ever held.
     fn consume(self, endpoint: &mut Endpoint) -> usize {
         let (mut peak, guard) = (0, Guard::new());
-        while peak < self.limit / 10 * 9 {
+        while peak < self.limit - self.senders * AWAITED {
             endpoint.progress();
             peak = endpoint.statistics().unexpected_bytes;
             guard.wait();
