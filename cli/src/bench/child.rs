@@ -36,6 +36,11 @@ impl Child {
         child.address = announced.ok_or_else(|| failed(&"it ended before it listened"))?;
         Ok(child)
     }
+
+    /// Lets it end by itself. Killing it could leave our last messages unacknowledged.
+    pub(super) fn wait(mut self) {
+        _ = self.process.wait();
+    }
 }
 
 impl Drop for Child {

@@ -121,10 +121,14 @@ fn run_with<M: Messenger>(
         Some(address) => bind(&address.local(0)?)?,
         None => bind(&[network.meeting_place()?])?,
     };
-    // Dropped before the endpoint, so that it has no lost connection to complain of.
+    // After a failure it is killed before the endpoint goes, so that it has no lost connection to complain of.
     let child = Child::start(endpoint.local_addr(), &options.arguments_for_child())?;
     let server = call(&mut endpoint, child.address)?;
-    client::measure(&mut endpoint, server, &trials, options)
+    client::measure(&mut endpoint, server, &trials, options)?;
+    client::dismiss(&mut endpoint, server)?;
+    drop(endpoint);
+    child.wait();
+    Ok(())
 }
 
 impl Options {
