@@ -170,6 +170,10 @@ impl<P: Pipe> Stream<P> {
             if word == LISTENER {
                 self.admit(now, handler);
             } else if let Some(connection) = self.links.get(link) {
+                // It has had its turn in this poll, and a second would double what one poll delivers.
+                if P::IS_SOCKET && connection.attention.polled {
+                    continue;
+                }
                 if connection.state.has_pipe() {
                     connection.pipe.notice();
                 }
