@@ -34,9 +34,9 @@ pub(crate) enum Stage {
     },
     /// A send that has left, and must ask whether it arrived.
     AskDelivery,
-    /// A send whose memory is exposed, and whose RTS must leave.
+    /// A send whose RTS must leave. Without an exposure it waits to be asked for a write.
     Announce {
-        exposure: Exposure,
+        exposure: Option<Exposure>,
         delivered: bool,
     },
     Transfer(Direction, Ranges),
@@ -69,7 +69,7 @@ pub(crate) enum Stage {
     // Waiting for the peer.
     DeliveryAsked,
     AtomicSent(Action),
-    /// Its RTS has left. The exposure is gone if that was on an earlier link.
+    /// Its RTS has left. Any exposure is gone if that was on an earlier link.
     Announced {
         exposure: Option<u32>,
     },

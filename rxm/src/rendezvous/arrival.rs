@@ -11,7 +11,7 @@ use crate::link::label_of;
 use crate::peer::{Ending, Stage, Then};
 use crate::receive::Body;
 use crate::session::HEADER_COST;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, RemoteKey};
 
 impl Core {
     pub(crate) fn on_announcement(
@@ -21,11 +21,19 @@ impl Core {
         msg_id: u64,
         buffers: &BufferList,
     ) -> Result<(), Error> {
-        let source = Ranges::covering(remote_keys(buffers), message.size)
-            .ok_or_else(|| violation("a rendezvous lists less memory than its message holds"))?;
         let label = label_of(message.envelope);
         let session = &self.peers[slot].session;
         let (link, is_extended) = (session.receipts.link_of_latest(), session.is_extended());
+        let (source, link) = match Ranges::covering(remote_keys(buffers), message.size) {
+            Some(source) => (source, link),
+            // Like keys of an earlier link, none at all lead to a CTS.
+            None if is_extended && buffers.is_empty() => (RemoteKey::default().into(), None),
+            None => {
+                return Err(violation(
+                    "a rendezvous lists less memory than its message holds",
+                ));
+            }
+        };
         if let Some(report) = self.match_arrival(slot, label, message.size, HEADER_COST)? {
             self.begin_fetch(slot, msg_id, link.map(|_| source), report);
             return Ok(());

@@ -14,21 +14,43 @@ use crate::error::violation;
 use crate::peer::{Stage, Then, token};
 use crate::send::{Sender, Step};
 use crate::session::HEADER_COST;
-use crate::{Access, Error, ErrorKind, RemoteKey, Rendezvous};
+use crate::{Access, Error, ErrorKind, Memory, RemoteKey, Rendezvous};
+
+/// A device needs a registration for each allocation in a list. That costs as much as copying
+/// this many bytes, and pins whole pages.
+const BYTES_PER_REGISTRATION: usize = 32 << 10;
 
 impl<T: Transport> Sender<'_, T> {
     pub(crate) fn expose_source(&mut self, index: u32, delivered: bool) -> Step {
-        match self.expose(index, Access::Read) {
-            Ok(Some(exposure)) => {
-                self.peer.op(index).stage = Stage::Announce {
-                    exposure,
-                    delivered,
-                };
-                Step::Again
-            }
-            Ok(None) => Step::Blocked,
-            Err(error) => self.refuse(index, &error),
-        }
+        let exposure = match self.prefers_to_write(index) {
+            true => None,
+            false => match self.expose(index, Access::Read) {
+                Ok(None) => return Step::Blocked,
+                Ok(exposure) => exposure,
+                Err(error) => return self.refuse(index, &error),
+            },
+        };
+        self.peer.op(index).stage = Stage::Announce {
+            exposure,
+            delivered,
+        };
+        Step::Again
+    }
+
+    /// A list that cannot be exposed can still be gathered by a write, if the peer is one that
+    /// answers an RTS without ranges with a CTS.
+    fn prefers_to_write(&mut self, index: u32) -> bool {
+        self.peer.op(index).memory().regions().len() > MAX_RANGES
+            && self.peer.session.is_extended()
+            && !self.is_exposable(index)
+            && is_worth_registering(self.peer.op(index).memory())
+    }
+
+    fn is_exposable(&mut self, index: u32) -> bool {
+        let op = self.peer.op(index);
+        let len = op.len();
+        (1..=self.transport.exposable_parts(self.link))
+            .contains(&op.memory().pieces(0, len).count())
     }
 
     /// `None` means that the link has ended, which the next poll reports.
@@ -49,13 +71,13 @@ impl<T: Transport> Sender<'_, T> {
         })
     }
 
-    /// Stands one buffer in for memory that a packet's list of ranges cannot describe.
+    /// Stands one buffer in for memory that the transport cannot expose.
     fn flatten(&mut self, index: u32, access: Access) {
-        let op = self.peer.op(index);
-        let len = op.len();
-        if op.copied > 0 || (len > 0 && op.memory().pieces(0, len).count() <= MAX_RANGES) {
+        if self.peer.op(index).copied > 0 || self.is_exposable(index) {
             return;
         }
+        let op = self.peer.op(index);
+        let len = op.len();
         let mut copy = self.ledger.pool.take(len.max(1));
         match access {
             Access::Read => op.memory().copy_out(0, &mut copy),
@@ -65,16 +87,19 @@ impl<T: Transport> Sender<'_, T> {
         self.peer.copied += op.set_copy(copy);
     }
 
-    pub(crate) fn announce(&mut self, index: u32, exposure: Exposure) -> Step {
+    pub(crate) fn announce(&mut self, index: u32, exposure: Option<Exposure>) -> Step {
         let op = self.peer.op(index);
         if op.cancelled {
+            let Some(exposure) = exposure else {
+                return self.refuse(index, &ErrorKind::Cancelled.into());
+            };
             op.report.fail(ErrorKind::Cancelled.into());
             self.transport.withdraw(self.link, exposure.id);
             return self.wait_in(index, Stage::Withdrawing(Then::Finish));
         }
         let (label, len, msg_id) = (op.report.label(), op.len(), op.id(index));
         let message = self.peer.terms.message(label, len);
-        let buffers = buffer_list(&exposure.ranges, 1);
+        let buffers = exposure.map_or_else(BufferList::default, |it| buffer_list(&it.ranges, 1));
         if !self.packet(&Packet::Rendezvous {
             message,
             msg_id,
@@ -86,7 +111,7 @@ impl<T: Transport> Sender<'_, T> {
         self.went_out(
             index,
             Stage::Announced {
-                exposure: Some(exposure.id),
+                exposure: exposure.map(|it| it.id),
             },
         )
     }
@@ -184,6 +209,13 @@ impl<T: Transport> Sender<'_, T> {
             Step::Blocked
         }
     }
+}
+
+fn is_worth_registering(list: &Memory) -> bool {
+    let allocations = list.regions().chunk_by(|one, next| {
+        (one.block().zip(next.block())).is_some_and(|(one, next)| std::sync::Arc::ptr_eq(one, next))
+    });
+    allocations.count() <= list.len() / BYTES_PER_REGISTRATION
 }
 
 /// The wire's form of `ranges`, with lengths in elements of `unit` bytes.

@@ -145,6 +145,30 @@ pub(crate) fn lists_gather_and_scatter(bed: &Bed) {
     }
 }
 
+/// On verbs these parts are worth their registrations, so the sender writes them.
+pub(crate) fn a_list_of_large_parts_arrives_or_is_cancelled(bed: &Bed) {
+    const LEN: usize = 6 << 16;
+    let mut pair = bed.pair();
+    for fits in [LEN, 1000, 0] {
+        pair.a
+            .send(pair.to_b, Tag(1), parts(pattern(LEN, 3), 6), 0)
+            .unwrap();
+        pair.b.recv(None, Tag(1), room(fits), 0).unwrap();
+        assert!(contents(&pair.at_b().memory) == pattern(fits, 3));
+        pair.at_a().ok().unwrap();
+    }
+    pair.a
+        .send(pair.to_b, Tag(1), parts(pattern(LEN, 3), 6), 1)
+        .unwrap();
+    // A libfabric peer cannot be asked to give up an announced message.
+    if pair.a.cancel_outbound(1) {
+        assert_eq!(pair.at_a().error.unwrap().kind(), ErrorKind::Cancelled);
+    } else {
+        pair.b.recv(None, Tag(1), room(LEN), 0).unwrap();
+        assert_holds(pair.at_b(), LEN, 3);
+    }
+}
+
 pub(crate) fn truncation_fails_one_receive_only(bed: &Bed) {
     let mut pair = bed.pair();
     for (len, fits) in THREE_WAYS

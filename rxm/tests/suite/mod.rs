@@ -32,6 +32,7 @@ macro_rules! tests {
                 messages::tags_masks_and_sources_select
                 messages::an_endpoint_sends_every_way_to_itself
                 messages::lists_gather_and_scatter
+                messages::a_list_of_large_parts_arrives_or_is_cancelled
                 messages::truncation_fails_one_receive_only
                 messages::inject_leaves_at_once_or_not_at_all
                 messages::injects_into_a_full_connection_need_no_further_poll
