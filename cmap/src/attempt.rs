@@ -17,6 +17,9 @@ pub(crate) struct Attempt<C> {
     /// What remains of the connect timeout, and of the current dial or pause.
     left: Duration,
     step_left: Duration,
+    /// What silence can still add to `left`, and whether it has added any.
+    overtime: Duration,
+    in_overtime: bool,
     /// When the current wait began, and the most that it can cost.
     since: Duration,
     most: Duration,
@@ -31,6 +34,8 @@ impl<C> Attempt<C> {
         Self {
             left: config.connect_timeout,
             step_left: Duration::ZERO,
+            overtime: (config.silence_timeout).saturating_sub(config.connect_timeout),
+            in_overtime: false,
             since: now,
             most: Duration::ZERO,
             limit: now.saturating_add(config.long_limit()),
@@ -41,6 +46,21 @@ impl<C> Attempt<C> {
 
     pub(crate) fn is_over(&self, now: Duration) -> bool {
         self.left.is_zero() || now >= self.limit
+    }
+
+    /// The last route has failed, with `cause` or in silence. Only silence outlasts the connect
+    /// timeout, by one round of dials at a time.
+    pub(crate) fn end_round(&mut self, config: &Config, cause: Option<C>) {
+        if cause.is_some() {
+            self.last_error = cause;
+            if self.in_overtime {
+                self.left = Duration::ZERO;
+            }
+        } else if self.left.is_zero() {
+            self.left = self.overtime.min(config.connect_timeout);
+            self.overtime -= self.left;
+            self.in_overtime = true;
+        }
     }
 
     /// Ends the current wait, and takes it off the budget.

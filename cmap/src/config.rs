@@ -8,6 +8,7 @@ use std::time::Duration;
 pub struct Config {
     pub(crate) routes: u8,
     pub(crate) connect_timeout: Duration,
+    pub(crate) silence_timeout: Duration,
     pub(crate) busy_timeout: Duration,
     pub(crate) max_peers: usize,
     pub(crate) max_half_open: usize,
@@ -19,6 +20,7 @@ impl Default for Config {
         Self {
             routes: 1,
             connect_timeout: Duration::from_secs(5),
+            silence_timeout: Duration::ZERO,
             busy_timeout: Duration::from_secs(600),
             max_peers: 1 << 20,
             max_half_open: 1 << 14,
@@ -40,6 +42,13 @@ impl Config {
     /// a program that seldom polls still gets at least 16 polls to connect in.
     pub fn connect_timeout(mut self, timeout: Duration) -> Self {
         self.connect_timeout = timeout;
+        self
+    }
+
+    /// How long to keep trying while the last route gets no answer at all, as from a listener
+    /// whose queue is full. The default and the least is the connect timeout.
+    pub fn silence_timeout(mut self, timeout: Duration) -> Self {
+        self.silence_timeout = timeout;
         self
     }
 

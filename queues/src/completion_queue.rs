@@ -88,6 +88,10 @@ impl CompletionQueue {
         Drain::new(&mut self.entries, most)
     }
 
+    pub(crate) fn shrink(&mut self) {
+        self.entries.shrink();
+    }
+
     /// How many wait.
     #[inline]
     pub fn len(&self) -> usize {

@@ -74,6 +74,11 @@ struct Words {
 }
 
 impl Entries {
+    pub(crate) fn shrink(&mut self) {
+        self.entries.shrink();
+        self.aside.shrink();
+    }
+
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.entries.len()

@@ -88,6 +88,8 @@ pub struct Builder {
     settings: Settings,
     connections: rxm_cmap::Config,
     transport: Config,
+    /// Whether the user has set a connect timeout, which then bounds silence too.
+    has_connect_timeout: bool,
     seed: Option<u64>,
 }
 
@@ -115,6 +117,7 @@ impl Default for Builder {
             },
             connections: rxm_cmap::Config::default(),
             transport,
+            has_connect_timeout: false,
             seed: None,
         }
     }
@@ -245,8 +248,11 @@ impl Builder {
         self
     }
 
-    /// How long to keep trying a peer that is unreachable or not listening. The default is 5 s.
+    /// How long to keep trying a peer that is unreachable or not listening. The default is 5 s, and
+    /// the [`liveness`](Self::liveness) for one that answers nothing at all, as when its listen queue
+    /// is full.
     pub fn connect_timeout(mut self, timeout: Duration) -> Self {
+        self.has_connect_timeout = true;
         self.connections = self.connections.connect_timeout(timeout);
         self
     }
@@ -313,7 +319,10 @@ impl Builder {
         self.check()?;
         let seed = self.seed.unwrap_or_else(fresh_seed);
         let routes = transport.kinds().len() as u8;
-        let connections = self.connections.routes(routes).seed(seed);
+        let mut connections = self.connections.routes(routes).seed(seed);
+        if !self.has_connect_timeout {
+            connections = connections.silence_timeout(self.settings.liveness);
+        }
         let core = Core::new(&transport, self.settings, connections, seed);
         Ok(Endpoint::from_parts(transport, core))
     }

@@ -12,9 +12,9 @@ use rxm_transport::{Link, System, Transport};
 use rxm_wire::HEADER_LEN;
 
 use crate::builder::Settings;
-use crate::driver::{Closing, Timers};
+use crate::driver::{Closing, Timers, Trim};
 use crate::ledger::Ledger;
-use crate::link::{Identity, LinkSlots, Requests};
+use crate::link::{Identity, LinkSlots, Requests, Unanswered};
 use crate::peer::{CancelIndex, Directory, Events, Peers};
 use crate::receive::Stored;
 use crate::session::{Quota, Spares};
@@ -52,6 +52,8 @@ pub(crate) struct Core {
     pub(crate) quota: Quota,
     pub(crate) spares: Spares,
     pub(crate) timers: Timers,
+    pub(crate) trim: Trim,
+    pub(crate) unanswered: Unanswered,
     pub(crate) last_life: Option<Life>,
     pub(crate) links: LinkSlots,
     pub(crate) requests: Requests,
@@ -94,6 +96,8 @@ impl Core {
             ),
             spares: Spares::new(HEADER_LEN + settings.eager_limit),
             timers: Timers::new(),
+            trim: Trim::default(),
+            unanswered: Unanswered::default(),
             last_life: None,
             links: LinkSlots::default(),
             requests: Requests::default(),
@@ -159,8 +163,7 @@ impl<T: Transport> Endpoint<T> {
     }
 
     /// Allocates `len` zeroed bytes, of the kind that this endpoint moves fastest. Any other
-    /// [`Buffer`] works too. A large one may be [shareable](Buffer::shareable), so a forked child
-    /// must not write to it.
+    /// [`Buffer`] works too. A large one may be [shareable](Buffer::shareable).
     pub fn buffer(&self, len: usize) -> Result<Buffer, Error> {
         let shares = self.transports().contains(&TransportKind::Shm);
         if shares

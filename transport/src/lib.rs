@@ -64,6 +64,7 @@ mod fork;
 #[cfg(feature = "__fuzz")]
 #[doc(hidden)]
 pub mod fuzz;
+mod heap;
 mod link;
 mod remote;
 mod shm;
@@ -91,11 +92,12 @@ pub mod device {
     pub use crate::verbs::{LocalKey, VerbsDevice, ack_timeout, explain, silence_limit};
 }
 
-/// What both endpoints need of the operating system: names, time, sleep and exit. It is no API.
+/// What both endpoints need of the operating system: names, time, sleep and so on. It is no API.
 #[doc(hidden)]
 pub mod os {
     pub use crate::address::resolve;
     pub use crate::clock::coarse_now;
     pub use crate::exit::at_exit;
+    pub use crate::heap::trim_heap;
     pub use crate::waiter::{Waiter, sleep_on};
 }

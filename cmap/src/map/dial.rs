@@ -130,7 +130,7 @@ impl<L: Copy + Eq + Hash, C> ConnectionMap<L, C> {
                 // That a preferred route is missing is ordinary, and no cause worth reporting.
                 return map.dial_or_give_up(slot, attempt, route + 1, now);
             }
-            attempt.last_error = cause.or(attempt.last_error.take());
+            attempt.end_round(&map.config, cause);
             map.back_off(slot, attempt, now);
         });
     }

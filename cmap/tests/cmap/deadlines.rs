@@ -175,3 +175,20 @@ fn a_connected_peer_that_keeps_asking_gets_a_new_connection() {
     assert_eq!(accepted_at(&[100, 9_000, 60_000]), None, "a few stragglers");
     assert_eq!(accepted_at(&[9_000; 20]), None, "many, from a queue");
 }
+
+#[test]
+fn only_silence_outlasts_the_connect_timeout() {
+    let refusing_from = |start: Duration| {
+        let config = Config::default().connect_timeout(seconds(6));
+        let mut map = Map::new(config.silence_timeout(seconds(20)));
+        map.addresses_mut().insert(host(2)).unwrap();
+        map.connect(0, Duration::ZERO);
+        let (_, end, _) = run(map, Duration::ZERO, |map, link, _, now| {
+            if now >= start {
+                map.closed(link, "refused", now);
+            }
+        });
+        end.as_secs()
+    };
+    assert_eq!([0, 10, 99].map(seconds).map(refusing_from), [6, 12, 20]);
+}

@@ -16,6 +16,12 @@ pub struct Leaving {
 }
 
 impl Leaving {
+    /// Frees the room that is not in use.
+    pub fn shrink(&mut self) {
+        self.sends.shrink();
+        self.others.shrink_to_fit();
+    }
+
     /// Adds a report behind all others.
     #[inline(always)]
     pub fn push(&mut self, report: Report) {

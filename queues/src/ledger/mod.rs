@@ -118,6 +118,13 @@ impl Ledger {
         }
     }
 
+    /// Frees the room that longer queues left behind.
+    pub fn shrink(&mut self) {
+        self.completions.shrink();
+        self.posted.shrink();
+        self.multis.shrink_to_fit();
+    }
+
     /// Refuses posts from now on, and ends the receives that have not matched.
     pub fn begin_close(&mut self) {
         self.depth = 0;

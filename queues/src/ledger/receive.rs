@@ -150,7 +150,7 @@ impl Ledger {
     pub fn cancel(&mut self, context: u64) -> bool {
         let found = self
             .posted
-            .remove_first(|receive| receive.context == context);
+            .remove_by_context(context, |receive| receive.context);
         let cancel = |receive| self.fail_receive(receive, ErrorKind::Cancelled.into());
         found.map(cancel).is_some()
     }

@@ -6,6 +6,7 @@ mod close;
 mod finisher;
 mod shared;
 mod timers;
+mod trim;
 mod wait;
 
 use rxm_transport::{Link, Transport};
@@ -15,6 +16,7 @@ pub use self::asynchronous::{AsyncEndpoint, Pending};
 pub(crate) use self::close::Closing;
 pub use self::shared::{EndpointGuard, SharedEndpoint};
 pub(crate) use self::timers::Timers;
+pub(crate) use self::trim::Trim;
 use crate::peer::Ending;
 use crate::send::Sender;
 use crate::{Completion, Endpoint, Error};
@@ -101,6 +103,9 @@ impl<T: Transport> Endpoint<T> {
         let now = self.transport.now();
         let housekeeping = self.core.housekept.replace(now) != Some(now);
         self.core.now = now;
+        if housekeeping {
+            self.core.trim_if_calm(now);
+        }
         // A program whose polls are far apart gets a whole one each time.
         self.core.glances = if housekeeping {
             0
@@ -135,6 +140,7 @@ impl<T: Transport> Endpoint<T> {
             self.obey_map();
         }
         self.expire_timers();
+        self.core.warn_of_silent_listeners();
         self.core.tend_quota();
         if self.core.closing.is_some() {
             self.serve_marked();
@@ -167,6 +173,7 @@ impl<T: Transport> Endpoint<T> {
     /// Starts what waits for a peer, as far as there is room.
     pub(crate) fn serve(&mut self, slot: u32, flush: bool) {
         let state = &self.core.peers[slot];
+        self.core.trim.note_operations(state.pending());
         if state.link.is_none()
             || state.session.receive_window.is_due()
             || !state.session.is_extended()

@@ -120,7 +120,8 @@ impl<T: Transport> Endpoint<T> {
         let Idle::Until(transport) = self.transport.arm() else {
             return Idle::Busy;
         };
-        let (core, now) = (&self.core, self.transport.now());
+        let (core, now) = (&mut self.core, self.transport.now());
+        core.trim_if_calm(now);
         let deadlines = [
             transport,
             core.map.next_deadline(),
@@ -128,6 +129,8 @@ impl<T: Transport> Endpoint<T> {
             core.timers.next_ack(),
             core.timers.next_tick(),
             core.quota.reclaim_at(),
+            core.trim.deadline(),
+            core.next_silence_warning(),
             core.closing.as_ref().and_then(|it| it.next_look(now)),
         ];
         let deadline = deadlines.into_iter().flatten().min();

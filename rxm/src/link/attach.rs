@@ -107,6 +107,7 @@ impl Core {
             return tracing::debug!(%address, %transport, "resumed");
         }
         tracing::debug!(%address, %transport, "connected");
+        self.warn_of_fallback(slot);
         if let Some(peer) = self.map.addresses().peer_at(slot) {
             self.events.push(PeerEvent::Connected {
                 peer,
@@ -140,7 +141,10 @@ impl Core {
             }
             self.schedule_tick(slot);
         }
-        self.map.closed(link, error, self.now);
+        let is_ours = matches!(self.map.status(slot), Status::Dialling | Status::Reached);
+        if !(is_ours && self.on_dial_error(slot, link.kind(), &error)) {
+            self.map.closed(link, error, self.now);
+        }
     }
 
     /// The session's link is of no more use.

@@ -59,6 +59,10 @@ impl<T: Transport> Endpoint<T> {
         tracing::trace!(%address, transport = %kind, "dialling");
         match self.transport.connect(kind, address, &connect.to_bytes()) {
             Ok(link) => self.core.map.dialled(slot, link),
+            // A refusal here says that the transport is not on offer, which is ordinary.
+            Err(error)
+                if error.kind() != ErrorKind::Refused
+                    && self.core.on_dial_error(slot, kind, &error) => {}
             Err(error) => self.core.map.dial_failed(slot, error, now),
         }
     }

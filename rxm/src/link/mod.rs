@@ -6,6 +6,7 @@ mod credits;
 mod dial;
 mod identity;
 mod terms;
+mod trouble;
 
 use rxm_cmap::Action;
 use rxm_transport::{Event, Link, Transport};
@@ -13,6 +14,7 @@ use rxm_transport::{Event, Link, Transport};
 pub(crate) use self::accept::Requests;
 pub(crate) use self::identity::Identity;
 pub(crate) use self::terms::{Brake, Terms, envelope_of, label_of};
+pub(crate) use self::trouble::Unanswered;
 use crate::Endpoint;
 use crate::endpoint::Core;
 
@@ -25,7 +27,7 @@ impl Core {
                 local,
                 data,
             } => self.requests.push(link, remote, local, data),
-            Event::Reached => self.map.reached(link),
+            Event::Reached => self.on_reached(link),
             Event::Established { data } => self.on_established(link, data),
             Event::Rejected { data } => self.on_rejected(link, data),
             Event::Closed(error) => self.on_closed(link, error),

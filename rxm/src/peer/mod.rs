@@ -82,6 +82,8 @@ pub(crate) struct Rare {
     /// Its unexpected messages of which only the RTS is here, by the same ids.
     pub(crate) announced: HashMap<u64, UnexpectedId>,
     pub(crate) replay: Option<Replay>,
+    /// Why shared memory could not be set up, although the peer offers it.
+    pub(crate) shm_failure: Option<Error>,
     /// Receives that go on once the peer has repeated what it sent on earlier links.
     pub(crate) parked: Vec<u32>,
 }
@@ -181,6 +183,18 @@ impl PeerState {
             replaced: None,
             incarnation: 0,
             next_serial: first_serial,
+        }
+    }
+
+    /// Frees the room that longer queues left behind.
+    pub(crate) fn shrink(&mut self) {
+        self.ops.shrink_to_fit();
+        self.waiting.shrink_to_fit();
+        self.replies.shrink_to_fit();
+        self.leaving.shrink();
+        if let Some(rare) = &mut self.rare {
+            rare.targeted.shrink_to_fit();
+            rare.announced.shrink_to_fit();
         }
     }
 

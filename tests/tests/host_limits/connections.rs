@@ -156,3 +156,24 @@ fn a_full_listen_queue_on_this_host_is_waited_for() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs root or sudo"]
+fn a_client_on_loopback_is_told_at_once_that_it_cannot_leave_the_host() {
+    let network = "ip link add name near up type veth peer name far; ip link set far up
+        ip address add 192.0.2.1/24 dev near";
+    unprivileged_in_namespace(network, || {
+        let patient = || Endpoint::builder().connect_timeout(100 * HANG);
+        let mut client = client_of(([192, 0, 2, 2], 7471).into(), patient());
+        let error = client.poll().unwrap().error.unwrap();
+        assert_eq!(error.kind(), ErrorKind::InvalidInput);
+        assert!(error.to_string().contains("loopback address"), "{error}");
+
+        let mut server = Endpoint::builder()
+            .transport(TransportKind::Tcp)
+            .bind("192.0.2.1:0")
+            .unwrap();
+        let client = client_of(server.local_addr(), patient());
+        assert_eq!(outcomes(&mut [client], || server.progress()), [None]);
+    });
+}

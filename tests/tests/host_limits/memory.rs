@@ -2,10 +2,10 @@
 
 use rustix::process::Resource;
 use rxm::{Buffer, Endpoint, Tag, TransportKind};
-use rxm_tests::pattern;
+use rxm_tests::{Usage, pattern};
 
 use crate::process::{Forked, limit, unprivileged};
-use crate::{bind, eventually, next};
+use crate::{TRANSPORTS, bind, eventually, next};
 
 /// Sends `buffer`, checks what arrives, and gives the buffer back.
 fn deliver(sender: &mut Endpoint, receiver: &mut Endpoint, buffer: Buffer) -> Buffer {
@@ -84,6 +84,48 @@ fn a_receiver_lets_go_of_buffers_that_their_sender_has_freed() {
                 }
                 (mapped() == 0).then_some(())
             });
+        }
+    });
+}
+
+#[test]
+fn the_memory_of_a_burst_is_given_back() {
+    const COUNT: u64 = 100_000;
+    let resident = || Usage::of(rustix::process::getpid()).resident;
+    unprivileged(|| {
+        for transport in TRANSPORTS {
+            let (mut sender, mut receiver) = (bind(transport), bind(transport));
+            deliver(&mut sender, &mut receiver, vec![0; 8].into());
+            let (peer, before) = (sender.peer(receiver.local_addr()).unwrap(), resident());
+            (0..COUNT).for_each(|tag| sender.send(peer, Tag(tag), vec![0; 8], 0).unwrap());
+            eventually(|| {
+                sender.progress();
+                receiver.peek(None, Tag(COUNT - 1)).unwrap()
+            });
+            (0..COUNT).for_each(|tag| receiver.recv(None, Tag(tag), vec![0; 8], 0).unwrap());
+            let (grown, mut left) = (resident() - before, 2 * COUNT);
+            eventually(|| {
+                for end in [&mut sender, &mut receiver] {
+                    left -= end
+                        .poll_many(usize::MAX)
+                        .filter(|it| it.error.is_none())
+                        .count() as u64;
+                }
+                (left == 0).then_some(())
+            });
+            // Like sleepers, they run only when they have asked to.
+            eventually(|| {
+                for end in [&mut sender, &mut receiver] {
+                    if end.next_timeout().is_some() {
+                        end.progress();
+                    }
+                }
+                (resident() < before + grown / 5).then_some(())
+            });
+            eprintln!(
+                "{transport}: grew by {grown} bytes, and kept {}",
+                resident().saturating_sub(before)
+            );
         }
     });
 }
