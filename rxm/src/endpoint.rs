@@ -14,7 +14,7 @@ use rxm_wire::HEADER_LEN;
 use crate::builder::Settings;
 use crate::driver::{Closing, Timers, Trim};
 use crate::ledger::Ledger;
-use crate::link::{Identity, LinkSlots, Requests, Unanswered};
+use crate::link::{Identity, LinkSlots, Requests, Sentinels, Unanswered};
 use crate::peer::{CancelIndex, Directory, Events, Peers};
 use crate::receive::Stored;
 use crate::session::{Quota, Spares};
@@ -57,6 +57,7 @@ pub(crate) struct Core {
     pub(crate) last_life: Option<Life>,
     pub(crate) links: LinkSlots,
     pub(crate) requests: Requests,
+    pub(crate) sentinels: Sentinels,
     pub(crate) unexpected: Unexpected<Stored>,
     pub(crate) ledger: Ledger,
     pub(crate) events: Events,
@@ -101,6 +102,7 @@ impl Core {
             last_life: None,
             links: LinkSlots::default(),
             requests: Requests::default(),
+            sentinels: Sentinels::default(),
             unexpected: Unexpected::new(),
             ledger: Ledger::new(settings.queue_depth, settings.unexpected_limit),
             events: Events::new(settings.peer_events),

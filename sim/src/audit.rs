@@ -158,15 +158,17 @@ impl World {
         );
     }
 
-    /// Every link is the only one between two running nodes, and serves a session.
+    /// Every link serves a session, and is the only one between two running nodes, but for the
+    /// sentinel of a node behind NAT.
     fn check_links(&mut self, node: usize) {
         let mut ends = 0;
         for peer in 0..self.nodes.len() {
             let (ours, theirs) = (self.nodes[node].site, self.nodes[peer].site);
             let between = self.network.links_between(ours.address, theirs.address);
             let whole = if peer == node { 2 } else { 1 };
+            let sentinel = usize::from(ours.nat.is_some() || theirs.nat.is_some());
             assert!(
-                between == 0 || between == whole,
+                between == 0 || (whole..=whole + sentinel).contains(&between),
                 "node {node} has {between} links to {peer}"
             );
             ends += between;

@@ -103,3 +103,9 @@ fn a_peer_on_another_host_is_the_same_by_its_second_address() {
 fn clients_behind_one_nat_with_one_port_number_get_their_own_replies() {
     on_two_hosts(|network| identity::nat(&network));
 }
+
+#[test]
+#[ignore = "needs root or sudo, and nftables"]
+fn a_client_that_is_killed_behind_nat_is_noticed() {
+    on_two_hosts(|network| identity::killed_behind_nat(&network));
+}

@@ -12,6 +12,7 @@ use rxm_wire::cm::{
 };
 
 use super::Terms;
+use super::sentinel::source_digest;
 use crate::endpoint::Core;
 use crate::peer::Ending;
 use crate::session::Partner;
@@ -81,6 +82,8 @@ struct Caller {
 enum NotAccepted {
     Reject(Reject),
     Hold,
+    /// It is a sentinel, which stays open with no answer.
+    Keep,
 }
 
 /// The slot for a request, and our answer to its offer.
@@ -101,7 +104,7 @@ impl<T: Transport> Endpoint<T> {
         due.extend(requests.new.drain(..));
         for mut request in due {
             match self.try_accept(&request) {
-                Ok(()) => {}
+                Ok(()) | Err(NotAccepted::Keep) => {}
                 Err(NotAccepted::Hold) => {
                     request
                         .held_until
@@ -137,6 +140,8 @@ impl<T: Transport> Endpoint<T> {
         // What the new link replaces is closed before the peer hears of it.
         self.obey_map();
         let (slot, offer) = placed?;
+        let route = source_digest(request.remote.ip());
+        let offer = offer.map(|offer| Offer { route, ..offer });
         let ours = self.core.identity.side(slot, link.kind(), offer);
         let theirs = Accept {
             conn_id: connect.conn_id,
@@ -154,6 +159,14 @@ impl<T: Transport> Endpoint<T> {
 impl Core {
     fn place(&mut self, caller: Caller) -> Placed {
         let offer = caller.connect.offer;
+        if let Some(offer) = offer.filter(|it| it.flags.contains(Flags::SENTINEL)) {
+            return Err(
+                match self.is_allowed(caller.address) && self.keep_sentinel(caller.link, offer) {
+                    true => NotAccepted::Keep,
+                    false => refusal(RejectDetail::NoSession(self.identity.endpoint())),
+                },
+            );
+        }
         if let Some(offer) = offer.filter(|it| it.flags.contains(Flags::RESUME)) {
             return self.place_resumption(&caller, offer);
         }

@@ -197,7 +197,7 @@ impl Core {
         let direct = state.session.partner().is_some_and(|it| it.direct);
         let mut fresh = Suspension::new(cause, kind, self.settings.liveness, self.now);
         fresh.set_idle(is_idle);
-        if finished {
+        if finished || self.sentinels.has_just_finished(slot, self.now) {
             fresh.link_was_closed(direct, self.now);
         }
         state.session.suspend(fresh);
@@ -243,7 +243,7 @@ impl Core {
         }
     }
 
-    fn schedule_tick(&mut self, slot: u32) {
+    pub(super) fn schedule_tick(&mut self, slot: u32) {
         if let Some(due) = self.peers[slot].session.next_tick() {
             self.timers.add_tick(due, slot);
         }

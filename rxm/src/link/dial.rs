@@ -25,24 +25,19 @@ impl<T: Transport> Endpoint<T> {
         self.obey_map();
     }
 
-    pub(super) fn send_request(&mut self, slot: u32, named: SocketAddr, route: u8) {
-        let (kind, now) = (self.transport.kinds()[usize::from(route)], self.core.now);
-        let session = &self.core.peers[slot].session;
-        if session.exists() && session.kind() != kind {
-            return (self.core.map).dial_failed(slot, ErrorKind::Unavailable.into(), now);
-        }
-        let address = session.partner().map_or(named, |partner| partner.address);
-        // A libfabric successor at the address would take a request to resume for a connection,
+    pub(super) fn request(
+        &mut self,
+        slot: u32,
+        kind: TransportKind,
+        address: SocketAddr,
+        mut offer: Option<Offer>,
+    ) -> Result<Link, Error> {
+        // A libfabric successor at the address would take a request of a session for a connection,
         // and send messages on it. It refuses this eager limit, and rxm does not look.
-        let eager_limit = match session.exists() {
+        let eager_limit = match self.core.peers[slot].session.exists() {
             true => 0,
             false => self.core.settings.eager_limit as u32,
         };
-        let mut offer = self
-            .core
-            .settings
-            .extensions
-            .then(|| self.core.offer_for(slot));
         if let Some(offer) = offer.as_mut().filter(|_| kind == TransportKind::Tcp) {
             let source = self.transport.source_for(address);
             offer.route = source.map_or(0, |source| route_digest(source, address));
@@ -56,8 +51,23 @@ impl<T: Transport> Endpoint<T> {
             conn_id: ours.conn_id,
             offer,
         };
+        self.transport.connect(kind, address, &connect.to_bytes())
+    }
+
+    pub(super) fn send_request(&mut self, slot: u32, named: SocketAddr, route: u8) {
+        let (kind, now) = (self.transport.kinds()[usize::from(route)], self.core.now);
+        let session = &self.core.peers[slot].session;
+        if session.exists() && session.kind() != kind {
+            return (self.core.map).dial_failed(slot, ErrorKind::Unavailable.into(), now);
+        }
+        let address = session.partner().map_or(named, |partner| partner.address);
+        let offer = self
+            .core
+            .settings
+            .extensions
+            .then(|| self.core.offer_for(slot));
         tracing::trace!(%address, transport = %kind, "dialling");
-        match self.transport.connect(kind, address, &connect.to_bytes()) {
+        match self.request(slot, kind, address, offer) {
             Ok(link) => self.core.map.dialled(slot, link),
             // A refusal here says that the transport is not on offer, which is ordinary.
             Err(error)
@@ -137,6 +147,13 @@ impl Core {
             (None, Some(offer)) => Some(self.begin_dialled(slot, link, offer)),
             (None, None) => None,
         };
+        let is_indirect = self.peers[slot]
+            .session
+            .partner()
+            .is_some_and(|it| it.dialled && !it.direct);
+        if let Some(offer) = theirs.offer.filter(|_| is_indirect) {
+            self.sentinels.consider(slot, offer.route);
+        }
         let ours = self.identity.side(slot, link.kind(), None);
         self.peers[slot].terms = Terms::agree(link.kind(), &ours, &theirs);
         self.peers[slot].incarnation = theirs.conn_id.incarnation;

@@ -5,6 +5,7 @@ mod attach;
 mod credits;
 mod dial;
 mod identity;
+mod sentinel;
 mod terms;
 mod trouble;
 
@@ -13,6 +14,7 @@ use rxm_transport::{Event, Link, Transport};
 
 pub(crate) use self::accept::Requests;
 pub(crate) use self::identity::Identity;
+pub(crate) use self::sentinel::Sentinels;
 pub(crate) use self::terms::{Brake, Terms, envelope_of, label_of};
 pub(crate) use self::trouble::Unanswered;
 use crate::Endpoint;
@@ -21,6 +23,9 @@ use crate::endpoint::Core;
 impl Core {
     pub(crate) fn on_link_event(&mut self, link: Link, event: Event<'_>) {
         self.map_changed = true;
+        if self.on_sentinel_event(link, &event) {
+            return;
+        }
         match event {
             Event::Request {
                 remote,
@@ -56,6 +61,9 @@ impl<T: Transport> Endpoint<T> {
                 Action::Connected { .. } => {}
                 Action::Lost { slot, cause } => self.core.on_lost(slot, cause),
             }
+        }
+        if self.core.sentinels.has_work() {
+            self.tend_sentinels();
         }
         self.core.map_changed = self.core.requests.any_new();
     }

@@ -96,6 +96,7 @@ impl Core {
                 // Whoever is named by a router's address later need not be this peer.
                 self.directory.remove_stranger(state.address, slot);
             }
+            self.sentinels.remove(slot);
             self.directory.remove_session(partner.endpoint);
             state.superseded = partner.session;
         }

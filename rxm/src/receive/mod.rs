@@ -67,7 +67,7 @@ impl Handler for Core {
             }
             (Event::Denied, Some(slot)) => self.peers[slot].session.receipts.count_denied(),
             (Event::Finished, Some(slot)) => self.peers[slot].terms.finished = true,
-            (Event::Ready | Event::Written { .. } | Event::Denied | Event::Finished, None) => {}
+            (Event::Ready | Event::Written { .. } | Event::Denied, None) => {}
             (event, _) => self.on_link_event(link, event),
         }
     }

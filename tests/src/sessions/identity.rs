@@ -123,7 +123,8 @@ pub fn nat(network: &Network) {
         };
         let clients = Vec::from_iter((0..).zip(network.hide::<2>(1)).map(start));
         network.on(0, || {
-            for resets in [0, 2] {
+            // Each client has a link and a sentinel.
+            for resets in [0, 4] {
                 answer_both(&mut server, (network.address(1), PORT).into(), resets);
             }
             let guard = Guard::new();
@@ -168,4 +169,30 @@ fn answer_both(server: &mut Endpoint, public: SocketAddr, resets: usize) {
             .send_copy(peer, DATA, &request.into_buffer().unwrap())
             .unwrap();
     }
+}
+
+/// A client behind NAT is killed with bytes unread, so its link is reset, and nothing can dial it.
+/// The server would wait for it for ever, if `liveness` were all that it had.
+pub fn killed_behind_nat(network: &Network) {
+    let setup = Setup::loopback("tcp");
+    let patient = builder(&setup).liveness(Duration::MAX);
+    let mut server = network.on(0, || patient.bind((network.address(0), 0)).unwrap());
+    let [hidden] = network.hide(1);
+    let mut client = network.start(1, &setup.at(hidden).rxm_command(0));
+    client.post_for(server.local_addr(), "send tag=1 len=8 seed=1");
+    network.on(0, || {
+        server.recv(None, DATA, vec![0; 8], 0).unwrap();
+        let peer = server.wait(PATIENCE).unwrap().peer.unwrap();
+        let confirmed = Options::new(0).delivered();
+        server.send_copy_with(peer, DATA, b"", confirmed).unwrap();
+        server.wait(PATIENCE).unwrap().ok().unwrap();
+
+        client.pause();
+        server
+            .send_copy_with(peer, DATA, b"unread", confirmed)
+            .unwrap();
+        client.signal(rustix::process::Signal::KILL);
+        let failure = server.wait(PATIENCE).unwrap().ok().unwrap_err();
+        assert!(failure.to_string().contains("reset"), "{failure}");
+    });
 }

@@ -140,7 +140,9 @@ impl State {
             Frame::Hangup(kind) => self.finish(port, Event::Closed(kind.into()), handler),
             Frame::Fin => {
                 let acknowledged = end.staged.is_empty() && end.travelling == 0;
-                if end.stage == Stage::Established && (acknowledged || !port.can_break()) {
+                if matches!(end.stage, Stage::Established | Stage::Requested)
+                    && (acknowledged || !port.can_break())
+                {
                     handler.event(link, Event::Finished);
                 }
                 self.finish(port, Event::Closed(ErrorKind::Disconnected.into()), handler);

@@ -89,8 +89,11 @@ impl<P: Pipe> Stream<P> {
     fn finish(&mut self, link: Link, end: End, handler: &mut impl Handler) {
         if let End::Closed(error) = &end
             && error.kind() == ErrorKind::Disconnected
-            && let Some(connection) = self.established(link)
-            && connection.pipe.ended_in_order(connection.is_clear())
+            && let Some(connection) = self.links.get(link)
+            && matches!(connection.state, State::Established | State::Deciding)
+            && connection
+                .pipe
+                .ended_in_order(connection.is_clear() || connection.state == State::Deciding)
         {
             handler.event(link, Event::Finished);
         }

@@ -35,6 +35,8 @@ bitflags::bitflags! {
     pub struct Flags: u16 {
         /// The link continues a session, and does not begin one.
         const RESUME = 1 << 0;
+        /// The request wants no answer. Its link only shows when the connector has gone.
+        const SENTINEL = 1 << 4;
         /// The sender listens on every address of its host.
         const WILDCARD = 1 << 1;
         /// In an accept: the request came through NAT or a proxy.
@@ -56,7 +58,8 @@ pub struct Offer {
     /// With [`Flags::RESUME`], the link's number in its session. Otherwise the id of a session
     /// that the connector has ended and the acceptor may still have, or zero.
     pub follows: u32,
-    /// The [`route_digest`] of the connection as its connector sees it.
+    /// The [`route_digest`] of the connection as its connector sees it. In an accept: that of the
+    /// request's source address, with the same address and port 0 as the target.
     pub route: u32,
     /// The window with which the sender's peer begins a new session.
     pub window: u32,
