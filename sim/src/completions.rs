@@ -17,6 +17,7 @@ impl World {
         if is_gap_report(&completion) {
             return self.check_gap_report(node, &completion);
         }
+        self.hear_of_gap(node, &completion);
         let index = self.posted_as(node, &completion);
         let op = &self.book.ops[index];
         assert!(op.node == node && !op.done, "{completion:?} repeats {op:?}");

@@ -16,6 +16,15 @@ impl World {
         assert!(report.error.is_some() && report.memory.is_empty());
         self.totals.gaps += 1;
         self.nodes[node].counted += 1;
+        assert!(self.hear_of_gap(node, report), "{report:?} names no gap");
+    }
+
+    /// Every failure of a session that leaves a gap says so. Returns whether this one does.
+    pub(crate) fn hear_of_gap(&mut self, node: usize, report: &Completion) -> bool {
+        let text = report.error.as_ref().map(ToString::to_string);
+        if !text.is_some_and(|text| text.contains("may not have arrived")) {
+            return false;
+        }
         let handle = report.peer.expect("a gap report names its peer");
         // A removed name, or a stranger's handle that nothing was sent to, may be anyone's.
         let known = self.node_of(node, handle);
@@ -28,6 +37,7 @@ impl World {
         if let Some(process) = &mut self.nodes[node].process {
             suspects.iter().for_each(|&peer| process.gaps[peer] += 1);
         }
+        true
     }
 
     /// A message that was sent without an error has not arrived. `later` were sent after it.

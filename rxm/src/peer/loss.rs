@@ -76,12 +76,14 @@ impl Core {
             tracing::debug!(%error, "lost");
             self.announce_loss(slot, &error);
         }
-        let first_failure = self.ledger.completions.next_failure();
         self.orphan_unfinished(slot, &error);
+        let has_gap = matches!(ending, Ending::Fault | Ending::Gone) && session.resend.has_gap();
+        let error = if has_gap { with_gap(&error) } else { error };
+        let first_failure = self.ledger.completions.next_failure();
         if !starts_over {
             self.fail_everything(slot, &error, !session.is_extended());
         }
-        if matches!(ending, Ending::Fault | Ending::Gone) && session.resend.has_gap() {
+        if has_gap {
             self.report_gap(slot, &error, first_failure);
         }
         self.carry_on(slot, session.exists());
@@ -164,10 +166,8 @@ impl Core {
     }
 
     /// Tells the user that messages which need no further completion may be missing. Nothing later
-    /// flows until the user has met that, or at least the `first_failure` of this loss.
-    fn report_gap(&mut self, home: u32, cause: &Error, first_failure: u64) {
-        let text = format_args!("{cause}; the latest messages to this peer may not have arrived");
-        let error = Error::new(cause.kind(), text);
+    /// flows until the user has read `error`, which is also that of the loss's `first_failure`.
+    fn report_gap(&mut self, home: u32, error: &Error, first_failure: u64) {
         let mut completion = Completion::new(Operation::Send, 0, Memory::None);
         (completion.peer, completion.error) = (self.handle(home), Some(error.clone()));
         self.ledger.completions.push(completion);
@@ -218,6 +218,11 @@ impl PeerState {
         (self.answer_bytes, self.recalled, self.wanted) = (0, 0, false);
         self.injector.fail(error);
     }
+}
+
+fn with_gap(cause: &Error) -> Error {
+    let text = format_args!("{cause}; the latest messages to this peer may not have arrived");
+    Error::new(cause.kind(), text)
 }
 
 /// The rendezvous mode is not negotiated, so a read that fails is the only sign of a mismatch.

@@ -9,7 +9,7 @@ use crate::Error;
 use crate::error::violation;
 
 /// A session's first chunk, which is all that light traffic needs.
-const SMALL_CHUNK: usize = 4 << 10;
+const SMALL_CHUNK: usize = 1 << 10;
 /// A large chunk holds this many of the longest packets.
 const PACKETS_IN_A_CHUNK: usize = 4;
 /// Idle chunks of each size may hold this much, which is a little above a default window.
