@@ -1,4 +1,4 @@
-//! What a user is told when connecting goes wrong, and when.
+//! What a user is told when connecting goes wrong or senders are held back, and when.
 
 use std::fmt::{Debug, Write as _};
 use std::io::Write;
@@ -175,4 +175,20 @@ fn a_fallback_from_shared_memory_is_logged_only_if_the_peer_offered_it() {
         client.wait(HANG).unwrap().ok().unwrap();
     }
     warnings.assert_only("fell back from shared memory");
+}
+
+#[test]
+fn a_stall_at_the_unexpected_limit_is_warned_of_once() {
+    let (warnings, _recording) = Warnings::record();
+    let mut pair = Simulated::new(Builder::default().unexpected_limit(64 << 10), false);
+    let address = pair.server.local_addr();
+    (0..1000).for_each(|_| send_to(&mut pair.client, address));
+    // The limit is reached again after each of these receives.
+    for second in 1..20 {
+        while pair.run(second, true).is_some() {}
+        pair.server.recv(None, Tag(1), vec![0], 0).unwrap();
+        pair.server.next_timeout();
+    }
+    assert_eq!(pair.server.statistics().messages_received, 128 + 18);
+    warnings.assert_only("unexpected limit");
 }

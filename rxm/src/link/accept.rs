@@ -1,85 +1,28 @@
-//! The peers' requests: which slot each is for, or why it is turned down.
+//! Which slot a peer's request is for, or why it is turned down.
 
 use std::cmp::Ordering;
-use std::collections::VecDeque;
 use std::net::SocketAddr;
-use std::time::Duration;
 
-use rxm_cmap::{Reason, Status, canonical};
-use rxm_transport::{Link, Transport};
-use rxm_wire::cm::{
-    Accept, Connect, Flags, Offer, Reject, RejectDetail, RejectReason, route_digest,
-};
+use rxm_cmap::{Reason, Status};
+use rxm_transport::Link;
+use rxm_wire::cm::{Connect, Flags, Offer, Reject, RejectDetail, RejectReason, route_digest};
 
-use super::Terms;
-use super::sentinel::source_digest;
 use crate::endpoint::Core;
 use crate::peer::Ending;
 use crate::session::Partner;
-use crate::{AcceptPolicy, Endpoint, Error, ErrorKind, TransportKind};
-
-/// How long a request from a name's address waits for the session of that name's earlier life to
-/// end. If it has not by then, both lives are kept, and the newer gets the name later.
-const LONGEST_HOLD: Duration = Duration::from_secs(1);
-
-#[derive(Debug)]
-struct Request {
-    link: Link,
-    remote: SocketAddr,
-    local: SocketAddr,
-    connect: Result<Connect, RejectDetail>,
-    held_until: Option<Duration>,
-}
-
-/// The requests that wait for the transport to be free for the answer, or are held.
-#[derive(Debug, Default)]
-pub(crate) struct Requests {
-    new: VecDeque<Request>,
-    held: VecDeque<Request>,
-    refused: u64,
-}
-
-impl Requests {
-    pub(super) fn push(&mut self, link: Link, remote: SocketAddr, local: SocketAddr, data: &[u8]) {
-        self.new.push_back(Request {
-            link,
-            remote,
-            local,
-            connect: Connect::parse(data).map_err(RejectDetail::for_error),
-            held_until: None,
-        });
-    }
-
-    pub(super) fn remove(&mut self, link: Link) {
-        self.new.retain(|request| request.link != link);
-        self.held.retain(|request| request.link != link);
-    }
-
-    #[inline]
-    pub(super) fn any_new(&self) -> bool {
-        !self.new.is_empty()
-    }
-
-    pub(crate) fn refused(&self) -> u64 {
-        self.refused
-    }
-
-    pub(crate) fn next_deadline(&self) -> Option<Duration> {
-        self.held.iter().filter_map(|it| it.held_until).min()
-    }
-}
+use crate::{AcceptPolicy, Error, ErrorKind, TransportKind};
 
 /// A request, with the addresses at which its two ends listen.
 #[derive(Clone, Copy)]
-struct Caller {
-    link: Link,
-    address: SocketAddr,
-    local: SocketAddr,
-    connect: Connect,
-    may_be_held: bool,
+pub(super) struct Caller {
+    pub(super) link: Link,
+    pub(super) address: SocketAddr,
+    pub(super) local: SocketAddr,
+    pub(super) connect: Connect,
+    pub(super) may_be_held: bool,
 }
 
-enum NotAccepted {
+pub(super) enum NotAccepted {
     Reject(Reject),
     Hold,
     /// It is a sentinel, which stays open with no answer.
@@ -89,75 +32,8 @@ enum NotAccepted {
 /// The slot for a request, and our answer to its offer.
 type Placed = Result<(u32, Option<Offer>), NotAccepted>;
 
-impl<T: Transport> Endpoint<T> {
-    #[inline]
-    pub(crate) fn answer_requests(&mut self) {
-        if self.core.requests.any_new() || !self.core.requests.held.is_empty() {
-            self.answer_each();
-        }
-    }
-
-    #[inline(never)]
-    fn answer_each(&mut self) {
-        let requests = &mut self.core.requests;
-        let mut due = std::mem::take(&mut requests.held);
-        due.extend(requests.new.drain(..));
-        for mut request in due {
-            match self.try_accept(&request) {
-                Ok(()) | Err(NotAccepted::Keep) => {}
-                Err(NotAccepted::Hold) => {
-                    request
-                        .held_until
-                        .get_or_insert(self.core.now + LONGEST_HOLD);
-                    self.core.requests.held.push_back(request);
-                }
-                Err(NotAccepted::Reject(reject)) => {
-                    tracing::debug!(from = %request.remote, ?reject, "rejected a request");
-                    let is_resumption = matches!(reject.detail, Some(RejectDetail::NoSession(_)));
-                    self.core.requests.refused +=
-                        u64::from(reject.reason == RejectReason::Refused && !is_resumption);
-                    self.transport.reject(request.link, &reject.to_bytes());
-                }
-            }
-        }
-    }
-
-    fn try_accept(&mut self, request: &Request) -> Result<(), NotAccepted> {
-        let (core, link) = (&mut self.core, request.link);
-        let mut connect = request.connect.map_err(refusal)?;
-        connect.offer = connect.offer.filter(|_| core.settings.extensions);
-        let listener = |mut address: SocketAddr, port| {
-            address.set_port(port);
-            canonical(address)
-        };
-        let placed = core.place(Caller {
-            link,
-            address: listener(request.remote, connect.port),
-            local: listener(request.local, core.identity.port()),
-            connect,
-            may_be_held: request.held_until.is_none_or(|until| core.now < until),
-        });
-        // What the new link replaces is closed before the peer hears of it.
-        self.obey_map();
-        let (slot, offer) = placed?;
-        let route = source_digest(request.remote.ip());
-        let offer = offer.map(|offer| Offer { route, ..offer });
-        let ours = self.core.identity.side(slot, link.kind(), offer);
-        let theirs = Accept {
-            conn_id: connect.conn_id,
-            rx_size: connect.rx_size,
-            flow_control: connect.flow_control,
-            offer: connect.offer,
-        };
-        let state = &mut self.core.peers[slot];
-        (state.terms, state.accepted) = (Terms::agree(link.kind(), &ours, &theirs), Some(link));
-        self.transport.accept(link, &ours.to_bytes());
-        Ok(())
-    }
-}
-
 impl Core {
-    fn place(&mut self, caller: Caller) -> Placed {
+    pub(super) fn place(&mut self, caller: Caller) -> Placed {
         let offer = caller.connect.offer;
         if let Some(offer) = offer.filter(|it| it.flags.contains(Flags::SENTINEL)) {
             return Err(
@@ -411,7 +287,7 @@ impl Core {
     }
 }
 
-fn refusal(detail: RejectDetail) -> NotAccepted {
+pub(super) fn refusal(detail: RejectDetail) -> NotAccepted {
     NotAccepted::Reject(Reject {
         reason: RejectReason::Refused,
         detail: Some(detail),

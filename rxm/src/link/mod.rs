@@ -5,6 +5,7 @@ mod attach;
 mod credits;
 mod dial;
 mod identity;
+mod requests;
 mod sentinel;
 mod terms;
 mod trouble;
@@ -12,8 +13,8 @@ mod trouble;
 use rxm_cmap::Action;
 use rxm_transport::{Event, Link, Transport};
 
-pub(crate) use self::accept::Requests;
 pub(crate) use self::identity::Identity;
+pub(crate) use self::requests::Requests;
 pub(crate) use self::sentinel::Sentinels;
 pub(crate) use self::terms::{Brake, Terms, envelope_of, label_of};
 pub(crate) use self::trouble::Unanswered;
