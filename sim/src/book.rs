@@ -68,8 +68,9 @@ pub(crate) struct Message {
     pub(crate) bound: Option<u32>,
     /// How often the sender had lost the receiver before the post.
     pub(crate) losses: u32,
-    /// How many gaps the sender had been told of.
+    /// How many gaps the sender had been told of, and how many operations it had seen fail.
     pub(crate) gaps: u32,
+    pub(crate) failures: u32,
     /// The sender has asked to cancel it, and has been told that it was.
     pub(crate) recalled: bool,
     pub(crate) cancelled: bool,

@@ -204,6 +204,9 @@ impl World {
             "two rxm endpoints disagree: {error}"
         );
         self.totals.failures += 1;
+        if let Some(process) = &mut self.nodes[node].process {
+            process.failures[peer] += 1;
+        }
     }
 
     /// The memory that an operation was aimed at, unless its process has ended.

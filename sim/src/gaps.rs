@@ -75,7 +75,8 @@ impl World {
         for next in later.iter().filter(follows) {
             let arrived = next.taker.is_some_and(|taker| taker.life == receiver.life);
             let warned = match is_reported {
-                true => next.gaps > message.gaps,
+                // The session's other failures come first, and any one of them lets posts go on.
+                true => next.gaps > message.gaps || next.failures > message.failures,
                 false => was_dropped || next.losses > message.losses || next.gaps > message.gaps,
             };
             assert!(!arrived || warned, "{next:?} arrived without {message:?}");

@@ -93,6 +93,8 @@ pub(crate) struct Process {
     pub(crate) losses: [u32; MAX_NODES],
     /// By node: how often it has been told of a gap, or has made one with `disconnect`.
     pub(crate) gaps: [u32; MAX_NODES],
+    /// By node: how many operations it has seen fail with a session.
+    pub(crate) failures: [u32; MAX_NODES],
     pub(crate) contacts: Contacts,
     /// Each with its message.
     pub(crate) claims: Vec<(Claim, usize)>,
@@ -187,6 +189,7 @@ impl World {
             injects: [0; MAX_NODES],
             losses: [0; MAX_NODES],
             gaps: [0; MAX_NODES],
+            failures: [0; MAX_NODES],
             contacts: Contacts::default(),
             claims: Vec::new(),
             counter,

@@ -67,6 +67,7 @@ impl World {
         };
 
         let (losses, gaps) = (self.process(node).losses[to], self.process(node).gaps[to]);
+        let failures = self.process(node).failures[to];
         let work = Work::Send {
             message: number,
             delivered: options.delivered,
@@ -102,6 +103,7 @@ impl World {
                 bound: route.bound,
                 losses,
                 gaps,
+                failures,
                 recalled: false,
                 cancelled: false,
                 failed,
