@@ -65,6 +65,12 @@ impl Select {
     /// Every tagged message.
     pub const ANY_TAG: Self = Tag(0).ignoring(u64::MAX);
 
+    /// The one tag that it accepts, or `Some(None)` for untagged messages, unless it has a mask.
+    #[doc(hidden)]
+    pub fn exact(self) -> Option<Option<Tag>> {
+        (self.ignore == 0).then_some(self.tag)
+    }
+
     /// The pattern for these tags from `source`, or from anyone.
     #[inline]
     pub fn pattern(self, source: Option<u32>) -> Pattern {

@@ -129,9 +129,9 @@ impl Ledger {
         self.posted.directed_at(slot).next().is_some()
     }
 
-    /// Whether a receive would take such a message now.
-    pub fn expects(&mut self, envelope: Envelope) -> bool {
-        self.posted.find(envelope).is_some()
+    /// The context of the receive that would take such a message now.
+    pub fn receive_for(&mut self, envelope: Envelope) -> Option<u64> {
+        Some(self.posted.find(envelope)?.get_mut().context)
     }
 
     /// Ends a receive that never matched.

@@ -207,9 +207,18 @@ pub(super) fn report(failure: Option<Error>, unconfirmed: &[SocketAddr]) {
             "a dropped endpoint could not deliver: {error}"
         )),
         _ => warn(format_args!(
-            "a dropped endpoint gave up on {unconfirmed:?}, which had not taken everything within \
-             the linger time"
+            "a dropped endpoint gave up on {}, which had not taken everything within the linger time",
+            some_of(unconfirmed)
         )),
+    }
+}
+
+/// The first few, since there may be thousands.
+fn some_of(addresses: &[SocketAddr]) -> String {
+    let (first, rest) = addresses.split_at(addresses.len().min(4));
+    match rest.len() {
+        0 => format!("{first:?}"),
+        more => format!("{first:?} and {more} more"),
     }
 }
 
@@ -260,7 +269,7 @@ extern "C" fn wait_at_exit() {
     if wait.timed_out() {
         // A subscriber may have lost its thread-local state by now.
         let text = "waiting for peers to take what was sent from";
-        say(format_args!("{text} {:?}", list.1));
+        say(format_args!("{text} {}", some_of(&list.1)));
         drop(FINISHED.wait_while(list, is_busy));
     }
 }

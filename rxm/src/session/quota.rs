@@ -140,7 +140,7 @@ impl Quota {
             (!request.whole || request.need <= self.dearest)
                 && used < 2 * self.limit
                 && !ledger.is_backlogged()
-                && tag.is_some_and(|tag| ledger.expects(Envelope { source, tag }))
+                && tag.is_some_and(|tag| ledger.receive_for(Envelope { source, tag }).is_some())
         })
     }
 

@@ -146,3 +146,19 @@ pub(crate) fn a_receive_of_unknown_size_can_be_dropped_or_cancelled(bed: &Bed) {
         }
     });
 }
+
+pub(crate) fn many_dropped_receives_leave_their_messages_in_order(bed: &Bed) {
+    const COUNT: u64 = 300;
+    with_pair(bed.pair(), async |a, b, to_b| {
+        let mut dropped = Vec::from_iter((0..COUNT).map(|at| b.recv(None, Tag(at / 2), room(8))));
+        for at in 0..COUNT {
+            drop(a.send(to_b, Tag(at / 2), pattern(8, at)));
+        }
+        drop(a.send(to_b, Tag(COUNT), room(0)));
+        b.recv(None, Tag(COUNT), room(0)).await.unwrap();
+        while dropped.pop().is_some() {}
+        for at in (0..COUNT / 2).rev().flat_map(|tag| [2 * tag, 2 * tag + 1]) {
+            assert_holds(b.recv(None, Tag(at / 2), room(8)).await.unwrap(), 8, at);
+        }
+    });
+}

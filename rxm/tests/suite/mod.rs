@@ -25,6 +25,7 @@ macro_rules! tests {
                 futures::dropping_a_future_at_any_point_loses_no_message
                 futures::a_dropped_receive_leaves_its_message_to_one_that_waits
                 futures::a_receive_of_unknown_size_can_be_dropped_or_cancelled
+                futures::many_dropped_receives_leave_their_messages_in_order
                 futures::a_future_that_outlives_its_runtime_gets_an_answer
                 messages::every_size_arrives_whether_or_not_it_is_expected
                 messages::messages_of_all_sizes_are_matched_in_order

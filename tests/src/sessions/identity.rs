@@ -179,7 +179,7 @@ pub fn killed_behind_nat(network: &Network) {
     let mut server = network.on(0, || patient.bind((network.address(0), 0)).unwrap());
     let [hidden] = network.hide(1);
     let mut client = network.start(1, &setup.at(hidden).rxm_command(0));
-    client.post_for(server.local_addr(), "send tag=1 len=8 seed=1");
+    let _sent = client.post_for(server.local_addr(), "send tag=1 len=8 seed=1");
     network.on(0, || {
         server.recv(None, DATA, vec![0; 8], 0).unwrap();
         let peer = server.wait(PATIENCE).unwrap().peer.unwrap();

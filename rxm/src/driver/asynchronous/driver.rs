@@ -1,12 +1,13 @@
 //! The task that makes progress, and the state that it shares with the futures.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::future::poll_fn;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
+use rxm_queues::Envelope;
 use tokio::net::unix::pipe;
 
 use super::lock;
@@ -19,6 +20,9 @@ use crate::{Closed, Completion, Endpoint, Error, Failure, Memory, Operation};
 pub(super) struct State {
     pub(super) endpoint: Endpoint,
     pub(super) tasks: Tasks,
+    /// What [`Endpoint::receives_in_flight`] found since the latest post, so that dropping many
+    /// receives walks the operations once.
+    in_flight: HashMap<u64, Origin>,
     written: VecDeque<Completion>,
     /// Those who wait for an event, a `Written` or the end of closing.
     listeners: Vec<Waker>,
@@ -32,6 +36,7 @@ impl State {
         Self {
             endpoint,
             tasks: Tasks::default(),
+            in_flight: HashMap::new(),
             written: VecDeque::new(),
             listeners: Vec::new(),
             driver: None,
@@ -52,6 +57,10 @@ impl State {
         wanted: Option<Wanted>,
         post: impl FnOnce(&mut Endpoint, u64) -> Result<(), Failure>,
     ) -> Result<Key, Failure> {
+        // The new task may get the context of one that is listed.
+        if !self.in_flight.is_empty() {
+            self.in_flight = HashMap::new();
+        }
         let key = self.tasks.open(wanted);
         let posted = self.change(|endpoint| post(endpoint, key.context()));
         posted.map(|()| key).inspect_err(|_| self.tasks.forget(key))
@@ -81,16 +90,27 @@ impl State {
         if self.tasks.is_posted_receive(key) {
             self.cancel(key);
         }
-        let in_flight = || self.endpoint.origin_of_receive(key.context());
-        let Some(origin) = self.tasks.abandon(key, in_flight) else {
-            return;
-        };
-        for heir in self.tasks.receives_accepting(origin) {
-            if self.cancel(heir) {
-                let memory = self.tasks.take_cancelled(heir);
-                return self.tasks.bequeath(key, heir, memory);
+        let in_flight = || {
+            if !self.in_flight.contains_key(&key.context()) {
+                self.in_flight = self.endpoint.receives_in_flight().collect();
             }
+            self.in_flight.remove(&key.context())
+        };
+        let origin = self.tasks.abandon(key, in_flight);
+        if let Some(heir) = origin.and_then(|origin| self.receive_for(origin))
+            && self.cancel(heir)
+        {
+            let memory = self.tasks.take_cancelled(heir);
+            self.tasks.bequeath(key, heir, memory);
         }
+    }
+
+    /// The oldest posted receive that would take such a message.
+    fn receive_for(&mut self, Origin { peer, tag }: Origin) -> Option<Key> {
+        let core = &mut self.endpoint.core;
+        // No receive can name a peer whose handle is stale.
+        let source = core.check_peer(peer).unwrap_or(u32::MAX);
+        Key::of(core.ledger.receive_for(Envelope { source, tag })?)
     }
 
     fn cancel(&mut self, key: Key) -> bool {
@@ -162,8 +182,8 @@ impl State {
 }
 
 impl Endpoint {
-    /// The message that the receive with this context has matched and not yet completed.
-    fn origin_of_receive(&self, context: u64) -> Option<Origin> {
+    /// The messages that receives have matched and not yet completed, by context.
+    fn receives_in_flight(&self) -> impl Iterator<Item = (u64, Origin)> {
         let reports = self.core.peers.iter().flat_map(|state| {
             state
                 .ops
@@ -171,10 +191,7 @@ impl Endpoint {
                 .map(|(_, op)| &op.report)
                 .chain(state.leaving.receives())
         });
-        reports
-            .map(|report| &report.completion)
-            .find(|each| each.context == context)
-            .and_then(Origin::of)
+        reports.filter_map(|it| Some((it.completion.context, Origin::of(&it.completion)?)))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Which future each completion belongs to, and what happens when that future has been dropped.
 
+use std::collections::BTreeMap;
 use std::task::{Poll, Waker};
 
 use rxm_queues::Envelope;
@@ -16,6 +17,10 @@ const MAX_UNHEARD_FAILURES: usize = 64;
 pub(super) struct Key(usize);
 
 impl Key {
+    pub(super) fn of(context: u64) -> Option<Self> {
+        Some(Self(context.checked_sub(1)? as usize))
+    }
+
     /// Its operation's context. Zero is that of a gap report, which has no task.
     pub(super) fn context(self) -> u64 {
         self.0 as u64 + 1
@@ -45,8 +50,8 @@ impl Wanted {
 /// What a receive has matched.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Origin {
-    peer: Peer,
-    tag: Option<Tag>,
+    pub(super) peer: Peer,
+    pub(super) tag: Option<Tag>,
 }
 
 impl Origin {
@@ -86,12 +91,37 @@ struct Task {
     inherits: Option<(Origin, Memory)>,
 }
 
+/// The dropped receives that have a message, by the order in which they were posted.
+#[derive(Debug, Default)]
+struct Orphans {
+    by_age: BTreeMap<u64, Key>,
+    by_tag: BTreeMap<(Option<u64>, u64), Key>,
+}
+
+impl Orphans {
+    fn insert(&mut self, serial: u64, tag: Option<Tag>, key: Key) {
+        self.by_age.insert(serial, key);
+        self.by_tag.insert((tag.map(|it| it.0), serial), key);
+    }
+
+    fn remove(&mut self, serial: u64, tag: Option<Tag>) {
+        self.by_age.remove(&serial);
+        self.by_tag.remove(&(tag.map(|it| it.0), serial));
+    }
+
+    fn with_tag(&self, tag: Option<Tag>) -> impl Iterator<Item = Key> {
+        let tag = tag.map(|it| it.0);
+        self.by_tag
+            .range((tag, 0)..=(tag, u64::MAX))
+            .map(|(_, &key)| key)
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Tasks {
     all: Slab<Task>,
     opened: u64,
-    /// In the order in which they were posted.
-    orphans: Vec<Key>,
+    orphans: Orphans,
     unheard_failures: Vec<Completion>,
 }
 
@@ -113,8 +143,8 @@ impl Tasks {
     }
 
     pub(super) fn complete(&mut self, completion: Completion) {
-        match completion.context.checked_sub(1) {
-            Some(key) => self.deliver(Key(key as usize), completion),
+        match Key::of(completion.context) {
+            Some(key) => self.deliver(key, completion),
             None => self.go_unheard(completion),
         }
     }
@@ -132,7 +162,9 @@ impl Tasks {
             }
             Owner::Orphan(_) if Origin::of(&completion).is_some() => task.result = Some(completion),
             _ => {
-                self.orphans.retain(|&orphan| orphan != key);
+                if let Owner::Orphan(origin) = task.owner {
+                    self.orphans.remove(task.serial, origin.tag);
+                }
                 self.forget(key);
                 self.go_unheard(completion);
             }
@@ -190,11 +222,8 @@ impl Tasks {
         };
         task.owner = origin.map_or(Owner::Nobody, Owner::Orphan);
         let (serial, result) = (task.serial, task.result.take());
-        if origin.is_some() {
-            let at = self
-                .orphans
-                .partition_point(|orphan| self.all[orphan.0].serial < serial);
-            self.orphans.insert(at, key);
+        if let Some(origin) = origin {
+            self.orphans.insert(serial, origin.tag, key);
         }
         result
             .into_iter()
@@ -204,25 +233,10 @@ impl Tasks {
 
     pub(super) fn orphan_for(&self, wanted: Wanted) -> Option<Key> {
         let accepted = |key: &Key| matches!(self.all[key.0].owner, Owner::Orphan(origin) if wanted.accepts(origin));
-        self.orphans.iter().copied().find(accepted)
-    }
-
-    /// The posted receives that could take this message, oldest first.
-    pub(super) fn receives_accepting(&self, origin: Origin) -> Vec<Key> {
-        let accepts = |task: &Task| {
-            matches!(task.owner, Owner::Future(_))
-                && task.wanted.is_some_and(|wanted| wanted.accepts(origin))
-        };
-        let candidates = self
-            .all
-            .iter()
-            .filter(|(_, task)| accepts(task))
-            .map(|(key, _)| Key(key));
-        let mut keys: Vec<_> = candidates
-            .filter(|&key| self.is_posted_receive(key))
-            .collect();
-        keys.sort_unstable_by_key(|key| self.all[key.0].serial);
-        keys
+        match wanted.select.exact() {
+            Some(tag) => self.orphans.with_tag(tag).find(accepted),
+            None => self.orphans.by_age.values().copied().find(accepted),
+        }
     }
 
     pub(super) fn take_cancelled(&mut self, key: Key) -> Memory {
@@ -234,12 +248,12 @@ impl Tasks {
 
     /// Has the message of `orphan` end up in `memory`, as the result of `heir`.
     pub(super) fn bequeath(&mut self, orphan: Key, heir: Key, memory: Memory) {
-        self.orphans.retain(|&key| key != orphan);
         let task = &mut self.all[orphan.0];
         let Owner::Orphan(origin) = std::mem::replace(&mut task.owner, Owner::Heir(heir)) else {
             unreachable!("only an orphan has a message to leave");
         };
         let (serial, result) = (task.serial, task.result.take());
+        self.orphans.remove(serial, origin.tag);
         let task = &mut self.all[heir.0];
         (task.serial, task.inherits) = (serial, Some((origin, memory)));
         result
