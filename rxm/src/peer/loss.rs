@@ -79,9 +79,10 @@ impl Core {
         self.orphan_unfinished(slot, &error);
         let has_gap = matches!(ending, Ending::Fault | Ending::Gone) && session.resend.has_gap();
         let error = if has_gap { with_gap(&error) } else { error };
-        let first_failure = self.ledger.completions.next_failure();
-        if !starts_over {
-            self.fail_everything(slot, &error, !session.is_extended());
+        let mut first_failure = self.ledger.completions.next_failure();
+        if !starts_over && self.fail_everything(slot, &error, !session.is_extended()) {
+            // The first may be a truncation, say, which tells the user nothing of the loss.
+            first_failure = self.ledger.completions.next_failure();
         }
         if has_gap {
             self.report_gap(slot, &error, first_failure);
@@ -128,8 +129,12 @@ impl Core {
         self.settings.watch_sources || self.peers[slot].has_died || !self.is_named(slot)
     }
 
-    fn fail_everything(&mut self, slot: u32, error: &Error, is_libfabric: bool) {
+    /// Says whether any operation had failed already, for a reason of its own.
+    fn fail_everything(&mut self, slot: u32, error: &Error, is_libfabric: bool) -> bool {
+        let mut ops = self.peers[slot].ops.iter();
+        let mut any_failed = ops.any(|(_, op)| op.report.completion.error.is_some());
         for mut report in std::mem::take(&mut self.peers[slot].leaving).into_reports() {
+            any_failed |= report.completion.error.is_some();
             // A receive has its message, and only waited for the sender to be told.
             if report.completion.operation != Operation::Receive {
                 report.fail(error.clone());
@@ -145,6 +150,7 @@ impl Core {
             self.ledger.fail_receives_naming(peer, slot, error);
         }
         self.peers[slot].clear(error);
+        any_failed
     }
 
     fn fail_operations(&mut self, slot: u32, error: &Error, is_libfabric: bool) {
