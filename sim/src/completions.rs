@@ -18,6 +18,7 @@ impl World {
             return self.check_gap_report(node, &completion);
         }
         self.hear_of_gap(node, &completion);
+        self.count_failure(node, &completion);
         let index = self.posted_as(node, &completion);
         let op = &self.book.ops[index];
         assert!(op.node == node && !op.done, "{completion:?} repeats {op:?}");
@@ -204,9 +205,6 @@ impl World {
             "two rxm endpoints disagree: {error}"
         );
         self.totals.failures += 1;
-        if let Some(process) = &mut self.nodes[node].process {
-            process.failures[peer] += 1;
-        }
     }
 
     /// The memory that an operation was aimed at, unless its process has ended.

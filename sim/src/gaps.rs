@@ -1,8 +1,9 @@
 //! No message vanishes without a fault, and none without its sender being told.
 
-use rxm::{Completion, Operation};
+use rxm::{Completion, Error, ErrorKind, Operation};
 
 use crate::book::Message;
+use crate::node::MAX_NODES;
 use crate::world::World;
 
 /// A failed send without a context is known by its label, and this has none.
@@ -38,6 +39,25 @@ impl World {
             suspects.iter().for_each(|&peer| process.gaps[peer] += 1);
         }
         true
+    }
+
+    /// Counts a completion that tells of the end of a session.
+    pub(crate) fn count_failure(&mut self, node: usize, completion: &Completion) {
+        let kind = completion.error.as_ref().map(Error::kind);
+        let is_its_own = matches!(
+            kind,
+            None | Some(ErrorKind::Truncated | ErrorKind::Cancelled)
+        );
+        let peer = completion
+            .peer
+            .and_then(|handle| self.node_of(node, handle));
+        if let (Some(process), false) = (&mut self.nodes[node].process, is_its_own) {
+            // A handle that is new may be anyone's.
+            let counts = peer.map_or(0..MAX_NODES, |peer| peer..peer + 1);
+            process.failures[counts]
+                .iter_mut()
+                .for_each(|count| *count += 1);
+        }
     }
 
     /// A message that was sent without an error has not arrived. `later` were sent after it.
