@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
+use crate::guest::Device;
 use crate::{bench, portable};
 
 /// Does `work`, with [`compile`] beside it at the lowest priority.
@@ -25,6 +26,7 @@ pub(crate) fn during(work: impl FnOnce()) -> Result<()> {
 }
 
 pub(crate) fn compile(sh: &Shell) -> Result<()> {
+    Device::Siw.prepare(sh)?;
     bench::compile(sh)?;
     // The README's first command. Naming its package would choose other features.
     cmd!(sh, "cargo run --release -- --help").run()?;

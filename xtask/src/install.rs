@@ -27,10 +27,12 @@ const SUITE_PACKAGES: &[&str] = &[
     "hpcc",
     "ibverbs-utils",
     "libc6-dev",
+    "libelf1",
     "libfabric-bin",
     "libfabric-dev",
     "libibverbs-dev",
     "librdmacm-dev",
+    "make",
     "nftables",
     "openmpi-bin",
     "rdmacm-utils",
@@ -53,7 +55,7 @@ pub(crate) fn everything(sh: &Shell) -> Result<()> {
         })?;
     }
     portable::install(sh)?;
-    guest::prepare(sh)
+    guest::Device::Rxe.prepare(sh)
 }
 
 /// Installs the packages that the caller adds, from conda-forge alone.

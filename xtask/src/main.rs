@@ -39,7 +39,7 @@ const FAILED: u8 = 125;
 enum Job {
     /// Run every check that CI runs, or the named steps
     Test(test::Options),
-    /// Run a command where an RDMA device exists: on this host, or in a Soft-RoCE guest
+    /// Run a command where an RDMA device exists: on this host, or in a Soft-RoCE or soft-iWARP guest
     Rxe(rxe::Options),
     /// Measure rxm beside libfabric, UCX and the machine's floor
     Bench(bench::Options),

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use crate::guest::{Guest, Pair, agent};
+use crate::guest::{Device, Guest, Pair, agent};
 use crate::install;
 
 const DETAILS: &str = "\
@@ -26,6 +26,7 @@ The status is the command's own, 124 at the time limit, or 125 if the guest fail
 
 Examples:
   cargo xtask rxe -- ibv_devinfo
+  cargo xtask rxe --device siw -- ibv_devinfo
   cargo xtask rxe -- cargo run --release -- bench --transport verbs
   cargo xtask rxe -- cargo test -p rxm-tests --test rxe_processes -- --ignored";
 
@@ -39,6 +40,9 @@ pub(crate) struct Options {
     /// Use a guest even if this host has an RDMA device
     #[arg(long)]
     guest: bool,
+    /// Use a guest with this device [default: rxe]
+    #[arg(long)]
+    device: Option<Device>,
     /// Use two guests that are joined by a cable
     #[arg(long)]
     pair: bool,
@@ -51,7 +55,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result<u8> {
-    if !(options.guest || options.pair)
+    if !(options.guest || options.pair || options.device.is_some())
         && let Some(addresses) = host_addresses(&crate::shell()?)
     {
         let mut command = Command::new("timeout");
@@ -63,13 +67,14 @@ pub(crate) fn run(options: &Options) -> Result<u8> {
         return status_of(&mut cargo_with_guest_runner(options)?);
     }
     let limit = Duration::from_secs(options.timeout);
+    let device = options.device.unwrap_or(Device::Rxe);
     if options.pair {
-        let mut pair = Pair::new(limit)?;
+        let mut pair = Pair::new(device, limit)?;
         pair.first.writable.clone_from(&options.writable);
         pair.second.writable.clone_from(&options.writable);
         return pair.run(&options.command);
     }
-    let mut guest = Guest::soft_roce(limit)?;
+    let mut guest = Guest::with_device(device, limit)?;
     guest.writable.clone_from(&options.writable);
     guest.run(&options.command)
 }
@@ -88,6 +93,7 @@ fn cargo_with_guest_runner(options: &Options) -> Result<Command> {
     let mut runner = vec![text(std::env::current_exe()?), "rxe".into()];
     runner.extend(["--guest".into(), format!("--timeout={}", options.timeout)]);
     runner.extend(options.pair.then(|| "--pair".into()));
+    runner.extend(options.device.map(|it| format!("--device={}", it.name())));
     for folder in &options.writable {
         runner.push(format!("--writable={}", text(std::path::absolute(folder)?)));
     }

@@ -10,7 +10,7 @@ use clap::ValueEnum;
 use xshell::{Shell, cmd};
 
 use crate::artifacts::Artifact;
-use crate::guest::{Guest, Pair};
+use crate::guest::{Device, Guest, Pair};
 use crate::{install, memcheck};
 
 /// A hang guard for one suite, far above what any needs.
@@ -147,7 +147,7 @@ impl Suite {
                 self.run_through(|command| guest.run(command))
             }
             Place::Pair => {
-                let mut pair = Pair::new(LIMIT)?;
+                let mut pair = Pair::new(Device::Rxe, LIMIT)?;
                 self.settle_in(&mut pair.first);
                 self.settle_in(&mut pair.second);
                 self.run_through(|command| pair.run(command))

@@ -22,6 +22,7 @@ pub(super) struct Image {
     pub(super) initrd: PathBuf,
     /// The folder that holds `lib/modules`.
     pub(super) modules: PathBuf,
+    pub(super) release: String,
 }
 
 impl Image {
@@ -45,6 +46,7 @@ impl Image {
             kernel: modules.join(format!("boot/vmlinuz-{release}")),
             initrd: initrd.join("initrd"),
             modules,
+            release,
         })
     }
 }

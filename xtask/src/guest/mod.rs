@@ -9,6 +9,7 @@ mod channel;
 mod image;
 mod pair;
 pub(crate) mod remote;
+mod siw;
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
@@ -40,9 +41,9 @@ const INHERITED: &[&str] = &[
     "UCX_",
 ];
 
-/// Gives the guest the device `rxe0`, on one end of a veth pair that leads nowhere.
-const SOFT_ROCE_SETUP: &str = r#"
-modprobe -a veth rdma_rxe rdma_ucm ib_umad
+/// Gives the guest the interface `v0`, one end of a veth pair that leads nowhere.
+const INTERFACE_SETUP: &str = r#"
+modprobe -a veth rdma_ucm ib_umad
 ip -batch - <<END
 link add v0 mtu 9000 type veth peer name v1 mtu 9000
 address add $RXM_TEST_ADDR/24 dev v0
@@ -50,12 +51,32 @@ address add $RXM_TEST_ADDR6/64 dev v0 nodad
 link set v0 up
 link set v1 up
 END
-rdma link add rxe0 type rxe netdev v0
 "#;
 
-/// Builds the guest image now, unless it is cached.
-pub(crate) fn prepare(sh: &Shell) -> Result<()> {
-    Image::get(sh).map(drop)
+/// One of the kernel's software RDMA devices.
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub(crate) enum Device {
+    /// Soft-RoCE
+    Rxe,
+    /// Soft-iWARP
+    Siw,
+}
+
+impl Device {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Rxe => "rxe",
+            Self::Siw => "siw",
+        }
+    }
+
+    /// Builds what a guest needs for it, unless that is cached.
+    pub(crate) fn prepare(self, sh: &Shell) -> Result<()> {
+        match self {
+            Self::Rxe => Image::get(sh).map(drop),
+            Self::Siw => siw::module(sh).map(drop),
+        }
+    }
 }
 
 fn inherited_variables() -> impl Iterator<Item = (OsString, OsString)> {
@@ -122,11 +143,32 @@ impl Guest {
 
     /// A guest with a Soft-RoCE device at `RXM_TEST_ADDR` and `RXM_TEST_ADDR6`.
     pub(crate) fn soft_roce(limit: Duration) -> Result<Self> {
+        Self::with_device(Device::Rxe, limit)
+    }
+
+    /// A guest with `device` at those addresses.
+    pub(crate) fn with_device(device: Device, limit: Duration) -> Result<Self> {
         let mut guest = Self::bare(limit)?;
-        guest.setup = SOFT_ROCE_SETUP.to_owned();
+        guest.setup = INTERFACE_SETUP.to_owned();
+        guest.add_device(device)?;
         guest.set_variable("RXM_TEST_ADDR", "10.77.0.1");
         guest.set_variable("RXM_TEST_ADDR6", "fd77::1");
         Ok(guest)
+    }
+
+    /// Puts the device `rxe0` or `siw0` on the interface `v0`.
+    fn add_device(&mut self, device: Device) -> Result<()> {
+        let name = device.name();
+        let load = match device {
+            Device::Rxe => "modprobe rdma_rxe\n",
+            Device::Siw => {
+                self.set_variable("SIW_MODULE", siw::module(&crate::shell()?)?);
+                "modprobe -a libcrc32c ib_uverbs iw_cm\ninsmod \"$SIW_MODULE\"\n"
+            }
+        };
+        self.setup += &format!("{load}rdma link add {name}0 type {name} netdev v0\n");
+        self.set_variable("RXM_TEST_DEVICE", name);
+        Ok(())
     }
 
     pub(crate) fn set_variable(&mut self, name: &str, value: impl Into<OsString>) {

@@ -1,4 +1,4 @@
-//! Two Soft-RoCE guests, joined by a cable for RDMA and another for control.
+//! Two guests with RDMA devices, joined by a cable for RDMA and another for control.
 //!
 //! The command runs in the first, and starts programs in the second through [`super::remote`]. The
 //! first has no kernel connection manager until it runs `modprobe rdma_ucm`.
@@ -11,11 +11,11 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use rustix::io::{FdFlags, fcntl_setfd};
 
-use super::{Guest, Plug, remote};
+use super::{Device, Guest, Plug, remote};
 
 /// The first argument is the guest's address on the control cable.
 const NETWORK: &str = r#"
-modprobe -a virtio_net rdma_rxe ib_umad
+modprobe -a virtio_net ib_umad
 ip -batch - <<END
 link set eth0 name v0 mtu 9000
 address add $RXM_TEST_ADDR/24 dev v0
@@ -25,7 +25,6 @@ link set eth1 name control
 address add $1/24 dev control
 link set control up
 END
-rdma link add rxe0 type rxe netdev v0
 "#;
 
 /// librdmacm has the kernel load its connection manager on demand, unless that is blacklisted.
@@ -48,14 +47,14 @@ pub(crate) struct Pair {
 }
 
 impl Pair {
-    pub(crate) fn new(limit: Duration) -> Result<Self> {
+    pub(crate) fn new(device: Device, limit: Duration) -> Result<Self> {
         let cables = [UnixStream::pair()?, UnixStream::pair()?];
         let [rdma, control] = &cables;
-        let mut first = member(limit, 1, [&rdma.0, &control.0])?;
+        let mut first = member(device, limit, 1, [&rdma.0, &control.0])?;
         first.setup += FIRST;
         first.set_variable("RXM_TEST_OTHER", "/run/other");
         first.set_variable("RXM_TEST_XTASK", std::env::current_exe()?);
-        let mut second = member(limit, 2, [&rdma.1, &control.1])?;
+        let mut second = member(device, limit, 2, [&rdma.1, &control.1])?;
         second.setup += SECOND;
         Ok(Self {
             first,
@@ -89,9 +88,10 @@ impl Pair {
 }
 
 /// Guest `number`, 1 or 2, with a network card on each of `cables`.
-fn member(limit: Duration, number: u8, cables: [&UnixStream; 2]) -> Result<Guest> {
+fn member(device: Device, limit: Duration, number: u8, cables: [&UnixStream; 2]) -> Result<Guest> {
     let mut guest = Guest::bare(limit)?;
     guest.setup = format!("set -- {}{NETWORK}", remote::control_address(number));
+    guest.add_device(device)?;
     for (name, number) in [("RXM_TEST", number), ("RXM_TEST_OTHER", 3 - number)] {
         guest.set_variable(&format!("{name}_ADDR"), format!("10.77.0.{number}"));
         guest.set_variable(&format!("{name}_ADDR6"), format!("fd77::{number}"));
