@@ -81,7 +81,10 @@ impl Survey {
     fn choice(&self, address: &Address) -> (TransportKind, String) {
         let tcp = |why| (TransportKind::Tcp, why);
         let Some(rdma) = &address.rdma else {
-            return tcp("no RDMA device has this address".into());
+            return tcp(match self.host.rdma_address(address.ip) {
+                Err(cause @ rxm_verbs::Error::Unsupported { .. }) => cause.to_string(),
+                _ => "no RDMA device has this address".into(),
+            });
         };
         let port = format!("{} port {}", rdma.device, rdma.port);
         if !rdma.active {
@@ -172,6 +175,7 @@ fn port_to_json(port: &DevicePort) -> Value {
         "device": port.device,
         "port": port.port,
         "active": port.active,
+        "reliable_connections": port.reliable,
         "link_layer": link_layer(port),
         "gids": gids.collect::<Value>(),
         "ibcm": {"backend": backend, "skipped": skipped.collect::<Value>()},
@@ -187,7 +191,11 @@ fn port_to_text(port: &DevicePort) -> String {
             entry.interface.clone().unwrap_or_default(),
         ]
     });
-    let state = if port.active { "active" } else { "down" };
+    let state = match (port.reliable, port.active) {
+        (false, _) => "unusable, since it has no reliable-connected queue pairs",
+        (_, true) => "active",
+        (_, false) => "down",
+    };
     let (device, number, link) = (&port.device, port.port, link_layer(port));
     let gids = columns(&gids.collect::<Vec<_>>());
     let (backend, skipped) = ibcm_choice(port);

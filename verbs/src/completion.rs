@@ -100,6 +100,23 @@ impl Completion {
     }
 }
 
+/// # Safety
+/// `poll` is the function for `queue`, which is live.
+#[inline]
+pub(crate) unsafe fn poll_through(
+    poll: verbs::PollCq,
+    queue: *mut verbs::Cq,
+    into: &mut [Completion],
+) -> Result<usize, Error> {
+    let room = into.len().min(i32::MAX as usize) as i32;
+    // SAFETY: the caller's promise, and the function writes at most `room` entries.
+    let count = unsafe { poll(queue, room, into.as_mut_ptr()) };
+    usize::try_from(count).map_err(|_| Error::Call {
+        call: "ibv_poll_cq",
+        errno: libc::EIO,
+    })
+}
+
 /// A descriptor that becomes readable when an armed completion queue gains an entry. Clones share it.
 #[derive(Clone, Debug)]
 pub struct CompletionChannel(Arc<ChannelInner>);
@@ -127,6 +144,10 @@ impl CompletionChannel {
             raw,
             context: context.clone(),
         })))
+    }
+
+    pub(crate) fn context(&self) -> &Context {
+        &self.0.context
     }
 
     /// Takes one wake-up without waiting, and says whether there was one. Its queue is disarmed.
@@ -201,13 +222,8 @@ impl CompletionQueue {
     /// Takes up to `into.len()` completions, oldest first, and says how many.
     #[inline]
     pub fn poll(&self, into: &mut [Completion]) -> Result<usize, Error> {
-        let room = into.len().min(i32::MAX as usize) as i32;
-        // SAFETY: the queue is live and the driver writes at most `room` entries.
-        let count = unsafe { (self.poll)(self.raw, room, into.as_mut_ptr()) };
-        usize::try_from(count).map_err(|_| Error::Call {
-            call: "ibv_poll_cq",
-            errno: libc::EIO,
-        })
+        // SAFETY: the queue is live, and the function is its driver's.
+        unsafe { poll_through(self.poll, self.raw, into) }
     }
 
     /// Asks for one wake-up on the channel at the next new entry. Poll again before sleeping: an

@@ -9,6 +9,10 @@ use crate::fork::{Entry, Withheld};
 use crate::sys::{self, Owned, verbs};
 use crate::{Error, Gid, Limits};
 
+/// For a driver that states no longest message, as mana does not. Longer transfers are cut up, so
+/// a low guess costs little.
+const UNSTATED_MAX_MESSAGE: u32 = 16 << 20;
+
 /// What a port's cable speaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -113,7 +117,10 @@ impl Context {
             },
             lid: raw.lid,
             active_mtu: raw.active_mtu,
-            max_message: raw.max_msg_sz,
+            max_message: match raw.max_msg_sz {
+                0 => UNSTATED_MAX_MESSAGE,
+                stated => stated,
+            },
             gid_table_len: raw.gid_tbl_len,
         })
     }

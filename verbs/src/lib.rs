@@ -39,6 +39,7 @@ pub mod xrc;
 
 mod attributes;
 mod completion;
+mod completion_pool;
 mod context;
 mod devices;
 mod error;
@@ -46,11 +47,13 @@ mod event;
 mod limits;
 mod memory;
 mod queue_pair;
+mod release;
 mod sys;
 mod work;
 
 pub use attributes::{AddressVector, Gid, GlobalRoute, QpAttributes, QpCapacity, QpMask, QpState};
 pub use completion::{Completion, CompletionChannel, CompletionQueue, Status};
+pub use completion_pool::{CompletionPool, CompletionShare, Poller};
 pub use context::{Context, LinkLayer, Port};
 pub use devices::device_names;
 pub use error::Error;
@@ -58,5 +61,6 @@ pub use event::AsyncEvent;
 pub use limits::Limits;
 pub use memory::{Access, MemoryRegion, MemoryWindow, ProtectionDomain};
 pub use queue_pair::{PostError, QueuePair, SharedReceiveQueue};
+pub use release::release;
 pub use sys::header_check;
 pub use work::{Opcode, RecvRequest, SendFlags, SendRequest, Sge};

@@ -8,6 +8,8 @@ use crate::error::check;
 use crate::sys::{Owned, verbs};
 
 const SOFT_ROCE_VENDOR: u32 = 0xff_ffff;
+const SOFT_IWARP_VENDOR: u32 = 0x62_6d74;
+const MICROSOFT: u32 = 0x1414;
 
 /// What a device can do.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,6 +49,10 @@ pub struct Limits {
     pub iwarp: bool,
     /// Whether it is Soft-RoCE, the kernel's software device.
     pub soft_roce: bool,
+    /// Whether it is siw, the kernel's software iWARP device.
+    pub soft_iwarp: bool,
+    /// Whether its driver copies the bytes of an inline request.
+    pub inline: bool,
 }
 
 pub(crate) fn query(api: &verbs::Api, context: &Owned<verbs::Context>) -> Result<Limits, Error> {
@@ -57,6 +63,7 @@ pub(crate) fn query(api: &verbs::Api, context: &Owned<verbs::Context>) -> Result
     })?;
     let windows = verbs::DEVICE_MEM_WINDOW_TYPE_2A | verbs::DEVICE_MEM_WINDOW_TYPE_2B;
     let byte = |value: u32| u8::try_from(value).unwrap_or(u8::MAX);
+    let is_mana = is_mana(api, context, raw.vendor_id);
     Ok(Limits {
         node_guid: u64::from_be_bytes(raw.node_guid),
         ports: raw.phys_port_cnt,
@@ -70,13 +77,24 @@ pub(crate) fn query(api: &verbs::Api, context: &Owned<verbs::Context>) -> Result
         responder_resources: byte(raw.max_qp_rd_atom),
         initiator_depth: byte(raw.max_qp_init_rd_atom),
         ack_delay: raw.local_ca_ack_delay,
-        memory_windows: raw.max_mw > 0 && raw.device_cap_flags & windows != 0,
+        memory_windows: raw.max_mw > 0 && raw.device_cap_flags & windows != 0 && !is_mana,
         on_demand_paging: has_on_demand_paging(context),
         xrc: raw.device_cap_flags & verbs::DEVICE_XRC != 0,
         // SAFETY: an open context keeps its device live.
         iwarp: unsafe { (*(*context.as_ptr()).device).transport_type } == verbs::TRANSPORT_IWARP,
         soft_roce: raw.vendor_id == SOFT_ROCE_VENDOR,
+        soft_iwarp: raw.vendor_id == SOFT_IWARP_VENDOR,
+        inline: !is_mana,
     })
+}
+
+/// mana accepts an inline size and then ignores the flag, and `ibv_post_send` binds no window there.
+/// In Linux 6.12 it states neither a vendor nor a longest message.
+fn is_mana(api: &verbs::Api, context: &Owned<verbs::Context>, vendor: u32) -> bool {
+    let mut port = verbs::PortAttr::default();
+    // SAFETY: the context is live and `port` is as large as this symbol's version writes.
+    let answered = unsafe { (api.ibv_query_port)(context.as_ptr(), 1, &mut port) } == 0;
+    [0, MICROSOFT].contains(&vendor) || (answered && port.max_msg_sz == 0)
 }
 
 fn has_on_demand_paging(context: &Owned<verbs::Context>) -> bool {

@@ -3,6 +3,7 @@
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::Arc;
 
+use crate::release::end_access;
 use crate::sys::{Owned, verbs};
 use crate::{Context, Error};
 
@@ -107,7 +108,7 @@ impl ProtectionDomain {
             Access::empty()
         };
         // SAFETY: the domain is live, nobody writes the copy, and the result is ours and owns it.
-        let region = unsafe {
+        let mut region = unsafe {
             let raw = (self.context().api().ibv_reg_mr_iova)(
                 self.raw(),
                 copy.as_mut_ptr().add(padding).cast(),
@@ -117,10 +118,8 @@ impl ProtectionDomain {
             );
             self.adopt(call, raw).map_err(Error::pinning)
         }?;
-        Ok(MemoryRegion {
-            _copy: copy,
-            ..region
-        })
+        region.copy = copy;
+        Ok(region)
     }
 
     /// Registers `len` bytes at `offset` of a dma-buf, such as GPU memory. Requests and peers name
@@ -167,8 +166,8 @@ impl ProtectionDomain {
                 raw: owned,
                 lkey: (*raw).lkey,
                 rkey: (*raw).rkey,
-                _copy: Vec::new(),
-                _domain: self.clone(),
+                copy: Vec::new(),
+                domain: self.clone(),
             })
         }
     }
@@ -179,15 +178,23 @@ impl ProtectionDomain {
 }
 
 /// Registered memory. Dropping it ends all access through its keys; windows bound to it must be
-/// invalidated or dropped first, or the device keeps the registration.
+/// invalidated or dropped first, or the device keeps the registration. [`release`](crate::release)
+/// tells whether it did.
 #[must_use = "dropping it ends the registration"]
 pub struct MemoryRegion {
-    // Declared first, so that the registration ends before a copy is freed.
     raw: Owned<verbs::Mr>,
     lkey: u32,
     rkey: u32,
-    _copy: Vec<u8>,
-    _domain: ProtectionDomain,
+    copy: Vec<u8>,
+    domain: ProtectionDomain,
+}
+
+impl Drop for MemoryRegion {
+    fn drop(&mut self) {
+        if !end_access(&mut self.raw, "ibv_dereg_mr", self.domain.context()) {
+            std::mem::forget((std::mem::take(&mut self.copy), self.domain.clone()));
+        }
+    }
 }
 
 impl std::fmt::Debug for MemoryRegion {
@@ -220,10 +227,21 @@ impl MemoryRegion {
 pub struct MemoryWindow {
     raw: Owned<verbs::Mw>,
     rkey: u32,
-    _domain: ProtectionDomain,
+    domain: ProtectionDomain,
+}
+
+impl Drop for MemoryWindow {
+    fn drop(&mut self) {
+        if !end_access(&mut self.raw, "ibv_dealloc_mw", self.domain.context()) {
+            std::mem::forget(self.domain.clone());
+        }
+    }
 }
 
 impl MemoryWindow {
+    /// The most bytes that one can cover on every device. It is mlx5's limit.
+    pub const MAX_LEN: usize = 1 << 31;
+
     /// Allocates an unbound window.
     pub fn new(domain: &ProtectionDomain) -> Result<Self, Error> {
         let context = domain.context();
@@ -244,7 +262,7 @@ impl MemoryWindow {
             Ok(Self {
                 rkey: (*raw.as_ptr()).rkey,
                 raw,
-                _domain: domain.clone(),
+                domain: domain.clone(),
             })
         }
     }

@@ -5,6 +5,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use crate::error::check;
+use crate::release::end_access;
 use crate::sys::{Owned, verbs};
 use crate::{CompletionQueue, Context, Error, ProtectionDomain, RecvRequest, SendRequest};
 use crate::{QpAttributes, QpCapacity, QpMask, QpState};
@@ -106,25 +107,56 @@ impl SharedReceiveQueue {
     }
 }
 
-/// One end of a reliable connection. Once it is dropped, the device touches none of its requests'
-/// memory, and completions that were not yet polled may never appear.
+/// One end of a reliable connection. Once it is [released](crate::release), the device touches none
+/// of its requests' memory, and completions that were not yet polled may never appear.
 #[derive(Debug)]
 pub struct QueuePair {
-    raw: Owned<verbs::Qp>,
+    /// A copy of what `lifetime` owns, so that a post follows no pointer of ours.
+    raw: *mut verbs::Qp,
     post_send: verbs::Post<verbs::Qp, SendRequest>,
     number: u32,
     capacity: QpCapacity,
     shared_receives: bool,
     /// The attributes that its kind does not have.
     absent: QpMask,
-    _parents: Parents,
+    lifetime: Arc<Lifetime>,
     context: Context,
+}
+
+// SAFETY: `raw` is the pointer that `lifetime` owns, and the driver locks the queues.
+unsafe impl Send for QueuePair {}
+// SAFETY: as above.
+unsafe impl Sync for QueuePair {}
+
+/// Keeps a queue pair from being destroyed, as an unanswered request on iWARP has to.
+#[derive(Debug)]
+pub(crate) struct Lifetime {
+    raw: Owned<verbs::Qp>,
+    parents: Option<Parents>,
+    context: Context,
+}
+
+impl Drop for Lifetime {
+    fn drop(&mut self) {
+        if !end_access(&mut self.raw, "ibv_destroy_qp", &self.context) {
+            std::mem::forget(self.parents.take());
+        }
+    }
+}
+
+impl Drop for QueuePair {
+    fn drop(&mut self) {
+        if Arc::strong_count(&self.lifetime) > 1 {
+            // It has never been connected, and this flushes its receives and sees that it never is.
+            _ = self.set_error();
+        }
+    }
 }
 
 impl QueuePair {
     /// Creates a queue pair in the reset state. Only requests flagged as signalled report success.
     ///
-    /// Devices do not tell their inline limit, so `max_inline_data` is halved until one is accepted.
+    /// Devices do not tell their inline limit, so `max_inline_data` is lowered until one is accepted.
     /// [`capacity`](Self::capacity) has the sizes that were granted.
     pub fn new(
         domain: &ProtectionDomain,
@@ -139,7 +171,7 @@ impl QueuePair {
             .chain(shared.map(|shared| &shared.0.context));
         domain.context().check_owns("ibv_create_qp", makers)?;
         let api = domain.context().api();
-        let (raw, capacity) = with_largest_inline(capacity, |cap| {
+        let (raw, capacity) = with_largest_inline(domain.context(), capacity, |cap| {
             let mut init = verbs::QpInitAttr {
                 qp_context: 0,
                 send_cq: send.raw(),
@@ -165,10 +197,9 @@ impl QueuePair {
             receive.clone(),
             domain.clone(),
         );
-        Ok(Self {
-            shared_receives: shared.is_some(),
-            ..Self::adopt(raw, capacity, domain.context(), parents)
-        })
+        let mut queue_pair = Self::adopt(raw, capacity, domain.context(), parents);
+        queue_pair.shared_receives = shared.is_some();
+        Ok(queue_pair)
     }
 
     pub(crate) fn adopt(
@@ -180,18 +211,27 @@ impl QueuePair {
         Self {
             // SAFETY: the queue pair is live and its number is fixed.
             number: unsafe { (*raw.as_ptr()).qp_num },
-            raw,
+            raw: raw.as_ptr(),
             post_send: context.ops().post_send,
             capacity,
             shared_receives: false,
             absent: QpMask::empty(),
-            _parents: Box::new(parents),
+            lifetime: Arc::new(Lifetime {
+                raw,
+                parents: Some(Box::new(parents)),
+                context: context.clone(),
+            }),
             context: context.clone(),
         }
     }
 
-    pub(crate) fn without(self, absent: QpMask) -> Self {
-        Self { absent, ..self }
+    pub(crate) fn without(mut self, absent: QpMask) -> Self {
+        self.absent = absent;
+        self
+    }
+
+    pub(crate) fn lifetime(&self) -> Arc<Lifetime> {
+        self.lifetime.clone()
     }
 
     /// The 24-bit number that the peer and completions know it by.
@@ -221,7 +261,7 @@ impl QueuePair {
         let (modify, mut attributes) = (self.context().api().ibv_modify_qp, *attributes);
         // SAFETY: the queue pair is live, and the kernel checks the values.
         check("ibv_modify_qp", unsafe {
-            modify(self.raw.as_ptr(), &mut attributes, mask.bits() as i32)
+            modify(self.raw, &mut attributes, mask.bits() as i32)
         })
     }
 
@@ -240,7 +280,7 @@ impl QueuePair {
     #[inline]
     pub unsafe fn post_send(&self, first: *mut SendRequest) -> Result<(), PostError> {
         // SAFETY: the queue pair is live, and the rest is the caller's promise.
-        unsafe { post(self.post_send, self.raw.as_ptr(), first) }
+        unsafe { post(self.post_send, self.raw, first) }
     }
 
     /// Posts a chain of receives. The requests and their lists can be reused on return.
@@ -251,20 +291,36 @@ impl QueuePair {
     #[inline]
     pub unsafe fn post_recv(&self, first: *mut RecvRequest) -> Result<(), PostError> {
         // SAFETY: the queue pair is live, and the rest is the caller's promise.
-        unsafe { post(self.context().ops().post_recv, self.raw.as_ptr(), first) }
+        unsafe { post(self.context().ops().post_recv, self.raw, first) }
     }
 }
 
+/// Inline sizes to fall back on. bnxt_re, erdma and irdma take 96 bytes, siw 80, and older Intel
+/// cards 48.
+const INLINE_SIZES: [u32; 7] = [512, 256, 128, 96, 80, 48, 0];
+
+/// Any failure may be due to the inline size: bnxt_re refuses one without setting `errno`.
 pub(crate) fn with_largest_inline<T>(
+    context: &Context,
     mut capacity: QpCapacity,
-    mut create: impl FnMut(QpCapacity) -> Result<T, Error>,
-) -> Result<T, Error> {
+    mut create: impl FnMut(QpCapacity) -> Result<(T, QpCapacity), Error>,
+) -> Result<(T, QpCapacity), Error> {
+    let most = if context.limits().inline { u32::MAX } else { 0 };
+    capacity.max_inline_data = capacity.max_inline_data.min(most);
     loop {
-        match create(capacity) {
-            Err(error) if error.errno() == libc::EINVAL && capacity.max_inline_data > 0 => {
-                capacity.max_inline_data /= 2;
+        // SAFETY: the location is this thread's own.
+        unsafe { *libc::__errno_location() = libc::EINVAL };
+        let mut smaller = INLINE_SIZES.into_iter();
+        let smaller = smaller.find(|&size| size < capacity.max_inline_data);
+        match (create(capacity).map_err(Error::pinning), smaller) {
+            (Ok((created, mut granted)), _) => {
+                granted.max_inline_data = granted.max_inline_data.min(most);
+                return Ok((created, granted));
             }
-            result => return result.map_err(Error::pinning),
+            (Err(error), Some(size)) if !matches!(error, Error::LockedMemory { .. }) => {
+                capacity.max_inline_data = size;
+            }
+            (Err(error), _) => return Err(error),
         }
     }
 }

@@ -100,6 +100,15 @@ c_struct! {
     }
 }
 
+impl Sge {
+    /// What an empty list has to start with: irdma and erdma read its first entry all the same.
+    pub const NOTHING: Self = Self {
+        addr: 0,
+        length: 0,
+        lkey: 1,
+    };
+}
+
 // SAFETY: a request is plain data; only the unsafe posts follow its pointers.
 unsafe impl Send for SendRequest {}
 // SAFETY: as above.
@@ -137,6 +146,14 @@ impl SendRequest {
         self.window_region = region.raw();
         (self.window_address, self.window_len, self.window_access) = (address, len, access);
         self.window_key
+    }
+
+    /// Makes this a read of no bytes, which on iWARP completes once the peer's device has all that
+    /// was posted before it. siw needs a list even so, and some cards refuse the key 0.
+    pub fn set_empty_read(&mut self) {
+        (self.opcode, self.sg_list, self.num_sge) = (Opcode::RDMA_READ, &Sge::NOTHING, 1);
+        (self.remote_addr, self.rkey) = (0, 1);
+        self.send_flags = SendFlags::SIGNALED;
     }
 
     /// Makes this a request to withdraw a bound window's key, on the queue pair that bound it.

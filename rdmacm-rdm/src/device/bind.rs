@@ -7,7 +7,7 @@ use rxm_transport::Domain;
 use rxm_transport::device::{VerbsDevice, explain};
 use rxm_verbs::cm::{Channel, Id, PortSpace};
 use rxm_verbs::discovery::Host;
-use rxm_verbs::{CompletionChannel, CompletionQueue, Context};
+use rxm_verbs::{CompletionChannel, CompletionPool, Context, Poller};
 
 use super::{PortFactory, Verbs};
 use crate::Eager;
@@ -15,7 +15,7 @@ use crate::connect::{Connector, Manager};
 use crate::settings::Settings;
 
 const BACKLOG: u16 = 1024;
-/// The links that the completion queue has room for at first. Not every device can enlarge it.
+/// The links that the completion queue has room for at first.
 const FIRST_SEATS: usize = 64;
 
 pub(crate) fn ipv4(address: SocketAddr) -> Result<SocketAddrV4, Error> {
@@ -67,11 +67,11 @@ fn fit(settings: &mut Settings, context: &Context, port: u8) -> Result<usize, Er
         return unsupported("speaks iWARP, which has no write with immediate; use Eager::Send");
     }
     let seats = FIRST_SEATS.min(limits.max_cqe as usize / settings.completions_per_link());
-    if seats < 3 || settings.send_depth() > limits.max_qp_wr as usize {
+    if seats < 2 || settings.send_depth() > limits.max_qp_wr as usize {
         return unsupported("has queues that are too short for this many slots");
     }
     let max_message = context.port(port).map_err(explain)?.max_message as usize;
-    settings.segment_size = settings.segment_size.min(max_message.max(1));
+    settings.segment_size = settings.segment_size.min(max_message);
     settings.on_demand_paging &= limits.on_demand_paging;
     Ok(seats)
 }
@@ -117,12 +117,13 @@ impl Verbs {
         let seats = fit(settings, protection.context(), port)?;
 
         let wake_ups = CompletionChannel::new(protection.context()).map_err(explain)?;
-        let entries = (seats * settings.completions_per_link()) as u32;
-        let completions = CompletionQueue::new(protection.context(), entries, Some(&wake_ups))
-            .map_err(explain)?;
+        // One seat is kept for what a link that was just dropped has left behind.
+        let seat = settings.completions_per_link() as u32;
+        let pool = CompletionPool::new(&wake_ups, seats as u32 * seat, seat).map_err(explain)?;
+        let completions = Poller::new(pool.first());
         let (channel, listener) = listen(&mut address)
             .map_err(|cause| explain(cause).about(format_args!("binding {address}")))?;
-        let factory = PortFactory::new(protection, completions.clone(), seats, *settings);
+        let factory = PortFactory::new(protection, pool, *settings);
         let manager = Manager::new(Connector::new(
             channel, listener, address, factory, *settings,
         ))?;

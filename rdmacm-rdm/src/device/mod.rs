@@ -11,7 +11,7 @@ use rxm_buffers::Region;
 use rxm_queues::Error;
 use rxm_transport::device::{VerbsDevice, explain};
 use rxm_transport::{Access, Domain};
-use rxm_verbs::{Access as Rights, Completion, CompletionChannel, CompletionQueue, MemoryRegion};
+use rxm_verbs::{Access as Rights, Completion, CompletionChannel, MemoryRegion, Poller};
 
 pub(crate) use self::bind::ipv4;
 pub(crate) use self::port::{PortFactory, VerbsPort};
@@ -20,7 +20,7 @@ use crate::fabric::{Command, Fabric, Notice, Opened};
 
 pub(crate) struct Verbs {
     pub(crate) manager: Manager,
-    completions: CompletionQueue,
+    completions: Poller,
     wake_ups: CompletionChannel,
     device: VerbsDevice,
     pub(crate) domain: Domain,
@@ -113,7 +113,9 @@ impl Fabric for Verbs {
     }
 
     fn next_opened(&mut self) -> Option<Opened<VerbsPort>> {
-        self.manager.next_opened()
+        let opened = self.manager.next_opened()?;
+        self.completions.include(opened.port.completions());
+        Some(opened)
     }
 
     fn take_notices(&mut self, into: &mut Vec<Notice>) {

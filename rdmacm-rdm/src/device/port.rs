@@ -8,8 +8,8 @@ use rxm_queues::{Error, ErrorKind};
 use rxm_transport::device::explain;
 use rxm_verbs::cm::Id;
 use rxm_verbs::{
-    Access, CompletionQueue, MemoryRegion, PostError, ProtectionDomain, QpCapacity, QueuePair,
-    RecvRequest, SendFlags, SendRequest, Sge,
+    Access, CompletionPool, CompletionQueue, CompletionShare, MemoryRegion, PostError,
+    ProtectionDomain, QpCapacity, QueuePair, RecvRequest, SendFlags, SendRequest, Sge,
 };
 use rxm_wire::rdm::{RingKeys, Target};
 use slab::Slab;
@@ -24,6 +24,7 @@ pub(crate) struct VerbsPort {
     // Declared before the registrations that its requests use.
     queue_pair: Arc<QueuePair>,
     _registrations: [MemoryRegion; 4],
+    share: CompletionShare,
     id: LinkId,
     inline: u32,
     /// Reused, so that only what differs is written.
@@ -36,6 +37,10 @@ pub(crate) struct VerbsPort {
 impl VerbsPort {
     pub(crate) fn queue_pair(&self) -> Arc<QueuePair> {
         self.queue_pair.clone()
+    }
+
+    pub(super) fn completions(&self) -> &CompletionQueue {
+        self.share.queue()
     }
 }
 
@@ -73,12 +78,10 @@ impl Port for VerbsPort {
     }
 }
 
-/// Makes links that share one completion queue, which it keeps large enough for all.
+/// Makes links, each with room for a completion of every request.
 pub(crate) struct PortFactory {
     domain: ProtectionDomain,
-    completions: CompletionQueue,
-    /// How many links the completion queue has room for.
-    seats: usize,
+    completions: CompletionPool,
     links: Slab<()>,
     generation: u32,
     settings: Settings,
@@ -87,14 +90,12 @@ pub(crate) struct PortFactory {
 impl PortFactory {
     pub(super) fn new(
         domain: ProtectionDomain,
-        completions: CompletionQueue,
-        seats: usize,
+        completions: CompletionPool,
         settings: Settings,
     ) -> Self {
         Self {
             domain,
             completions,
-            seats,
             links: Slab::new(),
             generation: 0,
             settings,
@@ -107,7 +108,7 @@ impl PortFactory {
 
     /// A request has to name a queue pair, even one that is meant to be rejected.
     pub(crate) fn throwaway(&self) -> Result<QueuePair, Error> {
-        self.queue_pair(1, 1)
+        self.queue_pair(self.completions.first(), 1, 1)
     }
 
     /// A link that can receive, and the keys that its peer needs.
@@ -116,7 +117,8 @@ impl PortFactory {
         cm_id: &Id,
         address: SocketAddrV4,
     ) -> Result<(Opened<VerbsPort>, RingKeys), Error> {
-        self.make_room()?;
+        let entries = self.settings.completions_per_link() as u32;
+        let share = self.completions.share(entries).map_err(explain)?;
         self.generation = self.generation.wrapping_add(1);
         let id = LinkId {
             index: self.links.vacant_key() as u32,
@@ -136,13 +138,17 @@ impl PortFactory {
         let (send_key, bounce_key) = (send.lkey(), bounce.lkey());
         let (receives, slots) = self.receive_chain(id, keys.ring.address, receive.lkey());
 
-        let queue_pair =
-            self.queue_pair(self.settings.send_depth(), self.settings.receive_depth())?;
+        let queue_pair = self.queue_pair(
+            share.queue(),
+            self.settings.send_depth(),
+            self.settings.receive_depth(),
+        )?;
         cm_id.prepare(&queue_pair).map_err(explain)?;
         let mut port = VerbsPort {
             inline: queue_pair.capacity().max_inline_data,
             queue_pair: Arc::new(queue_pair),
             _registrations: registrations,
+            share,
             id,
             request: SendRequest::default(),
             receives,
@@ -161,32 +167,6 @@ impl PortFactory {
             },
             keys,
         ))
-    }
-
-    /// Every request of every link may be flushed at once. One seat is kept for what a link that
-    /// was just dropped has left behind.
-    fn make_room(&mut self) -> Result<(), Error> {
-        if self.links.len() + 1 < self.seats {
-            return Ok(());
-        }
-        let per_link = self.settings.completions_per_link();
-        let seats =
-            (2 * self.seats).min(self.domain.context().limits().max_cqe as usize / per_link);
-        let full = |why: &dyn std::fmt::Display| {
-            let text = format!(
-                "the completion queue cannot serve more than {} connections ({why}); use fewer slots",
-                self.seats - 1
-            );
-            Error::new(ErrorKind::OutOfResources, text)
-        };
-        if seats <= self.seats {
-            return Err(full(&"the device has none larger"));
-        }
-        self.completions
-            .resize((seats * per_link) as u32)
-            .map_err(|cause| full(&cause))?;
-        self.seats = seats;
-        Ok(())
     }
 
     /// Peers may write the lap word, and the receive ring if packets travel by write. Nothing else.
@@ -241,7 +221,12 @@ impl PortFactory {
         (receives, slots)
     }
 
-    fn queue_pair(&self, sends: usize, receives: usize) -> Result<QueuePair, Error> {
+    fn queue_pair(
+        &self,
+        completions: &CompletionQueue,
+        sends: usize,
+        receives: usize,
+    ) -> Result<QueuePair, Error> {
         let capacity = QpCapacity {
             max_send_wr: sends as u32,
             max_recv_wr: receives as u32,
@@ -249,13 +234,6 @@ impl PortFactory {
             max_recv_sge: 1,
             max_inline_data: WANTED_INLINE,
         };
-        QueuePair::new(
-            &self.domain,
-            &self.completions,
-            &self.completions,
-            None,
-            capacity,
-        )
-        .map_err(explain)
+        QueuePair::new(&self.domain, completions, completions, None, capacity).map_err(explain)
     }
 }

@@ -156,7 +156,8 @@ impl VerbsTransport {
         // A window serves only the queue pair that binds it, and an XRC target can bind none.
         let block = region
             .block()
-            .filter(|block| self.xrc.is_none() && self.device.can_bind_windows(block))?;
+            .filter(|_| self.xrc.is_none() && part.len() <= MemoryWindow::MAX_LEN)
+            .filter(|block| self.device.can_bind_windows(block))?;
         let registration = self.device.registration(block).ok()?;
         let mut window = self
             .windows

@@ -242,32 +242,23 @@ impl VerbsTransport {
     }
 
     pub(super) fn add_lane(&mut self, link: Link) -> Result<usize, Error> {
-        let (queue, sizes) = (&self.completions, &self.sizes);
-        let depth = self
-            .budget
-            .take(sizes.own_receives, sizes.max_send_depth, |entries| {
-                queue.resize(entries).is_ok()
-            });
-        let depth = depth.ok_or_else(|| {
-            let text = format_args!(
-                "the completion queue of {} has no room for more than {} links",
-                self.device.name(),
-                self.lanes.len()
-            );
-            Error::new(ErrorKind::OutOfResources, text)
-        })?;
+        let (sizes, depth) = (&self.sizes, self.sizes.max_send_depth);
+        let share = (self.completion_pool.share(depth + sizes.own_receives)).map_err(explain)?;
+        let queue = share.queue();
+        self.completions.include(queue);
         let shared = self.shared.as_ref().and_then(Receives::queue);
         let (domain, capacity) = (self.device.protection_domain(), sizes.queue_pair(depth));
         let created = match &self.xrc {
             Some(xrc) => xrc.domain.initiator(domain, queue, capacity),
             None => QueuePair::new(domain, queue, queue, shared, capacity),
         };
-        let queue_pair = created
-            .inspect_err(|_| self.budget.give(depth + sizes.own_receives))
-            .map_err(explain)?;
-        let lane = self
-            .lanes
-            .insert(Lane::new(self.lanes.vacant_key(), queue_pair, depth));
+        let lane = Lane::new(
+            self.lanes.vacant_key(),
+            created.map_err(explain)?,
+            depth,
+            share,
+        );
+        let lane = self.lanes.insert(lane);
         self.board(link, lane);
         if let Some(shared) = self
             .shared

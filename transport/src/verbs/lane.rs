@@ -7,7 +7,9 @@ use std::collections::VecDeque;
 use std::ptr;
 
 use rxm_buffers::Slot;
-use rxm_verbs::{Completion, Opcode, PostError, QueuePair, SendFlags, SendRequest, Sge};
+use rxm_verbs::{
+    Completion, CompletionShare, Opcode, PostError, QueuePair, SendFlags, SendRequest, Sge,
+};
 
 use super::sizes::MAX_PIECES;
 use crate::Link;
@@ -76,7 +78,9 @@ pub(super) struct Lane {
     pub(super) flight: VecDeque<(u32, Held)>,
     pub(super) links: Vec<Link>,
     pub(super) broken: bool,
-    pub(super) depth: u32,
+    depth: u32,
+    /// Room for a completion of every request.
+    _share: CompletionShare,
     pub(super) inline: u32,
     /// Soft-RoCE runs a bind again, and fails it, whenever it repeats an earlier request. So there
     /// a bind is posted only when all before it has been acknowledged.
@@ -92,7 +96,12 @@ pub(super) struct Lane {
 }
 
 impl Lane {
-    pub(super) fn new(index: usize, queue_pair: QueuePair, depth: u32) -> Self {
+    pub(super) fn new(
+        index: usize,
+        queue_pair: QueuePair,
+        depth: u32,
+        share: CompletionShare,
+    ) -> Self {
         Self {
             inline: queue_pair.capacity().max_inline_data,
             fences_binds: queue_pair.context().limits().soft_roce,
@@ -103,6 +112,7 @@ impl Lane {
             links: Vec::new(),
             broken: false,
             depth,
+            _share: share,
             id: (index as u64) << 1 | SEND_BIT,
             posted: 0,
             signalled: 0,

@@ -1,7 +1,7 @@
 //! Reliable queue pairs on an RDMA device, as libfabric's `verbs;ofi_rxm` uses them.
 //!
-//! A packet is one SEND. Each link sends through a [`Lane`], and all work completes on one queue,
-//! so an idle poll is one call into the driver however many links there are.
+//! A packet is one SEND. Each link sends through a [`Lane`], and all work completes on one queue
+//! while the device has one that large, so an idle poll is one call into the driver.
 
 mod connection;
 mod device;
@@ -25,7 +25,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use rxm_buffers::Memory;
-use rxm_verbs::{Completion, CompletionChannel, CompletionQueue, Opcode, SharedReceiveQueue};
+use rxm_verbs::{Completion, CompletionChannel, CompletionPool, CompletionQueue, Opcode};
+use rxm_verbs::{Poller, SharedReceiveQueue};
 use slab::Slab;
 
 use self::connection::Connections;
@@ -40,7 +41,7 @@ pub use self::manager::{ack_timeout, silence_limit};
 use self::progress::{Sweep, Wakeups};
 use self::receive::Receives;
 use self::send::SendPool;
-use self::sizes::{CompletionBudget, Sizes};
+use self::sizes::{FIRST_COMPLETIONS, Sizes};
 use self::transfer::Transfers;
 use self::xrc::Xrc;
 use crate::{Access, Config, Domain, Error, Exposure, Failure, Handler, Idle, Link};
@@ -64,8 +65,8 @@ pub(crate) struct VerbsTransport {
     /// Unbound windows, kept because making one is a system call.
     windows: Vec<rxm_verbs::MemoryWindow>,
 
-    completions: CompletionQueue,
-    budget: CompletionBudget,
+    completions: Poller,
+    completion_pool: CompletionPool,
     polled: Box<[Completion; POLL_BATCH]>,
     /// How much of `polled` was taken by the check before sleeping, and waits for the next poll.
     prefetched: usize,
@@ -101,10 +102,10 @@ impl VerbsTransport {
         let sizes = Sizes::new(config, context)?;
         let manager = manager::listen(config, context)?;
         let channel = CompletionChannel::new(context).map_err(explain)?;
-        let budget = CompletionBudget::new(context.limits().max_cqe, sizes.shared_receives);
-        let completions =
-            CompletionQueue::new(context, budget.capacity(), Some(&channel)).map_err(explain)?;
-        let (xrc, shared) = shared_receives(config, &device, &completions, &sizes)?;
+        let completion_pool =
+            CompletionPool::new(&channel, FIRST_COMPLETIONS, sizes.shared_receives)
+                .map_err(explain)?;
+        let (xrc, shared) = shared_receives(config, &device, completion_pool.first(), &sizes)?;
         let send = match xrc {
             Some(_) => Opcode::SEND_WITH_IMM,
             None => Opcode::SEND,
@@ -123,8 +124,8 @@ impl VerbsTransport {
             transfers: Transfers::default(),
             exposures: Slab::new(),
             windows: Vec::new(),
-            completions,
-            budget,
+            completions: Poller::new(completion_pool.first()),
+            completion_pool,
             polled: Box::new([Completion::default(); POLL_BATCH]),
             prefetched: 0,
 

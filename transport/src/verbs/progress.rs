@@ -236,7 +236,7 @@ impl VerbsTransport {
         };
         match event {
             AsyncEvent::DeviceFailed => self.die(device_gone(self.device.name())),
-            AsyncEvent::CompletionQueueFailed(id) if id == self.completions.id() => {
+            AsyncEvent::CompletionQueueFailed(id) if self.completions.includes(id) => {
                 self.die(broke("completion"))
             }
             AsyncEvent::SharedReceiveQueueFailed(id) if Some(id) == shared => {

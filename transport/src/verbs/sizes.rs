@@ -10,7 +10,8 @@ use crate::{Config, Error, ErrorKind, ReceiveQueues};
 pub(super) const MAX_PIECES: usize = 4;
 /// libfabric's depth, for the send queue and for a link's own receives.
 const DEPTH: u32 = 128;
-const MIN_DEPTH: u32 = 4;
+/// What the completion queue starts with.
+pub(super) const FIRST_COMPLETIONS: u32 = 4095;
 /// The most slots in the shared receive queue, and the most that the send pool grows to freely.
 const MAX_SLOTS: u32 = 1024;
 /// The fewest slots to work with; well above the batch in which receives are posted again.
@@ -68,7 +69,7 @@ impl Sizes {
             && !limits.iwarp;
         let slots = |fraction| slots_within(locked_memory_limit(), fraction, config.max_packet);
         let pieces = |limit: u32| (limit.min(limits.max_sge) as usize).clamp(1, MAX_PIECES);
-        let depth = DEPTH.min(limits.max_qp_wr);
+        let depth = DEPTH.min(limits.max_qp_wr).min(limits.max_cqe / 2);
         Self {
             max_packet: config.max_packet,
             shared_receives: if share {
@@ -108,92 +109,9 @@ fn slots_within(limit: Option<u64>, fraction: u64, slot_size: usize) -> u32 {
     slots.clamp(MIN_SLOTS.into(), MAX_SLOTS.into()) as u32
 }
 
-/// Shares out the completion queue so that it cannot overflow, even if every request fails at once.
-#[derive(Debug)]
-pub(super) struct CompletionBudget {
-    capacity: u32,
-    /// The size that the queue cannot be grown past.
-    ceiling: u32,
-    promised: u32,
-}
-
-impl CompletionBudget {
-    /// Near the ceiling each new link gets this fraction of what is left, so that later ones fit.
-    const SHARE: u32 = 240;
-
-    pub(super) fn new(ceiling: u32, shared_receives: u32) -> Self {
-        Self {
-            capacity: ceiling.min(4095),
-            ceiling,
-            promised: shared_receives,
-        }
-    }
-
-    pub(super) fn capacity(&self) -> u32 {
-        self.capacity
-    }
-
-    /// Sets entries aside for `receives` and for a send queue, whose depth it returns.
-    pub(super) fn take(
-        &mut self,
-        receives: u32,
-        max_depth: u32,
-        mut resize: impl FnMut(u32) -> bool,
-    ) -> Option<u32> {
-        loop {
-            let left = (self.ceiling - self.promised).checked_sub(receives)?;
-            let depth = (left / Self::SHARE).max(MIN_DEPTH).min(max_depth);
-            if depth > left {
-                return None;
-            }
-            if self.promised + receives + depth <= self.capacity {
-                self.promised += receives + depth;
-                return Some(depth);
-            }
-            let larger = self
-                .capacity
-                .saturating_mul(2)
-                .saturating_add(1)
-                .min(self.ceiling);
-            match resize(larger) {
-                true => self.capacity = larger,
-                false => self.ceiling = self.capacity,
-            }
-        }
-    }
-
-    pub(super) fn give(&mut self, entries: u32) {
-        self.promised -= entries;
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn depths(ceiling: u32, receives: u32, resizable: bool) -> Vec<u32> {
-        let mut budget = CompletionBudget::new(ceiling, 1024);
-        let mut size = budget.capacity();
-        let resize = |entries| resizable.then(|| size = entries).is_some();
-        let mut resize = resize;
-        let depths: Vec<_> =
-            std::iter::from_fn(|| budget.take(receives, DEPTH, &mut resize)).collect();
-        let requests: u32 = depths.iter().map(|depth| depth + receives).sum();
-        assert!(1024 + requests <= size && size <= ceiling);
-        depths
-    }
-
-    #[test]
-    fn the_completion_queue_holds_every_request_of_every_link() {
-        let soft_roce = depths(32767, 0, true);
-        assert!(
-            soft_roce.len() > 1100 && soft_roce[0] == DEPTH,
-            "{soft_roce:?}"
-        );
-        assert!(depths(32767, DEPTH, true).len() > 150);
-        assert_eq!(depths(4_194_303, 0, true)[30_000], DEPTH);
-        assert!(!depths(4_194_303, 0, false).is_empty());
-    }
 
     #[test]
     fn pools_leave_most_of_a_low_limit_to_the_user() {

@@ -120,7 +120,7 @@ impl VerbsTransport {
         while !self.ending.is_empty() {
             let stopped = std::mem::take(&mut self.ending);
             // Bounded, because live links keep adding to the queue.
-            for _ in 0..=self.budget.capacity() as usize / POLL_BATCH + 1 {
+            for _ in 0..=self.completion_pool.capacity() / POLL_BATCH + 1 {
                 let prefetched = self.prefetched > 0;
                 if self.take_completions(handler) < POLL_BATCH && !prefetched {
                     break;
@@ -167,7 +167,6 @@ impl VerbsTransport {
         let transfers: Vec<_> = transfers_of(&lane).collect();
         self.connections.remove_queue_pair(lane.queue_pair.number());
         drop(lane.queue_pair);
-        self.budget.give(lane.depth + self.sizes.own_receives);
         transfers
             .into_iter()
             .for_each(|id| self.fail_transfer(id, error));

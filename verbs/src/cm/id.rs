@@ -2,8 +2,10 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::ptr;
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::dial::Dial;
 use super::parameters::data_len;
 use super::{Channel, Parameters, PathRecord};
 use crate::discovery::Host;
@@ -27,8 +29,30 @@ pub enum PortSpace {
 /// and discards its unread events.
 #[derive(Debug)]
 pub struct Id {
+    // Declared first, so that a dial's thread holds the last reference.
+    pub(super) shared: Arc<Shared>,
+    pub(super) dial: Option<Dial>,
+}
+
+#[derive(Debug)]
+pub(super) struct Shared {
     raw: Owned<rdmacm::Id>,
-    channel: Channel,
+    pub(super) channel: Channel,
+}
+
+impl Shared {
+    /// Connects an id that has a device, while other threads go on using the channel.
+    pub(super) fn connect_unlocked(
+        &self,
+        parameters: &Parameters,
+        data: &[u8],
+    ) -> Result<(), Error> {
+        let raw = parameters.to_c(data)?;
+        // SAFETY: the id is live and `data` outlives the call. Only an event of this id would change
+        // it, and the library has read what it needs before the request can cause one.
+        let code = unsafe { (self.channel.api().rdma_connect)(self.raw.as_ptr(), &raw) };
+        check("rdma_connect", code)
+    }
 }
 
 impl Id {
@@ -50,23 +74,24 @@ impl Id {
     pub(super) unsafe fn adopt(channel: &Channel, raw: *mut rdmacm::Id) -> Result<Self, Error> {
         // SAFETY: the caller's promise.
         let raw = unsafe { Owned::new("rdma_create_id", raw, channel.api().rdma_destroy_id) }?;
+        let channel = channel.clone();
         Ok(Self {
-            raw,
-            channel: channel.clone(),
+            shared: Arc::new(Shared { raw, channel }),
+            dial: None,
         })
     }
 
     /// Changes the token that later events carry.
     pub fn set_token(&mut self, token: u64) {
-        let _guard = self.channel.lock();
+        let _guard = self.shared.channel.lock();
         // SAFETY: the id is live, and the lock keeps the library from reading it.
-        unsafe { (*self.raw.as_ptr()).context = token };
+        unsafe { (*self.shared.raw.as_ptr()).context = token };
     }
 
     fn read<T>(&self, read: impl FnOnce(&rdmacm::Id) -> T) -> T {
-        let _guard = self.channel.lock();
+        let _guard = self.shared.channel.lock();
         // SAFETY: the id is live, and the lock keeps the library from changing it.
-        read(unsafe { &*self.raw.as_ptr() })
+        read(unsafe { &*self.shared.raw.as_ptr() })
     }
 
     fn call(
@@ -74,8 +99,11 @@ impl Id {
         name: &'static str,
         call: impl FnOnce(&rdmacm::Api, *mut rdmacm::Id) -> i32,
     ) -> Result<(), Error> {
-        let _guard = self.channel.lock();
-        check(name, call(self.channel.api(), self.raw.as_ptr()))
+        let _guard = self.shared.channel.lock();
+        check(
+            name,
+            call(self.shared.channel.api(), self.shared.raw.as_ptr()),
+        )
     }
 
     /// The name and port of the id's device, once it has one.
@@ -184,7 +212,7 @@ impl Id {
     }
 
     /// The library follows the id's device pointer without checking it.
-    fn require_device(&self, call: &'static str) -> Result<(), Error> {
+    pub(super) fn require_device(&self, call: &'static str) -> Result<(), Error> {
         match self.read(|id| id.verbs.is_null()) {
             true => Err(Error::Call {
                 call,
@@ -197,11 +225,8 @@ impl Id {
     /// Sends a request with at most 56 bytes of data (180 in the UDP port space).
     pub fn connect(&self, parameters: &Parameters, data: &[u8]) -> Result<(), Error> {
         self.require_device("rdma_connect")?;
-        let raw = parameters.to_c(data)?;
-        // SAFETY: the id is live and has a device, and `data` outlives the call.
-        self.call("rdma_connect", |api, id| unsafe {
-            (api.rdma_connect)(id, &raw)
-        })
+        let _guard = self.shared.channel.lock();
+        self.shared.connect_unlocked(parameters, data)
     }
 
     /// Accepts a request with at most 196 bytes of data (136 in the UDP port space).

@@ -12,9 +12,11 @@
 //! | connector | `Response` | `activate`, `establish`; it is connected, and no event follows |
 //! | acceptor | `Established` | it is connected |
 //!
-//! On iWARP the connector gets `Established`, with the private data, in place of `Response`.
+//! On iWARP the connector gets `Established`, with the private data, in place of `Response`, and
+//! has to send before the acceptor does.
 
 mod channel;
+mod dial;
 mod id;
 mod knock;
 mod parameters;

@@ -36,9 +36,22 @@ fn may_pin_freely() -> bool {
 pub fn check_usable() -> Result<(), Error> {
     let mut opened = Err(Error::NoDevice);
     for name in crate::device_names()? {
-        opened = opened.or_else(|_| crate::Context::open(&name).map(drop));
+        opened =
+            opened.or_else(
+                |_| match sysfs::has_reliable_connections(Path::new(SYSFS), &name) {
+                    true => crate::Context::open(&name).map(drop),
+                    false => Err(no_reliable_connections(&name)),
+                },
+            );
     }
     opened
+}
+
+fn no_reliable_connections(device: &str) -> Error {
+    Error::Unsupported {
+        device: device.into(),
+        feature: "reliable-connected queue pairs, which rxm needs; use the TCP transport",
+    }
 }
 
 pub(crate) fn first_kernel_device() -> Option<String> {
@@ -94,6 +107,8 @@ pub struct DevicePort {
     pub port: u8,
     /// Whether it can carry traffic.
     pub active: bool,
+    /// Whether it has reliable connections, which EFA and usNIC lack.
+    pub reliable: bool,
     /// What its cable speaks.
     pub link_layer: LinkLayer,
     /// Its GIDs.
@@ -213,8 +228,13 @@ impl Host {
             .addresses
             .iter()
             .filter(|address| address.ip == ip.to_canonical());
-        same.find_map(|address| address.rdma.as_ref())
-            .ok_or(Error::NoDeviceAt(ip))
+        let found = same.find_map(|address| address.rdma.as_ref());
+        found.ok_or_else(|| match self.ports.first() {
+            Some(port) if self.ports.iter().all(|port| !port.reliable) => {
+                no_reliable_connections(&port.device)
+            }
+            _ => Error::NoDeviceAt(ip),
+        })
     }
 }
 

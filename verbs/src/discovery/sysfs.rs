@@ -10,8 +10,6 @@ use crate::{Gid, LinkLayer};
 /// A GID table has up to a thousand slots, a file each, and fills from the front. After this many
 /// empty slots the rest is read only while an address is still unaccounted for.
 const EMPTY_RUN: u16 = 16;
-/// The hardware type of an IPoIB interface.
-const ARPHRD_INFINIBAND: &str = "32";
 
 fn read(path: impl AsRef<Path>) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().to_owned())
@@ -30,11 +28,18 @@ pub(super) fn device_names(root: &Path) -> Vec<String> {
     sorted_names(&root.join("infiniband"))
 }
 
+/// EFA calls its kind "unspecified". It and usNIC have only datagrams.
+pub(super) fn has_reliable_connections(root: &Path, device: &str) -> bool {
+    let kind = read(root.join("infiniband").join(device).join("node_type"));
+    !kind.is_some_and(|kind| kind.contains("unspecified") || kind.contains("usNIC"))
+}
+
 pub(super) fn ports(root: &Path, addresses: &[Address]) -> Vec<DevicePort> {
     let mut found = Vec::new();
     for device in device_names(root) {
         let home = root.join("infiniband").join(&device);
-        let iwarp = read(home.join("node_type")).is_some_and(|kind| kind.ends_with("RNIC"));
+        let node_type = read(home.join("node_type")).unwrap_or_default();
+        let iwarp = node_type.ends_with("RNIC");
         for port in sorted_names(&home.join("ports"))
             .iter()
             .filter_map(|name| name.parse::<u8>().ok())
@@ -49,6 +54,7 @@ pub(super) fn ports(root: &Path, addresses: &[Address]) -> Vec<DevicePort> {
                 device: device.clone(),
                 port,
                 active: read(home.join("state")).is_some_and(|state| state.ends_with(" ACTIVE")),
+                reliable: has_reliable_connections(root, &device),
                 link_layer,
                 gids: gid_table(&home, protocol, addresses),
             });
@@ -86,7 +92,7 @@ fn is_empty(gid: Ipv6Addr) -> bool {
 /// Whether the table serves the address's interface but does not hold the address.
 fn is_missing(address: &Address, table: &[GidEntry]) -> bool {
     let serves = |entry: &GidEntry| entry.interface.as_ref() == Some(&address.interface);
-    table.iter().any(serves) && !table.iter().any(|entry| holds(entry, address, None))
+    table.iter().any(serves) && !table.iter().any(|entry| holds(entry, address, &[]))
 }
 
 fn gid_entry(port: &Path, index: u16, gid: Gid, protocol: Protocol) -> GidEntry {
@@ -99,36 +105,35 @@ fn gid_entry(port: &Path, index: u16, gid: Gid, protocol: Protocol) -> GidEntry 
     }
 }
 
-fn holds(entry: &GidEntry, address: &Address, ipoib_guid: Option<[u8; 8]>) -> bool {
+/// `hardware` is the interface's hardware address.
+fn holds(entry: &GidEntry, address: &Address, hardware: &[u8]) -> bool {
     let same_interface = entry.interface.as_ref() == Some(&address.interface);
     match entry.protocol {
-        Protocol::InfiniBand => ipoib_guid.is_some_and(|guid| entry.gid.0[8..] == guid),
-        Protocol::Iwarp => same_interface,
+        // An IPoIB interface's address ends in its port's identifier.
+        Protocol::InfiniBand => hardware.len() == 20 && hardware[12..] == entry.gid.0[8..],
+        // The kernel matches by the Ethernet address too. Linux 6.1 names no interface here.
+        Protocol::Iwarp => same_interface || hardware == &entry.gid.0[..6],
         Protocol::RoceV1 | Protocol::RoceV2 => same_interface && entry.gid == address.ip.into(),
     }
 }
 
-/// An IPoIB interface's 20-byte hardware address ends in its port's identifier.
-fn ipoib_guid(root: &Path, interface: &str) -> Option<[u8; 8]> {
-    let home = root.join("net").join(interface);
-    read(home.join("type")).filter(|kind| kind == ARPHRD_INFINIBAND)?;
-    let text = read(home.join("address"))?;
-    let bytes: Option<Vec<u8>> = text
+fn hardware_address(root: &Path, interface: &str) -> Option<Vec<u8>> {
+    let text = read(root.join("net").join(interface).join("address"))?;
+    let bytes = text
         .split(':')
-        .map(|byte| u8::from_str_radix(byte, 16).ok())
-        .collect();
-    bytes?.last_chunk().copied()
+        .map(|byte| u8::from_str_radix(byte, 16).ok());
+    bytes.collect()
 }
 
 pub(super) fn locate(root: &Path, address: &Address, ports: &[DevicePort]) -> Option<RdmaAddress> {
     if ports.is_empty() {
         return None;
     }
-    let guid = ipoib_guid(root, &address.interface);
+    let hardware = hardware_address(root, &address.interface).unwrap_or_default();
     let (port, entry) = ports
         .iter()
         .flat_map(|port| port.gids.iter().map(move |entry| (port, entry)))
-        .filter(|(_, entry)| holds(entry, address, guid))
+        .filter(|(_, entry)| holds(entry, address, &hardware))
         .min_by_key(|(port, entry)| std::cmp::Reverse((port.active, entry.protocol)))?;
     Some(RdmaAddress {
         device: port.device.clone(),

@@ -83,7 +83,6 @@ fn cluster_node() -> Host {
         "Ethernet",
         &[(1, "::ffff:127.0.0.1", "RoCE v2", "lo")],
     );
-    write(root, "net/ib0/type", "32");
     write(
         root,
         "net/ib0/address",
@@ -121,6 +120,39 @@ fn each_kind_of_address_finds_its_gid() {
     }
     let plain = "192.168.0.5".parse().unwrap();
     assert_eq!(host.rdma_address(plain), Err(Error::NoDeviceAt(plain)));
+}
+
+#[test]
+fn an_iwarp_device_that_names_no_interface_is_found_by_its_ethernet_address() {
+    let directory = tempfile::tempdir().unwrap();
+    let root = directory.path();
+    let gids = [(0, "b6c0:7517:07ca::", "IB/RoCE v1", "")];
+    device(root, "cxgb4_0", "4: RNIC", "Ethernet", &gids);
+    write(root, "net/eth0/address", "b6:c0:75:17:07:cb");
+    write(root, "net/eth1/address", "b6:c0:75:17:07:ca");
+    let addresses = vec![address("eth0", "10.0.0.1"), address("eth1", "10.1.0.1")];
+    let host = Host::from_sysfs(root, addresses);
+    let devices = host.addresses().iter().map(|it| it.rdma.as_ref());
+    let devices: Vec<_> = devices.map(|it| Some(&*it?.device)).collect();
+    assert_eq!(devices, [None, Some("cxgb4_0")]);
+}
+
+#[test]
+fn efa_is_said_to_have_no_reliable_connections() {
+    let directory = tempfile::tempdir().unwrap();
+    let gids = [(0, "fe80::1", "IB/RoCE v1", "")];
+    device(
+        directory.path(),
+        "efa_0",
+        "7: unspecified",
+        "Unknown",
+        &gids,
+    );
+    let host = Host::from_sysfs(directory.path(), vec![address("eth0", "10.0.0.1")]);
+    assert!(!host.ports()[0].reliable && cluster_node().ports()[0].reliable);
+    let error = host.rdma_address(host.addresses()[0].ip).unwrap_err();
+    let expected = "efa_0 does not support reliable-connected queue pairs";
+    assert!(error.to_string().contains(expected), "{error}");
 }
 
 #[test]

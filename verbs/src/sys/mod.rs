@@ -58,7 +58,8 @@ pub(crate) struct Layout {
 pub(crate) struct Owned<T> {
     raw: NonNull<T>,
     destroy: unsafe extern "C" fn(*mut T) -> i32,
-    creator: u32,
+    /// The process that is to destroy it, until that has been tried.
+    creator: Option<u32>,
 }
 
 // SAFETY: both libraries allow their objects to be used from any thread, and lock what they share.
@@ -80,13 +81,27 @@ impl<T> Owned<T> {
         Ok(Self {
             raw,
             destroy,
-            creator: std::process::id(),
+            creator: Some(std::process::id()),
         })
     }
 
     #[inline]
     pub(crate) fn as_ptr(&self) -> *mut T {
         self.raw.as_ptr()
+    }
+
+    /// Destroys the object now. Only an owner that is being dropped may call it.
+    pub(crate) fn close(&mut self, call: &'static str) -> Result<(), Error> {
+        // A forked child shares the device's descriptor, and would destroy its parent's object.
+        if self
+            .creator
+            .take()
+            .is_none_or(|it| it != std::process::id())
+        {
+            return Ok(());
+        }
+        // SAFETY: the object is live and ours alone, by the contract of `new`.
+        check(call, unsafe { (self.destroy)(self.as_ptr()) })
     }
 }
 
@@ -98,12 +113,7 @@ impl<T> std::fmt::Debug for Owned<T> {
 
 impl<T> Drop for Owned<T> {
     fn drop(&mut self) {
-        // A forked child shares the device's descriptor, and would destroy its parent's object.
-        if self.creator != std::process::id() {
-            return;
-        }
-        // SAFETY: the object is live and ours alone, by the contract of `new`.
-        if let Err(error) = check("destroy", unsafe { (self.destroy)(self.as_ptr()) }) {
+        if let Err(error) = self.close("destroy") {
             tracing::debug!(object = std::any::type_name::<T>(), %error, "not released");
         }
     }

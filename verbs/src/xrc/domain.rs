@@ -112,7 +112,7 @@ impl XrcDomain {
             max_recv_sge: 0,
             ..capacity
         };
-        let (raw, capacity) = with_largest_inline(capacity, |cap| {
+        let (raw, capacity) = with_largest_inline(&self.0.context, capacity, |cap| {
             self.create(xrc::QpInitAttrEx {
                 send_cq: completions.raw(),
                 cap,

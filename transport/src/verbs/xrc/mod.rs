@@ -208,7 +208,10 @@ impl VerbsTransport {
             max_recv_sge: 1,
             max_inline_data: 0,
         };
-        let (domain, queue) = (self.device.protection_domain(), &self.completions);
+        let (domain, queue) = (
+            self.device.protection_domain(),
+            self.completion_pool.first(),
+        );
         let reserved = QueuePair::new(domain, queue, queue, None, least).map_err(explain)?;
         self.xrc().ends.insert(
             link,

@@ -1,0 +1,36 @@
+//! Learning whether the device has let go of memory.
+
+use std::cell::Cell;
+
+use crate::sys::Owned;
+use crate::{Context, Error};
+
+thread_local! {
+    /// The call that last refused to end the device's access to memory, and its error number.
+    static REFUSED: Cell<Option<(&'static str, i32)>> = const { Cell::new(None) };
+}
+
+/// Drops `objects`, and fails if the driver refused to destroy a region, window or queue pair among
+/// them. The device may then still reach their memory, which must never be freed or used again.
+pub fn release<T>(objects: T) -> Result<(), Error> {
+    let outer = REFUSED.take();
+    drop(objects);
+    match REFUSED.replace(outer) {
+        Some((call, errno)) => Err(Error::Call { call, errno }),
+        None => Ok(()),
+    }
+}
+
+/// Destroys an object through which the device reaches memory, and says whether that has ended.
+pub(crate) fn end_access<T>(object: &mut Owned<T>, call: &'static str, context: &Context) -> bool {
+    let Err(error) = object.close(call) else {
+        return true;
+    };
+    // The kernel has destroyed all objects of a device that it removed, and refuses every call.
+    if context.port(1).is_err_and(|it| it.errno() == libc::EIO) {
+        return true;
+    }
+    tracing::error!(device = context.name(), %error, "the driver keeps its access to memory");
+    REFUSED.set(Some((call, error.errno())));
+    false
+}
