@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use crate::guest::{Device, Guest, Pair, agent};
+use crate::guest::{Device, Guest, Pair, agent, cards};
 use crate::install;
 
 const DETAILS: &str = "\
@@ -43,6 +43,10 @@ pub(crate) struct Options {
     /// Use a guest with this device [default: rxe]
     #[arg(long)]
     device: Option<Device>,
+    /// Use a guest whose Soft-RoCE imitates this driver
+    #[arg(long, value_name = "DRIVER", value_parser = cards::PROFILES)]
+    #[arg(conflicts_with_all = ["device", "pair"])]
+    card: Option<String>,
     /// Use two guests that are joined by a cable
     #[arg(long)]
     pair: bool,
@@ -55,7 +59,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result<u8> {
-    if !(options.guest || options.pair || options.device.is_some())
+    if !(options.guest || options.pair || options.device.is_some() || options.card.is_some())
         && let Some(addresses) = host_addresses(&crate::shell()?)
     {
         let mut command = Command::new("timeout");
@@ -76,6 +80,9 @@ pub(crate) fn run(options: &Options) -> Result<u8> {
     }
     let mut guest = Guest::with_device(device, limit)?;
     guest.writable.clone_from(&options.writable);
+    if let Some(profile) = &options.card {
+        guest.imitate(profile)?;
+    }
     guest.run(&options.command)
 }
 
@@ -94,6 +101,7 @@ fn cargo_with_guest_runner(options: &Options) -> Result<Command> {
     runner.extend(["--guest".into(), format!("--timeout={}", options.timeout)]);
     runner.extend(options.pair.then(|| "--pair".into()));
     runner.extend(options.device.map(|it| format!("--device={}", it.name())));
+    runner.extend(options.card.iter().map(|it| format!("--card={it}")));
     for folder in &options.writable {
         runner.push(format!("--writable={}", text(std::path::absolute(folder)?)));
     }

@@ -5,6 +5,7 @@
 //! which takes a command over a virtio port and returns the output and the status.
 
 pub(crate) mod agent;
+pub(crate) mod cards;
 mod channel;
 mod image;
 mod pair;
@@ -167,7 +168,13 @@ impl Guest {
             }
         };
         self.setup += &format!("{load}rdma link add {name}0 type {name} netdev v0\n");
-        self.set_variable("RXM_TEST_DEVICE", name);
+        Ok(())
+    }
+
+    /// Preloads the stand-in for cards. A program may choose another `profile` for itself.
+    pub(crate) fn imitate(&mut self, profile: &str) -> Result<()> {
+        self.set_variable("LD_PRELOAD", cards::library(&crate::shell()?)?);
+        self.set_variable("RXM_CARD", profile);
         Ok(())
     }
 
