@@ -22,6 +22,11 @@ pub(super) fn build_ours(sh: &Shell) -> Result<()> {
     Ok(cmd!(sh, "cargo build --release --package=rxm-bench").run()?)
 }
 
+pub(super) fn build_services(sh: &Shell) -> Result<()> {
+    let which = ["--features=services", "--bin=service-contestant"];
+    Ok(cmd!(sh, "cargo build --release --package=rxm-bench {which...}").run()?)
+}
+
 /// Builds into `folder` what `columns` need. `peers` is the prefix of libfabric and UCX.
 pub(super) fn build(
     sh: &Shell,
@@ -102,6 +107,17 @@ pub(super) fn of(row: &Row, folder: &Path) -> Vec<Contestant> {
     let rxm = |column, variant| Contestant::new(column, release.join("rxm-contestant"), variant);
     let ring = |column, variant| Contestant::new(column, release.join("rdm-contestant"), variant);
     let name = row.transport.name();
+    if let Some(api) = row.api {
+        let service = |column, variant, api: &str| {
+            Contestant::new(column, release.join("service-contestant"), variant)
+                .with([("RXM_BENCH_API", api.into())])
+        };
+        let other = match row.basis {
+            Basis::Only(Column::Plain) => service(Column::Plain, name, "plain"),
+            _ => service(Column::Tokio, "tokio", ""),
+        };
+        return vec![service(Column::Rxm, name, api.name()), other];
+    }
     match (row.transport, row.basis) {
         (Transport::Ring, _) => {
             let theirs = |_| Contestant::new(Column::Libfabric, folder.join("fabric_1_5"), "verbs");

@@ -34,7 +34,9 @@ const DETAILS: &str = "\
 A row is named TRANSPORT-WHAT. TRANSPORT is shm, tcp or verbs. WHAT is instructions, latency, \
 rate, inject, bandwidth, foreign, posted, peers or features. ring-instructions is the \
 ring endpoint, beside the libfabric 1.5 whose prefix is in RXM_LIBFABRIC_1_5. The rows \
-writes-WHAT set rxm on verbs beside the ring endpoint with RDMA writes.
+writes-WHAT set rxm on verbs beside the ring endpoint with RDMA writes. The rows \
+service-TRANSPORT-API-LOAD set the async endpoint beside Tokio's TCP, and the shared endpoint \
+beside the plain one.
 
 The rounds, the chart and callgrind's profiles are left in target/bench. The command fails if rxm \
 allocates in steady state or exceeds its bound on instructions, and never because of a time.
@@ -43,6 +45,7 @@ Examples:
   cargo xtask bench
   cargo xtask bench shm tcp-latency
   cargo xtask bench verbs-instructions --only rxm,libfabric
+  cargo xtask bench service
   cargo xtask bench --hpcc";
 
 #[derive(Default, clap::Args)]
@@ -54,7 +57,7 @@ pub(crate) struct Options {
     /// Run only these contestants
     #[arg(long, value_name = "WHO", value_delimiter = ',')]
     only: Vec<Column>,
-    /// Take so few rounds that only the counts mean anything
+    /// Take so few rounds that only the counts mean anything, and leave out the rows for services
     #[arg(long)]
     brief: bool,
     /// Where libfabric and UCX are installed [default: conda-forge's, else the system's]
@@ -105,8 +108,11 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     if let Some(file) = &options.from {
         load(file)?.into_iter().for_each(show);
     } else {
-        if !options.no_build {
+        if !options.no_build && rows.iter().any(|row| row.api.is_none()) {
             contestants::build(sh, &folder, options.prefix().as_deref(), &options.columns())?;
+        }
+        if !options.no_build && rows.iter().any(|row| row.api.is_some()) {
+            contestants::build_services(sh)?;
         }
         for rows in rows.chunk_by(|a, b| emulated && on_verbs(a) && on_verbs(b)) {
             match (on_verbs(&rows[0]), &device) {
@@ -164,6 +170,7 @@ fn on_verbs(row: &Row) -> bool {
 impl Options {
     fn rows(&self) -> Result<Vec<Row>> {
         let mut rows = rows::all();
+        rows.retain(|row| !self.brief || row.api.is_none());
         for text in &self.rows {
             let known = rows.iter().any(|row| row.name().contains(text));
             ensure!(known, "no row has {text:?} in its name; see --help");
@@ -187,7 +194,7 @@ impl Options {
             columns.extend(all.filter(|&&column| has_ucx || column != Column::Ucx));
         }
         if columns.contains(&Column::Rxm) {
-            columns.extend([Column::Plain, Column::Ring]);
+            columns.extend([Column::Plain, Column::Ring, Column::Tokio]);
         }
         columns
     }

@@ -121,7 +121,7 @@ impl Outcome {
         };
         let (name, allocations) = (self.row.name(), &ours.allocations);
         ensure!(
-            allocations.contains(&0),
+            self.row.api.is_some() || allocations.contains(&0),
             "{name}: every round allocated: {allocations:?}"
         );
         let least = ours.costs.iter().copied().fold(f64::INFINITY, f64::min);

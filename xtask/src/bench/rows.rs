@@ -31,6 +31,47 @@ pub(super) enum Measure {
     Rate,
     InjectRate,
     Bandwidth,
+    /// Requests that an echo service answers, on Tokio's multi-thread runtime.
+    Requests(Load),
+    RoundTrip,
+}
+
+/// How many tasks ask at once, and how much.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Load {
+    One,
+    Many,
+    Medium,
+    Large,
+}
+
+impl Load {
+    /// The name, the title, the message size and the number of tasks.
+    fn describe(self) -> (&'static str, &'static str, u64, u64) {
+        match self {
+            Self::One => ("one", "1 task, 100 B", 100, 1),
+            Self::Many => ("many", "64 tasks, 100 B", 100, 64),
+            Self::Medium => ("medium", "16 tasks, 64 KiB", 64 << 10, 16),
+            Self::Large => ("large", "8 tasks, 1 MiB", 1 << 20, 8),
+        }
+    }
+}
+
+/// The interface that a row for services uses.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Api {
+    /// `send` and `recv` on the async endpoint.
+    Async,
+    Shared,
+}
+
+impl Api {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Async => "async",
+            Self::Shared => "shared",
+        }
+    }
 }
 
 impl Measure {
@@ -42,11 +83,13 @@ impl Measure {
             Self::Rate => ("send", 8, 256),
             Self::InjectRate => ("inject", 8, 256),
             Self::Bandwidth => ("send", 1 << 20, 4),
+            Self::Requests(load) => ("echo", load.describe().2, load.describe().3),
+            Self::RoundTrip => ("echo", 64, 1),
         }
     }
 
     pub(super) fn lower_is_better(self) -> bool {
-        matches!(self, Self::Instructions | Self::Latency)
+        matches!(self, Self::Instructions | Self::Latency | Self::RoundTrip)
     }
 }
 
@@ -90,6 +133,8 @@ pub(super) enum Column {
     Ucx,
     /// A bounced cache line, memcpy or raw TCP
     Floor,
+    /// Tokio's TCP, with a length before each message
+    Tokio,
 }
 
 /// What a figure is divided by.
@@ -115,6 +160,8 @@ pub(super) struct Row {
     pub(super) transport: Transport,
     pub(super) measure: Measure,
     pub(super) condition: Option<Condition>,
+    /// Only the rows for services have one.
+    pub(super) api: Option<Api>,
     pub(super) basis: Basis,
     pub(super) goal: Goal,
     /// The provider's goal, against the best of libfabric's own.
@@ -129,6 +176,7 @@ impl Row {
             transport,
             measure,
             condition: None,
+            api: None,
             basis: Basis::BestPeer,
             goal,
             provider_goal: Goal::Median(1.0),
@@ -138,6 +186,11 @@ impl Row {
 
     fn against(self, basis: Basis) -> Self {
         Self { basis, ..self }
+    }
+
+    fn through(self, api: Api) -> Self {
+        let api = Some(api);
+        Self { api, ..self }
     }
 
     fn provider(self, provider_goal: Goal) -> Self {
@@ -176,12 +229,17 @@ impl Row {
             (None, Measure::Rate) => "rate",
             (None, Measure::InjectRate) => "inject",
             (None, Measure::Bandwidth) => "bandwidth",
+            (None, Measure::Requests(load)) => load.describe().0,
+            (None, Measure::RoundTrip) => "trip",
         };
-        format!("{}-{what}", self.transport.name())
+        match self.api {
+            Some(api) => format!("service-{}-{}-{what}", self.transport.name(), api.name()),
+            None => format!("{}-{what}", self.transport.name()),
+        }
     }
 
-    pub(super) fn title(&self) -> &'static str {
-        match (self.condition, self.measure) {
+    pub(super) fn title(&self) -> String {
+        let what = match (self.condition, self.measure) {
             (Some(Condition::ForeignMemory), _) => "1 MiB bandwidth, foreign memory",
             (Some(Condition::PostedReceives), _) => "8 B latency, 10,000 receives posted",
             (Some(Condition::IdlePeers), _) => "8 B latency, 1,000 idle peers",
@@ -192,11 +250,40 @@ impl Row {
             (None, Measure::Rate) => "8 B rate",
             (None, Measure::InjectRate) => "8 B rate by inject",
             (None, Measure::Bandwidth) => "1 MiB bandwidth",
+            (None, Measure::Requests(load)) => load.describe().1,
+            (None, Measure::RoundTrip) => "64 B round trip",
+        };
+        match self.api {
+            Some(api) => format!("{}: {what}", api.name()),
+            None => what.into(),
         }
     }
 }
 
 pub(super) fn all() -> Vec<Row> {
+    [messaging(), services()].concat()
+}
+
+fn services() -> Vec<Row> {
+    let loads = [Load::One, Load::Many, Load::Medium, Load::Large];
+    let targets = [
+        (Transport::Shm, [3.0, 2.0, 1.5, 1.2]),
+        (Transport::Tcp, [0.9, 1.5, 1.0, 1.0]),
+    ];
+    let mut rows = Vec::new();
+    for (transport, goals) in targets {
+        rows.extend(loads.into_iter().zip(goals).map(|(load, goal)| {
+            Row::new(transport, Measure::Requests(load), Goal::Median(goal))
+                .through(Api::Async)
+                .against(Basis::Only(Column::Tokio))
+        }));
+    }
+    let shared = Row::new(Transport::Shm, Measure::RoundTrip, Goal::Median(3.0));
+    rows.push((shared.through(Api::Shared)).against(Basis::Only(Column::Plain)));
+    rows
+}
+
+fn messaging() -> Vec<Row> {
     use Condition::{FeaturesInUse, FewIdlePeers, ForeignMemory, IdlePeers, PostedReceives};
     use Goal::{Median, WithinSpread};
     use Measure::{Bandwidth, InjectRate, Instructions, Latency, Rate};

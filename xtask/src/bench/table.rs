@@ -8,16 +8,17 @@ pub(super) const HEADING: &str = "\
 |---|---|--:|--:|--:|--:|--:|---|---|---|";
 
 pub(super) fn line(outcome: &Outcome, emulated: bool) -> String {
-    use Column::{Floor, Libfabric, Provider, Ring, Rxm, Ucx};
+    use Column::{Floor, Libfabric, Provider, Ring, Rxm, Tokio, Ucx};
     let row = &outcome.row;
     let shown = |column| Some(figure(row.measure, outcome.best(&[column])?.median()));
-    let mut cells = vec![transport(row, emulated).into(), row.title().into()];
+    let mut cells = vec![transport(row, emulated).into(), row.title()];
     cells.extend([Rxm, Provider, Libfabric, Ucx, Floor].map(|it| shown(it).unwrap_or_default()));
     let basis = match row.basis {
         Basis::BestPeer => "the best peer".into(),
         Basis::BestPeerAboveFloor => "the best peer, above the floor".into(),
         Basis::Only(Floor) => "the floor".into(),
         Basis::Only(Ring) => format!("the ring's {}", shown(Ring).unwrap_or_default()),
+        Basis::Only(Tokio) => format!("Tokio's {}", shown(Tokio).unwrap_or_default()),
         Basis::Only(other) => format!("{} without", shown(other).unwrap_or_default()),
     };
     let ours = compare(outcome, Rxm, row.basis, row.goal);
@@ -82,8 +83,10 @@ pub(super) fn with_spread(ratio: Spread) -> String {
 pub(super) fn figure(measure: Measure, cost: f64) -> String {
     let (value, units): (f64, &[&str]) = match measure {
         Measure::Instructions => return format!("{cost:.0}"),
-        Measure::Latency => (cost * 1e9, &[" ns", " µs", " ms"]),
-        Measure::Rate | Measure::InjectRate => (cost.recip(), &["/s", " k/s", " M/s"]),
+        Measure::Latency | Measure::RoundTrip => (cost * 1e9, &[" ns", " µs", " ms"]),
+        Measure::Rate | Measure::InjectRate | Measure::Requests(_) => {
+            (cost.recip(), &["/s", " k/s", " M/s"])
+        }
         Measure::Bandwidth => (
             measure.workload().1 as f64 / cost / 1e6,
             &[" MB/s", " GB/s"],

@@ -27,9 +27,15 @@ struct Pair {
 }
 
 impl Pair {
-    fn start(contestant: &Contestant, measure: Measure, host: &str) -> Result<Self> {
-        let pinned = |cpu: usize| ["taskset".into(), "--cpu-list".into(), cpu.to_string()];
-        let [first, second] = two_cpus()?.map(|cpu| Process::start(contestant, host, &pinned(cpu)));
+    fn start(contestant: &Contestant, row: &Row, host: &str) -> Result<Self> {
+        let (measure, [one, other]) = (row.measure, two_cpus()?);
+        // A service has several threads, so its two sides share both CPUs.
+        let lists = match row.api {
+            Some(_) => [(); 2].map(|()| format!("{one},{other}")),
+            None => [one, other].map(|cpu| cpu.to_string()),
+        };
+        let pinned = |cpus: String| ["taskset".into(), "--cpu-list".into(), cpus];
+        let [first, second] = lists.map(|cpus| Process::start(contestant, host, &pinned(cpus)));
         let (mut leader, mut follower) = (first?, second?);
         let addresses = [leader.hear()?, follower.hear()?];
         leader.say(&format!("lead {}", addresses[1]))?;
@@ -100,7 +106,7 @@ pub(super) fn measure(
     for _ in 0..effort.lives {
         let mut pairs = Vec::new();
         for contestant in contestants {
-            let mut pair = Pair::start(contestant, row.measure, host)?;
+            let mut pair = Pair::start(contestant, row, host)?;
             pair.calibrate(effort.turn)?;
             pairs.push(pair);
         }
