@@ -9,6 +9,9 @@ use crate::session::ACK_DELAY;
 pub(crate) struct Timers {
     /// Late acknowledgements. All have the same delay, so they are in order.
     acks: VecDeque<(Duration, u32)>,
+    /// Which slots are in `acks`. A session inherits the reminder of the slot's last one, so short
+    /// sessions cannot make the queue longer than the table of peers.
+    has_ack: Vec<bool>,
     /// The ticks of suspended sessions.
     ticks: BTreeSet<(Duration, u32)>,
 }
@@ -17,12 +20,18 @@ impl Timers {
     pub(crate) fn new() -> Self {
         Self {
             acks: VecDeque::new(),
+            has_ack: Vec::new(),
             ticks: BTreeSet::new(),
         }
     }
 
     pub(crate) fn add_ack(&mut self, now: Duration, slot: u32) {
-        self.acks.push_back((now + ACK_DELAY, slot));
+        if self.has_ack.len() <= slot as usize {
+            self.has_ack.resize(slot as usize + 1, false);
+        }
+        if !std::mem::replace(&mut self.has_ack[slot as usize], true) {
+            self.acks.push_back((now + ACK_DELAY, slot));
+        }
     }
 
     pub(crate) fn add_tick(&mut self, due: Duration, slot: u32) {
@@ -38,7 +47,9 @@ impl Timers {
     }
 
     pub(super) fn take_ack(&mut self, now: Duration) -> Option<u32> {
-        self.acks.pop_front_if(|it| it.0 <= now).map(|it| it.1)
+        let (_, slot) = self.acks.pop_front_if(|it| it.0 <= now)?;
+        self.has_ack[slot as usize] = false;
+        Some(slot)
     }
 
     pub(super) fn take_tick(&mut self, now: Duration) -> Option<u32> {
