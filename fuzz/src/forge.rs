@@ -116,7 +116,12 @@ impl Forger {
                 id: msg_id,
             },
             11 => Packet::Cancel { conn_id, msg_id },
-            12 => Packet::Declined { conn_id, msg_id },
+            12 if input.flag() => Packet::Declined { conn_id, msg_id },
+            12 => Packet::Slice {
+                msg_id,
+                offset: input.number(),
+                payload,
+            },
             13..=16 => Packet::Control(self.session.control(input)),
             _ => {
                 let record = Record {

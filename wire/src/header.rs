@@ -24,8 +24,9 @@ pub(crate) mod kind {
     pub(crate) const PROBE_ACK: u8 = 0x41;
     pub(crate) const CANCEL: u8 = 0x42;
     pub(crate) const DECLINED: u8 = 0x43;
-    pub(crate) const HIGH_DATA: u8 = 0x44;
+    pub(crate) const WRITE_TERMS: u8 = 0x44;
     pub(crate) const ACCESSED: u8 = 0x45;
+    pub(crate) const SLICE: u8 = 0x46;
     pub(crate) const HELLO: u8 = 0x50;
     pub(crate) const ACK: u8 = 0x51;
     pub(crate) const WINDOW_REQUEST: u8 = 0x52;

@@ -51,5 +51,5 @@ pub use error::Error;
 pub use header::HEADER_LEN;
 pub use list::{BufferList, RemoteBuffer};
 pub use message::{Envelope, Message, Segment, SegmentKind};
-pub use packet::Packet;
+pub use packet::{Packet, WriteTerms};
 pub use record::Record;

@@ -88,12 +88,31 @@ pub enum Packet<'a> {
         /// The transfer.
         msg_id: u64,
     },
-    /// Extension: the upper 32 bits of the remote data of all later writes. They begin as zero.
-    HighData(u32),
+    /// Extension: what a device cannot carry with the writes with remote data that follow.
+    WriteTerms(WriteTerms),
+    /// Extension: part of a rendezvous message whose receiver listed no memory.
+    Slice {
+        /// The transfer.
+        msg_id: u64,
+        /// Where the bytes start in the message.
+        offset: u64,
+        /// The bytes.
+        payload: &'a [u8],
+    },
     /// Extension: reports a read or write to a target that counts them.
     Accessed(Accessed),
     /// Extension: news of the session itself.
     Control(Control),
+}
+
+/// The rest of the notice of a write with remote data. Both fields begin as zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct WriteTerms {
+    /// The upper 32 bits of the remote data.
+    pub high_data: u32,
+    /// The write's length, or zero to take the device's word. That counts only the last of several
+    /// work requests.
+    pub len: u64,
 }
 
 impl<'a> Packet<'a> {
@@ -150,7 +169,15 @@ impl<'a> Packet<'a> {
             },
             kind::CANCEL => Self::Cancel { conn_id, msg_id },
             kind::DECLINED => Self::Declined { conn_id, msg_id },
-            kind::HIGH_DATA => Self::HighData(msg_id as u32),
+            kind::WRITE_TERMS => Self::WriteTerms(WriteTerms {
+                high_data: msg_id as u32,
+                len: header.size,
+            }),
+            kind::SLICE => Self::Slice {
+                msg_id,
+                offset: ctrl_data,
+                payload: split("the slice", body, header.size)?.0,
+            },
             kind::ACCESSED => Self::Accessed(Accessed::from_header(&header)),
             _ => Self::Control(Control::from_header(&header)?),
         })
@@ -185,6 +212,7 @@ impl<'a> Packet<'a> {
         match *self {
             Self::Eager(_, payload)
             | Self::Segment(_, payload)
+            | Self::Slice { payload, .. }
             | Self::AtomicRequest(_, payload)
             | Self::AtomicResponse(_, payload) => payload,
             _ => &[],
@@ -199,6 +227,19 @@ impl<'a> Packet<'a> {
     pub fn emit(&self, out: &mut [u8]) -> usize {
         let at = self.emit_header(out);
         put(out, at, self.payload())
+    }
+
+    /// Writes the header of a [`Slice`](Self::Slice) of `len` bytes, and returns its length.
+    ///
+    /// # Panics
+    /// If `out` is too short.
+    pub fn emit_slice_header(msg_id: u64, offset: u64, len: usize, out: &mut [u8]) -> usize {
+        let header = Header {
+            ctrl_data: offset,
+            size: len as u64,
+            ..Header::new(kind::SLICE, 0, msg_id)
+        };
+        header.emit(out)
     }
 
     /// Writes all that comes before the [`payload`](Self::payload), and returns its length.
@@ -228,7 +269,17 @@ impl<'a> Packet<'a> {
             Self::ProbeAck { conn_id, id } => Header::new(kind::PROBE_ACK, conn_id, id),
             Self::Cancel { conn_id, msg_id } => Header::new(kind::CANCEL, conn_id, msg_id),
             Self::Declined { conn_id, msg_id } => Header::new(kind::DECLINED, conn_id, msg_id),
-            Self::HighData(bits) => Header::new(kind::HIGH_DATA, 0, bits.into()),
+            Self::WriteTerms(terms) => Header {
+                size: terms.len,
+                ..Header::new(kind::WRITE_TERMS, 0, terms.high_data.into())
+            },
+            Self::Slice {
+                msg_id,
+                offset,
+                payload,
+            } => {
+                return Self::emit_slice_header(msg_id, offset, payload.len(), out);
+            }
             Self::Accessed(accessed) => accessed.header(),
             Self::Control(control) => control.header(),
         };

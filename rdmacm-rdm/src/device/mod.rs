@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use rxm_buffers::Region;
 use rxm_queues::Error;
-use rxm_transport::device::{VerbsDevice, explain};
+use rxm_transport::device::{Pin, VerbsDevice, explain};
 use rxm_transport::{Access, Domain};
 use rxm_verbs::{Access as Rights, Completion, CompletionChannel, MemoryRegion, Poller};
 
@@ -69,7 +69,7 @@ impl Verbs {
 
 impl Fabric for Verbs {
     type Port = VerbsPort;
-    type Registration = MemoryRegion;
+    type Registration = Pin;
 
     #[inline]
     fn poll(&mut self, into: &mut [Completion]) -> Result<usize, Error> {
@@ -81,7 +81,7 @@ impl Fabric for Verbs {
         region: &Region,
         part: Range<usize>,
         device_writes: bool,
-    ) -> Result<(u32, Option<MemoryRegion>), Error> {
+    ) -> Result<(u32, Option<Pin>), Error> {
         let rights = if device_writes {
             Rights::LOCAL_WRITE
         } else {
@@ -89,14 +89,14 @@ impl Fabric for Verbs {
         };
         // SAFETY: no remote right is given.
         if let Some(registration) = unsafe { self.unpinned(region, part.clone(), rights) } {
-            return Ok((registration.lkey(), Some(registration)));
+            return Ok((registration.lkey(), Some(registration.into())));
         }
         self.device
             .local_key(region, part, device_writes)
-            .map(|key| (key.lkey, key.temporary))
+            .map(|key| (key.lkey, key.pin))
     }
 
-    unsafe fn expose(&mut self, region: &Region) -> Result<(u32, MemoryRegion), Error> {
+    unsafe fn expose(&mut self, region: &Region) -> Result<(u32, Pin), Error> {
         let whole = 0..region.len();
         // SAFETY: the caller's promise, and peers may only read.
         let registration = unsafe {
@@ -105,7 +105,7 @@ impl Fabric for Verbs {
                 None => self.device.open_part(region, whole, Access::Read)?,
             }
         };
-        Ok((registration.rkey(), registration))
+        Ok((registration.rkey(), registration.into()))
     }
 
     fn command(&mut self, command: Command) {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rxm_queues::Error;
+use rxm_queues::{Error, ErrorKind};
 use rxm_transport::Ranges;
 use rxm_verbs::{Opcode, Sge};
 use rxm_wire::rdm::Target;
@@ -88,7 +88,16 @@ impl<F: Fabric> Link<F> {
         } else if op.len() <= settings.geometry.slot_size() && !op.memory().is_device() {
             Ok(self.bounced(key, direction, part.start, part.len())?)
         } else {
-            in_place(op, direction, part.start, part.len(), fabric)
+            match in_place(op, direction, part.start, part.len(), fabric) {
+                // What does not fit the locked-memory limit goes a slot at a time.
+                Err(error)
+                    if error.kind() == ErrorKind::OutOfResources && !op.memory().is_device() =>
+                {
+                    let len = part.len().min(settings.geometry.slot_size());
+                    Ok(self.bounced(key, direction, part.start, len)?)
+                }
+                outcome => outcome,
+            }
         })
     }
 

@@ -48,10 +48,10 @@ pub(crate) enum Stage {
         msg_id: u64,
         source: Option<Ranges>,
     },
-    /// A receive whose memory is exposed, and whose CTS must leave.
+    /// A receive whose CTS must leave. Without an exposure it asks for slices.
     AnnounceTargets {
         msg_id: u64,
-        exposure: Exposure,
+        exposure: Option<Exposure>,
     },
     Withdraw {
         exposure: u32,
@@ -59,6 +59,10 @@ pub(crate) enum Stage {
     },
     /// A send that must be written into the peer's receive.
     Push(Ranges),
+    /// A send of which `sent` bytes have left in slices.
+    Slices {
+        sent: usize,
+    },
     SayReadDone {
         msg_id: u64,
     },
@@ -75,7 +79,7 @@ pub(crate) enum Stage {
     },
     TargetsAnnounced {
         msg_id: u64,
-        exposure: u32,
+        exposure: Option<u32>,
     },
     /// A receive whose rendezvous a broken link interrupted.
     Parked {
@@ -100,6 +104,7 @@ pub(crate) enum Stage {
 pub(crate) enum Then {
     Finish,
     Push(Ranges),
+    Slices,
 }
 
 impl Stage {

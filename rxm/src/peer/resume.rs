@@ -171,6 +171,7 @@ impl Stage {
             | Self::Withdrawing(_)
             | Self::Push(_)
             | Self::Pushing
+            | Self::Slices { .. }
             | Self::SayWriteDone => Self::Announced { exposure: None },
             Self::Fetch { msg_id, .. }
             | Self::Fetching { msg_id }

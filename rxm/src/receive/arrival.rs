@@ -145,8 +145,13 @@ impl Core {
             Packet::ProbeAck { id, .. } => self.on_delivery_ack(slot, id),
             Packet::Cancel { msg_id, .. } => self.on_cancel(slot, msg_id),
             Packet::Declined { msg_id, .. } => self.on_declined(slot, msg_id),
-            Packet::HighData(bits) => {
-                self.peers[slot].session.high_data_received = bits;
+            Packet::Slice {
+                msg_id,
+                offset,
+                payload,
+            } => self.on_slice(slot, msg_id, offset, payload),
+            Packet::WriteTerms(terms) => {
+                self.peers[slot].session.write_terms_received = terms;
                 Ok(())
             }
             Packet::Accessed(accessed) => self.on_accessed(accessed),

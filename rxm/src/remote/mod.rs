@@ -4,7 +4,7 @@ mod atomic;
 mod counting;
 
 use rxm_transport::{Ranges, Transfer, Transport};
-use rxm_wire::Packet;
+use rxm_wire::{Packet, WriteTerms};
 
 pub use self::atomic::{Atomic, Element};
 use crate::endpoint::Core;
@@ -152,7 +152,7 @@ impl<T: Transport> Sender<'_, T> {
             return self.ask_for_window(need, None, true);
         }
         if let Direction::Write(Some(data)) = direction
-            && let Some(step) = self.send_high_data(index, (data >> 32) as u32)
+            && let Some(step) = self.send_write_terms(index, data, &remote)
         {
             return step;
         }
@@ -166,20 +166,28 @@ impl<T: Transport> Sender<'_, T> {
         self.went_out(index, Stage::Transferring(direction, remote))
     }
 
-    /// A device carries 32 bits with a write, so the others go ahead in a packet when they change.
-    /// `None` means that the peer has them.
-    fn send_high_data(&mut self, index: u32, bits: u32) -> Option<Step> {
-        if bits == self.peer.session.high_data_sent {
+    /// A device carries 32 bits with a write, and the length of its last work request. The rest goes
+    /// ahead in a packet when it changes. `None` means that the peer has it.
+    fn send_write_terms(&mut self, index: u32, data: u64, remote: &Ranges) -> Option<Step> {
+        let (session, len) = (&self.peer.session, remote.total_len());
+        let may_be_cut = session.is_extended()
+            && session.kind() == TransportKind::Verbs
+            && (remote.len() > 1 || len > self.settings.eager_limit as u64);
+        let terms = WriteTerms {
+            high_data: (data >> 32) as u32,
+            len: if may_be_cut { len } else { 0 },
+        };
+        if terms == session.write_terms_sent {
             return None;
         }
         if !self.peer.session.is_extended() {
             let text = "a write to a libfabric peer carries at most 32 bits of remote data";
             return Some(self.refuse(index, &Error::new(ErrorKind::Unsupported, text)));
         }
-        if !self.packet(&Packet::HighData(bits)) {
+        if !self.packet(&Packet::WriteTerms(terms)) {
             return Some(Step::Blocked);
         }
-        self.peer.session.high_data_sent = bits;
+        self.peer.session.write_terms_sent = terms;
         None
     }
 
@@ -248,8 +256,13 @@ impl Core {
         let state = &mut self.peers[slot];
         self.ledger.check_unread(state.pending())?;
         let mut completion = Completion::new(Operation::Written, 0, Memory::None);
-        let high = u64::from(state.session.high_data_received) << 32;
-        (completion.data, completion.len) = (Some(high | data), len);
+        let terms = state.session.write_terms_received;
+        completion.data = Some(u64::from(terms.high_data) << 32 | data);
+        completion.len = if terms.len > 0 {
+            terms.len as usize
+        } else {
+            len
+        };
         completion.life = state.session.life();
         if state.session.receipts.count_written() {
             self.plan_ack(slot);

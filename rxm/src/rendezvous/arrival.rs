@@ -100,6 +100,7 @@ impl Core {
             (None, Then::Push(targets)) if targets.total_len() > 0 => {
                 self.advance(slot, index, Stage::Push(targets))
             }
+            (None, Then::Slices) => self.advance(slot, index, Stage::Slices { sent: 0 }),
             (None, Then::Push(_)) => self.advance(slot, index, Stage::SayWriteDone),
         }
     }
@@ -132,6 +133,9 @@ impl Core {
         let (index, exposure) = self.announced(slot, msg_id)?;
         let then = match targets {
             None => Then::Finish,
+            Some(targets) if targets.is_empty() && self.peers[slot].session.is_extended() => {
+                Then::Slices
+            }
             Some(targets) => {
                 let len = targets
                     .total_len()
@@ -144,13 +148,39 @@ impl Core {
         Ok(())
     }
 
+    /// A slice may also come for a parked receive, when a new link repeats it.
+    pub(crate) fn on_slice(
+        &mut self,
+        slot: u32,
+        id: u64,
+        offset: u64,
+        bytes: &[u8],
+    ) -> Result<(), Error> {
+        let state = &mut self.peers[slot];
+        let index = state.rare().targeted.get(&id).copied();
+        let op = index.and_then(|index| state.ops.get_mut(index as usize));
+        let op = op.filter(|op| match op.stage {
+            Stage::TargetsAnnounced { msg_id, .. } | Stage::Parked { msg_id } => msg_id == id,
+            _ => false,
+        });
+        let Some(op) = op.filter(|op| !op.lent && !op.report.completion.memory.is_device()) else {
+            return Err(violation("a slice names no receive that asked for it"));
+        };
+        // The receive may be shorter than the message.
+        let room = (op.len() as u64).saturating_sub(offset) as usize;
+        if room > 0 {
+            (op.memory()).copy_in(offset as usize, &bytes[..bytes.len().min(room)]);
+        }
+        Ok(())
+    }
+
     pub(crate) fn on_write_done(&mut self, slot: u32, done: u64) -> Result<(), Error> {
         let state = &mut self.peers[slot];
         let index = state.rare().targeted.remove(&done);
         let named = index.and_then(|index| Some((index, state.ops.get(index as usize)?.stage)));
         let (index, exposure) = match named {
             Some((index, Stage::TargetsAnnounced { msg_id, exposure })) if msg_id == done => {
-                (index, Some(exposure))
+                (index, exposure)
             }
             // The bytes landed on an earlier link.
             Some((index, Stage::Parked { msg_id })) if msg_id == done => (index, None),

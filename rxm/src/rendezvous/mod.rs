@@ -2,13 +2,14 @@
 //!
 //! The sender exposes its memory and announces it with an RTS. The receiver then either reads it
 //! and sends a FIN, or exposes its own and sends a CTS, upon which the sender writes and sends the
-//! FIN. The protocol has no packet for failure, so a transfer that fails by itself after the RTS
+//! FIN. A side that cannot pin its memory lists none, and if neither can, the bytes travel in packets
+//! called slices. The protocol has no packet for failure, so a transfer that fails by itself after the RTS
 //! ends the session. This file has our steps, and `arrival` has the peer's.
 
 mod arrival;
 
 use rxm_transport::{Exposure, Link, MAX_RANGES, Ranges, Transfer, Transport};
-use rxm_wire::{BufferList, Packet, RemoteBuffer};
+use rxm_wire::{BufferList, HEADER_LEN, Packet, RemoteBuffer};
 
 use crate::error::violation;
 use crate::peer::{Stage, Then, token};
@@ -27,6 +28,14 @@ impl<T: Transport> Sender<'_, T> {
             false => match self.expose(index, Access::Read) {
                 Ok(None) => return Step::Blocked,
                 Ok(exposure) => exposure,
+                Err(error) if !self.can_copy_after(index, &error) => {
+                    return self.refuse(index, &error);
+                }
+                Err(_) if self.peer.session.is_extended() => None,
+                // libfabric knows no slices, but takes segments of a message of any length.
+                Err(_) if self.peer.terms.takes_segments && !delivered => {
+                    return self.start_segments(index, false);
+                }
                 Err(error) => return self.refuse(index, &error),
             },
         };
@@ -35,6 +44,11 @@ impl<T: Transport> Sender<'_, T> {
             delivered,
         };
         Step::Again
+    }
+
+    /// Whether memory that could not be exposed only lacks room under the locked-memory limit.
+    fn can_copy_after(&mut self, index: u32, error: &Error) -> bool {
+        error.kind() == ErrorKind::OutOfResources && !self.peer.op(index).memory().is_device()
     }
 
     /// A list that cannot be exposed can still be gathered by a write, if the peer is one that
@@ -99,7 +113,7 @@ impl<T: Transport> Sender<'_, T> {
         }
         let (label, len, msg_id) = (op.report.label(), op.len(), op.id(index));
         let message = self.peer.terms.message(label, len);
-        let buffers = exposure.map_or_else(BufferList::default, |it| buffer_list(&it.ranges, 1));
+        let buffers = listed(exposure);
         if !self.packet(&Packet::Rendezvous {
             message,
             msg_id,
@@ -123,7 +137,7 @@ impl<T: Transport> Sender<'_, T> {
         Ok(match op.stage {
             Stage::Fetch { msg_id, source } => self.fetch(index, msg_id, source)?,
             Stage::AnnounceTargets { msg_id, exposure } => {
-                let buffers = buffer_list(&exposure.ranges, 1);
+                let buffers = listed(exposure);
                 if !self.link_packet(&Packet::WriteTargets {
                     conn_id,
                     msg_id,
@@ -139,7 +153,7 @@ impl<T: Transport> Sender<'_, T> {
                     index,
                     Stage::TargetsAnnounced {
                         msg_id,
-                        exposure: exposure.id,
+                        exposure: exposure.map(|it| it.id),
                     },
                 )
             }
@@ -153,6 +167,7 @@ impl<T: Transport> Sender<'_, T> {
                 self.flush_if_other(link);
                 self.wait_in(index, Stage::Pushing)
             }
+            Stage::Slices { sent } => self.send_slice(index, sent)?,
             Stage::SayReadDone { msg_id } => {
                 self.conclude(index, &Packet::ReadDone { conn_id, msg_id })
             }
@@ -171,9 +186,18 @@ impl<T: Transport> Sender<'_, T> {
         let needs_bytes = len > 0 || !self.peer.session.is_extended();
         let must_write = source.is_none() || self.settings.rendezvous == Rendezvous::Write;
         let next = match source.and_then(|it| Ranges::covering(it.iter().copied(), len)) {
-            _ if must_write && needs_bytes => match self.expose(index, Access::Write)? {
-                Some(exposure) => Stage::AnnounceTargets { msg_id, exposure },
-                None => return Ok(Step::Blocked),
+            _ if must_write && needs_bytes => match self.expose(index, Access::Write) {
+                Ok(None) => return Ok(Step::Blocked),
+                Ok(exposure) => Stage::AnnounceTargets { msg_id, exposure },
+                Err(error)
+                    if self.peer.session.is_extended() && self.can_copy_after(index, &error) =>
+                {
+                    Stage::AnnounceTargets {
+                        msg_id,
+                        exposure: None,
+                    }
+                }
+                Err(error) => return Err(error),
             },
             Some(remote) if len > 0 => {
                 let (link, transfer) = self.reach_announced(index, remote);
@@ -184,6 +208,31 @@ impl<T: Transport> Sender<'_, T> {
             _ => Stage::SayReadDone { msg_id },
         };
         self.peer.op(index).stage = next;
+        Ok(Step::Again)
+    }
+
+    fn send_slice(&mut self, index: u32, sent: usize) -> Result<Step, Error> {
+        let op = self.peer.op(index);
+        if op.memory().is_device() {
+            let text = "the peer cannot pin its receive, and device memory cannot be copied to it; \
+                        raise its `ulimit -l`";
+            return Err(Error::new(ErrorKind::OutOfResources, text));
+        }
+        let (msg_id, size) = (op.id(index), op.len());
+        let len = self.settings.eager_limit.min(size - sent);
+        let queued = !self.peer.session.resend.is_full()
+            && self.emit(HEADER_LEN + len, false, |state, out| {
+                let at = Packet::emit_slice_header(msg_id, sent as u64, len, out);
+                state.op(index).memory().copy_out(sent, &mut out[at..]);
+            });
+        if !queued {
+            return Ok(Step::Blocked);
+        }
+        self.peer.session.resend.excuse(HEADER_LEN + len);
+        self.peer.op(index).stage = match sent + len {
+            sent if sent < size => Stage::Slices { sent },
+            _ => Stage::SayWriteDone,
+        };
         Ok(Step::Again)
     }
 
@@ -216,6 +265,10 @@ fn is_worth_registering(list: &Memory) -> bool {
         (one.block().zip(next.block())).is_some_and(|(one, next)| std::sync::Arc::ptr_eq(one, next))
     });
     allocations.count() <= list.len() / BYTES_PER_REGISTRATION
+}
+
+fn listed(exposure: Option<Exposure>) -> BufferList {
+    exposure.map_or_else(BufferList::default, |it| buffer_list(&it.ranges, 1))
 }
 
 /// The wire's form of `ranges`, with lengths in elements of `unit` bytes.

@@ -8,7 +8,7 @@ use crate::peer::Stage;
 use crate::session::cost;
 
 impl<T: Transport> Sender<'_, T> {
-    pub(super) fn start_segments(&mut self, index: u32, delivered: bool) -> Step {
+    pub(crate) fn start_segments(&mut self, index: u32, delivered: bool) -> Step {
         let op = self.peer.op(index);
         op.stage = Stage::Segments { sent: 0, delivered };
         let len = op.len();

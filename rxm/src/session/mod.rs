@@ -14,7 +14,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use rxm_wire::cm::{EndpointId, SessionId};
-use rxm_wire::{Ack, Hello};
+use rxm_wire::{Ack, Hello, WriteTerms};
 
 pub(crate) use self::quota::Quota;
 use self::receipts::Receipts;
@@ -102,9 +102,8 @@ pub(crate) struct Session {
     pub(crate) receive_window: ReceiveWindow,
     /// Delivery ack requests and atomics that the peer has yet to answer.
     pub(crate) unanswered: usize,
-    /// The upper half of a write's remote data, as last sent and as last received.
-    pub(crate) high_data_sent: u32,
-    pub(crate) high_data_received: u32,
+    pub(crate) write_terms_sent: WriteTerms,
+    pub(crate) write_terms_received: WriteTerms,
 }
 
 impl Default for Session {
@@ -124,8 +123,8 @@ impl Default for Session {
             send_window: SendWindow::unlimited(),
             receive_window: ReceiveWindow::unlimited(),
             unanswered: 0,
-            high_data_sent: 0,
-            high_data_received: 0,
+            write_terms_sent: WriteTerms::default(),
+            write_terms_received: WriteTerms::default(),
         }
     }
 }

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use rxm_buffers::{Block, Region, SlabPool};
-use rxm_verbs::discovery::{Address, Host};
+use rxm_verbs::discovery::{Address, Host, locked_memory_limit};
 use rxm_verbs::{Access as Rights, Context, MemoryRegion, ProtectionDomain};
 
 use super::explain;
 use super::mailbox::{Mailbox, Subscribers};
+use super::pins::{Allowance, Kept, Pin, with_room};
 use crate::domain::{Device, DeviceKey};
 use crate::{Access, Config, Domain, Error, ErrorKind};
 
@@ -20,6 +21,7 @@ pub struct VerbsDevice {
     domain: ProtectionDomain,
     /// Tells this device's registrations from those that others attached to the same block.
     id: u64,
+    allowance: Allowance,
     subscribers: Arc<Subscribers>,
 }
 
@@ -29,8 +31,39 @@ pub struct VerbsDevice {
 pub struct LocalKey {
     /// What to put in a work request.
     pub lkey: u32,
-    /// The registration, if it was made for this use alone. The key works until it is dropped.
-    pub temporary: Option<MemoryRegion>,
+    /// Keeps the key working, unless the memory is registered for good.
+    pub pin: Option<Pin>,
+}
+
+impl From<Pin> for LocalKey {
+    fn from(pin: Pin) -> Self {
+        Self {
+            lkey: pin.region().lkey(),
+            pin: Some(pin),
+        }
+    }
+}
+
+/// The registration of a whole block.
+pub(super) enum Whole<'a> {
+    Lasting(&'a MemoryRegion),
+    Kept(Pin),
+}
+
+impl Whole<'_> {
+    pub(super) fn region(&self) -> &MemoryRegion {
+        match self {
+            Self::Lasting(region) => region,
+            Self::Kept(pin) => pin.region(),
+        }
+    }
+
+    pub(super) fn into_pin(self) -> Option<Pin> {
+        match self {
+            Self::Lasting(_) => None,
+            Self::Kept(pin) => Some(pin),
+        }
+    }
 }
 
 impl Domain {
@@ -91,6 +124,7 @@ impl VerbsDevice {
         Ok(Self {
             domain: domain.map_err(explain)?,
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            allowance: Allowance::under(locked_memory_limit()),
             subscribers: Arc::default(),
         })
     }
@@ -105,22 +139,47 @@ impl VerbsDevice {
         &self.domain
     }
 
-    /// The registration that `block` keeps for local use, made now if it has none.
+    /// The registration for local use that lasts as long as `block`, made now if it has none.
     pub fn registration<'a>(&self, block: &'a Block) -> Result<&'a MemoryRegion, Error> {
-        if let Some(kept) = self.existing_registration(block) {
-            return Ok(kept);
+        if let Some(lasting) = block.attachment(self.id) {
+            return Ok(lasting);
         }
-        let mut rights = Rights::empty();
-        rights.set(Rights::LOCAL_WRITE, block.is_writable());
-        rights.set(Rights::MW_BIND, self.can_bind_windows(block));
-        // SAFETY: no remote right is given, and the block ends the registration before it is freed.
-        let region =
-            unsafe { self.register_range(Some(block), block.base(), block.size(), rights) };
+        let region = with_room(|| self.register_block(block));
         Ok(block.attach(self.id, region.map_err(refusal(block.size()))?))
     }
 
-    pub(super) fn existing_registration<'a>(&self, block: &'a Block) -> Option<&'a MemoryRegion> {
-        block.attachment(self.id)
+    fn register_block(&self, block: &Block) -> Result<MemoryRegion, rxm_verbs::Error> {
+        let mut rights = Rights::empty();
+        rights.set(Rights::LOCAL_WRITE, block.is_writable());
+        rights.set(Rights::MW_BIND, self.can_bind_windows(block));
+        // SAFETY: no remote right is given.
+        unsafe { self.register_range(Some(block), block.base(), block.size(), rights) }
+    }
+
+    pub(super) fn existing_registration<'a>(&self, block: &'a Block) -> Option<Whole<'a>> {
+        let lasting = block.attachment(self.id).map(Whole::Lasting);
+        lasting.or_else(|| block.attachment::<Kept>(self.id)?.get().map(Whole::Kept))
+    }
+
+    /// A registration of all of `block` for a message, if it has one or there is room for one.
+    pub(super) fn whole<'a>(&self, block: &'a Block) -> Option<Whole<'a>> {
+        self.existing_registration(block).or_else(|| {
+            let register = || self.register_block(block);
+            let pin = self
+                .allowance_for(Some(block))
+                .pin(block.size(), register)?
+                .ok()?;
+            block.attach(self.id, Kept::default()).set(&pin);
+            Some(Whole::Kept(pin))
+        })
+    }
+
+    /// Device memory does not count as locked.
+    fn allowance_for(&self, block: Option<&Block>) -> Allowance {
+        match block.and_then(Block::dma_buf_fd) {
+            Some(_) => Allowance::under(None),
+            None => self.allowance,
+        }
     }
 
     pub(super) fn can_bind_windows(&self, block: &Block) -> bool {
@@ -128,30 +187,56 @@ impl VerbsDevice {
     }
 
     /// A key for `part` of `region`, which is not empty. Foreign memory is registered for this use
-    /// alone, and so is part of a block that is too large to pin whole.
+    /// alone, and so is part of a block that is too large to pin whole. `OutOfResources` means that
+    /// the bytes have to be copied instead.
     pub fn local_key(
         &self,
         region: &Region,
         part: Range<usize>,
         device_writes: bool,
     ) -> Result<LocalKey, Error> {
-        if let Some(Ok(kept)) = region.block().map(|block| self.registration(block)) {
+        if let Some(whole) = region.block().and_then(|block| self.whole(block)) {
             return Ok(LocalKey {
-                lkey: kept.lkey(),
-                temporary: None,
+                lkey: whole.region().lkey(),
+                pin: whole.into_pin(),
             });
         }
-        let rights = if device_writes {
-            Rights::LOCAL_WRITE
-        } else {
-            Rights::empty()
-        };
+        let mut rights = Rights::empty();
+        rights.set(Rights::LOCAL_WRITE, device_writes);
         // SAFETY: no remote right is given.
-        let temporary = unsafe { self.register_part(region, part, rights) }?;
-        Ok(LocalKey {
-            lkey: temporary.lkey(),
-            temporary: Some(temporary),
-        })
+        Ok(unsafe { self.pin_part(region, part, rights) }?.into())
+    }
+
+    /// Like [`open_part`](Self::open_part), within the allowance for messages.
+    ///
+    /// # Safety
+    /// The same.
+    pub(super) unsafe fn open_for_message(
+        &self,
+        region: &Region,
+        part: Range<usize>,
+        access: Access,
+    ) -> Result<Pin, Error> {
+        // SAFETY: the caller's promise.
+        unsafe { self.pin_part(region, part, rights_for(access)) }
+    }
+
+    /// # Safety
+    /// As for [`ProtectionDomain::register`].
+    unsafe fn pin_part(
+        &self,
+        region: &Region,
+        part: Range<usize>,
+        rights: Rights,
+    ) -> Result<Pin, Error> {
+        // SAFETY: the caller's promise.
+        let register = || unsafe { self.register_part(region, part.clone(), rights) };
+        let allowance = self.allowance_for(region.block().map(Arc::as_ref));
+        let pinned = allowance.pin(part.len(), register).ok_or_else(|| {
+            let text = "the message does not fit the locked-memory limit; raise `ulimit -l`";
+            Error::new(ErrorKind::OutOfResources, text)
+        })?;
+        pinned.map_err(refusal(part.len()))
     }
 
     /// Lets peers reach exactly `part` of `region`, at its own address, until the result is dropped.
@@ -165,10 +250,9 @@ impl VerbsDevice {
         part: Range<usize>,
         access: Access,
     ) -> Result<MemoryRegion, Error> {
-        let mut rights = remote_rights(access);
-        rights.set(Rights::LOCAL_WRITE, access != Access::Read);
         // SAFETY: the caller's promise.
-        unsafe { self.register_part(region, part, rights) }
+        with_room(|| unsafe { self.register_part(region, part.clone(), rights_for(access)) })
+            .map_err(refusal(part.len()))
     }
 
     /// # Safety
@@ -178,7 +262,7 @@ impl VerbsDevice {
         region: &Region,
         part: Range<usize>,
         rights: Rights,
-    ) -> Result<MemoryRegion, Error> {
+    ) -> Result<MemoryRegion, rxm_verbs::Error> {
         let (block, start) = (
             region.block().map(Arc::as_ref),
             region.as_ptr().wrapping_add(part.start),
@@ -194,9 +278,9 @@ impl VerbsDevice {
             // SAFETY: the block keeps these bytes of host memory alive, and they never change.
             let bytes = unsafe { std::slice::from_raw_parts(region.as_ptr(), region.len()) };
             let for_peers = rights.contains(Rights::REMOTE_READ);
-            outcome = self.domain.register_copy(&bytes[part.clone()], for_peers);
+            outcome = self.domain.register_copy(&bytes[part], for_peers);
         }
-        outcome.map_err(refusal(part.len()))
+        outcome
     }
 
     /// # Safety
@@ -241,6 +325,13 @@ impl VerbsDevice {
 
 fn refusal(len: usize) -> impl FnOnce(rxm_verbs::Error) -> Error {
     move |error| explain(error).about(format_args!("registering {len} bytes"))
+}
+
+/// A device takes remote writes only to memory that it may write itself.
+fn rights_for(access: Access) -> Rights {
+    let mut rights = remote_rights(access);
+    rights.set(Rights::LOCAL_WRITE, access != Access::Read);
+    rights
 }
 
 pub(super) fn remote_rights(access: Access) -> Rights {

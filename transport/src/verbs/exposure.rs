@@ -6,12 +6,12 @@
 use std::ops::Range;
 
 use rxm_buffers::{Memory, Region};
-use rxm_verbs::{MemoryRegion, MemoryWindow, SendRequest};
+use rxm_verbs::{MemoryWindow, SendRequest};
 
-use super::VerbsTransport;
 use super::connection::State;
 use super::device::remote_rights;
 use super::lane::Work;
+use super::{Pin, VerbsTransport};
 use crate::{
     Access, Error, ErrorKind, Exposure, Failure, Handler, Link, MAX_RANGES, Ranges, RemoteKey,
     check,
@@ -21,16 +21,20 @@ use crate::{
 const SPARE_WINDOWS: usize = 1024;
 
 enum Opening {
-    /// With the request that binds it.
-    Window(MemoryWindow, SendRequest),
-    Registration(MemoryRegion),
+    /// With the request that binds it, and the registration that it is bound to.
+    Window {
+        window: MemoryWindow,
+        bind: SendRequest,
+        _pin: Option<Pin>,
+    },
+    Registration(Pin),
 }
 
 impl Opening {
     fn rkey(&self) -> u32 {
         match self {
-            Self::Window(window, _) => window.rkey(),
-            Self::Registration(region) => region.rkey(),
+            Self::Window { window, .. } => window.rkey(),
+            Self::Registration(pin) => pin.region().rkey(),
         }
     }
 }
@@ -50,7 +54,7 @@ pub(super) struct Exposed {
 
 impl Exposed {
     pub(super) fn describe_bind(&self, part: usize, request: &mut SendRequest) {
-        if let Some(Opening::Window(_, bind)) = &self.parts[part] {
+        if let Some(Opening::Window { bind, .. }) = &self.parts[part] {
             *request = *bind;
         }
     }
@@ -67,7 +71,7 @@ impl Exposed {
     }
 
     fn windows(&self) -> impl Iterator<Item = usize> {
-        (0..MAX_RANGES).filter(|&part| matches!(self.parts[part], Some(Opening::Window(..))))
+        (0..MAX_RANGES).filter(|&part| matches!(self.parts[part], Some(Opening::Window { .. })))
     }
 }
 
@@ -128,7 +132,9 @@ impl VerbsTransport {
                 Some(window) => window,
                 None => {
                     // SAFETY: the exposure takes the checked memory, and drops this before it.
-                    Opening::Registration(unsafe { self.device.open_part(region, part, access) }?)
+                    Opening::Registration(unsafe {
+                        self.device.open_for_message(region, part, access)
+                    }?)
                 }
             };
             ranges[index] = RemoteKey {
@@ -158,7 +164,7 @@ impl VerbsTransport {
             .block()
             .filter(|_| self.xrc.is_none() && part.len() <= MemoryWindow::MAX_LEN)
             .filter(|block| self.device.can_bind_windows(block))?;
-        let registration = self.device.registration(block).ok()?;
+        let registration = self.device.whole(block)?;
         let mut window = self
             .windows
             .pop()
@@ -169,12 +175,16 @@ impl VerbsTransport {
         );
         bind.set_bind(
             &mut window,
-            registration,
+            registration.region(),
             address,
             part.len() as u64,
             remote_rights(access),
         );
-        Some(Opening::Window(window, bind))
+        Some(Opening::Window {
+            window,
+            bind,
+            _pin: registration.into_pin(),
+        })
     }
 
     pub(super) fn withdraw_exposure(&mut self, link: Link, exposure: usize) {
@@ -215,7 +225,7 @@ impl VerbsTransport {
         handler: &mut impl Handler,
     ) {
         let exposed = &mut self.exposures[exposure];
-        if let Some(Opening::Window(window, _)) = exposed.parts[part].take()
+        if let Some(Opening::Window { window, .. }) = exposed.parts[part].take()
             && self.windows.len() < SPARE_WINDOWS
         {
             self.windows.push(window);

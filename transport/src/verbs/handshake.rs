@@ -12,7 +12,7 @@ use super::lane::Lane;
 use super::manager::Notice;
 use super::receive::Receives;
 use super::xrc::Xrc;
-use super::{VerbsTransport, explain};
+use super::{VerbsTransport, explain, with_room};
 use crate::address::canonical;
 use crate::{Error, ErrorKind, Event, Handler, Link, Transport, check};
 
@@ -243,15 +243,15 @@ impl VerbsTransport {
 
     pub(super) fn add_lane(&mut self, link: Link) -> Result<usize, Error> {
         let (sizes, depth) = (&self.sizes, self.sizes.max_send_depth);
-        let share = (self.completion_pool.share(depth + sizes.own_receives)).map_err(explain)?;
+        let share = with_room(|| self.completion_pool.share(depth + sizes.own_receives)).map_err(explain)?;
         let queue = share.queue();
         self.completions.include(queue);
         let shared = self.shared.as_ref().and_then(Receives::queue);
         let (domain, capacity) = (self.device.protection_domain(), sizes.queue_pair(depth));
-        let created = match &self.xrc {
+        let created = with_room(|| match &self.xrc {
             Some(xrc) => xrc.domain.initiator(domain, queue, capacity),
             None => QueuePair::new(domain, queue, queue, shared, capacity),
-        };
+        });
         let lane = Lane::new(
             self.lanes.vacant_key(),
             created.map_err(explain)?,

@@ -61,6 +61,8 @@ pub(super) enum Work {
 pub(super) enum Held {
     Slot(Slot),
     Transfer(usize),
+    /// The oldest slice of a staged transfer.
+    Slice(usize),
     /// One of an exposure's windows is no longer valid.
     Window {
         exposure: usize,
@@ -78,6 +80,8 @@ pub(super) struct Lane {
     pub(super) flight: VecDeque<(u32, Held)>,
     pub(super) links: Vec<Link>,
     pub(super) broken: bool,
+    /// The first of the backlog needs something that a completion will release.
+    pub(super) stalled: bool,
     depth: u32,
     /// Room for a completion of every request.
     _share: CompletionShare,
@@ -111,6 +115,7 @@ impl Lane {
             flight: VecDeque::new(),
             links: Vec::new(),
             broken: false,
+            stalled: false,
             depth,
             _share: share,
             id: (index as u64) << 1 | SEND_BIT,
@@ -137,7 +142,7 @@ impl Lane {
 
     /// Takes the work for the next request, if there is room and it need not wait.
     pub(super) fn next_work(&mut self) -> Option<Work> {
-        if self.room() == 0 {
+        if self.room() == 0 || self.stalled {
             return None;
         }
         let must_fence = self.fences_binds
@@ -172,11 +177,12 @@ impl Lane {
     }
 
     pub(super) fn holds_slots(&self) -> bool {
-        self.queued_packets > 0
-            || self
-                .flight
-                .iter()
-                .any(|(_, held)| matches!(held, Held::Slot(_)))
+        self.queued_packets > 0 || self.holds_slots_in_flight()
+    }
+
+    pub(super) fn holds_slots_in_flight(&self) -> bool {
+        let mut held = self.flight.iter();
+        held.any(|(_, held)| matches!(held, Held::Slot(_) | Held::Slice(_)))
     }
 
     /// Numbers `request`. It is signalled if asked, and often enough that a full queue always
@@ -223,7 +229,7 @@ impl Lane {
     }
 
     pub(super) fn complete(&mut self, number: u32) {
-        self.completed = number;
+        (self.completed, self.stalled) = (number, false);
         self.update_last_quiet();
     }
 

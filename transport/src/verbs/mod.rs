@@ -12,10 +12,12 @@ mod handshake;
 mod lane;
 mod mailbox;
 mod manager;
+mod pins;
 mod progress;
 mod receive;
 mod send;
 mod sizes;
+mod staging;
 mod teardown;
 mod transfer;
 pub(crate) mod xrc;
@@ -38,6 +40,7 @@ use self::lane::{Chain, Lane};
 use self::mailbox::Mailbox;
 use self::manager::Manager;
 pub use self::manager::{ack_timeout, silence_limit};
+pub use self::pins::{Pin, message_allowance, with_room};
 use self::progress::{Sweep, Wakeups};
 use self::receive::Receives;
 use self::send::SendPool;
@@ -103,7 +106,7 @@ impl VerbsTransport {
         let manager = manager::listen(config, context)?;
         let channel = CompletionChannel::new(context).map_err(explain)?;
         let completion_pool =
-            CompletionPool::new(&channel, FIRST_COMPLETIONS, sizes.shared_receives)
+            with_room(|| CompletionPool::new(&channel, FIRST_COMPLETIONS, sizes.shared_receives))
                 .map_err(explain)?;
         let (xrc, shared) = shared_receives(config, &device, completion_pool.first(), &sizes)?;
         let send = match xrc {
@@ -164,7 +167,7 @@ fn shared_receives(
         }
         (_, 0) => return Ok((None, None)),
         (_, depth) => {
-            let queue = SharedReceiveQueue::new(device.protection_domain(), depth);
+            let queue = with_room(|| SharedReceiveQueue::new(device.protection_domain(), depth));
             (None, queue.map_err(explain)?)
         }
     };

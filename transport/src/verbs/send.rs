@@ -42,9 +42,13 @@ impl SendPool {
         self.slots.take()
     }
 
-    fn rescue(&mut self, device: &VerbsDevice) -> Option<Slot> {
+    pub(super) fn rescue(&mut self, device: &VerbsDevice) -> Option<Slot> {
         device.grow(&mut self.slots, Self::RESCUE_STEP).ok()?;
         self.slots.take()
+    }
+
+    pub(super) fn slot_size(&self) -> usize {
+        self.slots.slot_size()
     }
 
     #[inline]
@@ -318,6 +322,7 @@ impl VerbsTransport {
             match held {
                 Held::Slot(slot) => self.pool.give(slot),
                 Held::Transfer(transfer) => self.transfer_done(transfer, handler),
+                Held::Slice(transfer) => self.transfers.running[transfer].slice_done(),
                 Held::Window { exposure, part } => self.window_closed(exposure, part, handler),
             }
         }

@@ -1,12 +1,15 @@
 //! Remote reads and writes, cut into requests that the device accepts.
 
-use rxm_buffers::{Memory, Region, Slot};
-use rxm_verbs::{MemoryRegion, Opcode, SendFlags, SendRequest, Sge};
+use rxm_buffers::{Memory, Region};
+use rxm_verbs::{Opcode, SendFlags, SendRequest, Sge};
 use slab::Slab;
 
 use super::lane::{Held, Route, Work};
-use super::{LocalKey, VerbsDevice, VerbsTransport};
+use super::staging::Staging;
+use super::{LocalKey, Pin, VerbsDevice, VerbsTransport};
 use crate::{Access, Error, ErrorKind, Handler, Link, Ranges, Transfer, check};
+
+const SPARE_LISTS: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Direction {
@@ -17,10 +20,10 @@ pub(super) enum Direction {
 
 /// Local memory as the device addresses it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Piece {
-    address: u64,
-    len: u64,
-    lkey: u32,
+pub(super) struct Piece {
+    pub(super) address: u64,
+    pub(super) len: u64,
+    pub(super) lkey: u32,
 }
 
 /// What is left to post of a transfer.
@@ -34,6 +37,13 @@ struct Cursor {
 }
 
 impl Cursor {
+    /// Starts over on the local side, with one piece.
+    fn replace_pieces(&mut self, piece: Piece) {
+        self.pieces.clear();
+        self.pieces.push(piece);
+        self.piece = 0;
+    }
+
     /// Fills `list` with the next run of at most `limit` bytes that lies in one remote range.
     /// Says whether that was the last.
     fn advance(
@@ -70,18 +80,32 @@ impl Cursor {
     }
 }
 
+/// How the device reaches a transfer's local memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Way {
+    /// Decided when the transfer reaches the head of its lane, so that a long queue pins nothing.
+    Undecided,
+    Inline,
+    InPlace,
+    Staged,
+}
+
+/// The lists of a transfer. They are reused, so that a steady flow allocates nothing.
+#[derive(Default)]
+struct Lists {
+    cursor: Cursor,
+    pins: Vec<Pin>,
+    staging: Staging,
+}
+
 pub(super) struct Running {
     // Declared first, so that the registrations end before the memory is freed.
-    temporary: Vec<MemoryRegion>,
+    lists: Box<Lists>,
     transfer: Transfer,
     pub(super) link: Link,
     route: Route,
     direction: Direction,
-    /// Made when the transfer reaches the head of its lane, so that a long queue pins nothing.
-    cursor: Option<Cursor>,
-    /// The slot that the bytes are copied through.
-    bounce: Option<Slot>,
-    inline: bool,
+    way: Way,
     /// Whether the peer's device refused it.
     pub(super) refused: bool,
 }
@@ -89,8 +113,8 @@ pub(super) struct Running {
 #[derive(Default)]
 pub(super) struct Transfers {
     pub(super) running: Slab<Running>,
-    /// Emptied lists, kept so that a steady flow allocates nothing.
-    spare: Vec<Vec<Piece>>,
+    #[expect(clippy::vec_box, reason = "the boxes move to and from the transfers")]
+    spare: Vec<Box<Lists>>,
 }
 
 impl Running {
@@ -110,57 +134,34 @@ impl Running {
             .all(|(region, _)| has_key(region))
     }
 
-    fn list_in_place(
-        &mut self,
-        device: &VerbsDevice,
-        pieces: &mut Vec<Piece>,
-    ) -> Result<(), Error> {
-        let reads = self.direction == Direction::Read;
+    /// iWARP delivers what is read as a write by the peer.
+    fn needs_sink(&self, device: &VerbsDevice) -> bool {
+        self.direction == Direction::Read && is_iwarp(device)
+    }
+
+    fn list_in_place(&mut self, device: &VerbsDevice) -> Result<(), Error> {
         for (region, part) in self.transfer.memory.pieces(0, self.len()) {
             let (address, len) = (
                 (region.as_ptr().addr() + part.start) as u64,
                 part.len() as u64,
             );
-            let key = if self.inline {
-                LocalKey {
-                    lkey: 0,
-                    temporary: None,
-                }
-            } else if reads && is_iwarp(device) {
-                // iWARP delivers what is read as a write by the peer.
+            let LocalKey { lkey, pin } = if self.way == Way::Inline {
+                LocalKey { lkey: 0, pin: None }
+            } else if self.needs_sink(device) {
                 // SAFETY: the transfer owns the writable memory until this registration has ended.
-                let sink = unsafe { device.open_part(region, part, Access::Write) }?;
-                LocalKey {
-                    lkey: sink.lkey(),
-                    temporary: Some(sink),
-                }
+                unsafe { device.open_for_message(region, part, Access::Write) }?.into()
             } else {
-                device.local_key(region, part, reads)?
+                device.local_key(region, part, self.direction == Direction::Read)?
             };
-            pieces.push(Piece {
-                address,
-                len,
-                lkey: key.lkey,
-            });
-            self.temporary.extend(key.temporary);
+            self.lists.cursor.pieces.push(Piece { address, len, lkey });
+            self.lists.pins.extend(pin);
         }
         Ok(())
     }
 
-    fn list_bounced(&mut self, slot: Slot, pieces: &mut Vec<Piece>) {
-        let len = self.len();
-        if self.direction != Direction::Read {
-            // SAFETY: the slot is ours alone, and was checked to hold that many bytes.
-            self.transfer.memory.copy_out(0, unsafe {
-                std::slice::from_raw_parts_mut(slot.as_ptr(), len)
-            });
-        }
-        pieces.push(Piece {
-            address: slot.as_ptr().addr() as u64,
-            len: len as u64,
-            lkey: slot.key(),
-        });
-        self.bounce = Some(slot);
+    pub(super) fn slice_done(&mut self) {
+        let target = (self.direction == Direction::Read).then_some(&mut self.transfer.memory);
+        self.lists.staging.finish_slice(target);
     }
 }
 
@@ -185,7 +186,7 @@ impl VerbsTransport {
             Err(error) => return self.finish(transfer.token, Err(error), transfer.memory),
         };
         let running = Running {
-            temporary: Vec::new(),
+            lists: self.transfers.spare.pop().unwrap_or_default(),
             transfer,
             link,
             route: self
@@ -194,9 +195,7 @@ impl VerbsTransport {
                 .map(|connection| connection.route)
                 .unwrap_or_default(),
             direction,
-            cursor: None,
-            bounce: None,
-            inline: false,
+            way: Way::Undecided,
             refused: false,
         };
         self.lanes[lane]
@@ -206,34 +205,74 @@ impl VerbsTransport {
 
     /// Finds the cheapest way for the device to reach the local memory.
     fn locate(&mut self, id: usize, inline_limit: u32) -> Result<(), Error> {
-        let mut pieces = self.transfers.spare.pop().unwrap_or_default();
         let running = &mut self.transfers.running[id];
-        let (len, reads) = (running.len(), running.direction == Direction::Read);
-        let copyable =
-            len > 0 && !running.transfer.memory.is_device() && !(reads && is_iwarp(&self.device));
-        let is_short_list = running.transfer.memory.regions().len() <= self.sizes.write_pieces;
-        running.inline = copyable && !reads && is_short_list && len <= inline_limit as usize;
-        let bounce = copyable
-            && !running.inline
+        let (len, memory) = (running.len(), &running.transfer.memory);
+        let is_host = !memory.is_device();
+        let copyable = len > 0 && is_host && !running.needs_sink(&self.device);
+        let is_short_list = memory.regions().len() <= self.sizes.write_pieces;
+        let writes = running.direction != Direction::Read;
+        running.way = if copyable && writes && is_short_list && len <= inline_limit as usize {
+            Way::Inline
+        } else if copyable
             && len <= self.sizes.max_packet
-            && !(is_short_list && running.is_registered(&self.device));
-        match bounce.then(|| self.pool.take(&self.device)).flatten() {
-            Some(slot) => running.list_bounced(slot, &mut pieces),
-            None => running.list_in_place(&self.device, &mut pieces)?,
+            && !(is_short_list && running.is_registered(&self.device))
+        {
+            Way::Staged
+        } else {
+            Way::InPlace
+        };
+        if running.way == Way::Staged {
+            return Ok(());
         }
-        running.cursor = Some(Cursor {
-            pieces,
-            ..Cursor::default()
-        });
-        Ok(())
+        match running.list_in_place(&self.device) {
+            Err(error) if is_host && error.kind() == ErrorKind::OutOfResources => {
+                running.lists.pins.clear();
+                running.way = Way::Staged;
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Finds room for the next slice of a staged transfer, and says whether there is any. If not, a
+    /// completion on its lane will make some.
+    fn stage(&mut self, lane: usize, id: usize) -> Result<bool, Error> {
+        let (running, can_wait) = (
+            &mut self.transfers.running[id],
+            self.lanes[lane].holds_slots_in_flight(),
+        );
+        let needs_sink = running.needs_sink(&self.device);
+        let (Transfer { memory, remote, .. }, lists) = (&running.transfer, &mut running.lists);
+        let left_of_range = remote[lists.cursor.range].len - lists.cursor.offset;
+        let most = left_of_range.min(self.sizes.max_read) as usize;
+        let piece = if needs_sink {
+            // SAFETY: the transfer owns the writable memory, and drops its lists first.
+            unsafe { lists.staging.pin_slice(memory, most, &self.device) }?
+        } else {
+            let source = (running.direction != Direction::Read).then_some(memory);
+            (lists.staging).copy_slice(source, most, &mut self.pool, &self.device, can_wait)?
+        };
+        Ok(piece
+            .map(|piece| lists.cursor.replace_pieces(piece))
+            .is_some())
+    }
+
+    fn prepare_request(&mut self, lane: usize, id: usize) -> Result<bool, Error> {
+        if self.transfers.running[id].way == Way::Undecided {
+            self.locate(id, self.lanes[lane].inline)?;
+        }
+        Ok(self.transfers.running[id].way != Way::Staged || self.stage(lane, id)?)
     }
 
     /// Adds a transfer's next request to the chain, and puts what is left back in the backlog.
     pub(super) fn append_transfer(&mut self, lane: usize, id: usize) {
-        if self.transfers.running[id].cursor.is_none()
-            && let Err(error) = self.locate(id, self.lanes[lane].inline)
-        {
-            return self.fail_transfer(id, &error);
+        match self.prepare_request(lane, id) {
+            Ok(true) => {}
+            Ok(false) => {
+                self.lanes[lane].stalled = true;
+                return self.lanes[lane].backlog.push_front(Work::Transfer(id));
+            }
+            Err(error) => return self.fail_transfer(id, &error),
         }
         let (lane, running) = (&mut self.lanes[lane], &mut self.transfers.running[id]);
         let (request, list) = self.chain.push();
@@ -242,8 +281,7 @@ impl VerbsTransport {
             Direction::Read => self.sizes.read_pieces,
             Direction::Write(_) => self.sizes.write_pieces,
         };
-        let cursor = running.cursor.get_or_insert_default();
-        let last = cursor.advance(
+        let last = running.lists.cursor.advance(
             &running.transfer.remote,
             match running.direction {
                 Direction::Read => self.sizes.max_read,
@@ -260,8 +298,12 @@ impl VerbsTransport {
             }
             Direction::Write(_) => Opcode::RDMA_WRITE,
         };
-        request.send_flags.set(SendFlags::INLINE, running.inline);
-        lane.number(request, last);
+        (request.send_flags).set(SendFlags::INLINE, running.way == Way::Inline);
+        let is_slice = running.way == Way::Staged;
+        lane.number(request, last || is_slice);
+        if is_slice {
+            lane.hold(Held::Slice(id));
+        }
         match last {
             true => lane.hold(Held::Transfer(id)),
             false => lane.backlog.push_front(Work::Transfer(id)),
@@ -269,12 +311,6 @@ impl VerbsTransport {
     }
 
     pub(super) fn transfer_done(&mut self, id: usize, handler: &mut impl Handler) {
-        let running = &mut self.transfers.running[id];
-        if let (Some(slot), Direction::Read) = (&running.bounce, running.direction) {
-            // SAFETY: the device has filled that many bytes of the slot, and is done with it.
-            let bytes = unsafe { std::slice::from_raw_parts(slot.as_ptr(), running.len()) };
-            running.transfer.memory.copy_in(0, bytes);
-        }
         let (token, memory) = self.retire_transfer(id);
         handler.done(token, Ok(()), memory);
     }
@@ -293,12 +329,13 @@ impl VerbsTransport {
 
     fn retire_transfer(&mut self, id: usize) -> (u64, Memory) {
         let running = self.transfers.running.remove(id);
-        if let Some(slot) = running.bounce {
-            self.pool.give(slot);
-        }
-        if let Some(Cursor { mut pieces, .. }) = running.cursor {
-            pieces.clear();
-            self.transfers.spare.push(pieces);
+        let mut lists = running.lists;
+        lists.staging.release(&mut self.pool);
+        lists.pins.clear();
+        lists.cursor.pieces.clear();
+        (lists.cursor.piece, lists.cursor.range, lists.cursor.offset) = (0, 0, 0);
+        if self.transfers.spare.len() < SPARE_LISTS {
+            self.transfers.spare.push(lists);
         }
         (running.transfer.token, running.transfer.memory)
     }

@@ -139,7 +139,20 @@ fn control_packets() {
 
 #[test]
 fn news_of_remote_memory() {
-    check(Packet::HighData(0x0102), "0444 00*14 0201 00*14 02 00*31");
+    let terms = rxm_wire::WriteTerms {
+        high_data: 0x0102,
+        len: 7,
+    };
+    check(
+        Packet::WriteTerms(terms),
+        "0444 00*14 0201 00*14 02 00*7 07 00*23",
+    );
+    let slice = Packet::Slice {
+        msg_id: 9,
+        offset: 0x0304,
+        payload: b"ab",
+    };
+    check(slice, "0446 00*14 09 00*7 0403 00*6 02 00*7 02 00*23 6162");
     let (addr, len, key) = (7, 8, 9);
     let accessed = rxm_wire::Accessed {
         range: rxm_wire::RemoteBuffer { addr, len, key },
