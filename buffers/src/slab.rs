@@ -83,6 +83,34 @@ impl SlabPool {
         Ok(())
     }
 
+    /// Moves every block but the first to a new pool, unless a slot of one is taken.
+    pub fn split_off_growth(&mut self) -> Option<Self> {
+        let first = self.blocks.first()?.clone();
+        let is_growth =
+            |slot: &Slot| slot.as_ptr().addr().wrapping_sub(first.base().addr()) >= first.size();
+        let capacity =
+            self.capacity - first.size() / self.slot_size.max(1).next_multiple_of(ALIGNMENT);
+        if self.free.iter().filter(|slot| is_growth(slot)).count() < capacity {
+            return None;
+        }
+        self.capacity -= capacity;
+        Some(Self {
+            free: self.free.extract_if(.., |slot| is_growth(slot)).collect(),
+            blocks: self.blocks.split_off(1),
+            slot_size: self.slot_size,
+            capacity,
+        })
+    }
+
+    /// Takes over the blocks of a pool with slots of the same size.
+    pub fn absorb(&mut self, mut other: Self) {
+        assert_eq!(self.slot_size, other.slot_size);
+        self.capacity += other.capacity;
+        self.free.reserve(self.capacity - self.free.len());
+        self.free.append(&mut other.free);
+        self.blocks.append(&mut other.blocks);
+    }
+
     /// A free slot, holding whatever it held before.
     #[inline]
     pub fn take(&mut self) -> Option<Slot> {
@@ -148,6 +176,15 @@ mod tests {
                     }
                     1 => prop_assert!(pool.grow(number, |_| Err(io::Error::other("refused"))).is_err()),
                     2 | 3 if !held.is_empty() => pool.give(held.swap_remove(number % held.len())),
+                    4 => {
+                        let is_growth_held = held.iter().any(|slot| slot.key() > 0);
+                        let growth = pool.split_off_growth();
+                        prop_assert_eq!(growth.is_some(), total > 0 && !is_growth_held);
+                        if let Some(growth) = growth {
+                            prop_assert!(pool.free.iter().all(|slot| slot.key() == 0));
+                            pool.absorb(growth);
+                        }
+                    }
                     _ => match pool.take() {
                         Some(slot) => {
                             let (start, block) = (slot.as_ptr().addr(), &blocks[slot.key() as usize]);

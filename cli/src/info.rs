@@ -137,7 +137,7 @@ impl Survey {
             Err(cause) => format!("unusable: {cause}"),
         };
         let shm = "usable; `auto` takes it for rxm peers of this user on this host";
-        let limit = self.locked_memory.map_or("unlimited".into(), show_size);
+        let limit = describe_locked_memory(self.locked_memory);
         let summary = [
             ["shared memory:".into(), state(&self.shm, shm)],
             ["verbs:".into(), state(&self.verbs, "usable")],
@@ -149,6 +149,17 @@ impl Survey {
         sections.push(columns(&summary));
         sections.join("\n\n")
     }
+}
+
+pub(crate) fn describe_locked_memory(limit: Option<u64>) -> String {
+    let Some(limit) = limit else {
+        return "unlimited".into();
+    };
+    let (limit, pinned) = (
+        show_size(limit),
+        show_size(discovery::message_allowance(limit)),
+    );
+    format!("{limit}; on verbs, messages past {pinned} in flight are copied, which is only slower")
 }
 
 /// Scripts rely on the words, so they do not follow the type's names.

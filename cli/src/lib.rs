@@ -5,6 +5,7 @@
 
 mod address;
 mod bench;
+mod check;
 mod fault;
 mod file;
 #[cfg(feature = "__fuzz")]
@@ -32,6 +33,7 @@ Examples:
   rxm send node2:7471 data.bin       send it from another host
   rxm ping '[2001:db8::2]:7471'      see whether a peer can be reached, and how
   rxm info                           interfaces, RDMA devices, and what each address gets
+  rxm check                          test each RDMA device
 
 Exit status:
   0 success                      4 the peer failed or went away
@@ -54,6 +56,8 @@ enum Command {
     Ping(ping::Options),
     /// List interfaces and RDMA devices, and the transport that each address gets
     Info(info::Options),
+    /// Try every kind of operation on each RDMA device, and say what works
+    Check(check::Options),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(rxm completions bash)")]
     Completions {
@@ -70,6 +74,7 @@ pub fn main() -> ExitCode {
         Command::Recv(options) => file::receive::run(&options),
         Command::Ping(options) => ping::run(&options),
         Command::Info(options) => info::run(&options),
+        Command::Check(options) => check::run(&options),
         Command::Completions { shell } => print_completions(shell),
     };
     outcome.map_or_else(

@@ -46,6 +46,12 @@ pub(crate) struct Network {
     /// What opens verbs connections; the two sides may differ
     #[arg(long, value_enum, default_value = "auto", ignore_case = true)]
     cm: Manager,
+    /// The traffic class of verbs packets: four times the DSCP, plus the ECN bits
+    #[arg(long, value_name = "0-255", aliases = ["tclass", "tos"], value_parser = quantity::byte)]
+    traffic_class: Option<u8>,
+    /// The service level of verbs packets
+    #[arg(long, value_name = "0-15", alias = "sl", value_parser = clap::value_parser!(u8).range(..=15))]
+    service_level: Option<u8>,
 }
 
 /// What only the side that connects chooses.
@@ -73,10 +79,13 @@ impl Network {
     pub(crate) fn arguments(&self) -> Vec<String> {
         let name = self.kind().map_or("auto", TransportKind::name);
         let cm = self.cm.to_possible_value().expect("none is hidden");
-        vec![
+        let mut all = vec![
             format!("--transport={name}"),
             format!("--cm={}", cm.get_name()),
-        ]
+        ];
+        all.extend(self.traffic_class.map(|it| format!("--traffic-class={it}")));
+        all.extend(self.service_level.map(|it| format!("--service-level={it}")));
+        all
     }
 
     /// An endpoint's settings, for these options and this machine.
@@ -87,13 +96,18 @@ impl Network {
             Manager::RdmaCm => ConnectionManager::RdmaCm,
             Manager::Ibcm => ConnectionManager::Ibcm,
         });
+        let builder = (self.traffic_class.into_iter()).fold(builder, rxm::Builder::traffic_class);
+        let builder = (self.service_level.into_iter()).fold(builder, rxm::Builder::service_level);
         spin().into_iter().fold(builder, rxm::Builder::spin)
     }
 
     /// Likewise, for the ring-based endpoint.
     pub(crate) fn rdm_builder(&self) -> rdmacm_rdm::Builder {
+        use rdmacm_rdm::Builder;
         let builder = rdmacm_rdm::Endpoint::builder();
-        spin().into_iter().fold(builder, rdmacm_rdm::Builder::spin)
+        let builder = (self.traffic_class.into_iter()).fold(builder, Builder::traffic_class);
+        let builder = (self.service_level.into_iter()).fold(builder, Builder::service_level);
+        spin().into_iter().fold(builder, Builder::spin)
     }
 
     /// These options, for the ring-based endpoint.
@@ -105,6 +119,18 @@ impl Network {
             return Err(Fault::new(Status::Usage, text));
         }
         Ok(Self { transport, ..self })
+    }
+
+    /// These options, with verbs in place of `auto`.
+    pub(crate) fn preferring_verbs(mut self) -> Self {
+        if self.transport == Transport::Auto {
+            self.transport = Transport::Verbs;
+        }
+        self
+    }
+
+    pub(crate) fn is_verbs(&self) -> bool {
+        self.transport == Transport::Verbs
     }
 
     /// Where two processes of this host meet: on loopback, unless they need an RDMA device.

@@ -16,6 +16,10 @@ pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
     time.ok_or("a time is more than 0, and looks like 5, 500ms or 2min")
 }
 
+pub(crate) fn byte(text: &str) -> Result<u8, &'static str> {
+    rxm_quantity::byte(text).ok_or("it is from 0 to 255, and looks like 106 or 0x6a")
+}
+
 /// In the largest binary unit that divides it.
 pub(crate) fn show_size(bytes: u64) -> String {
     let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];

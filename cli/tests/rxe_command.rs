@@ -38,6 +38,25 @@ fn the_ring_protocol_is_measured_alone_and_between_two_commands() {
 
 #[test]
 #[ignore = "needs an RDMA device"]
+fn the_self_test_passes_under_the_usual_limit_and_names_the_driver() {
+    let limited = ["--bounding-set=-ipc_lock", "prlimit", "--memlock=8388608"];
+    let mut command = Command::new("setpriv");
+    let ended = Running::start(command.args(limited).args([RXM, "check", "--json"])).end();
+    let report = &ended.json_lines()[0];
+    assert!(
+        report["passed"] == true && report["locked_memory_limit"] == 8 << 20,
+        "{report}"
+    );
+    let device = &report["devices"][0];
+    assert!(
+        device["driver"].is_string() && device["limits"]["max_qp"].is_u64(),
+        "{device}"
+    );
+    assert_eq!(device["checks"][0]["detail"], "over verbs");
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
 fn files_cross() {
     check_file_crosses(&host(), "verbs", 0);
     check_file_crosses(&host(), "verbs", (5 << 20) + 1);

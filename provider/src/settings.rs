@@ -58,6 +58,10 @@ const VARIABLES: &[Variable] = &[
         |all, text| all.build(Builder::rendezvous, word(text, RENDEZVOUS))),
     (c"receive_queues", c"Where an RDMA device puts packets: shared, per-peer or xrc (default: shared)",
         |all, text| all.build(Builder::receive_queues, word(text, RECEIVE_QUEUES))),
+    (c"traffic_class", c"The traffic class of verbs packets, 0 to 255: four times the DSCP, plus the ECN bits (default: the kernel's)",
+        |all, text| all.build(Builder::traffic_class, byte_to(text, u8::MAX))),
+    (c"service_level", c"The service level of verbs packets, 0 to 15 (default: the path's)",
+        |all, text| all.build(Builder::service_level, byte_to(text, 15))),
     (c"watch_sources", c"When a directed receive fails for its source: yes if that is lost in any way, deaths if it has died without closing, or no (default: deaths)",
         |all, text| all.build(watch, watched_sources(text))),
     (c"connect_timeout", c"How long to try a peer that is unreachable or not listening (default: 5s)",
@@ -196,6 +200,11 @@ fn size_in(text: &str, range: RangeInclusive<usize>) -> Parsed<usize> {
     Some(size(text)?)
         .filter(|size| range.contains(size))
         .ok_or_else(outside)
+}
+
+fn byte_to(text: &str, most: u8) -> Parsed<u8> {
+    let byte = rxm_quantity::byte(text).filter(|&byte| byte <= most);
+    byte.ok_or_else(|| format!("it must be from 0 to {most}"))
 }
 
 fn time(text: &str) -> Parsed<Duration> {

@@ -15,6 +15,14 @@ pub fn count(text: &str) -> Option<u64> {
     whole(text, Config::new().with_byte_suffix(ByteSuffix::Deny))
 }
 
+/// A field of eight bits, in decimal or, after `0x`, in hexadecimal.
+pub fn byte(text: &str) -> Option<u8> {
+    match text.trim().to_lowercase().strip_prefix("0x") {
+        Some(digits) => u8::from_str_radix(digits, 16).ok(),
+        None => text.trim().parse().ok(),
+    }
+}
+
 /// A length of time. A bare number is in seconds.
 pub fn duration(text: &str) -> Option<Duration> {
     let text = text.trim().replace('_', "").to_lowercase();
@@ -65,6 +73,12 @@ mod tests {
             (Some(10_000), Some(1_000_000))
         );
         assert_eq!((count("1.5"), count("1kB")), (None, None));
+    }
+
+    #[test]
+    fn bytes() {
+        assert_eq!(["106", " 0x6a", "0X6A"].map(byte), [Some(106); 3]);
+        assert_eq!(["256", "0x100", "-1", "0x", ""].map(byte), [None; 5]);
     }
 
     #[test]

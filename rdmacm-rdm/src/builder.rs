@@ -45,6 +45,7 @@ impl Default for Builder {
                 busy: Duration::from_secs(600),
             },
             liveness: Duration::from_secs(30),
+            priority: Default::default(),
             spin: Duration::from_micros(50),
             linger: Duration::from_secs(1),
             connection_thread: false,
@@ -159,6 +160,19 @@ impl Builder {
         self
     }
 
+    /// The traffic class of its packets: four times the DSCP, plus the ECN bits. The default is the
+    /// kernel's.
+    pub fn traffic_class(mut self, class: u8) -> Self {
+        self.settings.priority.traffic_class = Some(class);
+        self
+    }
+
+    /// The service level of its packets, from 0 to 15. The default is the path's.
+    pub fn service_level(mut self, level: u8) -> Self {
+        self.settings.priority.service_level = Some(level);
+        self
+    }
+
     /// How long a wait keeps polling before it sleeps. The default is 50 µs.
     pub fn spin(mut self, time: Duration) -> Self {
         self.settings.spin = time;
@@ -212,6 +226,9 @@ impl Builder {
                 return Err(Error::new(ErrorKind::InvalidInput, text));
             }
         }
+        if let Some(problem) = settings.priority.problem() {
+            return Err(Error::new(ErrorKind::InvalidInput, problem));
+        }
         if settings.liveness.is_zero() {
             return Err(Error::new(
                 ErrorKind::InvalidInput,
@@ -250,6 +267,7 @@ mod tests {
             (Builder::default().queue_depth(0), "queue depth"),
             (Builder::default().max_peers(0), "most peers"),
             (Builder::default().liveness(Duration::ZERO), "liveness"),
+            (Builder::default().service_level(16), "service level"),
         ] {
             let error = builder.bind("127.0.0.1:0").unwrap_err();
             assert_eq!(error.kind(), ErrorKind::InvalidInput);

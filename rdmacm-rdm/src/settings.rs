@@ -53,6 +53,7 @@ pub(crate) struct Settings {
     pub(crate) max_peers: usize,
     pub(crate) timeouts: Timeouts,
     pub(crate) liveness: Duration,
+    pub(crate) priority: rxm_verbs::cm::Priority,
     pub(crate) spin: Duration,
     pub(crate) linger: Duration,
     pub(crate) connection_thread: bool,

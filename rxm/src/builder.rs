@@ -150,6 +150,19 @@ impl Builder {
         self
     }
 
+    /// The traffic class of verbs packets, as `rdma_set_option` takes it: four times the DSCP, plus
+    /// the ECN bits. A lossless RoCE fabric finds their priority by it. The default is the kernel's.
+    pub fn traffic_class(mut self, class: u8) -> Self {
+        self.transport.priority.traffic_class = Some(class);
+        self
+    }
+
+    /// The service level of verbs packets, from 0 to 15. The default is the path's.
+    pub fn service_level(mut self, level: u8) -> Self {
+        self.transport.priority.service_level = Some(level);
+        self
+    }
+
     /// Whether shared memory may try `process_vm_readv` for large messages, which is the default.
     /// Being refused is harmless; turn it off under a system-call filter that kills the process.
     pub fn cross_process_reads(mut self, allowed: bool) -> Self {
@@ -302,6 +315,7 @@ impl Builder {
     pub fn bind(mut self, address: impl ToSocketAddrs) -> Result<Endpoint, Error> {
         self.check()?;
         self.transport.max_packet = HEADER_LEN + self.settings.eager_limit;
+        self.transport.is_replaceable = opens_session;
         let mut first_error = None;
         for candidate in resolve(address)? {
             self.transport.address = candidate;
@@ -338,11 +352,17 @@ impl Builder {
             format!("the eager limit is {eager_limit}; it must be from {least} to {most} bytes")
         } else if queue_depth == 0 {
             "the queue depth must be at least 1".into()
+        } else if let Some(problem) = self.transport.priority.problem() {
+            problem
         } else {
             return Ok(());
         };
         Err(Error::new(ErrorKind::InvalidInput, problem))
     }
+}
+
+fn opens_session(accept: &[u8]) -> bool {
+    rxm_wire::cm::Accept::parse(accept).is_ok_and(|accept| accept.offer.is_some())
 }
 
 /// A forked child inherits the hasher's keys, so the process id is mixed in.

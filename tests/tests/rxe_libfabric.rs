@@ -1,8 +1,9 @@
 //! rxm against libfabric's `verbs;ofi_rxm`. Credits apply only if both sides offer them.
 
-use rxm_tests::Setup;
 use rxm_tests::scenarios::exchange::MIB;
+use rxm_tests::scenarios::startup;
 use rxm_tests::suites::libfabric;
+use rxm_tests::{Libfabric, Setup};
 
 /// libfabric's default. rxm's is a shared receive queue.
 fn with_credits() -> Setup {
@@ -37,4 +38,12 @@ fn verbs_are_chosen_automatically() {
 #[ignore = "needs an RDMA device and libfabric"]
 fn faults_are_reported() {
     libfabric::faults(with_credits());
+}
+
+#[test]
+#[ignore = "needs an RDMA device and libfabric"]
+fn messages_longer_than_our_locked_memory_limit() {
+    for libfabric in Libfabric::all() {
+        startup::little_locked_memory(&Setup::verbs(), &mut with_credits().libfabric(&libfabric));
+    }
 }

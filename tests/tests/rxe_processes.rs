@@ -81,5 +81,5 @@ fn a_missing_device_or_library_is_named() {
 #[ignore = "needs an RDMA device"]
 fn a_low_locked_memory_limit_is_named() {
     startup::no_locked_memory(&Setup::verbs());
-    startup::little_locked_memory(&Setup::verbs());
+    startup::little_locked_memory(&Setup::verbs(), &mut Setup::verbs().rxm());
 }

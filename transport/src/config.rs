@@ -3,6 +3,8 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use rxm_verbs::cm::Priority;
+
 use crate::{Domain, TransportKind};
 
 /// Where a verbs device puts arriving packets.
@@ -54,6 +56,11 @@ pub struct Config {
     pub connection_manager: ConnectionManager,
     /// How long a peer's host may stay silent before its links are ended.
     pub liveness: Duration,
+    /// Whether the owner replaces a link that breaks, told by the private data of its accept. On
+    /// verbs such a link repeats a lost packet sooner, and gives up sooner.
+    pub is_replaceable: fn(&[u8]) -> bool,
+    /// The traffic class and service level of verbs connections.
+    pub priority: Priority,
     /// The most incoming connections that may be waiting for their request to arrive.
     pub max_half_open: usize,
     /// Whether shared memory may try `process_vm_readv` for large messages. Being refused is
@@ -73,6 +80,8 @@ impl Config {
             receive_queues: ReceiveQueues::default(),
             connection_manager: ConnectionManager::default(),
             liveness: Duration::from_secs(30),
+            is_replaceable: |_| false,
+            priority: Priority::default(),
             max_half_open: 16384,
             cross_process_reads: true,
         }

@@ -89,8 +89,8 @@ use verbs::VerbsTransport;
 /// For the ring endpoint, which drives queue pairs itself and shares a [`Domain`]. It is no API.
 #[doc(hidden)]
 pub mod device {
+    pub use crate::verbs::with_room;
     pub use crate::verbs::{LocalKey, Pin, VerbsDevice, ack_timeout, explain, silence_limit};
-    pub use crate::verbs::{message_allowance, with_room};
 }
 
 /// What both endpoints need of the operating system: names, time, sleep and so on. It is no API.

@@ -59,3 +59,30 @@ fn info_agrees_with_what_the_benchmark_meets() {
         run("bench --transport verbs").failed(6, problem);
     }
 }
+
+#[test]
+fn check_passes_against_a_listener_which_then_exits() {
+    let (server, address) = listen("/".as_ref(), "check --listen 127.0.0.1:0 -t tcp");
+    let report = &run(&format!("check {address} -t tcp --json")).json_lines()[0];
+    let checks = report["devices"][0]["checks"].as_array().unwrap();
+    assert!(
+        checks.len() == 10 && checks.iter().all(|it| it["result"] == "pass"),
+        "{report}"
+    );
+    server.end().succeeded();
+    assert!(
+        run("check -t shm")
+            .succeeded()
+            .contains("many peers     PASS")
+    );
+}
+
+#[test]
+fn check_says_what_failed_and_what_it_did_not_run() {
+    let (_receiver, address) = listen("/".as_ref(), "recv 127.0.0.1:0 -o /dev/null -t shm");
+    let ended = run(&format!("check {address} -t tcp"));
+    ended.failed(1, "a check failed");
+    let table = String::from_utf8(ended.stdout).unwrap();
+    assert!(table.contains("connect        FAIL"), "{table}");
+    assert_eq!(table.matches("NOT RUN").count(), 9);
+}

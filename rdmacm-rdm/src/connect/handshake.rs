@@ -45,9 +45,17 @@ impl Connector {
         Ok(())
     }
 
-    fn begin_attempt(&mut self, token: u64, id: Id, address: SocketAddrV4, keys: Option<RingKeys>) {
+    fn begin_attempt(
+        &mut self,
+        token: u64,
+        mut id: Id,
+        address: SocketAddrV4,
+        keys: Option<RingKeys>,
+    ) {
         // A kernel from before 2019 lacks the option, and then keeps its own time-out.
         _ = id.set_ack_timeout(ack_timeout(self.settings.liveness));
+        // It fails only on a device that is gone, which the next step reports.
+        _ = id.set_priority(self.settings.priority);
         let attempt = Attempt {
             id,
             address,

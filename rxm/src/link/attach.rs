@@ -255,6 +255,7 @@ impl Core {
         let session = &mut self.peers[slot].session;
         let is_due = session.next_tick().is_some_and(|due| due <= now);
         let has_link = matches!(status, Status::Accepting | Status::Connected);
+        let is_unheard = status == Status::Dialling && session.kind() == TransportKind::Verbs;
         let Some(suspension) = session.suspension().filter(|_| is_due) else {
             return;
         };
@@ -263,6 +264,9 @@ impl Core {
         }
         if suspension.tick(has_link || status == Status::Reached, now) == Verdict::GiveUp {
             return self.give_up(slot);
+        }
+        if suspension.should_redial(is_unheard) {
+            self.map.forget(slot);
         }
         self.map.connect(slot, now);
         self.schedule_tick(slot);

@@ -12,6 +12,10 @@ use crate::{Error, ErrorKind, TransportKind};
 /// How long a peer that seems dead has to show that it is not. A firewall that rejects for a
 /// moment, or a proxy that restarts, looks the same as a killed process.
 const SHORT_WAIT: Duration = Duration::from_millis(500);
+/// rdma_cm repeats a lost request only after 4 s, so one that has had no sign of life for this long
+/// is made anew. The wait doubles each time, for fabrics that are merely slow.
+const FIRST_REDIAL: Duration = Duration::from_millis(500);
+const LAST_REDIAL: Duration = Duration::from_secs(4);
 const TICKS: u32 = 8;
 const LONGEST_TICK: Duration = Duration::from_millis(500);
 
@@ -27,6 +31,8 @@ pub(crate) struct Suspension {
     left: Duration,
     tick: Duration,
     next_tick: Duration,
+    /// For how long our request has gone unheard, and may.
+    unheard: (Duration, Duration),
     /// The peer's own host closed the link, as it does for a process that has ended.
     closed_by_host: bool,
     /// Nothing has depended on this life of the peer since before the link broke.
@@ -40,7 +46,7 @@ impl Suspension {
         liveness: Duration,
         now: Duration,
     ) -> Self {
-        // A link that ends in silence has used up most of `liveness` already.
+        // A link that ends in silence may have used up some or all of `liveness` already.
         let wait = match (cause.kind(), kind) {
             (ErrorKind::Unreachable, TransportKind::Verbs) => {
                 liveness.saturating_sub(silence_limit(liveness))
@@ -55,6 +61,7 @@ impl Suspension {
             left,
             tick,
             next_tick: now + tick,
+            unheard: (Duration::ZERO, FIRST_REDIAL),
             closed_by_host: false,
             is_idle: false,
         }
@@ -105,6 +112,21 @@ impl Suspension {
             (self.left, self.tick) = (SHORT_WAIT, SHORT_WAIT / TICKS);
             self.next_tick = self.next_tick.min(now + self.tick);
         }
+    }
+
+    /// Takes a tick, in which a request on verbs `is_unheard` or not. Says whether to make it anew.
+    pub(crate) fn should_redial(&mut self, is_unheard: bool) -> bool {
+        let (waited, limit) = &mut self.unheard;
+        *waited = if is_unheard {
+            *waited + self.tick
+        } else {
+            Duration::ZERO
+        };
+        let is_due = *waited >= *limit;
+        if is_due {
+            (*waited, *limit) = (Duration::ZERO, (2 * *limit).min(LAST_REDIAL));
+        }
+        is_due
     }
 
     /// `reached` says that a new link has got as far as a program, which may be busy for long.
@@ -158,6 +180,14 @@ mod tests {
         closed.link_was_closed(true, Duration::ZERO);
         assert_eq!(closed.refused(Duration::ZERO), Verdict::GiveUp);
         assert_eq!(end(closed, true), Some(SHORT_WAIT));
+    }
+
+    #[test]
+    fn an_unheard_request_is_made_anew_ever_less_often() {
+        let mut suspension = after(ErrorKind::Disconnected);
+        let ticks = Vec::from_iter((1..25).filter(|_| suspension.should_redial(true)));
+        assert_eq!(ticks, [1, 3, 7, 15, 23]);
+        assert!(!(0..25).any(|_| suspension.should_redial(false)));
     }
 
     #[test]

@@ -60,6 +60,53 @@ fn silence_is_noticed_by_the_liveness_setting_even_when_only_waiting() {
 
 #[test]
 #[ignore = "needs a Soft-RoCE guest"]
+fn a_link_that_loses_its_packets_gives_up_early_and_is_replaced() {
+    let guest = Guest::take();
+    let cable = Cable::new(&guest);
+    in_child(|| {
+        // With a time-out that followed this, the link would hold out for two minutes.
+        let mut pair = across(&verbs().liveness(Duration::from_secs(3600)));
+        cable.lose(100);
+        pair.b.recv(None, Tag(1), room(8), 0).unwrap();
+        pair.a.send_copy(pair.to_b, Tag(1), b"once").unwrap();
+        let start = Instant::now();
+        let has_given_up = |_: &mut Pair| {
+            let states = guest.run("rdma resource show qp link near");
+            (!states.contains("type RC state RTS")).then_some(())
+        };
+        pair.until(has_given_up);
+        assert!(start.elapsed() < PATIENCE / 2);
+
+        cable.lose(0);
+        let start = Instant::now();
+        assert_eq!(bytes(pair.at_b()), b"once");
+        eprintln!("resumed {:.1?} after the cable came back", start.elapsed());
+        assert_eq!(pair.a.statistics().resumptions, 1);
+    });
+}
+
+#[test]
+#[ignore = "needs a Soft-RoCE guest"]
+fn each_side_marks_its_packets_with_its_traffic_class() {
+    let guest = Guest::take();
+    let cable = Cable::new(&guest);
+    in_child(|| {
+        let [near, far] = [(Cable::NEAR, 104), (Cable::FAR, 96)].map(|(end, class)| {
+            let builder = verbs().traffic_class(class).service_level(3);
+            builder.bind(end).unwrap()
+        });
+        let mut pair = Pair::new(near, far);
+        pair.exchange();
+        let tap = cable.tap();
+        pair.exchange();
+        pair.b.send_copy(pair.to_a, Tag(1), b"back").unwrap();
+        pair.until(|pair| pair.a.peek(None, Tag(1)).unwrap());
+        assert_eq!(tap.traffic_classes(), [(1, 104), (2, 96)].into());
+    });
+}
+
+#[test]
+#[ignore = "needs a Soft-RoCE guest"]
 fn an_address_that_never_answers_is_unreachable_at_the_deadline() {
     let guest = Guest::take();
     let cable = Cable::new(&guest);

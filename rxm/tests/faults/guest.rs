@@ -1,10 +1,13 @@
 //! The guest's device and network.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 use rxm::{Builder, Endpoint, TransportKind};
 
 use crate::bed::PATIENCE;
@@ -89,6 +92,35 @@ impl<'a> Cable<'a> {
         self.0.run(&format!(
             "for end in near far; do tc qdisc replace dev $end root netem loss {percent}%; done"
         ));
+    }
+}
+
+/// A packet socket.
+pub(crate) struct Tap(OwnedFd);
+
+impl Cable<'_> {
+    /// Starts to record the guest's IPv4 packets.
+    pub(crate) fn tap(&self) -> Tap {
+        let (family, ipv4) = (AddressFamily::PACKET, Some(rustix::net::eth::IP));
+        Tap(socket_with(family, SocketType::DGRAM, SocketFlags::NONBLOCK, ipv4).unwrap())
+    }
+}
+
+impl Tap {
+    /// The last byte of the source and the traffic class of the connections' packets so far.
+    pub(crate) fn traffic_classes(&self) -> BTreeSet<(u8, u8)> {
+        const ROCE: [u8; 2] = 4791u16.to_be_bytes();
+        let next = || {
+            let mut headers = [0; 29];
+            rustix::io::read(&self.0, &mut headers)
+                .ok()
+                .map(|_| headers)
+        };
+        // Opcodes below 32 are those of reliable connections.
+        let is_ours =
+            |it: &[u8; 29]| it[12..15] == [10, 78, 0] && it[22..24] == ROCE && it[28] < 32;
+        let ours = std::iter::from_fn(next).filter(is_ours);
+        ours.map(|it| (it[15], it[1])).collect()
     }
 }
 

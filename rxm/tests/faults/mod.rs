@@ -3,6 +3,7 @@
 mod devices;
 mod guest;
 mod limits;
+mod locked_memory;
 mod peers;
 mod process;
 mod scale;

@@ -120,3 +120,36 @@ fn two_hundred_peers_connect_at_once() {
         assert!(each < 16 << 10, "{each}");
     }
 }
+
+#[test]
+#[ignore = "needs a Soft-RoCE guest"]
+fn the_shared_receive_queue_grows_with_a_burst_and_not_with_peers() {
+    const BURST: u64 = 100;
+    let guest = Guest::take();
+    let mut server = small().bind(guest.address(0)).unwrap();
+    let mut clients = serve_at_once(&guest, &mut server, 25);
+    let at_rest = memory("VmPin");
+
+    for client in &mut clients[..4] {
+        let peer = client.peer(server.local_addr()).unwrap();
+        (0..BURST).for_each(|at| client.inject(peer, Tag(3), &pattern(200, at)).unwrap());
+    }
+    (0..4 * BURST).for_each(|_| server.recv(None, Tag(3), room(200), 0).unwrap());
+    let mut left = 4 * BURST;
+    until(|| {
+        clients.iter_mut().for_each(Endpoint::progress);
+        left -= server.poll_many(1000).map(bytes).count() as u64;
+        (left == 0).then_some(())
+    });
+    // More than the senders' pools can have grown by.
+    assert!(memory("VmPin") > at_rest + (200 << 10));
+
+    // Both sides shrink with no traffic, and work on afterwards.
+    until(|| {
+        _ = server.wait(std::time::Duration::from_millis(20));
+        clients.iter_mut().for_each(Endpoint::progress);
+        (memory("VmPin") == at_rest).then_some(())
+    });
+    let mut pair = Pair::new(clients.pop().unwrap(), server);
+    (0..300).for_each(|_| pair.exchange());
+}

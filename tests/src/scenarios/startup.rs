@@ -1,7 +1,7 @@
 //! Hosts that lack something. Each error must name its cause, and its remedy.
 
 use super::exchange::{self, MIB};
-use super::{ping, send};
+use super::ping;
 use crate::{Peer, Setup};
 
 /// A second endpoint cannot have the address of the first.
@@ -45,22 +45,11 @@ pub fn no_locked_memory(setup: &Setup) {
     ping(&mut setup.over("auto").rxm(), &mut setup.over("tcp").rxm());
 }
 
-/// Under today's default limit verbs work, except for a message that is larger than the limit.
-pub fn little_locked_memory(setup: &Setup) {
+/// Under today's default limit, messages of any size travel to and from `other`.
+pub fn little_locked_memory(setup: &Setup, other: &mut Peer) {
     let limited = Setup {
         locked_memory: Some(8 * MIB as u64),
         ..*setup
     };
-    let (mut judged, mut other) = (limited.rxm(), setup.rxm());
-    exchange::all_to_all(&mut [&mut judged, &mut other], &[8, MIB]);
-
-    let (_, sent) = send(&mut judged, &other, 16 * MIB, "tag=1");
-    judged.fails(sent, "OutOfResources", "ulimit -l");
-    ping(&mut judged, &mut other);
-
-    let receive = judged.post(&format!("recv tag=1 len={}", 16 * MIB));
-    let (_, sent) = send(&mut other, &judged, 16 * MIB, "tag=1");
-    judged.fails(receive, "OutOfResources", "ulimit -l");
-    other.fails(sent, "Disconnected", "");
-    ping(&mut judged, &mut other);
+    exchange::all_to_all(&mut [&mut limited.rxm(), other], &[8, MIB, 9 * MIB + 1]);
 }

@@ -46,6 +46,8 @@ pub(super) struct Connection {
     state: State,
     /// Whether it is owed an `Event::Ready`, and has no room until then.
     pub(super) waiting: bool,
+    /// Whether its owner replaces it if it breaks.
+    pub(super) is_replaceable: bool,
     /// Every open link has one.
     pub(super) lane: usize,
     pub(super) route: Route,
@@ -79,6 +81,7 @@ impl Connection {
             link,
             state,
             waiting: false,
+            is_replaceable: false,
             lane: NO_LANE,
             route: Route::default(),
             express_limit: 0,
@@ -134,6 +137,11 @@ impl Connections {
         }
         self.half_open += usize::from(state.is_half_open());
         link
+    }
+
+    pub(super) fn is_replaceable(&self, link: Link) -> bool {
+        let connection = self.table.get(link.index());
+        connection.is_some_and(|it| it.link == link && it.is_replaceable)
     }
 
     /// Takes out a link that has ended.

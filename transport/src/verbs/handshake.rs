@@ -59,7 +59,14 @@ impl VerbsTransport {
         self.connections.in_state(link, state)?.handshake.take()
     }
 
+    fn note_accept(&mut self, link: Link, data: &[u8]) {
+        if let Some(connection) = self.connections.get(link) {
+            connection.is_replaceable = (self.is_replaceable)(data);
+        }
+    }
+
     fn send_response(&mut self, link: Link, theirs: &Handshake, data: &[u8]) -> Result<(), Error> {
+        self.note_accept(link, data);
         let data = check::private_data(data)?;
         if self.xrc.is_some() {
             let (agreed, data) = self.xrc_response(link, theirs, data.with_length_byte())?;
@@ -121,6 +128,7 @@ impl VerbsTransport {
             (State::Dialling, Notice::Reached) => handler.event(link, Event::Reached),
             (State::Dialling, Notice::Response { peer, data }) => {
                 let theirs = unframe(&data)?;
+                self.note_accept(link, theirs);
                 self.complete_handshake(link, &peer, &data)?;
                 self.opened(link, theirs, handler);
             }
@@ -243,7 +251,8 @@ impl VerbsTransport {
 
     pub(super) fn add_lane(&mut self, link: Link) -> Result<usize, Error> {
         let (sizes, depth) = (&self.sizes, self.sizes.max_send_depth);
-        let share = with_room(|| self.completion_pool.share(depth + sizes.own_receives)).map_err(explain)?;
+        let share = with_room(|| self.completion_pool.share(depth + sizes.own_receives))
+            .map_err(explain)?;
         let queue = share.queue();
         self.completions.include(queue);
         let shared = self.shared.as_ref().and_then(Receives::queue);
@@ -260,13 +269,6 @@ impl VerbsTransport {
         );
         let lane = self.lanes.insert(lane);
         self.board(link, lane);
-        if let Some(shared) = self
-            .shared
-            .as_mut()
-            .filter(|_| self.sizes.repeats_in_software)
-        {
-            shared.provide_for(self.lanes.len(), &self.device);
-        }
         Ok(lane)
     }
 
@@ -298,7 +300,11 @@ impl VerbsTransport {
             if self.sizes.repeats_in_software {
                 attributes.min_rnr_timer = LONG_RNR_TIMER;
             }
+            if self.connections.is_replaceable(link) {
+                attributes.timeout = self.short_ack_timeout;
+            }
             queue_pair.modify(&attributes, mask).map_err(explain)?;
+            self.shrinker.note_step(&attributes, mask);
         }
         Ok(agreed)
     }

@@ -13,9 +13,11 @@ mod lane;
 mod mailbox;
 mod manager;
 mod pins;
+mod pool;
 mod progress;
 mod receive;
 mod send;
+mod shrink;
 mod sizes;
 mod staging;
 mod teardown;
@@ -40,10 +42,11 @@ use self::lane::{Chain, Lane};
 use self::mailbox::Mailbox;
 use self::manager::Manager;
 pub use self::manager::{ack_timeout, silence_limit};
-pub use self::pins::{Pin, message_allowance, with_room};
+pub use self::pins::{Pin, with_room};
+use self::pool::SendPool;
 use self::progress::{Sweep, Wakeups};
 use self::receive::Receives;
-use self::send::SendPool;
+use self::shrink::Shrinker;
 use self::sizes::{FIRST_COMPLETIONS, Sizes};
 use self::transfer::Transfers;
 use self::xrc::Xrc;
@@ -59,6 +62,7 @@ pub(crate) struct VerbsTransport {
     manager: Box<dyn Manager>,
     lanes: Slab<Lane>,
     xrc: Option<Xrc>,
+    shrinker: Shrinker,
     /// `None` when each link has receives of its own.
     shared: Option<Receives>,
     connections: Connections,
@@ -92,6 +96,8 @@ pub(crate) struct VerbsTransport {
     /// Why nothing works any more.
     dead: Option<Error>,
 
+    is_replaceable: fn(&[u8]) -> bool,
+    short_ack_timeout: u8,
     sizes: Sizes,
     device: VerbsDevice,
     domain: Domain,
@@ -121,6 +127,7 @@ impl VerbsTransport {
             chain: Chain::new(send),
             express: Express::new(),
             xrc,
+            shrinker: Shrinker::default(),
             shared,
             connections: Connections::default(),
             pool: SendPool::new(&device, &sizes)?,
@@ -140,6 +147,8 @@ impl VerbsTransport {
             sweep: Sweep::new(config.liveness),
             mailbox,
             dead: None,
+            is_replaceable: config.is_replaceable,
+            short_ack_timeout: manager::short_ack_timeout(config.liveness),
             sizes,
             device,
             domain,

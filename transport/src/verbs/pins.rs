@@ -10,9 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use arc_swap::ArcSwapOption;
 use rxm_verbs::MemoryRegion;
-
-/// Messages leave half of the limit to the rest, or this much if that is less.
-const RESERVE: u64 = 64 << 20;
+use rxm_verbs::discovery::message_allowance;
 
 /// The bytes that are pinned for messages. The kernel counts for the process, and so does this.
 static CHARGED: AtomicU64 = AtomicU64::new(0);
@@ -96,11 +94,6 @@ impl Allowance {
     }
 }
 
-/// The most that messages pin under a locked-memory `limit`.
-pub fn message_allowance(limit: u64) -> u64 {
-    limit - (limit / 2).min(RESERVE)
-}
-
 /// Runs a call that pins memory. If the limit refuses it, the kept registrations end, and it is
 /// run again.
 pub fn with_room<T>(
@@ -159,17 +152,5 @@ impl Drop for Kept {
     fn drop(&mut self) {
         // Another thread's eviction may hold the cell for a moment.
         self.0.store(None);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn messages_leave_room_for_what_must_be_pinned() {
-        assert_eq!(message_allowance(8 << 20), 4 << 20);
-        assert_eq!(message_allowance(1 << 30), 960 << 20);
-        assert_eq!(message_allowance(0), 0);
     }
 }

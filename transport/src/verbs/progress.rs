@@ -11,7 +11,7 @@ use super::connection::State;
 use super::errors::device_gone;
 use super::lane::Lane;
 use super::mailbox::Mailbox;
-use super::manager::ack_timeout;
+use super::manager::probe_interval;
 use super::{POLL_BATCH, VerbsTransport, explain};
 use crate::fork::Descriptor;
 use crate::waiter::epoll_over;
@@ -96,7 +96,7 @@ pub(super) struct Sweep {
 
 impl Sweep {
     pub(super) fn new(liveness: Duration) -> Self {
-        let interval = 4 * Duration::from_nanos(4096 << ack_timeout(liveness));
+        let interval = probe_interval(liveness);
         Self {
             interval,
             due: crate::clock::coarse_now().saturating_add(interval),
@@ -164,10 +164,19 @@ impl VerbsTransport {
         self.wakeups.burst += self
             .polled
             .iter()
-            .filter(|entry| Lane::request_of(entry).is_none())
+            .filter(|entry| Lane::request_of(entry).is_none() && !self.shrinker.caused(entry))
             .count();
-        if let Some(shared) = &mut self.shared {
-            shared.keep_ahead_of(self.wakeups.burst, &self.device);
+        if let Some(shared) = &mut self.shared
+            && 2 * self.wakeups.burst >= self.sizes.first_receives
+        {
+            // Soft-RoCE's repeats would starve a receiver that grew one step at a time.
+            let senders = if self.sizes.repeats_in_software {
+                self.lanes.len()
+            } else {
+                0
+            };
+            shared.keep_ahead_of(self.wakeups.burst, senders, &self.device);
+            self.shrinker.note_burst(shared);
         }
     }
 
@@ -181,6 +190,12 @@ impl VerbsTransport {
             }
             if ready != 0 || self.sweep.due <= now {
                 self.keep_house(ready, now, handler);
+            }
+            if self.shrinker.deadline().is_some_and(|due| due <= now) {
+                self.shrink_shared(now);
+            }
+            if self.pool.deadline().is_some_and(|due| due <= now) {
+                self.pool.shrink(now);
             }
         }
         if self.attention {
@@ -297,6 +312,9 @@ impl VerbsTransport {
         }
         let sweep = (!self.lanes.is_empty()).then_some(self.sweep.due);
         let timers = sweep.into_iter().chain(self.manager.deadline());
+        let timers = timers
+            .chain(self.shrinker.deadline())
+            .chain(self.pool.deadline());
         Idle::Until(timers.min().filter(|_| self.dead.is_none()))
     }
 }

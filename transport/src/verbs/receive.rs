@@ -12,8 +12,8 @@ use crate::{Error, ErrorKind, Event, Handler, Link, Transport};
 
 /// A shared queue gets its buffers back in chains of this many.
 const REPOST_BATCH: usize = 16;
-/// What a shared queue starts with: as many as one peer can have on their way.
-const FIRST_BUFFERS: usize = 128;
+/// As many packets as one peer can have on their way.
+const BUFFERS_PER_SENDER: usize = 128;
 
 /// Receive buffers, for the shared queue or for one link's. A request's id is twice its buffer's
 /// index.
@@ -26,7 +26,11 @@ pub(super) struct Receives {
     /// Where the filled part of `batch` starts.
     first: usize,
     limit: usize,
-    pool: SlabPool,
+    /// While the queue shrinks, the buffers past the first pool's that have come back.
+    withheld: Option<Vec<usize>>,
+    slot_size: usize,
+    /// One for each time that it grew.
+    pools: Vec<SlabPool>,
 }
 
 impl Receives {
@@ -49,7 +53,9 @@ impl Receives {
             batch,
             first: REPOST_BATCH,
             limit,
-            pool: SlabPool::new(sizes.max_packet),
+            withheld: None,
+            slot_size: sizes.max_packet,
+            pools: Vec::new(),
         }
     }
 
@@ -59,7 +65,7 @@ impl Receives {
         sizes: &Sizes,
     ) -> Result<Self, Error> {
         let mut receives = Self::new(Some(queue), sizes.shared_receives, sizes);
-        receives.add(FIRST_BUFFERS, device, None)?;
+        receives.add(sizes.first_receives, device, None)?;
         Ok(receives)
     }
 
@@ -79,15 +85,18 @@ impl Receives {
         device: &VerbsDevice,
         own: Option<&QueuePair>,
     ) -> Result<(), Error> {
-        device.grow(&mut self.pool, count.min(self.limit - self.buffers.len()))?;
-        while let Some(slot) = self.pool.take() {
-            let length = self.pool.slot_size() as u32;
-            self.buffers.push(Sge {
+        let mut pool = SlabPool::new(self.slot_size);
+        device.grow(&mut pool, count.min(self.limit - self.buffers.len()))?;
+        let first = self.buffers.len();
+        self.buffers
+            .extend(std::iter::from_fn(|| pool.take()).map(|slot| Sge {
                 addr: slot.as_ptr().expose_provenance() as u64,
-                length,
+                length: self.slot_size as u32,
                 lkey: slot.key(),
-            });
-            self.recycle(self.buffers.len() - 1, own).map_err(refused)?;
+            }));
+        self.pools.push(pool);
+        for index in first..self.buffers.len() {
+            self.recycle(index, own).map_err(refused)?;
         }
         self.post(own).map_err(refused)
     }
@@ -107,6 +116,9 @@ impl Receives {
 
     #[inline(never)]
     fn post(&mut self, own: Option<&QueuePair>) -> Result<(), PostError> {
+        if self.withheld.is_some() {
+            self.withhold();
+        }
         let first = std::mem::replace(&mut self.first, REPOST_BATCH);
         let Some(first) = self.batch.get_mut(first).map(ptr::from_mut) else {
             return Ok(());
@@ -149,25 +161,55 @@ impl Receives {
         }
     }
 
-    /// Doubles a shared queue that a burst of `taken` packets may have emptied.
-    pub(super) fn keep_ahead_of(&mut self, taken: usize, device: &VerbsDevice) {
-        if taken + REPOST_BATCH >= self.buffers.len() {
-            self.double(device);
+    /// Grows a shared queue that a burst of `taken` packets may soon empty: to twice its size, or
+    /// to what `senders` peers can have on their way.
+    pub(super) fn keep_ahead_of(&mut self, taken: usize, senders: usize, device: &VerbsDevice) {
+        // Errors show again at the next post.
+        for index in self.withheld.take().into_iter().flatten() {
+            _ = self.recycle(index, None);
         }
-    }
-
-    /// Grows a shared queue ahead of any burst, to what `links` peers can have on their way.
-    pub(super) fn provide_for(&mut self, links: usize, device: &VerbsDevice) {
-        while self.buffers.len() < self.limit.min(links * FIRST_BUFFERS) {
-            self.double(device);
-        }
-    }
-
-    fn double(&mut self, device: &VerbsDevice) {
         let size = self.buffers.len();
-        if size < self.limit && self.add(size, device, None).is_err() {
+        let more = size.max((senders * BUFFERS_PER_SENDER).saturating_sub(size));
+        if 2 * taken >= size && size < self.limit && self.add(more, device, None).is_err() {
             // Senders wait and try again, so a queue that cannot grow is only slower.
             self.limit = self.buffers.len();
+        }
+    }
+
+    /// How many buffers it has, if that is more than it began with.
+    pub(super) fn grown_size(&self) -> Option<usize> {
+        (self.pools.len() > 1).then_some(self.buffers.len())
+    }
+
+    /// Posts no added buffer again. They are freed when the last has come back.
+    pub(super) fn shrink(&mut self) {
+        if self.grown_size().is_some() {
+            self.withheld.get_or_insert_default();
+            _ = self.post(None);
+        }
+    }
+
+    /// Takes the added buffers out of the batch.
+    #[cold]
+    fn withhold(&mut self) {
+        let (Some(withheld), Some(kept)) = (&mut self.withheld, self.pools.first()) else {
+            return;
+        };
+        let kept = kept.capacity();
+        for at in (std::mem::replace(&mut self.first, REPOST_BATCH)..REPOST_BATCH).rev() {
+            let RecvRequest { wr_id, sg_list, .. } = self.batch[at];
+            if (wr_id >> 1) as usize >= kept {
+                withheld.push((wr_id >> 1) as usize);
+                continue;
+            }
+            self.first -= 1;
+            let request = &mut self.batch[self.first];
+            (request.wr_id, request.sg_list) = (wr_id, sg_list);
+        }
+        if kept + withheld.len() == self.buffers.len() {
+            self.withheld = None;
+            self.buffers.truncate(kept);
+            self.pools.truncate(1);
         }
     }
 }

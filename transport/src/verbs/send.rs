@@ -1,61 +1,12 @@
 //! The way out: from a reserved packet to a posted request, and back at its completion.
 
-use rxm_buffers::{SlabPool, Slot};
+use rxm_buffers::Slot;
 use rxm_verbs::{Completion, PostError, Status};
 
+use super::VerbsTransport;
 use super::connection::State;
 use super::lane::{CHAIN, Held, Lane, Packet, Work};
-use super::sizes::Sizes;
-use super::{VerbsDevice, VerbsTransport};
 use crate::{Error, ErrorKind, Event, Handler, Link};
-
-/// The registered slots that packets are written in.
-pub(super) struct SendPool {
-    slots: SlabPool,
-    soft_limit: usize,
-}
-
-impl SendPool {
-    const FIRST: usize = 16;
-    const LARGEST_STEP: usize = 128;
-    /// Past the soft limit the pool grows only so that no link is starved by a stalled one.
-    const RESCUE_STEP: usize = 4;
-
-    pub(super) fn new(device: &VerbsDevice, sizes: &Sizes) -> Result<Self, Error> {
-        let mut slots = SlabPool::new(sizes.max_packet);
-        device.grow(&mut slots, Self::FIRST)?;
-        Ok(Self {
-            slots,
-            soft_limit: sizes.send_slots,
-        })
-    }
-
-    /// A slot, if one is free or the pool can grow within its soft limit.
-    pub(super) fn take(&mut self, device: &VerbsDevice) -> Option<Slot> {
-        let size = self.slots.capacity();
-        if self.slots.available() == 0 && size < self.soft_limit {
-            let step = size.min(Self::LARGEST_STEP).min(self.soft_limit - size);
-            if device.grow(&mut self.slots, step).is_err() {
-                self.soft_limit = size;
-            }
-        }
-        self.slots.take()
-    }
-
-    pub(super) fn rescue(&mut self, device: &VerbsDevice) -> Option<Slot> {
-        device.grow(&mut self.slots, Self::RESCUE_STEP).ok()?;
-        self.slots.take()
-    }
-
-    pub(super) fn slot_size(&self) -> usize {
-        self.slots.slot_size()
-    }
-
-    #[inline]
-    pub(super) fn give(&mut self, slot: Slot) {
-        self.slots.give(slot);
-    }
-}
 
 impl VerbsTransport {
     #[inline]
@@ -65,7 +16,7 @@ impl VerbsTransport {
         len: usize,
         joinable: bool,
     ) -> Option<&mut [u8]> {
-        let max_packet = self.pool.slots.slot_size();
+        let max_packet = self.pool.slot_size();
         assert!(
             len <= max_packet,
             "the packet is longer than the configured maximum"
@@ -82,8 +33,8 @@ impl VerbsTransport {
                 packet.len += len as u32;
                 start
             }
-            open @ None if self.pool.slots.available() > 0 => {
-                let slot = self.pool.slots.take()?;
+            open @ None if self.pool.has_free() => {
+                let slot = self.pool.take_free()?;
                 open.insert(Packet {
                     slot,
                     len: len as u32,
@@ -137,8 +88,7 @@ impl VerbsTransport {
         }
         let starved = !self.lanes[lane].holds_slots();
         self.pool
-            .slots
-            .take()
+            .take_free()
             .or_else(|| starved.then(|| self.pool.rescue(&self.device))?)
     }
 
@@ -353,7 +303,7 @@ impl VerbsTransport {
             };
             let lane = &self.lanes[connection.lane];
             connection.waiting =
-                lane.queued_packets > 0 || (self.pool.slots.available() == 0 && lane.holds_slots());
+                lane.queued_packets > 0 || (!self.pool.has_free() && lane.holds_slots());
             if !connection.waiting {
                 handler.event(link, Event::Ready);
             }

@@ -12,6 +12,10 @@ pub(super) const MAX_PIECES: usize = 4;
 const DEPTH: u32 = 128;
 /// What the completion queue starts with.
 pub(super) const FIRST_COMPLETIONS: u32 = 4095;
+/// The depth under a low locked-memory limit.
+const LEAN_DEPTH: u32 = 16;
+/// What mlx5 pins for a send request that has room for [`INLINE`] bytes.
+const REQUEST_BYTES: usize = 512;
 /// The most slots in the shared receive queue, and the most that the send pool grows to freely.
 const MAX_SLOTS: u32 = 1024;
 /// The fewest slots to work with; well above the batch in which receives are posted again.
@@ -27,6 +31,8 @@ pub(super) struct Sizes {
     pub(super) max_packet: usize,
     /// The most that the shared receive queue holds, or 0 if there is none.
     pub(super) shared_receives: u32,
+    /// What it starts with, and shrinks back to.
+    pub(super) first_receives: usize,
     /// The receives of each link when there is no shared queue, or 0.
     pub(super) own_receives: u32,
     /// Past this the send pool grows only for links that hold none of it.
@@ -67,7 +73,8 @@ impl Sizes {
         let share = config.receive_queues != ReceiveQueues::PerPeer
             && limits.max_srq_wr >= MIN_SLOTS
             && !limits.iwarp;
-        let slots = |fraction| slots_within(locked_memory_limit(), fraction, config.max_packet);
+        let limit = locked_memory_limit();
+        let slots = |fraction| slots_within(limit, fraction, config.max_packet);
         let pieces = |limit: u32| (limit.min(limits.max_sge) as usize).clamp(1, MAX_PIECES);
         let depth = DEPTH.min(limits.max_qp_wr).min(limits.max_cqe / 2);
         Self {
@@ -77,7 +84,12 @@ impl Sizes {
             } else {
                 0
             },
-            own_receives: if share { 0 } else { depth },
+            first_receives: slots(8).clamp(DEPTH / 2, DEPTH) as usize,
+            own_receives: if share {
+                0
+            } else {
+                depth_within(limit, 32, config.max_packet).min(depth)
+            },
             send_slots: slots(8) as usize,
             max_write: max_message.into(),
             max_read: if limits.soft_roce {
@@ -87,7 +99,12 @@ impl Sizes {
             },
             write_pieces: pieces(limits.max_sge),
             read_pieces: pieces(limits.max_sge_rd),
-            max_send_depth: depth,
+            // A card pins its queues. Software devices keep theirs in the kernel.
+            max_send_depth: if limits.soft_roce {
+                depth
+            } else {
+                depth_within(limit, 1024, REQUEST_BYTES).min(depth)
+            },
             repeats_in_software: limits.soft_roce,
         }
     }
@@ -109,6 +126,12 @@ fn slots_within(limit: Option<u64>, fraction: u64, slot_size: usize) -> u32 {
     slots.clamp(MIN_SLOTS.into(), MAX_SLOTS.into()) as u32
 }
 
+/// The depth of a queue of which `peers` fit the limit.
+fn depth_within(limit: Option<u64>, peers: u64, entry_size: usize) -> u32 {
+    let entries = limit.map_or(u64::MAX, |bytes| bytes / peers / entry_size as u64);
+    1 << entries.clamp(LEAN_DEPTH.into(), DEPTH.into()).ilog2()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -118,5 +141,8 @@ mod tests {
         assert_eq!(slots_within(Some(8 << 20), 4, 16448), 127);
         assert_eq!(slots_within(Some(0), 4, 16448), MIN_SLOTS);
         assert_eq!(slots_within(None, 4, 16448), MAX_SLOTS);
+        let depths = [Some(8 << 20), Some(20 << 20), Some(64 << 20), None];
+        let depths = depths.map(|limit| depth_within(limit, 1024, REQUEST_BYTES));
+        assert_eq!(depths, [16, 32, 128, 128]);
     }
 }

@@ -10,7 +10,7 @@ use rxm_buffers::{Memory, Slot};
 use rxm_verbs::MemoryRegion;
 
 use super::VerbsDevice;
-use super::send::SendPool;
+use super::pool::SendPool;
 use super::transfer::Piece;
 use crate::{Access, Error, ErrorKind};
 

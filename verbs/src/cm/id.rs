@@ -32,6 +32,7 @@ pub struct Id {
     // Declared first, so that a dial's thread holds the last reference.
     pub(super) shared: Arc<Shared>,
     pub(super) dial: Option<Dial>,
+    priority: super::Priority,
 }
 
 #[derive(Debug)]
@@ -78,6 +79,7 @@ impl Id {
         Ok(Self {
             shared: Arc::new(Shared { raw, channel }),
             dial: None,
+            priority: Default::default(),
         })
     }
 
@@ -158,6 +160,14 @@ impl Id {
     /// Sets the queue pair's wait for an acknowledgement: 4.096 µs times two to this power.
     pub fn set_ack_timeout(&self, exponent: u8) -> Result<(), Error> {
         self.set_option(rdmacm::OPTION_ID_ACK_TIMEOUT, exponent)
+    }
+
+    /// Sets the priority of the connection's packets. Call it before resolving the route, accepting
+    /// or listening.
+    pub fn set_priority(&mut self, priority: super::Priority) -> Result<(), Error> {
+        self.priority = priority;
+        let set = |class: u8| self.set_option(rdmacm::OPTION_ID_TOS, class);
+        priority.traffic_class.map_or(Ok(()), set)
     }
 
     /// Takes a local address. Port 0 picks a free one. A wildcard or loopback address binds to no
@@ -281,7 +291,8 @@ impl Id {
             (api.rdma_init_qp_attr)(id, &mut attributes, &mut mask)
         })?;
         // Some kernels set bits of their own, which `ibv_modify_qp` refuses.
-        Ok((attributes, QpMask::from_bits_truncate(mask as u32)))
+        let mask = QpMask::from_bits_truncate(mask as u32);
+        Ok((self.priority.applied_to(attributes), mask))
     }
 
     /// Moves a new queue pair to the state in which receives can be posted.

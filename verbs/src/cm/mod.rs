@@ -21,6 +21,7 @@ mod id;
 mod knock;
 mod parameters;
 mod path;
+mod priority;
 
 pub use channel::{Channel, Datagram, Event, EventKind};
 pub use id::{Id, PortSpace};
@@ -28,6 +29,7 @@ pub use id::{Id, PortSpace};
 pub use knock::Knock;
 pub use parameters::Parameters;
 pub use path::PathRecord;
+pub use priority::Priority;
 
 /// The status of a rejection when nothing listens on the port.
 pub const REJECT_NO_LISTENER: i32 = 8;

@@ -4,6 +4,7 @@
 
 mod choice;
 mod interfaces;
+mod make;
 mod routes;
 mod sysfs;
 
@@ -13,6 +14,7 @@ use std::path::Path;
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
+pub use self::make::Make;
 use crate::{Error, Gid, LinkLayer};
 
 const SYSFS: &str = "/sys/class";
@@ -22,6 +24,13 @@ pub fn locked_memory_limit() -> Option<u64> {
     getrlimit(Resource::Memlock)
         .current
         .filter(|_| !may_pin_freely())
+}
+
+/// The most that messages pin under a locked-memory `limit`. They leave half of it, or 64 MiB if
+/// that is less, to queues and grants, which cannot be copied instead.
+#[doc(hidden)]
+pub fn message_allowance(limit: u64) -> u64 {
+    limit - (limit / 2).min(64 << 20)
 }
 
 /// `CAP_IPC_LOCK` lifts the limit, but only in the user namespace that maps every user.

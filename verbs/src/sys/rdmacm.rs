@@ -10,6 +10,7 @@ use crate::cm::PathRecord;
 use crate::{AddressVector, QpAttributes};
 
 pub(crate) const OPTION_ID: i32 = 0;
+pub(crate) const OPTION_ID_TOS: i32 = 0;
 pub(crate) const OPTION_ID_AFONLY: i32 = 2;
 pub(crate) const OPTION_ID_ACK_TIMEOUT: i32 = 3;
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 use ibcm::{Backend, EventKind, Id, Offer, Path, QpType, Qpn, RejectReason, Rep, Req, ServiceId};
-use rxm_verbs::cm::{Knock, Parameters};
+use rxm_verbs::cm::{Knock, Parameters, Priority};
 use rxm_verbs::{Context, QpAttributes, QpMask, QpState};
 
 use super::roce::RocePort;
@@ -30,6 +30,7 @@ pub(super) struct IbCm {
     port: RocePort,
     local: SocketAddr,
     ack_timeout: u8,
+    priority: Priority,
 }
 
 struct Session {
@@ -73,6 +74,7 @@ impl IbCm {
             port,
             local,
             ack_timeout: ack_timeout(config.liveness),
+            priority: config.priority,
         })
     }
 
@@ -223,7 +225,9 @@ impl Manager for IbCm {
     }
 
     fn resolve(&mut self, link: Link, peer: SocketAddr) -> Result<(), Error> {
-        let path = self.port.path(self.local.ip(), peer)?;
+        let mut path = self.port.path(self.local.ip(), peer)?;
+        path.traffic_class = self.priority.traffic_class.unwrap_or(0);
+        path.service_level = self.priority.service_level.unwrap_or(0);
         let id = self.device.create_id(0).map_err(translate)?;
         self.add(link, id, path, Stage::Resolved(ServiceId::tcp(peer.port())));
         self.resolved.push_back(link);
@@ -240,7 +244,7 @@ impl Manager for IbCm {
         };
         let mut settled = session.id.qp_attr(target).map_err(translate)?;
         settled.attributes.timeout = self.ack_timeout;
-        Ok((settled.attributes, settled.mask))
+        Ok((self.priority.applied_to(settled.attributes), settled.mask))
     }
 
     fn connect(

@@ -41,9 +41,9 @@ pub(super) fn listen(config: &Config, device: &Context) -> Result<Box<dyn Manage
     }
 }
 
-/// The queue pairs' wait for an acknowledgement, as the power of two that multiplies 4.096 µs.
-/// A probe is sent every four waits and gives up after seven, so eleven must fit `liveness`. The
-/// longest is 17 s, because a lost packet can take as long to be sent again.
+/// The wait for an acknowledgement on a link that nothing can replace, as the power of two that
+/// multiplies 4.096 µs. A probe is sent every four waits and gives up after seven, so eleven must
+/// fit `liveness`. The longest is 17 s, because a lost packet can take as long to be sent again.
 pub fn ack_timeout(liveness: Duration) -> u8 {
     (liveness.as_nanos() / 12 / 4096)
         .max(1)
@@ -51,9 +51,19 @@ pub fn ack_timeout(liveness: Duration) -> u8 {
         .clamp(12, 22) as u8
 }
 
-/// The longest that a link takes to give up on a silent peer.
+/// The same on a link that is replaced if it gives up: 67 ms. That is above the 41 ms that Soft-RoCE
+/// waits for a receive to be posted, and rides out half a second of congestion.
+pub(super) fn short_ack_timeout(liveness: Duration) -> u8 {
+    ack_timeout(liveness).min(14)
+}
+
+pub(super) fn probe_interval(liveness: Duration) -> Duration {
+    4 * Duration::from_nanos(4096 << ack_timeout(liveness))
+}
+
+/// The longest that a replaceable link takes to give up on a silent peer.
 pub fn silence_limit(liveness: Duration) -> Duration {
-    Duration::from_nanos(11 * (4096 << ack_timeout(liveness)))
+    probe_interval(liveness) + 7 * Duration::from_nanos(4096 << short_ack_timeout(liveness))
 }
 
 /// A connection manager. It exchanges addresses and private data, and never touches a queue pair.
@@ -162,7 +172,8 @@ mod tests {
     fn a_probe_gives_up_within_the_liveness_limit() {
         for seconds in [1, 5, 30, 60, 300] {
             let liveness = Duration::from_secs(seconds);
-            let tries = silence_limit(liveness);
+            let tries = probe_interval(liveness) / 4 * 11;
+            assert!(silence_limit(liveness) <= tries);
             assert!(liveness / 3 < tries && tries <= liveness);
         }
     }

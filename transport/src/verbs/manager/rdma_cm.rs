@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 use ibcm::RejectReason;
-use rxm_verbs::cm::{self, Channel, EventKind, Id, Knock, Parameters, PortSpace};
+use rxm_verbs::cm::{self, Channel, EventKind, Id, Knock, Parameters, PortSpace, Priority};
 use rxm_verbs::{Context, QpAttributes, QpMask, QpState};
 
 use super::{Knocks, Manager, Notice, ack_timeout};
@@ -33,6 +33,7 @@ pub(super) struct RdmaCm {
     local: SocketAddr,
     device: Context,
     ack_timeout: u8,
+    priority: Priority,
 }
 
 struct Session {
@@ -48,7 +49,8 @@ impl RdmaCm {
         device: &Context,
     ) -> Result<Self, Error> {
         let open = || {
-            let listener = Id::new(&channel, PortSpace::Tcp, LISTENER)?;
+            let mut listener = Id::new(&channel, PortSpace::Tcp, LISTENER)?;
+            listener.set_priority(config.priority)?;
             listener.set_only_own_family(false)?;
             listener.bind(config.address)?;
             listener.listen(u16::try_from(config.max_half_open).unwrap_or(u16::MAX))?;
@@ -68,6 +70,7 @@ impl RdmaCm {
             channel,
             device: device.clone(),
             ack_timeout: ack_timeout(config.liveness),
+            priority: config.priority,
         })
     }
 
@@ -75,9 +78,11 @@ impl RdmaCm {
         Ok(&self.sessions.get(&link).ok_or(ErrorKind::Disconnected)?.id)
     }
 
-    fn add(&mut self, link: Link, id: Id) {
+    fn add(&mut self, link: Link, mut id: Id) {
         // A kernel from before 2019 lacks the option, and then keeps its own time-out.
         let _ = id.set_ack_timeout(self.ack_timeout);
+        // The listener has shown that the kernel takes it.
+        let _ = id.set_priority(self.priority);
         self.sessions.insert(
             link,
             Session {
