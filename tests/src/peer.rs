@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io::{BufRead, BufReader, Write};
 use std::net::SocketAddr;
 use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -16,6 +17,9 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(300);
 
 /// The `id` of answers that belong to no command.
 const UNASKED: u64 = 0;
+
+/// The addresses of the peers that tests have killed.
+static KILLED: Mutex<Vec<SocketAddr>> = Mutex::new(Vec::new());
 
 /// A process with one endpoint, which it keeps making progress on.
 ///
@@ -124,6 +128,9 @@ impl Peer {
 
     /// Sends it a signal.
     pub fn signal(&self, signal: Signal) {
+        if signal == Signal::KILL {
+            KILLED.lock().unwrap().push(self.address);
+        }
         kill_process(self.id(), signal).expect("our own child");
     }
 
@@ -225,22 +232,6 @@ impl Peer {
         self.expect(Operation(UNASKED), "written").get("data")
     }
 
-    /// Takes the report that the latest messages to `lost` may be missing, if there is one. A peer
-    /// that ends before its late acknowledgement has left causes that.
-    #[track_caller]
-    pub fn allow_gap(&mut self, lost: SocketAddr) {
-        self.call("sync");
-        let is_report = |line: &Line| {
-            let text = &line.0;
-            (line.verb(), line.optional("id")) == ("failed", Some(UNASKED))
-                && text.contains(&lost.to_string())
-                && text.contains("may not have arrived")
-        };
-        if let Some(index) = self.unread.iter().position(is_report) {
-            self.unread.remove(index);
-        }
-    }
-
     /// Checks that the process lives, and has answered every command exactly once.
     #[track_caller]
     pub fn assert_settled(&mut self) {
@@ -258,7 +249,11 @@ impl Peer {
             line.verb() == "done" && id.is_some_and(|id| self.open.contains_key(&id))
         };
         let mut lines = std::iter::repeat_with(|| self.lines.recv_timeout(PATIENCE));
-        let end = lines.find(|line| !line.as_ref().is_ok_and(is_awaited));
+        let end = lines.find(|line| {
+            !line
+                .as_ref()
+                .is_ok_and(|it| is_awaited(it) || is_gap_of_killed(it))
+        });
         assert!(
             matches!(end, Some(Err(RecvTimeoutError::Disconnected))),
             "{end:?}"
@@ -292,6 +287,7 @@ impl Peer {
         }
         loop {
             match self.lines.recv_timeout(patience())? {
+                line if is_gap_of_killed(&line) => {}
                 line if is_wanted(&line) => return Ok(line),
                 line => self.unread.push_back(line),
             }
@@ -302,8 +298,20 @@ impl Peer {
 /// Kills the process, which its peers see as a crash.
 impl Drop for Peer {
     fn drop(&mut self) {
+        if matches!(self.process.try_wait(), Ok(None)) {
+            self.signal(Signal::KILL);
+        }
         end(&mut self.process);
     }
+}
+
+/// A peer that is killed before its late acknowledgement has left causes a gap report, and one that
+/// is killed just after does not. A report about any other peer fails the test.
+fn is_gap_of_killed(line: &Line) -> bool {
+    let names = |address: &SocketAddr| line.0.contains(&format!("{address}: "));
+    (line.verb(), line.optional("id")) == ("failed", Some(UNASKED))
+        && line.0.contains("may not have arrived")
+        && KILLED.lock().unwrap().iter().any(names)
 }
 
 fn end(process: &mut Child) {

@@ -38,7 +38,11 @@ impl Timers {
         self.ticks.insert((due, slot));
     }
 
-    pub(super) fn next_ack(&self) -> Option<Duration> {
+    /// Drops the reminders at the front that no longer `matter`, so that nobody wakes for them.
+    pub(super) fn next_ack(&mut self, matters: impl Fn(u32) -> bool) -> Option<Duration> {
+        while let Some((_, slot)) = self.acks.pop_front_if(|it| !matters(it.1)) {
+            self.has_ack[slot as usize] = false;
+        }
         self.acks.front().map(|it| it.0)
     }
 

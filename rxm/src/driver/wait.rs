@@ -126,7 +126,7 @@ impl<T: Transport> Endpoint<T> {
             transport,
             core.map.next_deadline(),
             core.requests.next_deadline(),
-            core.timers.next_ack(),
+            (core.timers).next_ack(|slot| core.peers[slot].session.receipts.timer_runs()),
             core.timers.next_tick(),
             core.quota.reclaim_at(),
             core.trim.deadline(),

@@ -82,6 +82,10 @@ impl Receipts {
         }
     }
 
+    pub(crate) fn timer_runs(&self) -> bool {
+        self.timer_runs
+    }
+
     /// Says whether an acknowledgement is due.
     pub(crate) fn timer_expired(&mut self) -> bool {
         if std::mem::take(&mut self.timer_runs) {

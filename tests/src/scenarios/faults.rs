@@ -32,7 +32,6 @@ pub fn death(setup: &Setup, mut victim: Peer) {
     {
         survivor.fails(operation, "Disconnected", &address.to_string());
     }
-    survivor.allow_gap(address);
     for payload in arrived {
         payload.assert_received(&survivor.call(&format!("recv tag=1 len={segmented}")));
     }
@@ -52,12 +51,10 @@ pub fn death_during_rendezvous(setup: &Setup, mut victim: Peer) {
     ping(&mut victim, &mut survivor);
     // The survivor learns of the death only after it has matched the message.
     survivor.pause();
-    let address = victim.address;
     drop(victim);
     let receive = survivor.post(&format!("recv tag=1 len={len}"));
     survivor.resume();
     survivor.fails(receive, "Disconnected", "");
-    survivor.allow_gap(address);
     survivor.assert_settled();
 }
 

@@ -104,7 +104,6 @@ fn nothing_of_an_earlier_life_is_mixed_up_with_the_next() {
         for send in sends {
             successor.done(send);
         }
-        survivor.allow_gap(address);
         survivor.assert_settled();
         successor.assert_settled();
     }
