@@ -121,7 +121,8 @@ impl Settings {
             spin: Duration::from_micros(50),
             yield_after: 256,
             // libfabric's directed receives outlive a source that closes, and programs count on it.
-            builder: watch(Endpoint::builder(), None),
+            // Servers follow the context of every error entry, also when a client has died.
+            builder: watch(Endpoint::builder(), None).queue_gaps_of_departed(false),
         };
         for (name, _, apply) in VARIABLES {
             let value = value_of(name).unwrap_or_default();

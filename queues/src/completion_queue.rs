@@ -76,6 +76,13 @@ impl CompletionQueue {
         }
     }
 
+    /// Counts a failure that is not to be queued.
+    pub fn count_failure(&mut self, operation: Operation) {
+        if let Some(counter) = self.counter(operation) {
+            counter.add_errors(1);
+        }
+    }
+
     /// Takes the oldest completion.
     #[inline(always)]
     pub fn pop(&mut self) -> Option<Completion> {

@@ -79,6 +79,7 @@ pub(crate) struct Settings {
     pub(crate) liveness: Duration,
     /// The user sees only the completions of its own posts, and so no gap report.
     pub(crate) hides_completions: bool,
+    pub(crate) queues_gaps_of_departed: bool,
 }
 
 /// Settings for an [`Endpoint`]. The defaults suit most programs, and match libfabric's.
@@ -114,6 +115,7 @@ impl Default for Builder {
                 linger: Duration::from_secs(600),
                 liveness: transport.liveness,
                 hides_completions: false,
+                queues_gaps_of_departed: true,
             },
             connections: rxm_cmap::Config::default(),
             transport,
@@ -249,6 +251,14 @@ impl Builder {
     /// without closing, until they are back. Off by default.
     pub fn watch_dead_sources(mut self, watch: bool) -> Self {
         self.settings.watch_dead_sources = watch;
+        self
+    }
+
+    /// Whether a gap report is queued also for a peer that has died or closed, which is the default.
+    /// If not, it is logged and counted as an error, and the next post to that peer is refused once.
+    /// That suits a program in which every completion must have a context.
+    pub fn queue_gaps_of_departed(mut self, queue: bool) -> Self {
+        self.settings.queues_gaps_of_departed = queue;
         self
     }
 

@@ -173,10 +173,19 @@ impl Core {
 
     /// Tells the user that messages which need no further completion may be missing. Nothing later
     /// flows until the user has read `error`, which is also that of the loss's `first_failure`.
-    fn report_gap(&mut self, home: u32, error: &Error, first_failure: u64) {
-        let mut completion = Completion::new(Operation::Send, 0, Memory::None);
-        (completion.peer, completion.error) = (self.handle(home), Some(error.clone()));
-        self.ledger.completions.push(completion);
+    fn report_gap(&mut self, home: u32, error: &Error, mut first_failure: u64) {
+        if self.settings.queues_gaps_of_departed || error.kind() != ErrorKind::Disconnected {
+            let mut completion = Completion::new(Operation::Send, 0, Memory::None);
+            (completion.peer, completion.error) = (self.handle(home), Some(error.clone()));
+            self.ledger.completions.push(completion);
+        } else {
+            tracing::warn!("{error}");
+            self.ledger.completions.count_failure(Operation::Send);
+        }
+        if first_failure == self.ledger.completions.next_failure() {
+            // Nothing was queued, so only the refusal can tell.
+            first_failure = u64::MAX;
+        }
         for slot in [home].into_iter().chain(self.peers[home].aliases.clone()) {
             let error = error.clone();
             self.peers[slot].gap = Some(Box::new(Gap {

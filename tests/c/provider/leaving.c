@@ -108,15 +108,14 @@ TEST(what_was_sent_before_a_close_and_an_exit_arrives)
 TEST(an_inject_that_a_dead_peer_never_took_is_reported)
 {
 	pid_t child = fork_frozen_peer();
-	struct fi_cq_err_entry error;
 
 	POST(fi_inject(a->ep, "lost", 4, 0));
 	kill_peer(child);
-	error = expect_any_error(a->tx, NULL);
-	EQUAL(error.flags, FI_SEND | FI_MSG);
-	CHECK(strstr(fi_cq_strerror(a->tx, error.prov_errno, error.err_data, NULL, 0),
-		     "may not have arrived"));
+	EQUAL(fi_cntr_wait(a->sent, UINT64_MAX, 120000), -FI_EAVAIL);
 	EQUAL(fi_cntr_readerr(a->sent), 1);
+	/* An entry would have no context, which servers do not expect. */
+	expect_nothing(a->tx);
+	EQUAL(fi_send(a->ep, "next", 4, NULL, 0, out), -FI_ECONNRESET);
 }
 
 TEST(a_directed_receive_fails_when_its_source_has_died)
