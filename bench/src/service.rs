@@ -55,7 +55,8 @@ fn start(variant: &str, address: SocketAddr) -> Result<Box<dyn Side>> {
     let named = Some(variant.parse()?).filter(|&kind| kind != TransportKind::Shm);
     let endpoint = Endpoint::builder().transport(named).bind(address)?;
     Ok(match &std::env::var("RXM_BENCH_API")?[..] {
-        "async" => Box::new(echo::Messages::new(endpoint)?),
+        "async" => Box::new(echo::Echo::new(endpoint, echo::Api::Messages)?),
+        "calls" => Box::new(echo::Echo::new(endpoint, echo::Api::Calls)?),
         "shared" => Box::new(round_trip::PingPong::new(endpoint.into_shared()?)),
         "plain" => Box::new(round_trip::PingPong::new(endpoint)),
         other => bail!("there is no interface {other:?}"),

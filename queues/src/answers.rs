@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use rxm_cmap::Peer;
 
-use crate::{Completion, Error, ErrorKind, Operation, Tag, UnexpectedId};
+use crate::{Completion, Error, ErrorKind, Label, Operation, Tag, Unexpected, UnexpectedId};
 
 /// A message that waits for a receive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -18,6 +18,18 @@ pub struct MessageInfo {
     pub data: Option<u64>,
     /// Its length, as the peer states it. Check it before allocating that much.
     pub len: u64,
+}
+
+impl MessageInfo {
+    #[doc(hidden)]
+    pub fn new(peer: Peer, Label { tag, data }: Label, len: u64) -> Self {
+        Self {
+            peer,
+            tag,
+            data,
+            len,
+        }
+    }
 }
 
 /// The sole right to one message. The message stays until it is received with `recv_claimed` or
@@ -34,6 +46,23 @@ impl Claim {
     /// The message.
     pub fn info(&self) -> MessageInfo {
         self.info
+    }
+
+    /// A claim on a message that a layer above `queue` holds, and knows by two numbers.
+    #[doc(hidden)]
+    pub fn held_above<U>(
+        queue: &Unexpected<U>,
+        (at, generation): (u32, u64),
+        info: MessageInfo,
+    ) -> Self {
+        let (id, queue) = (UnexpectedId { at, generation }, !queue.serial);
+        Self { id, queue, info }
+    }
+
+    /// Those numbers, if it is such a claim.
+    #[doc(hidden)]
+    pub fn numbers_above<U>(&self, queue: &Unexpected<U>) -> Option<(u32, u64)> {
+        (self.queue == !queue.serial).then_some((self.id.at, self.id.generation))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::completion::OPERATIONS;
 use crate::entries::{Drain, Entries};
-use crate::{Completion, Counter, Operation};
+use crate::{Completion, Counter, ErrorCounts, ErrorKind, Operation};
 
 /// Completions in the order in which they happened, errors among the successes. It grows to the
 /// most that ever waited, and then allocates no more.
@@ -10,6 +10,7 @@ use crate::{Completion, Counter, Operation};
 pub struct CompletionQueue {
     entries: Entries,
     counters: Option<Box<[Option<Counter>; OPERATIONS]>>,
+    errors: Option<Box<ErrorCounts>>,
 }
 
 impl CompletionQueue {
@@ -27,12 +28,27 @@ impl CompletionQueue {
     #[inline(always)]
     pub fn push(&mut self, completion: Completion) {
         let (operation, failed) = (completion.operation, completion.error.is_some());
+        if let Some(error) = &completion.error {
+            self.count_error(error.kind());
+        }
         self.entries.push(completion);
         match self.counter(operation) {
             Some(counter) if failed => counter.add_errors(1),
             Some(counter) => counter.add(1),
             None => {}
         }
+    }
+
+    /// Counts a failure that is not to be queued.
+    #[doc(hidden)]
+    #[cold]
+    pub fn count_error(&mut self, kind: ErrorKind) {
+        self.errors.get_or_insert_default().add(kind);
+    }
+
+    /// The failures so far.
+    pub fn errors(&self) -> ErrorCounts {
+        self.errors.as_deref().copied().unwrap_or_default()
     }
 
     /// Names the failure that will be queued next, for [`has_taken`](Self::has_taken).

@@ -51,5 +51,5 @@ pub use error::{Error, ErrorKind, Failure};
 pub use pattern::{Envelope, Pattern, Tag};
 pub use posted::{Matched, Posted};
 pub use request::{Label, Life, Options, Select, Untagged};
-pub use statistics::Statistics;
+pub use statistics::{ErrorCounts, Statistics};
 pub use unexpected::{Unexpected, UnexpectedId};

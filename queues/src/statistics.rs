@@ -1,5 +1,9 @@
 //! Figures on what an endpoint has done and what it holds.
 
+use std::fmt;
+
+use crate::ErrorKind;
+
 /// Figures for one peer, or for a whole endpoint.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -35,4 +39,50 @@ pub struct Statistics {
     pub unexpected_bytes: usize,
     /// Packets that may still be sent, for a peer whose connection uses credits.
     pub credits: Option<u64>,
+    /// The operations and calls that failed. Only `rxm` counts this and what follows, and only for
+    /// the endpoint.
+    pub errors: ErrorCounts,
+    /// Peers that have a handle.
+    pub peers: usize,
+    /// Calls that wait for their reply.
+    pub calls_in_flight: usize,
+    /// Requests that have been let in, until their reply has left.
+    pub requests_in_flight: usize,
+}
+
+/// There is room for so many kinds of error.
+const KINDS: usize = 24;
+
+/// How often each kind of error has ended an operation or a call. A post that is refused at once is
+/// neither.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct ErrorCounts {
+    kinds: [Option<ErrorKind>; KINDS],
+    counts: [u64; KINDS],
+}
+
+impl ErrorCounts {
+    #[cold]
+    pub(crate) fn add(&mut self, kind: ErrorKind) {
+        self.kinds[kind as usize] = Some(kind);
+        self.counts[kind as usize] += 1;
+    }
+
+    /// The count for one kind.
+    pub fn get(&self, kind: ErrorKind) -> u64 {
+        self.counts[kind as usize]
+    }
+
+    /// The kinds that have occurred, with their counts.
+    pub fn iter(&self) -> impl Iterator<Item = (ErrorKind, u64)> {
+        (self.kinds.iter().flatten()).map(|&kind| (kind, self.get(kind)))
+    }
+}
+
+const _: () = assert!((ErrorKind::System as usize) < KINDS);
+
+impl fmt::Debug for ErrorCounts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.iter()).finish()
+    }
 }

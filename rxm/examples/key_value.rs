@@ -1,103 +1,91 @@
 //! An async key-value service with several clients.
 //!
-//! The server never names its clients: it receives from anyone, and answers the peer in each
-//! completion. A request's remote data is the tag under which its client awaits the answer.
+//! A request is a verb, a key of eight bytes and, to store one, a value. Values are never copied: the
+//! table keeps the memory that they arrived in, and replies are sent from there.
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
+use std::time::Duration;
 
-use rxm::{AsyncEndpoint, Endpoint, Error, Peer, Select, Tag};
+use rxm::{AsyncEndpoint, Buffer, Endpoint, Error, Peer, SharedBuffer};
 
-const PUT: Tag = Tag(1);
-const GET: Tag = Tag(2);
-const KEY_LEN: usize = 8;
-const MAX_VALUE: usize = 256 << 10;
+const PUT: u8 = 1;
+const GET: u8 = 2;
+const HEAD_LEN: usize = 9;
+const PATIENCE: Duration = Duration::from_secs(60);
 
-async fn serve(endpoint: AsyncEndpoint) {
-    let mut table: HashMap<Vec<u8>, Vec<u8>> = HashMap::new();
-    loop {
-        let request = endpoint.recv_up_to(None, Select::ANY_TAG, KEY_LEN + MAX_VALUE);
-        let request = match request.await {
-            Ok(request) => request,
-            Err(failure) if failure.kind() == rxm::ErrorKind::Closed => return,
-            // One client's oversize or broken request is no reason to stop.
-            Err(_) => continue,
+/// Returns once the endpoint has been drained.
+pub(crate) async fn serve(endpoint: AsyncEndpoint) {
+    let mut table: HashMap<Vec<u8>, SharedBuffer> = HashMap::new();
+    while let Some(mut request) = endpoint.next_request().await {
+        let body = request.take_body().freeze();
+        let found = match body.get(..HEAD_LEN) {
+            Some([PUT, key @ ..]) => table.insert(key.to_vec(), body.slice(HEAD_LEN..body.len())),
+            Some([GET, key @ ..]) => table.get(key).cloned(),
+            // Dropping the request fails its call.
+            _ => continue,
         };
-        let body = request
-            .memory
-            .as_slice()
-            .and_then(|body| body.split_at_checked(KEY_LEN));
-        if let (Some(client), Some(ticket), Some((key, value))) = (request.peer, request.data, body)
-        {
-            let answer = match request.tag {
-                Some(PUT) => table.insert(key.to_vec(), value.to_vec()),
-                _ => table.get(key).cloned(),
-            };
-            // The send goes on without its future, so a slow client holds nobody up.
-            drop(endpoint.send(client, Tag(ticket), answer.unwrap_or_default()));
-        }
+        request.reply(found.unwrap_or_else(|| SharedBuffer::new([])));
     }
 }
 
-struct Client {
-    endpoint: AsyncEndpoint,
+#[derive(Clone)]
+pub(crate) struct Client {
+    pub(crate) endpoint: AsyncEndpoint,
     server: Peer,
-    tickets: u64,
 }
 
 impl Client {
-    fn new(server: SocketAddr) -> Result<Self, Error> {
-        let endpoint = Endpoint::bind("127.0.0.1:0")?.into_async()?;
-        Ok(Self {
-            server: endpoint.peer(server)?,
-            endpoint,
-            tickets: 0,
-        })
+    pub(crate) async fn connect(endpoint: Endpoint, name: &str) -> Result<Self, Error> {
+        let endpoint = endpoint.into_async()?;
+        let server = endpoint.connect_to(name).await?;
+        Ok(Self { endpoint, server })
     }
 
     /// Returns the value that the key had.
-    async fn call(&mut self, verb: Tag, key: u64, value: &[u8]) -> Result<Vec<u8>, Error> {
-        self.tickets += 1;
-        let answer = self
-            .endpoint
-            .recv_up_to(self.server, Tag(self.tickets), MAX_VALUE);
-        let request = [&key.to_le_bytes(), value].concat();
+    pub(crate) async fn put(&self, key: u64, value: Vec<u8>) -> Result<Buffer, Error> {
+        let body = vec![head(PUT, key), value.into()];
+        self.endpoint.call(self.server, body, PATIENCE).await
+    }
+
+    pub(crate) async fn get(&self, key: u64, timeout: Duration) -> Result<Buffer, Error> {
         self.endpoint
-            .send(self.server, verb.with_data(self.tickets), request)
-            .await?;
-        Ok(answer.await?.into_buffer()?.into_vec())
+            .call(self.server, head(GET, key), timeout)
+            .await
     }
 }
 
-async fn run_client(server: SocketAddr, number: u8) -> Result<usize, Error> {
-    let mut client = Client::new(server)?;
+fn head(verb: u8, key: u64) -> Buffer {
+    [&[verb], &key.to_le_bytes()[..]].concat().into()
+}
+
+async fn run_client(name: String, number: u8) -> Result<usize, Error> {
+    let client = Client::connect(Endpoint::client()?, &name).await?;
     let mut stored = 0;
-    for (index, len) in [10, 20_000, MAX_VALUE].into_iter().enumerate() {
-        let (key, value) = (u64::from(number) << 8 | index as u64, vec![number; len]);
-        assert!(client.call(PUT, key, &value).await?.is_empty());
-        assert!(client.call(GET, key, &[]).await? == value);
+    for (index, len) in [10, 20_000, 3_000_000].into_iter().enumerate() {
+        let key = u64::from(number) << 8 | index as u64;
+        assert!(client.put(key, vec![number; len]).await?.is_empty());
+        assert!(client.get(key, PATIENCE).await? == vec![number; len]);
         stored += len;
     }
     Ok(stored)
 }
 
 #[tokio::main]
-async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let server = Endpoint::bind("127.0.0.1:0")?;
-    let address = server.local_addr();
-    tokio::spawn(serve(server.into_async()?));
+pub(crate) async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let server = Endpoint::bind("127.0.0.1:0")?.into_async()?;
+    let name = server.local_addr().to_string();
+    let serving = tokio::spawn(serve(server.clone()));
 
-    let clients = [1, 2, 3, 4].map(|number| (number, tokio::spawn(run_client(address, number))));
+    let clients =
+        [1, 2, 3, 4].map(|number| (number, tokio::spawn(run_client(name.clone(), number))));
     for (number, client) in clients {
         println!(
             "client {number} stored and read back {} bytes",
             client.await??
         );
     }
-    Ok(())
-}
 
-#[test]
-fn runs() {
-    main().unwrap();
+    server.drain(PATIENCE).await?;
+    serving.await?;
+    Ok(server.close(PATIENCE).await.result()?)
 }

@@ -69,6 +69,8 @@ pub(crate) struct Settings {
     pub(crate) queue_depth: usize,
     pub(crate) unexpected_budget: usize,
     pub(crate) unexpected_limit: usize,
+    pub(crate) max_requests: usize,
+    pub(crate) max_body: usize,
     pub(crate) accept: AcceptPolicy,
     pub(crate) peer_events: bool,
     pub(crate) watch_sources: bool,
@@ -77,6 +79,7 @@ pub(crate) struct Settings {
     pub(crate) spin: Duration,
     pub(crate) linger: Duration,
     pub(crate) liveness: Duration,
+    pub(crate) listens: bool,
     /// The user sees only the completions of its own posts, and so no gap report.
     pub(crate) hides_completions: bool,
     pub(crate) queues_gaps_of_departed: bool,
@@ -106,6 +109,8 @@ impl Default for Builder {
                 queue_depth: 1 << 20,
                 unexpected_budget: 4 << 20,
                 unexpected_limit: 1 << 30,
+                max_requests: 1024,
+                max_body: u32::MAX as usize,
                 accept: AcceptPolicy::default(),
                 peer_events: false,
                 watch_sources: true,
@@ -114,6 +119,7 @@ impl Default for Builder {
                 spin: Duration::from_micros(50),
                 linger: Duration::from_secs(600),
                 liveness: transport.liveness,
+                listens: true,
                 hides_completions: false,
                 queues_gaps_of_departed: true,
             },
@@ -228,6 +234,23 @@ impl Builder {
         self
     }
 
+    /// The most [requests](crate::Request) that have been let in and not yet answered. Others wait
+    /// as unexpected messages, and their clients take turns. Large ones count as several, so that
+    /// together they stay within [`unexpected_limit`](Self::unexpected_limit) unless one alone is
+    /// larger. Each client may also have only so many unanswered or with unsent replies. The default
+    /// is 1,024.
+    pub fn max_requests(mut self, requests: usize) -> Self {
+        self.settings.max_requests = requests;
+        self
+    }
+
+    /// The longest request or reply that this endpoint takes. A longer one fails its call with
+    /// `Truncated`. The default is a byte under 4 GiB.
+    pub fn max_body(mut self, bytes: usize) -> Self {
+        self.settings.max_body = bytes;
+        self
+    }
+
     /// Who may connect. The default is anyone.
     pub fn accept(mut self, policy: AcceptPolicy) -> Self {
         self.settings.accept = policy;
@@ -337,6 +360,13 @@ impl Builder {
         Err(first_error.unwrap_or_else(no_address))
     }
 
+    /// Makes an endpoint that does not listen. It reaches any host, over IPv4 and IPv6, and those
+    /// that it has reached can send to it.
+    pub fn client(mut self) -> Result<Endpoint, Error> {
+        (self.transport.listens, self.settings.listens) = (false, false);
+        self.bind((Ipv4Addr::UNSPECIFIED, 0))
+    }
+
     /// Runs over a transport that the caller made, such as a simulated one. Its packets must hold
     /// 64 bytes more than the eager limit. The settings that belong to it are not used.
     pub fn over<T: Transport>(self, transport: T) -> Result<Endpoint<T>, Error> {
@@ -360,6 +390,8 @@ impl Builder {
         let problem = if !EAGER_LIMITS.contains(&eager_limit) {
             let (least, most) = EAGER_LIMITS.into_inner();
             format!("the eager limit is {eager_limit}; it must be from {least} to {most} bytes")
+        } else if self.settings.max_requests == 0 {
+            "`max_requests` must be at least 1".into()
         } else if queue_depth == 0 {
             "the queue depth must be at least 1".into()
         } else if let Some(problem) = self.transport.priority.problem() {

@@ -12,10 +12,11 @@ use rxm_transport::{Link, System, Transport};
 use rxm_wire::HEADER_LEN;
 
 use crate::builder::Settings;
+use crate::call::Calls;
 use crate::driver::{Closing, Timers, Trim};
 use crate::ledger::Ledger;
 use crate::link::{Identity, LinkSlots, Requests, Sentinels, Unanswered};
-use crate::peer::{CancelIndex, Directory, Events, Peers};
+use crate::peer::{CancelIndex, Directory, Events, Peers, Searches};
 use crate::receive::Stored;
 use crate::session::{Quota, Spares};
 use crate::{
@@ -61,6 +62,10 @@ pub(crate) struct Core {
     pub(crate) unexpected: Unexpected<Stored>,
     pub(crate) ledger: Ledger,
     pub(crate) events: Events,
+    pub(crate) calls: Calls,
+    pub(crate) searches: Searches,
+    #[cfg(feature = "metrics")]
+    pub(crate) published: crate::peer::Published,
     /// The connection map may have actions, or there are requests.
     pub(crate) map_changed: bool,
     /// The transport has reported something since the latest housekeeping.
@@ -106,6 +111,10 @@ impl Core {
             unexpected: Unexpected::new(),
             ledger: Ledger::new(settings.queue_depth, settings.unexpected_limit),
             events: Events::new(settings.peer_events),
+            calls: Calls::new(&settings),
+            searches: Searches::default(),
+            #[cfg(feature = "metrics")]
+            published: Default::default(),
             map_changed: false,
             heard: false,
             epoch: 1,
@@ -132,6 +141,11 @@ impl Endpoint {
     /// Listens at `address` with the default settings. Port 0 picks a free one.
     pub fn bind(address: impl std::net::ToSocketAddrs) -> Result<Self, Error> {
         Self::builder().bind(address)
+    }
+
+    /// An endpoint with the default settings that does not listen; see [`Builder::client`].
+    pub fn client() -> Result<Self, Error> {
+        Self::builder().client()
     }
 
     /// Begins an endpoint with other settings.

@@ -45,6 +45,7 @@
 #![forbid(unsafe_code)]
 
 mod builder;
+mod call;
 mod driver;
 mod endpoint;
 mod error;
@@ -60,16 +61,16 @@ use rxm_queues::ledger;
 
 pub use builder::{AcceptPolicy, Builder, Rendezvous};
 #[cfg(feature = "tokio")]
-pub use driver::{AsyncEndpoint, Pending};
-pub use driver::{EndpointGuard, SharedEndpoint};
+pub use driver::{AsyncEndpoint, Incoming, Pending};
+pub use driver::{EndpointGuard, Request, SharedEndpoint};
 pub use endpoint::Endpoint;
-pub use peer::PeerEvent;
+pub use peer::{LinkState, PeerEvent, PeerInfo};
 pub use remote::{Atomic, Element};
 pub use rxm_buffers::{Buffer, DeviceBuffer, Memory, SharedBuffer};
 pub use rxm_cmap::Peer;
 pub use rxm_queues::{
-    Claim, Closed, Completion, Counter, Error, ErrorKind, Failure, Label, Life, MessageInfo,
-    Operation, Options, Select, Statistics, Tag, Untagged,
+    Claim, Closed, Completion, Counter, Error, ErrorCounts, ErrorKind, Failure, Label, Life,
+    MessageInfo, Operation, Options, Select, Statistics, Tag, Untagged,
 };
 pub use rxm_transport::{
     Access, ConnectionManager, Domain, Grant, ReceiveQueues, RemoteKey, TransportKind,
@@ -82,7 +83,7 @@ const _: () = {
     const fn is_shared<T: Send + Sync>() {}
     moves::<Endpoint>();
     is_shared::<(SharedEndpoint, Builder, Domain, Grant, Counter, Claim)>();
-    is_shared::<(Completion, Closed, Failure, PeerEvent)>();
+    is_shared::<(Completion, Closed, Failure, PeerEvent, Request)>();
     #[cfg(feature = "tokio")]
-    is_shared::<(AsyncEndpoint, Pending)>();
+    is_shared::<(AsyncEndpoint, Pending, Incoming)>();
 };

@@ -41,6 +41,8 @@ pub enum ConnectionManager {
 pub struct Config {
     /// Where to listen. With port 0, a port is found that is free on every transport.
     pub address: SocketAddr,
+    /// Whether to take connections. If not, the address is only held, and dialled from.
+    pub listens: bool,
     /// The only transport to use. `None` takes every one that works at this address.
     pub transport: Option<TransportKind>,
     /// The domain to join. `None` opens one, on the address's RDMA device if verbs are used.
@@ -73,6 +75,7 @@ impl Config {
     pub fn new(address: SocketAddr) -> Self {
         Self {
             address,
+            listens: true,
             transport: None,
             domain: None,
             interface: None,

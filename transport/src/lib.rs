@@ -76,6 +76,7 @@ mod system;
 mod tcp;
 mod verbs;
 mod waiter;
+mod wake_set;
 
 pub use config::{Config, ConnectionManager, ReceiveQueues};
 pub use contract::{Event, Exposure, Handler, Idle, Transfer, Transport};
@@ -96,9 +97,10 @@ pub mod device {
 /// What both endpoints need of the operating system: names, time, sleep and so on. It is no API.
 #[doc(hidden)]
 pub mod os {
-    pub use crate::address::resolve;
+    pub use crate::address::{bad_address, resolve};
     pub use crate::clock::coarse_now;
     pub use crate::exit::at_exit;
     pub use crate::heap::trim_heap;
     pub use crate::waiter::{Waiter, sleep_on};
+    pub use crate::wake_set::{Wake, WakeSet};
 }

@@ -108,7 +108,7 @@ impl Watch {
     }
 }
 
-fn timespec(time: Duration) -> Timespec {
+pub(crate) fn timespec(time: Duration) -> Timespec {
     let time = time.min(LONGEST_NAP);
     Timespec {
         tv_sec: time.as_secs() as _,

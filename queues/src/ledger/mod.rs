@@ -6,12 +6,16 @@
 mod expected;
 mod injector;
 mod leaving;
+mod memory;
 mod multi;
 mod receive;
 mod receiver;
 mod report;
 mod tally;
 
+use std::borrow::Borrow;
+use std::collections::VecDeque;
+use std::mem::ManuallyDrop;
 use std::net::SocketAddr;
 
 use rxm_buffers::BytePool;
@@ -21,12 +25,13 @@ use slab::Slab;
 pub use self::expected::SHORT;
 pub use self::injector::Injector;
 pub use self::leaving::Leaving;
+pub use self::memory::{allocate, release};
 use self::multi::Multi;
 pub use self::receive::{Receive, Source, check_destination, check_writable};
 pub use self::receiver::{Early, Receiver};
 pub use self::report::{Audience, Report};
 pub use self::tally::{Tally, UnexpectedMemory};
-use crate::{Closed, CompletionQueue, Counter, Error, ErrorKind, Posted};
+use crate::{Closed, Completion, CompletionQueue, Counter, Error, ErrorKind, Posted};
 
 /// The most memory that idle buffers for copies may hold.
 const POOL_LIMIT: usize = 16 << 20;
@@ -42,6 +47,8 @@ const ALWAYS_UNREAD: usize = 4 << 20;
 pub struct Ledger {
     /// What the user has yet to read.
     pub completions: CompletionQueue,
+    /// What the layer for request and reply has yet to read.
+    pub for_calls: VecDeque<Completion>,
     /// Buffers for copies.
     pub pool: BytePool,
     /// The memory that unexpected messages hold.
@@ -60,6 +67,7 @@ impl Ledger {
     pub fn new(queue_depth: usize, unexpected_limit: usize) -> Self {
         Self {
             completions: CompletionQueue::new(),
+            for_calls: VecDeque::new(),
             pool: BytePool::new(POOL_LIMIT),
             unexpected: UnexpectedMemory::new(unexpected_limit),
             posted: Posted::new(),
@@ -107,6 +115,11 @@ impl Ledger {
         } = report;
         if audience == Audience::Nobody {
             completion.discard();
+        } else if audience == Audience::Calls {
+            // A `push_back` would keep it out of registers on the other paths too.
+            let completion = ManuallyDrop::new(completion);
+            let completion = || ManuallyDrop::into_inner(completion);
+            self.for_calls.extend(std::iter::once_with(completion));
         } else if audience == Audience::User || completion.error.is_some() {
             self.completions.push(completion);
         } else {
@@ -155,9 +168,10 @@ pub fn check_peer(addresses: &AddressVector, peer: Peer) -> Result<u32, ErrorKin
 
 /// A question to ask repeatedly. It answers `true` once `counter` has reached `threshold`, and else
 /// `false` once it has more errors than it has now.
-pub fn watch(counter: &Counter, threshold: u64) -> impl Fn() -> Option<bool> {
-    let errors = counter.errors();
+pub fn watch(counter: impl Borrow<Counter>, threshold: u64) -> impl Fn() -> Option<bool> {
+    let errors = counter.borrow().errors();
     move || {
+        let counter = counter.borrow();
         let reached = counter.reached(threshold);
         (reached || counter.errors() != errors).then_some(reached)
     }

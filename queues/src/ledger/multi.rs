@@ -4,11 +4,8 @@
 use rxm_buffers::{Buffer, Memory};
 use rxm_cmap::Peer;
 
-use super::{Audience, Ledger, Receive};
+use super::{Audience, Ledger, Receive, allocate};
 use crate::{Completion, Envelope, Error, Operation, Options};
-
-/// From this length on, memory for a message is mapped, which can fail without ending the process.
-const MAPPED: usize = 1 << 20;
 
 /// A buffer that takes many messages, one behind the other, or a receive that has no memory yet.
 #[derive(Debug)]
@@ -63,14 +60,6 @@ impl Multi {
             self.open += 1;
         }
         carved
-    }
-}
-
-/// Nothing if there is no such memory, so that the message is truncated.
-fn allocate(len: usize) -> Memory {
-    match len < MAPPED {
-        true => vec![0; len].into(),
-        false => Buffer::new(len).map_or(Memory::None, Memory::from),
     }
 }
 

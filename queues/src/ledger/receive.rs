@@ -57,6 +57,14 @@ impl Receive {
         }
     }
 
+    /// Takes a request or a reply.
+    pub fn for_calls(memory: Memory, context: u64) -> Self {
+        Self {
+            audience: Audience::Calls,
+            ..Self::new(None, memory, Options::new(context))
+        }
+    }
+
     /// Sizes the memory for a message of `size` bytes, which has yet to be put there.
     #[inline(always)]
     pub fn matched(mut self, peer: Option<Peer>, label: Label, size: u64) -> Report {

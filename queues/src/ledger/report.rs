@@ -14,6 +14,8 @@ pub enum Audience {
     UserOnError,
     /// The endpoint began it by itself, to discard a message.
     Nobody,
+    /// The endpoint's layer for request and reply.
+    Calls,
 }
 
 impl Audience {

@@ -107,12 +107,11 @@ impl Tally {
             bytes_read: self.bytes_read,
             bytes_written: self.bytes_written,
             window_stalls: self.window_stalls,
-            refused_connections: 0,
             pending_operations,
             posted_receives,
             unexpected_messages: self.unexpected_messages,
             unexpected_bytes: self.unexpected_bytes,
-            credits: None,
+            ..Statistics::default()
         }
     }
 }

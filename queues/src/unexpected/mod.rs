@@ -22,8 +22,8 @@ const STEPS_PER_INDEXED: usize = 8;
 /// Names one message in an [`Unexpected`] queue, and nothing once that has been removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct UnexpectedId {
-    at: u32,
-    generation: u64,
+    pub(crate) at: u32,
+    pub(crate) generation: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,6 +124,12 @@ impl<U> Unexpected<U> {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    /// How many messages it has ever held.
+    #[doc(hidden)]
+    pub fn arrivals(&self) -> u64 {
+        self.generation
     }
 
     /// Adds a message behind all others.

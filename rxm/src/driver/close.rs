@@ -109,6 +109,7 @@ impl<T: Transport> Endpoint<T> {
             is_listening: true,
         });
         self.core.ledger.begin_close();
+        self.core.calls.note_closing();
         self.serve_marked();
         self.close_finished_sessions();
     }

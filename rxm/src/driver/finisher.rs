@@ -53,7 +53,17 @@ impl<T: Transport> Drop for Endpoint<T> {
     /// Frees the address, and leaves what has not been delivered to a thread; see
     /// [`linger`](crate::Builder::linger).
     fn drop(&mut self) {
-        if !self.core.identity.is_this_process() || self.is_closed() {
+        if self.core.identity.is_this_process() {
+            self.leave();
+            #[cfg(feature = "metrics")]
+            self.publish_end();
+        }
+    }
+}
+
+impl<T: Transport> Endpoint<T> {
+    fn leave(&mut self) {
+        if self.is_closed() {
             return;
         }
         // The user has had the chance to read these.
@@ -69,9 +79,7 @@ impl<T: Transport> Drop for Endpoint<T> {
         let unconfirmed = self.abort();
         report(self.first_failure(), &unconfirmed);
     }
-}
 
-impl<T: Transport> Endpoint<T> {
     /// Closes as far as it can without a peer's help, and says whether there is no more to do.
     pub(super) fn begin_leaving(&mut self) -> bool {
         if !self.core.identity.is_this_process() {

@@ -4,6 +4,8 @@
 mod asynchronous;
 mod close;
 mod finisher;
+mod progress;
+mod request;
 mod shared;
 mod timers;
 mod trim;
@@ -12,8 +14,9 @@ mod wait;
 use rxm_transport::{Link, Transport};
 
 #[cfg(feature = "tokio")]
-pub use self::asynchronous::{AsyncEndpoint, Pending};
+pub use self::asynchronous::{AsyncEndpoint, Incoming, Pending};
 pub(crate) use self::close::Closing;
+pub use self::request::Request;
 pub use self::shared::{EndpointGuard, SharedEndpoint};
 pub(crate) use self::timers::Timers;
 pub(crate) use self::trim::Trim;
@@ -128,6 +131,8 @@ impl<T: Transport> Endpoint<T> {
             self.obey_map();
         }
         self.answer_requests();
+        #[cfg(feature = "metrics")]
+        self.publish_if_due();
         let (now, core) = (self.core.now, &mut self.core);
         let deadlines = [core.map.next_deadline(), core.timers.next_tick()];
         let is_due = deadlines.into_iter().flatten().any(|due| due <= now);

@@ -131,6 +131,8 @@ impl<T: Transport> Endpoint<T> {
             core.quota.reclaim_at(),
             core.trim.deadline(),
             core.next_silence_warning(),
+            #[cfg(feature = "metrics")]
+            core.published.deadline(core.heard),
             core.closing.as_ref().and_then(|it| it.next_look(now)),
         ];
         let deadline = deadlines.into_iter().flatten().min();

@@ -109,6 +109,7 @@ impl Core {
         tracing::debug!(%address, %transport, "connected");
         self.warn_of_fallback(slot);
         if let Some(peer) = self.map.addresses().peer_at(slot) {
+            self.searches.note_connected();
             self.events.push(PeerEvent::Connected {
                 peer,
                 address,

@@ -39,7 +39,10 @@ impl<T: Transport> Endpoint<T> {
             false => self.core.settings.eager_limit as u32,
         };
         if let Some(offer) = offer.as_mut().filter(|_| kind == TransportKind::Tcp) {
-            let source = self.transport.source_for(address);
+            // Without a digest the link counts as indirect, so the peer does not take a refusal at
+            // our address for our death.
+            let source =
+                (self.transport.source_for(address)).filter(|_| self.core.settings.listens);
             offer.route = source.map_or(0, |source| route_digest(source, address));
         }
         let ours = self.core.identity.side(slot, kind, offer);

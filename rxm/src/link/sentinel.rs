@@ -1,4 +1,4 @@
-//! Noticing the death of a peer behind NAT, which cannot be dialled to find out.
+//! Noticing the death of a peer that cannot be dialled: it is behind NAT, or does not listen.
 //!
 //! The kernel resets the link of a killed process that had bytes unread, and that looks like a fault
 //! of the network, after which a busy peer may take long to dial again. So such a peer keeps a
@@ -107,7 +107,7 @@ impl<T: Transport> Endpoint<T> {
     fn dial_sentinel(&mut self, slot: u32, seen_as: u32) -> Option<()> {
         let partner = *self.core.peers[slot].session.partner()?;
         let source = self.transport.source_for(partner.address)?;
-        if source_digest(source) != seen_as {
+        if source_digest(source) != seen_as || !self.core.settings.listens {
             let mut offer = self.core.identity.offer(partner.session);
             offer.flags |= Flags::SENTINEL;
             let link = self.request(slot, TransportKind::Tcp, partner.address, Some(offer));

@@ -46,6 +46,7 @@ impl Core {
             }
             let (address, transport) = (self.peers[slot].address, self.peers[home].session.kind());
             tracing::debug!(%address, same_as = %self.peers[home].address, "found an alias");
+            self.searches.note_connected();
             self.events.push(PeerEvent::Connected {
                 peer,
                 address,

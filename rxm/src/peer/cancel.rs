@@ -5,17 +5,26 @@ use std::collections::BTreeMap;
 use rxm_transport::Transport;
 
 use super::{Op, Peers, Reply, Stage};
+use crate::ledger::Audience;
 use crate::{Endpoint, ErrorKind, Operation};
 
 /// The index may grow by this much, besides doubling, before it is dropped.
 const SLACK: usize = 1024;
 
+/// Whether an operation is part of a call, and its context. Calls have contexts of their own.
+type Name = (bool, u64);
+
+fn name_of(op: &Op) -> Name {
+    let is_for_call = op.report.audience == Audience::Calls;
+    (is_for_call, op.report.completion.context)
+}
+
 /// Outbound operations by context. It is built by the first cancel, and kept up only until it has
 /// doubled, so a program that does not cancel pays nothing. Entries outlive their operations.
 #[derive(Debug, Default)]
 pub(crate) struct CancelIndex {
-    /// From the context, the serial and the slot to the operation's index.
-    entries: BTreeMap<(u64, u64, u32), u32>,
+    /// From the name, the serial and the slot to the operation's index.
+    entries: BTreeMap<(Name, u64, u32), u32>,
     /// How many more it takes. It is zero while there is no index.
     room: usize,
 }
@@ -38,7 +47,7 @@ impl CancelIndex {
     }
 
     fn insert(&mut self, slot: u32, index: u32, op: &Op) {
-        let key = (op.report.completion.context, op.serial, slot);
+        let key = (name_of(op), op.serial, slot);
         self.entries.insert(key, index);
     }
 
@@ -54,16 +63,16 @@ impl CancelIndex {
         self.room = self.entries.len() + peers.slots().len() + SLACK;
     }
 
-    /// Removes the oldest entry with `context` whose operation still exists.
-    fn take(&mut self, context: u64, peers: &Peers) -> Option<(u32, u32)> {
+    /// Removes the oldest entry with `name` whose operation still exists.
+    fn take(&mut self, name: Name, peers: &Peers) -> Option<(u32, u32)> {
         if self.room == 0 {
             self.build(peers);
         }
-        let range = (context, 0, 0)..=(context, u64::MAX, u32::MAX);
+        let range = (name, 0, 0)..=(name, u64::MAX, u32::MAX);
         let mut entries = self.entries.extract_if(range, |_, _| true);
         entries.find_map(|((_, serial, slot), index)| {
             let op = peers[slot].ops.get(index as usize)?;
-            let is_same = op.serial == serial && op.report.completion.context == context;
+            let is_same = op.serial == serial && name_of(op) == name;
             (is_same && op.report.completion.operation != Operation::Receive)
                 .then_some((slot, index))
         })
@@ -78,7 +87,12 @@ impl<T: Transport> Endpoint<T> {
     /// receive has matched, as soon as an rxm peer has confirmed that; if a receive was quicker, it
     /// completes as it would have.
     pub fn cancel_outbound(&mut self, context: u64) -> bool {
-        while let Some((slot, index)) = self.core.cancellable.take(context, &self.core.peers) {
+        self.cancel_for(Audience::User, context)
+    }
+
+    pub(crate) fn cancel_for(&mut self, owner: Audience, context: u64) -> bool {
+        let name = (owner == Audience::Calls, context);
+        while let Some((slot, index)) = self.core.cancellable.take(name, &self.core.peers) {
             let state = &mut self.core.peers[slot];
             let is_extended = state.session.is_extended();
             let op = state.op(index);

@@ -120,6 +120,10 @@ impl<T: Transport> Endpoint<T> {
     /// An endpoint may be named by several of its addresses. Once it has answered at them, the
     /// handles stand for [the same peer](Self::is_same_peer).
     pub fn peer(&mut self, address: SocketAddr) -> Result<Peer, Error> {
+        (self.insert_peer(address)).inspect(|&peer| self.core.searches.keep(peer))
+    }
+
+    pub(super) fn insert_peer(&mut self, address: SocketAddr) -> Result<Peer, Error> {
         let address = concrete(address);
         if address.port() == 0 {
             let text = format_args!("{address} names no peer: its port is 0");
@@ -145,6 +149,7 @@ impl<T: Transport> Endpoint<T> {
         let home = self.core.check_peer(peer)?;
         let error = Error::new(ErrorKind::Cancelled, "the receive's source was removed");
         self.core.ledger.fail_receives_naming(peer, home, &error);
+        self.core.searches.note_lost(peer, &error);
         if home != peer.slot() {
             self.core.detach_alias(peer.slot(), home);
         }

@@ -84,6 +84,7 @@ impl Core {
             // The first may be a truncation, say, which tells the user nothing of the loss.
             first_failure = self.ledger.completions.next_failure();
         }
+        self.end_calls(slot, session.life(), &error);
         if has_gap {
             self.report_gap(slot, &error, first_failure);
         }
@@ -113,6 +114,7 @@ impl Core {
         let aliases = self.peers[home].aliases.iter().copied();
         for slot in std::iter::once(home).chain(aliases) {
             if let Some(peer) = self.map.addresses().peer_at(slot) {
+                self.searches.note_lost(peer, error);
                 self.events.push(PeerEvent::Lost {
                     peer,
                     address: self.peers[slot].address,

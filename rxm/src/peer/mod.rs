@@ -10,8 +10,11 @@ mod directory;
 mod events;
 mod handles;
 mod loss;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod operation;
 mod resume;
+mod search;
 mod statistics;
 mod table;
 
@@ -30,8 +33,12 @@ pub(crate) use self::directory::Directory;
 pub(crate) use self::events::Events;
 pub use self::events::PeerEvent;
 pub(crate) use self::loss::Ending;
+#[cfg(feature = "metrics")]
+pub(crate) use self::metrics::Published;
 pub(crate) use self::operation::{Direction, Op, Stage, Then, token, untoken};
 pub(crate) use self::resume::{Redo, Replay};
+pub(crate) use self::search::{Search, Searches};
+pub use self::statistics::{LinkState, PeerInfo};
 pub(crate) use self::table::Peers;
 use crate::ledger::{Injector, Leaving, Ledger, Report, Source, Tally};
 use crate::link::Terms;

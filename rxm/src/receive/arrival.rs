@@ -4,6 +4,7 @@ use rxm_queues::Envelope;
 use rxm_wire::{Control, Packet, Record};
 
 use super::Body;
+use crate::call::is_call;
 use crate::endpoint::Core;
 use crate::error::violation;
 use crate::ledger::{Receive, Report, Source};
@@ -39,6 +40,7 @@ impl Core {
         let state = &mut self.peers[slot];
         while let Some(source) = state.source
             && let Ok((Record { envelope, payload }, rest)) = Record::parse(bytes)
+            && !is_call(label_of(envelope))
             && self
                 .ledger
                 .deliver_expected(source, label_of(envelope), payload)
@@ -196,9 +198,10 @@ impl Core {
             source: slot,
             tag: label.tag,
         };
-        let receive = self
-            .ledger
-            .match_arrival(envelope, size, || state.pending())?;
+        let receive = match is_call(label) {
+            true => self.match_call(slot, label, size),
+            false => (self.ledger).match_arrival(envelope, size, || state.pending())?,
+        };
         Ok(receive.map(|receive| self.report_for(receive, slot, label, size)))
     }
 

@@ -82,7 +82,15 @@ impl<T: Transport> Endpoint<T> {
         select: impl Into<Select>,
     ) -> Result<Option<MessageInfo>, Error> {
         self.progress();
-        Receiving(self).peek(source.into(), select.into())
+        self.peek_arrived(source.into(), select.into())
+    }
+
+    pub(crate) fn peek_arrived(
+        &mut self,
+        source: Option<Peer>,
+        select: Select,
+    ) -> Result<Option<MessageInfo>, Error> {
+        Receiving(self).peek(source, select)
     }
 
     /// Like [`peek`](Self::peek), and hides the message from all other receives.
@@ -92,7 +100,15 @@ impl<T: Transport> Endpoint<T> {
         select: impl Into<Select>,
     ) -> Result<Option<Claim>, Error> {
         self.progress();
-        Receiving(self).claim(source.into(), select.into())
+        self.claim_arrived(source.into(), select.into())
+    }
+
+    pub(crate) fn claim_arrived(
+        &mut self,
+        source: Option<Peer>,
+        select: Select,
+    ) -> Result<Option<Claim>, Error> {
+        Receiving(self).claim(source, select)
     }
 
     /// Receives a claimed message, as [`recv`](Self::recv) would. That uses the claim up, unless

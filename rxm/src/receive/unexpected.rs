@@ -4,6 +4,7 @@ use rxm_buffers::BytePool;
 use rxm_queues::{Envelope, UnexpectedId};
 use rxm_transport::Ranges;
 
+use crate::call::is_call;
 use crate::endpoint::Core;
 use crate::ledger::{Early, Receive};
 use crate::peer::Reply;
@@ -131,7 +132,11 @@ impl Core {
             source: slot,
             tag: label.tag,
         };
-        Ok(self.unexpected.push(envelope, stored))
+        let id = self.unexpected.push(envelope, stored);
+        if is_call(label) {
+            self.hold_request(slot, label, size, id);
+        }
+        Ok(id)
     }
 
     pub(crate) fn append_unexpected(
@@ -205,6 +210,7 @@ impl Core {
     /// Empties the queue of an endpoint that is closing. A libfabric sender cannot be told that
     /// its RTS was dropped, so that stays until the link ends.
     pub(crate) fn discard_unexpected(&mut self) {
+        self.drop_held_requests();
         for id in self.unexpected.ids() {
             let Some((Envelope { source, .. }, stored)) = self.unexpected.get(id) else {
                 continue;
@@ -232,7 +238,7 @@ impl Core {
         }
     }
 
-    fn hand_to(&mut self, id: UnexpectedId, receive: Receive) {
+    pub(crate) fn hand_to(&mut self, id: UnexpectedId, receive: Receive) {
         if let Some(slot) = self.take_unexpected(id, receive) {
             self.peers.mark(slot);
         }

@@ -12,7 +12,7 @@ use slab::Slab;
 
 pub(crate) use self::coalesce::Batch;
 use crate::builder::Settings;
-use crate::ledger::Ledger;
+use crate::ledger::{Audience, Ledger};
 use crate::link::{Terms, envelope_of};
 use crate::peer::{Op, PeerState, Reply, Stage};
 use crate::session::{HEADER_COST, Spares, cost};
@@ -284,7 +284,7 @@ impl<T: Transport> Sender<'_, T> {
         if !self.eager(label, len, fill) {
             return Step::Blocked;
         }
-        if delivered {
+        if delivered || self.peer.op(index).report.audience == Audience::Calls {
             let whole = self.peer.terms.eager_header_len(label) + len;
             self.peer.session.resend.excuse(whole);
         }

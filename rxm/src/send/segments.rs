@@ -4,6 +4,7 @@ use rxm_transport::Transport;
 use rxm_wire::{HEADER_LEN, Segment, SegmentKind};
 
 use super::{Sender, Step};
+use crate::ledger::Audience;
 use crate::peer::Stage;
 use crate::session::cost;
 
@@ -43,7 +44,8 @@ impl<T: Transport> Sender<'_, T> {
                 delivered,
             };
         });
-        if queued && (delivered || kind != SegmentKind::Last) {
+        let is_for_call = self.peer.op(index).report.audience == Audience::Calls;
+        if queued && (delivered || is_for_call || kind != SegmentKind::Last) {
             self.peer.session.resend.excuse(HEADER_LEN + len);
         }
         match kind {

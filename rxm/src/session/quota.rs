@@ -10,8 +10,10 @@ use rxm_queues::Envelope;
 
 use super::window::Room;
 use super::{ReceiveWindow, Session, cost};
-use crate::Tag;
+use crate::Label;
+use crate::call::{is_call, needs_no_room};
 use crate::ledger::Ledger;
+use crate::link::label_of;
 
 /// So many peers get the whole budget each; more than that share as much.
 const FULL_SHARES: u64 = 16;
@@ -136,11 +138,17 @@ impl Quota {
     fn is_awaited(&self, source: u32, window: &ReceiveWindow, ledger: &mut Ledger) -> bool {
         let used = ledger.unexpected.held() as u64 + self.promised;
         window.request().is_some_and(|request| {
-            let tag = request.envelope.map(|it| it.tag.map(Tag));
+            let mut has_receive = |label: Label| {
+                let tag = label.tag;
+                match is_call(label) {
+                    true => needs_no_room(label),
+                    false => ledger.receive_for(Envelope { source, tag }).is_some(),
+                }
+            };
             (!request.whole || request.need <= self.dearest)
                 && used < 2 * self.limit
+                && request.envelope.is_some_and(|it| has_receive(label_of(it)))
                 && !ledger.is_backlogged()
-                && tag.is_some_and(|tag| ledger.receive_for(Envelope { source, tag }).is_some())
         })
     }
 

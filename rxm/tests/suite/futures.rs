@@ -9,7 +9,7 @@ use rxm::{Access, AsyncEndpoint, Atomic, AtomicOp, ErrorKind, Operation, Peer, P
 use crate::bed::*;
 
 /// Runs `test` with two endpoints and the first one's name for the second.
-fn with_pair(pair: Pair, test: impl AsyncFnOnce(AsyncEndpoint, AsyncEndpoint, Peer)) {
+pub(super) fn with_pair(pair: Pair, test: impl AsyncFnOnce(AsyncEndpoint, AsyncEndpoint, Peer)) {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
@@ -22,6 +22,12 @@ fn with_pair(pair: Pair, test: impl AsyncFnOnce(AsyncEndpoint, AsyncEndpoint, Pe
         );
         tokio::time::timeout(PATIENCE, test).await.expect("hung");
     });
+}
+
+pub(super) async fn eventually(mut holds: impl FnMut() -> bool) {
+    while !holds() {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
 }
 
 async fn yield_times(count: usize) {

@@ -1,5 +1,6 @@
 //! Every feature of the endpoint, as cases that run on any transport.
 
+pub(crate) mod calls;
 pub(crate) mod completions;
 pub(crate) mod futures;
 pub(crate) mod messages;
@@ -7,6 +8,7 @@ pub(crate) mod modes;
 pub(crate) mod peers;
 pub(crate) mod remote;
 pub(crate) mod sessions;
+pub(crate) mod streams;
 pub(crate) mod waiting;
 
 /// Makes a module of tests that run every case on `$bed`. A case that is not listed here is
@@ -17,6 +19,13 @@ macro_rules! tests {
             use super::*;
 
             suite::tests! { @cases [$(#[$attribute])?] $bed;
+                calls::bodies_of_any_size_go_both_ways_and_past_every_receive
+                calls::a_late_or_dropped_call_frees_both_sides
+                calls::a_call_that_gets_no_reply_is_told_why
+                calls::a_server_bounds_its_requests_and_drains
+                calls::a_reply_never_reaches_a_restarted_client
+                calls::a_client_that_stops_keeps_no_other_out
+                calls::threads_call_and_serve_beside_plain_messages
                 completions::silent_operations_are_counted_and_report_only_failure
                 completions::errors_keep_their_place_among_successes
                 completions::delivered_means_that_the_peer_has_the_message
@@ -80,6 +89,10 @@ macro_rules! tests {
                 sessions::a_dropped_endpoint_delivers_to_a_peer_that_has_not_polled
                 sessions::borrowed_memory_is_free_once_its_endpoint_is_dropped
                 sessions::two_that_close_do_not_wait_for_each_others_receives
+                streams::a_task_waits_to_peek_and_to_claim
+                streams::the_message_of_a_dropped_receive_can_be_claimed
+                streams::a_stream_keeps_the_order_and_loses_nothing_when_dropped
+                streams::a_multi_receive_is_a_stream_of_pieces
                 waiting::the_descriptor_loses_no_wake_up
                 waiting::a_deadline_wakes_the_descriptor
                 waiting::an_idle_endpoint_sleeps

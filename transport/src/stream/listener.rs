@@ -46,11 +46,13 @@ fn spare() -> Option<OwnedFd> {
 }
 
 impl Listener {
-    pub(super) fn new(socket: Descriptor, epoll: &OwnedFd) -> Result<Self, Error> {
-        // The kernel lowers the backlog to its own limit.
-        rustix::net::listen(&socket, i32::MAX)
-            .and_then(|()| epoll::add(epoll, &socket, EventData::new_u64(LISTENER), EventFlags::IN))
-            .map_err(|cause| Error::system("listening", cause))?;
+    pub(super) fn new(socket: Descriptor, epoll: &OwnedFd, listens: bool) -> Result<Self, Error> {
+        let watch = |()| epoll::add(epoll, &socket, EventData::new_u64(LISTENER), EventFlags::IN);
+        if listens {
+            // The kernel lowers the backlog to its own limit.
+            (rustix::net::listen(&socket, i32::MAX).and_then(watch))
+                .map_err(|cause| Error::system("listening", cause))?;
+        }
         Ok(Self {
             socket: Some(socket),
             paused_until: None,

@@ -77,7 +77,7 @@ impl<P: Pipe> Stream<P> {
             retries: Retries::default(),
             reports: VecDeque::new(),
             scratch: Scratch::new::<P>(config.max_packet),
-            listener: Listener::new(socket, &epoll)?,
+            listener: Listener::new(socket, &epoll, config.listens)?,
             epoll,
             config: config.clone(),
             domain,

@@ -39,11 +39,14 @@ impl System {
             skipped: Vec::new(),
         };
         // First, because the others must join the domain that it opens.
-        let verbs = choice.start(TransportKind::Verbs, || VerbsTransport::bind(&config))?;
+        let mut verbs = choice.start(TransportKind::Verbs, || VerbsTransport::bind(&config))?;
         if let (ReceiveQueues::Xrc, Some((_, cause))) =
             (config.receive_queues, choice.skipped.last())
         {
             return Err(cause.about("XRC was asked for"));
+        }
+        if let Some(verbs) = verbs.as_mut().filter(|_| !config.listens) {
+            verbs.stop_listening();
         }
         let opened = verbs.as_ref().map(|verbs| verbs.domain().clone());
         let domain = opened.or_else(|| config.domain.clone()).unwrap_or_default();

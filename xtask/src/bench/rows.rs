@@ -62,6 +62,8 @@ impl Load {
 pub(super) enum Api {
     /// `send` and `recv` on the async endpoint.
     Async,
+    /// `call` and `next_request` on it.
+    Calls,
     Shared,
 }
 
@@ -69,6 +71,7 @@ impl Api {
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Async => "async",
+            Self::Calls => "calls",
             Self::Shared => "shared",
         }
     }
@@ -272,11 +275,13 @@ fn services() -> Vec<Row> {
     ];
     let mut rows = Vec::new();
     for (transport, goals) in targets {
-        rows.extend(loads.into_iter().zip(goals).map(|(load, goal)| {
-            Row::new(transport, Measure::Requests(load), Goal::Median(goal))
-                .through(Api::Async)
-                .against(Basis::Only(Column::Tokio))
-        }));
+        for api in [Api::Async, Api::Calls] {
+            rows.extend(loads.into_iter().zip(goals).map(|(load, goal)| {
+                Row::new(transport, Measure::Requests(load), Goal::Median(goal))
+                    .through(api)
+                    .against(Basis::Only(Column::Tokio))
+            }));
+        }
     }
     let shared = Row::new(Transport::Shm, Measure::RoundTrip, Goal::Median(3.0));
     rows.push((shared.through(Api::Shared)).against(Basis::Only(Column::Plain)));

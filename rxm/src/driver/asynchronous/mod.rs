@@ -1,23 +1,31 @@
 //! Operations as futures, on Tokio.
 
-mod driver;
+mod orphans;
+mod peek;
+mod pending;
+mod routes;
+mod service;
+mod streams;
 mod tasks;
+mod waiting;
 
-use std::future::poll_fn;
 use std::net::SocketAddr;
-use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::task::{Context, Poll};
+use std::sync::Arc;
 use std::time::Duration;
 
-use self::driver::{Driver, State};
-use self::tasks::{Key, Wanted};
+pub use self::pending::Pending;
+use self::routes::Routes;
+pub use self::streams::Incoming;
+use self::tasks::Wanted;
+use self::waiting::{Guard, Hub, State};
+use super::progress::{Awaited, Topic};
 use crate::{
     Atomic, Closed, Completion, Endpoint, Error, ErrorKind, Failure, Label, Life, Memory, Options,
-    Peer, PeerEvent, RemoteKey, Select,
+    Peer, PeerEvent, PeerInfo, RemoteKey, Select, Statistics,
 };
 
-/// A cloneable handle to an [`Endpoint`] that a Tokio task keeps moving.
+/// A cloneable handle to an [`Endpoint`] on Tokio. A task that waits makes the progress, and
+/// the endpoint has tasks of its own for when several wait, or none.
 ///
 /// An operation is posted by the call, not by the first poll of its future, so calls keep their
 /// order. Any future may be dropped at any point; see [`Pending`].
@@ -37,22 +45,18 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct AsyncEndpoint(Arc<Owner>);
 
-/// Stops the task when the last handle and the last future have gone.
+/// Stops the endpoint's tasks when the last handle and the last future have gone.
 #[derive(Debug)]
-struct Owner(Arc<Mutex<State>>);
+struct Owner(Arc<Hub>);
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        lock(&self.0).stop();
+        self.0.stop();
     }
 }
 
-fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
-    state.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Endpoint {
-    /// Spawns a task on the current Tokio runtime to drive this endpoint. The runtime needs its
+    /// Spawns the tasks that keep this endpoint moving on the current Tokio runtime. That needs its
     /// I/O and time drivers, and the endpoint must have nothing posted.
     pub fn into_async(mut self) -> Result<AsyncEndpoint, Error> {
         let invalid = |text| Error::new(ErrorKind::InvalidInput, text);
@@ -64,41 +68,60 @@ impl Endpoint {
                 "an endpoint with operations or completions cannot become async",
             ));
         }
-        let descriptor = self.owned_descriptor()?;
-        let state = Arc::new(Mutex::new(State::new(self)));
-        runtime.spawn(Driver::new(state.clone(), descriptor)?.run());
-        Ok(AsyncEndpoint(Arc::new(Owner(state))))
+        self.core.settings.hides_completions = true;
+        let hub = Arc::new(Hub::new(self, Routes::default())?);
+        waiting::spawn(&runtime, &hub)?;
+        Ok(AsyncEndpoint(Arc::new(Owner(hub))))
     }
 }
 
 impl AsyncEndpoint {
-    fn lock(&self) -> MutexGuard<'_, State> {
-        lock(&self.0.0)
+    #[inline]
+    fn hub(&self) -> &Hub {
+        &self.0.0
+    }
+
+    /// Does something that no wait need follow.
+    fn change<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
+        let mut guard = self.hub().lock();
+        let result = guard.change(change);
+        guard.flush_soon();
+        result
     }
 
     /// Lends the endpoint for the calls that post nothing: addresses, buffers, grants, statistics.
     pub fn inspect<R>(&self, look: impl FnOnce(&Endpoint) -> R) -> R {
-        look(&self.lock().endpoint)
+        look(&self.hub().lock().endpoint)
     }
 
     /// See [`Endpoint::local_addr`].
     pub fn local_addr(&self) -> SocketAddr {
-        self.lock().endpoint.local_addr()
+        self.hub().lock().endpoint.local_addr()
+    }
+
+    /// See [`Endpoint::statistics`].
+    pub fn statistics(&self) -> Statistics {
+        self.inspect(Endpoint::statistics)
+    }
+
+    /// See [`Endpoint::list_peers`].
+    pub fn list_peers(&self) -> Vec<PeerInfo> {
+        self.inspect(Endpoint::list_peers)
     }
 
     /// See [`Endpoint::peer`].
     pub fn peer(&self, address: SocketAddr) -> Result<Peer, Error> {
-        self.lock().endpoint.peer(address)
+        self.change(|state| state.endpoint.peer(address))
     }
 
     /// See [`Endpoint::remove_peer`].
     pub fn remove_peer(&self, peer: Peer) -> Result<(), Error> {
-        self.lock().change(|endpoint| endpoint.remove_peer(peer))
+        self.change(|state| state.endpoint.remove_peer(peer))
     }
 
     /// See [`Endpoint::disconnect`].
     pub fn disconnect(&self, peer: Peer) -> Result<(), Error> {
-        self.lock().change(|endpoint| endpoint.disconnect(peer))
+        self.change(|state| state.endpoint.disconnect(peer))
     }
 
     /// See [`Endpoint::send`].
@@ -139,13 +162,7 @@ impl AsyncEndpoint {
         select: impl Into<Select>,
         memory: impl Into<Memory>,
     ) -> Pending {
-        let wanted = Wanted {
-            source: source.into(),
-            select: select.into(),
-            most: None,
-        };
-        let posted = self.lock().receive(wanted, memory.into());
-        self.pending(posted)
+        self.receive(Wanted::new(source, select), memory.into())
     }
 
     /// See [`Endpoint::recv_up_to`].
@@ -155,13 +172,7 @@ impl AsyncEndpoint {
         select: impl Into<Select>,
         most: usize,
     ) -> Pending {
-        let wanted = Wanted {
-            source: source.into(),
-            select: select.into(),
-            most: Some(most),
-        };
-        let posted = self.lock().receive(wanted, Memory::None);
-        self.pending(posted)
+        self.receive(Wanted::new(source, select).up_to(most), Memory::None)
     }
 
     /// See [`Endpoint::read`].
@@ -208,84 +219,51 @@ impl AsyncEndpoint {
 
     /// The next [`Written`](crate::Operation::Written) completion, or `None` once closed.
     pub async fn written(&self) -> Option<Completion> {
-        poll_fn(|context| self.lock().poll_news(context, State::next_written)).await
+        self.next_of(Topic::Completion, |guard| {
+            let written = guard.front.next_written()?;
+            // Senders may have been held back because so many were unread.
+            guard.settle();
+            Some(written)
+        })
+        .await
     }
 
     /// The next [event](Endpoint::next_event), or `None` once closed.
     pub async fn event(&self) -> Option<PeerEvent> {
-        poll_fn(|context| {
-            self.lock()
-                .poll_news(context, |state| state.endpoint.next_event())
-        })
-        .await
+        (self.next_of(Topic::Event, |guard| guard.endpoint.next_event())).await
     }
 
     /// Like [`Endpoint::close`]. Operations that have a future report to it; the result holds the
     /// failures of those whose future was dropped.
     pub async fn close(&self, timeout: Duration) -> Closed {
-        self.lock().change(Endpoint::begin_close);
-        let closed = poll_fn(|context| self.lock().poll_news(context, |_| None::<()>));
-        _ = tokio::time::timeout(timeout, closed).await;
-        self.lock().end_close()
+        self.change(|state| state.endpoint.begin_close());
+        _ = tokio::time::timeout(timeout, self.next_of(Topic::Closed, |_| None::<()>)).await;
+        self.change(State::end_close)
     }
 
+    /// Waits until `take` finds something, or the endpoint has closed.
+    async fn next_of<R>(
+        &self,
+        topic: Topic,
+        mut take: impl FnMut(&mut Guard<'_>) -> Option<R>,
+    ) -> Option<R> {
+        let news = self.hub().until(Awaited::Topic(topic), |guard| {
+            let news = take(guard);
+            (news.is_some() || guard.endpoint.is_closed()).then_some(news)
+        });
+        news.await
+    }
+
+    /// Its future is likely to be polled next, which flushes it.
+    #[inline]
     fn post(&self, post: impl FnOnce(&mut Endpoint, u64) -> Result<(), Failure>) -> Pending {
-        let posted = self.lock().post(None, post);
-        self.pending(posted)
+        let posted = self.hub().lock().change(|state| state.post(None, post));
+        Pending::new(self, posted)
     }
 
-    fn pending(&self, posted: Result<Key, Failure>) -> Pending {
-        Pending {
-            endpoint: self.clone(),
-            posted: Some(posted),
-        }
-    }
-}
-
-/// An operation that has been posted.
-///
-/// Dropping this does not stop a send, read, write or atomic; the endpoint keeps the memory until
-/// the operation is over. Dropping a receive cancels it. If it had matched a message, the next
-/// receive that accepts that message gets it, as far as it fitted the dropped one.
-#[derive(Debug)]
-#[must_use = "the result says whether the operation worked, and dropping a receive cancels it"]
-pub struct Pending {
-    endpoint: AsyncEndpoint,
-    posted: Option<Result<Key, Failure>>,
-}
-
-impl Pending {
-    /// Asks to take the operation back, as [`Endpoint::cancel`] and [`Endpoint::cancel_outbound`]
-    /// do. The future says how it ended, and returns the memory.
-    pub fn cancel(&self) -> bool {
-        let Some(Ok(key)) = self.posted else {
-            return false;
-        };
-        let mut state = self.endpoint.lock();
-        match state.tasks.is_posted_receive(key) {
-            true => state.change(|endpoint| endpoint.cancel(key.context())),
-            false => state.change(|endpoint| endpoint.cancel_outbound(key.context())),
-        }
-    }
-}
-
-impl Future for Pending {
-    type Output = Result<Completion, Failure>;
-
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let key = self.posted.take().expect("a finished future was polled")?;
-        let completion = self.endpoint.lock().tasks.poll(key, context.waker());
-        if completion.is_pending() {
-            self.posted = Some(Ok(key));
-        }
-        completion.map(Completion::ok)
-    }
-}
-
-impl Drop for Pending {
-    fn drop(&mut self) {
-        if let Some(Ok(key)) = self.posted {
-            self.endpoint.lock().abandon(key);
-        }
+    #[inline]
+    fn receive(&self, wanted: Wanted, memory: Memory) -> Pending {
+        let posted = (self.hub().lock()).change(|state| state.receive(wanted, memory));
+        Pending::new(self, posted)
     }
 }

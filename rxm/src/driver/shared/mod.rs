@@ -1,22 +1,22 @@
-//! An endpoint that several threads use, and that a thread of its own keeps moving.
+//! An endpoint that several threads use, and that a thread of its own keeps moving meanwhile.
 
-#[cfg(test)]
-mod model;
-mod pump;
+mod service;
+mod threads;
 
 use std::ops::{Deref, DerefMut};
-use std::os::fd::OwnedFd;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
-use std::thread::{JoinHandle, yield_now};
+use std::sync::Arc;
+use std::thread::JoinHandle;
 use std::time::Duration;
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags};
-
-use self::pump::{Bed, Guard, Machine, Pump};
+use self::threads::Threads;
+use super::progress::{Awaited, Guard, Hub, Topic};
 use crate::{Closed, Completion, Counter, Endpoint, Error, ErrorKind, PeerEvent, ledger};
 
 /// A cloneable, thread-safe handle to an [`Endpoint`] with automatic progress: connections,
 /// rendezvous, remote access and atomics advance while the program computes.
+///
+/// A thread that waits makes the progress itself. The endpoint's own thread takes over when that
+/// one falls asleep, and within 2 ms after it has left.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -37,80 +37,47 @@ pub struct SharedEndpoint(Arc<Owner>);
 /// Stops the thread when the last handle goes.
 #[derive(Debug)]
 struct Owner {
-    pump: Arc<Pump<Endpoint, Descriptors>>,
+    hub: Arc<Hub<Threads>>,
     thread: Option<JoinHandle<()>>,
     /// The process that the thread runs in.
     process: u32,
 }
 
-/// What ends the thread's sleep.
-#[derive(Debug)]
-struct Descriptors {
-    work: OwnedFd,
-    /// An eventfd.
-    alarm: OwnedFd,
-}
-
 impl Endpoint {
     /// Starts a progress thread for this endpoint. It sleeps while there is no work.
-    pub fn into_shared(mut self) -> Result<SharedEndpoint, Error> {
-        let failed = |cause: std::io::Error| Error::system("starting the progress thread", cause);
-        let work = self.owned_descriptor()?;
-        let alarm = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
-            .map_err(|cause| failed(cause.into()))?;
-        let pump = Arc::new(Pump::new(self, Descriptors { work, alarm }));
-        let for_thread = pump.clone();
+    pub fn into_shared(self) -> Result<SharedEndpoint, Error> {
+        let hub = Arc::new(Hub::new(self, Threads::default())?);
+        let for_thread = hub.clone();
         let builder = std::thread::Builder::new().name("rxm-progress".into());
-        let thread = Some(builder.spawn(move || for_thread.run()).map_err(failed)?);
+        let thread = (builder.spawn(move || for_thread.run()))
+            .map_err(|cause| Error::system("starting the progress thread", cause))?;
         Ok(SharedEndpoint(Arc::new(Owner {
-            pump,
-            thread,
+            hub,
+            thread: Some(thread),
             process: std::process::id(),
         })))
-    }
-}
-
-impl Machine for Endpoint {
-    fn progress(&mut self) {
-        Endpoint::progress(self);
-    }
-
-    fn arm(&mut self) -> bool {
-        self.arm_for_work()
-    }
-}
-
-impl Bed for Descriptors {
-    fn sleep(&self) {
-        let mut watched = [&self.work, &self.alarm].map(|fd| PollFd::new(fd, PollFlags::IN));
-        // A signal only costs one more round.
-        _ = rustix::event::poll(&mut watched, None);
-        if !watched[1].revents().is_empty() {
-            _ = rustix::io::read(&self.alarm, &mut [0; 8]);
-        }
-    }
-
-    fn ring(&self) {
-        // It fails only when the counter is full, and so readable.
-        _ = rustix::io::write(&self.alarm, &1u64.to_ne_bytes());
     }
 }
 
 impl SharedEndpoint {
     /// The endpoint, for any of its calls. All progress and all other threads wait while the
     /// guard lives, so wait with the methods of this type and not through it.
+    #[inline]
     pub fn lock(&self) -> EndpointGuard<'_> {
-        EndpointGuard(self.0.pump.lock())
+        EndpointGuard {
+            guard: self.0.hub.lock(),
+            changed: false,
+        }
     }
 
     /// Takes the oldest completion, whichever thread posted it, waiting for one if need be.
     pub fn wait(&self, timeout: Duration) -> Result<Completion, Error> {
-        self.wait_for(timeout, Endpoint::next_completion)
+        self.wait_for(Topic::Completion, timeout, Endpoint::next_completion)
     }
 
     /// Takes the oldest [event](Endpoint::next_event), waiting for one if need be.
     pub fn wait_event(&self, timeout: Duration) -> Result<PeerEvent, Error> {
-        self.wait_for(timeout, Endpoint::next_event)
+        self.wait_for(Topic::Event, timeout, Endpoint::next_event)
     }
 
     /// Like [`Endpoint::wait_counter`].
@@ -120,27 +87,40 @@ impl SharedEndpoint {
         threshold: u64,
         timeout: Duration,
     ) -> Result<bool, Error> {
-        let outcome = ledger::watch(counter, threshold);
-        self.wait_for(timeout, |_| outcome())
+        let outcome = Arc::new(ledger::watch(counter.clone(), threshold));
+        let for_others = outcome.clone();
+        let holds = Box::new(move || for_others().is_some());
+        let condition = self.0.hub.lock().front.conditions.insert(holds);
+        let result = self.wait_for(Topic::Condition, timeout, |_| outcome());
+        drop(self.0.hub.lock().front.conditions.remove(condition));
+        result
     }
 
     /// Like [`Endpoint::close`]. Posts through other handles are refused from now on.
     pub fn close(&self, timeout: Duration) -> Closed {
         self.lock().begin_close();
-        _ = self.wait_for(timeout, |endpoint| endpoint.is_closed().then_some(()));
+        _ = self.wait_for(Topic::Closed, timeout, |_| None::<()>);
         self.lock().end_close()
     }
 
+    #[inline]
     fn wait_for<R>(
         &self,
+        topic: Topic,
         timeout: Duration,
         mut ready: impl FnMut(&mut Endpoint) -> Option<R>,
     ) -> Result<R, Error> {
-        let outcome = |endpoint: &mut Endpoint| match ready(endpoint) {
-            None if endpoint.is_closed() => Some(Err(ErrorKind::Closed)),
-            result => result.map(Ok),
-        };
-        let outcome = self.0.pump.wait_for(timeout, outcome);
+        let hub = &self.0.hub;
+        let (_guard, outcome) =
+            hub.wait(
+                hub.lock(),
+                Awaited::Topic(topic),
+                timeout,
+                |state| match ready(&mut state.endpoint) {
+                    None if state.endpoint.is_closed() => Some(Err(ErrorKind::Closed)),
+                    result => result.map(Ok),
+                },
+            );
         Ok(outcome.unwrap_or(Err(ErrorKind::TimedOut))?)
     }
 }
@@ -149,7 +129,7 @@ impl Drop for Owner {
     fn drop(&mut self) {
         match self.thread.take() {
             Some(thread) if self.process == std::process::id() => {
-                self.pump.stop();
+                self.hub.stop();
                 _ = thread.join();
             }
             // A forked child has the handle but not the thread, which may have held the lock.
@@ -161,18 +141,33 @@ impl Drop for Owner {
 /// Sole use of a [`SharedEndpoint`].
 #[derive(Debug)]
 #[must_use = "dropping it unlocks the endpoint"]
-pub struct EndpointGuard<'a>(Guard<'a, Endpoint, Descriptors>);
+pub struct EndpointGuard<'a> {
+    guard: Guard<'a, Threads>,
+    changed: bool,
+}
 
 impl Deref for EndpointGuard<'_> {
     type Target = Endpoint;
 
+    #[inline]
     fn deref(&self) -> &Endpoint {
-        &self.0
+        &self.guard.endpoint
     }
 }
 
 impl DerefMut for EndpointGuard<'_> {
+    #[inline]
     fn deref_mut(&mut self) -> &mut Endpoint {
-        &mut self.0
+        self.changed = true;
+        &mut self.guard.endpoint
+    }
+}
+
+impl Drop for EndpointGuard<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.changed {
+            self.guard.release();
+        }
     }
 }

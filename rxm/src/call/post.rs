@@ -1,0 +1,148 @@
+//! Sending the messages of calls.
+
+use std::task::Waker;
+use std::time::Duration;
+
+use super::header::{Header, Kind};
+use super::{Ticket, UNHEARD};
+use crate::ledger::{Audience, Report, release};
+use crate::peer::Stage;
+use crate::{Endpoint, Error, ErrorKind, Life, Memory, Operation, Options, Peer};
+
+pub(crate) enum Answer {
+    Reply(Memory),
+    Unanswered,
+}
+
+impl Endpoint {
+    /// Sends a request, and returns the id of its call.
+    pub(crate) fn begin_call(&mut self, server: Peer, body: Memory) -> Result<u64, Error> {
+        let slot = self.core.admit(server, None)?;
+        self.core.ledger.check_room(self.core.calls.client.len())?;
+        let id = self.core.calls.client.open(server, slot);
+        let kind = Kind::Request;
+        self.send_for_call((None, slot), Header { kind, id }, body, id);
+        Ok(id)
+    }
+
+    /// Ends a call whose caller has left, and has the server do the same.
+    pub(crate) fn abandon_call(&mut self, id: u64) {
+        self.core.route_call_completions();
+        self.recall_request(id);
+        if let Some(call) = self.core.calls.client.remove(id) {
+            call.discard();
+        }
+    }
+
+    pub(crate) fn time_out_call(&mut self, id: u64, timeout: Duration) -> Error {
+        self.abandon_call(id);
+        (self.core.ledger.completions).count_error(ErrorKind::TimedOut);
+        let text = format_args!("no reply came within {timeout:?}");
+        Error::new(ErrorKind::TimedOut, text)
+    }
+
+    fn recall_request(&mut self, id: u64) {
+        let Some(call) = self.core.calls.client.get(id).filter(|it| it.is_open()) else {
+            return;
+        };
+        let slot = call.slot(self.core.map.addresses());
+        if !call.is_sent && self.cancel_for(Audience::Calls, id) {
+            let mut completions = self.core.ledger.for_calls.iter().rev();
+            // Only a request of which nothing has left fails at once.
+            if completions.any(|it| it.context == id && it.error.is_some()) {
+                return;
+            }
+        }
+        let state = &self.core.peers[slot];
+        if let Some(life) = state.session.life().filter(|_| !state.terms.said_goodbye) {
+            let kind = Kind::Cancel;
+            self.send_for_call(
+                (Some(life), slot),
+                Header { kind, id },
+                Memory::None,
+                UNHEARD,
+            );
+        }
+    }
+
+    pub(crate) fn answer(&mut self, ticket: Ticket, answer: Answer) {
+        match answer {
+            Answer::Reply(body) => self.send_answer(ticket, Kind::Reply, body),
+            Answer::Unanswered => self.send_answer(ticket, Kind::Unanswered, Memory::None),
+        }
+    }
+
+    fn send_answer(&mut self, ticket: Ticket, kind: Kind, body: Memory) {
+        let calls = &mut self.core.calls;
+        calls.is_due = true;
+        if self.core.ledger.is_closing() {
+            calls.server.finish(ticket);
+        } else if let Some(((life, slot), id)) = calls.server.answer(ticket, kind) {
+            let header = Header { kind, id };
+            return self.send_for_call((Some(life), slot), header, body, ticket.context());
+        }
+        release(body);
+    }
+
+    /// The layer's own limits bound these, so they need no place within the queue depth.
+    fn send_for_call(
+        &mut self,
+        to: (Option<Life>, u32),
+        header: Header,
+        body: Memory,
+        context: u64,
+    ) {
+        let (life, slot) = to;
+        let options = Options::new(context).only_to(life);
+        let peer = (self.core.handle(slot)).expect("a slot that is in use has a handle");
+        let mut report = Report::outbound(Operation::Send, peer, body.len(), body, options);
+        report.audience = Audience::Calls;
+        let stage = Stage::Message { delivered: false };
+        self.enqueue(slot, stage, report.labelled(header.label()), None, options);
+    }
+
+    /// Acts on what has happened to calls and requests. Adds the callers that can go on to `woken`.
+    #[inline]
+    pub(crate) fn tend_calls(&mut self, woken: &mut Vec<Waker>) {
+        if self.core.calls.is_due || !self.core.ledger.for_calls.is_empty() {
+            self.follow_up_calls();
+            woken.append(&mut self.core.calls.client.woken);
+        }
+    }
+
+    fn follow_up_calls(&mut self) {
+        self.core.route_call_completions();
+        while std::mem::take(&mut self.core.calls.is_due) {
+            if self.take_call_steps() {
+                self.serve_marked();
+            }
+            self.core.route_call_completions();
+        }
+    }
+
+    /// Says whether it took any.
+    fn take_call_steps(&mut self) -> bool {
+        let mut any = false;
+        if self.core.ledger.is_closing() {
+            for id in self.core.calls.client.open_ones(|_| true) {
+                self.recall_request(id);
+                self.core.fail_call(id, ErrorKind::Closed.into());
+                any = true;
+            }
+        }
+        while let Some(ticket) = self.core.calls.to_recall.pop() {
+            any |= self.core.calls.server.is_unwanted(ticket)
+                && self.cancel_for(Audience::Calls, ticket.context());
+        }
+        while let Some((ticket, kind)) = self.core.calls.server.next_refusal() {
+            self.send_answer(ticket, kind, Memory::None);
+            any = true;
+        }
+        while let Some((at, admission)) = self.core.calls.server.admit_held() {
+            let receive = self.core.receive_request(admission);
+            self.core.hand_to(at, receive);
+            any = true;
+        }
+        any
+    }
+}

@@ -1,0 +1,257 @@
+//! How tasks wait on the progress core, and the two tasks that stand behind them.
+//!
+//! A task that waits alone polls the endpoint itself, and yields to the runtime between polls. When
+//! several wait, the *poller* does that for them all, since any of them may leave, or never poll its
+//! future again. It wakes them on its own thread, and flushes their posts together.
+
+use std::future::poll_fn;
+use std::os::fd::AsFd;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+
+use rxm_transport::os::Wake;
+use tokio::net::unix::pipe;
+use tokio::task::coop;
+
+use super::routes::Routes;
+use crate::driver::finisher::{self, Owner};
+use crate::driver::progress::{self, Awaited, Next, Then, Wait};
+use crate::{Endpoint, Error};
+
+pub(super) type Hub = progress::Hub<Routes>;
+pub(super) type Guard<'a> = progress::Guard<'a, Routes>;
+pub(super) type State = progress::State<Routes>;
+
+/// A task has 128 units of budget before it must yield. Moving this many bytes costs one more.
+const BYTES_PER_UNIT: usize = 16 << 10;
+
+/// Who polls the endpoint for the tasks that wait.
+#[derive(Debug, Default)]
+pub(super) struct Polling {
+    /// The waker that all waiting futures share, or last shared.
+    sole: Option<Waker>,
+    is_crowded: bool,
+    /// That task has polled since the poller last did, and will again.
+    waiter_polls: bool,
+    /// The poller's, while it has nothing to do.
+    idle_poller: Option<Waker>,
+}
+
+impl Polling {
+    /// Notes a future that waits beside `others`, and says whether they are all one task's.
+    fn join(&mut self, others: usize, waker: &Waker) -> bool {
+        let is_same = self.sole.as_ref().is_some_and(|it| it.will_wake(waker));
+        self.is_crowded = others > 0 && (self.is_crowded || !is_same);
+        self.waiter_polls = false;
+        if !self.is_crowded && !is_same {
+            self.sole = Some(waker.clone());
+        }
+        !self.is_crowded
+    }
+
+    pub(super) fn wake_poller(&mut self, woken: &mut Vec<Waker>) {
+        self.waiter_polls = false;
+        woken.extend(self.idle_poller.take());
+    }
+}
+
+/// Has the task polled again once the runtime has run its other tasks. Unlike a plain wake-up, this
+/// rouses no other thread.
+fn poll_again(context: &mut Context<'_>) {
+    _ = pin!(tokio::task::yield_now()).poll(context);
+}
+
+fn unlock(guard: Guard<'_>, then: Then) {
+    drop(guard);
+    if then == Then::GiveWay {
+        std::thread::yield_now();
+    }
+}
+
+/// Charges the task for bytes that it has moved, so that a run of large messages yields in time.
+pub(super) fn charge(len: usize) {
+    let mut context = Context::from_waker(Waker::noop());
+    for _ in 0..len / BYTES_PER_UNIT {
+        match coop::poll_proceed(&mut context) {
+            Poll::Ready(unit) => unit.made_progress(),
+            Poll::Pending => return,
+        }
+    }
+}
+
+impl Hub {
+    /// Ready once `take` returns something.
+    #[inline]
+    pub(super) fn poll_wait<R>(
+        &self,
+        wait: &mut Wait,
+        context: &mut Context<'_>,
+        mut take: impl FnMut(&mut Guard<'_>) -> Option<R>,
+    ) -> Poll<R> {
+        let budget = ready!(coop::poll_proceed(context));
+        if wait.is_registered() && self.is_owed() {
+            poll_again(context);
+            return Poll::Pending;
+        }
+        let mut guard = self.lock();
+        wait.withdraw(&mut guard);
+        let (mut result, mut then) = (take(&mut guard), Then::Sleep);
+        if result.is_none() && wait.is_urgent() {
+            let others = guard.waiters();
+            if guard.front.polling.join(others, context.waker()) {
+                then = guard.attend();
+                let polls_on = then != Then::Sleep;
+                result = take(&mut guard);
+                guard.front.polling.waiter_polls = polls_on && result.is_none();
+                // The others are this task's too, and may have been polled already.
+                if polls_on && (result.is_none() || others > 0) {
+                    poll_again(context);
+                }
+            } else if guard.front.polling.idle_poller.is_some()
+                && (!guard.is_watched() || guard.is_worth_polling())
+            {
+                guard.summon();
+            }
+        }
+        let Some(result) = result else {
+            wait.register(&mut guard, context.waker());
+            unlock(guard, then);
+            return Poll::Pending;
+        };
+        budget.made_progress();
+        Poll::Ready(result)
+    }
+
+    /// The same as a future, which may be dropped at any point.
+    pub(super) async fn until<R>(
+        &self,
+        awaited: Awaited,
+        mut take: impl FnMut(&mut Guard<'_>) -> Option<R>,
+    ) -> R {
+        let mut waiting = Waiting(self, Wait::new(awaited));
+        poll_fn(|context| self.poll_wait(&mut waiting.1, context, &mut take)).await
+    }
+
+    /// One poll of the poller, which never ends by itself.
+    fn poll_for_others(&self, context: &mut Context<'_>) -> Poll<()> {
+        if self.is_owed() {
+            poll_again(context);
+            return Poll::Pending;
+        }
+        let mut guard = self.lock();
+        if guard.is_stopped() {
+            return Poll::Ready(());
+        }
+        guard.front.polling.idle_poller = None;
+        let is_relieved = std::mem::take(&mut guard.front.polling.waiter_polls);
+        let then = guard.attend();
+        if then != Then::Sleep && !is_relieved {
+            poll_again(context);
+            unlock(guard, then);
+        } else {
+            guard.front.polling.idle_poller = Some(context.waker().clone());
+        }
+        Poll::Pending
+    }
+}
+
+struct Waiting<'a>(&'a Hub, Wait);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        if self.1.is_registered() {
+            // If it was woken, another is in its place.
+            self.0.lock().change(|state| self.1.withdraw(state));
+        }
+    }
+}
+
+/// Starts the poller and the watcher.
+pub(super) fn spawn(runtime: &tokio::runtime::Handle, hub: &Arc<Hub>) -> Result<(), Error> {
+    let descriptor = (hub.wake_set().as_fd().try_clone_to_owned())
+        .and_then(pipe::Receiver::from_owned_fd_unchecked)
+        .map_err(|cause| Error::system("registering the endpoint with Tokio", cause))?;
+    let watcher = Watcher {
+        descriptor,
+        unfinished: Some(Wake::Work),
+        closer: Closer(hub.clone()),
+    };
+    runtime.spawn(watcher.run());
+    let hub = hub.clone();
+    runtime.spawn(poll_fn(move |context| hub.poll_for_others(context)));
+    Ok(())
+}
+
+struct Watcher {
+    /// No pipe, and never read: this is Tokio's safe way to watch an owned descriptor.
+    descriptor: pipe::Receiver,
+    /// The reason for a step that has yet to be taken.
+    unfinished: Option<Wake>,
+    closer: Closer,
+}
+
+impl Watcher {
+    async fn run(mut self) {
+        poll_fn(|context| self.step(context)).await;
+        let closer = self.closer;
+        tokio::task::spawn_blocking(move || drop(closer));
+    }
+
+    fn step(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        while let Poll::Ready(readiness) = self.descriptor.poll_read_ready(context) {
+            // An error means that the runtime is shutting down.
+            if readiness.is_err() {
+                return Poll::Ready(());
+            }
+            // This is how Tokio is told to forget the readiness.
+            _ = (self.descriptor).try_io(|| Err::<(), _>(std::io::ErrorKind::WouldBlock.into()));
+        }
+        let hub = &self.closer.0;
+        let Some(wake) = self.unfinished.take().or_else(|| hub.wake_set().check()) else {
+            return Poll::Pending;
+        };
+        match (!hub.is_owed()).then(|| hub.watch(wake)) {
+            Some(Next::Stop) => return Poll::Ready(()),
+            Some(Next::Sleep) if wake == Wake::Timer => return Poll::Pending,
+            // Tokio reports only changes, so this task looks again until nothing is left.
+            Some(Next::Sleep) => {}
+            Some(Next::Again) => self.unfinished = Some(Wake::Work),
+            None => self.unfinished = Some(wake),
+        }
+        poll_again(context);
+        Poll::Pending
+    }
+}
+
+/// Closes the endpoint when the watcher ends in any way, so that no future waits for ever.
+struct Closer(Arc<Hub>);
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        let shared = Shared(self.0.clone());
+        if !self.0.lock().endpoint.core.identity.is_this_process() {
+            return;
+        }
+        self.0.stop();
+        if !shared.with_endpoint(|it| it.is_closed() || it.begin_leaving()) {
+            return finisher::finish(shared);
+        }
+        let unconfirmed = shared.with_endpoint(Endpoint::abort);
+        finisher::report(shared.take_failure(), &unconfirmed);
+    }
+}
+
+/// The endpoint, still with the futures that wait for its completions.
+struct Shared(Arc<Hub>);
+
+impl Owner for Shared {
+    fn with_endpoint<R>(&self, act: impl FnOnce(&mut Endpoint) -> R) -> R {
+        self.0.lock().change(|state| act(&mut state.endpoint))
+    }
+
+    fn take_failure(&self) -> Option<Error> {
+        let failures = self.0.lock().front.tasks.take_unheard_failures();
+        failures.into_iter().find_map(finisher::outbound_error)
+    }
+}

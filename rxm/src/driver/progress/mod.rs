@@ -1,0 +1,301 @@
+//! The progress core of the shared and the async endpoint.
+//!
+//! Whoever waits polls the endpoint, so a message wakes nobody. Once that has found nothing for the
+//! spin time, it arms the endpoint and sleeps, and a background thread or task, the *watcher*, is
+//! woken by the transport. A waiter that leaves with its result arms nothing, since it is likely to
+//! be back at once; the watcher looks every [`TICK`] whether it was, and takes over if not.
+
+mod spin;
+mod state;
+mod wait;
+
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
+use std::time::{Duration, Instant};
+
+use rxm_transport::Transport;
+use rxm_transport::os::{Wake, WakeSet};
+
+pub(super) use self::spin::Then;
+use self::state::Mode;
+pub(super) use self::state::{Front, State};
+use self::wait::Wakeups;
+pub(super) use self::wait::{Awaited, Topic, Wait};
+use crate::{Endpoint, Error};
+
+/// An endpoint that nobody polls any more is the watcher's after one or two of these.
+const TICK: Duration = Duration::from_millis(1);
+
+/// An endpoint behind a lock, with what its users and its watcher tell each other.
+#[derive(Debug)]
+pub(super) struct Hub<F> {
+    state: Mutex<State<F>>,
+    wake_set: WakeSet,
+    /// A waiter has polled since the watcher last looked. It spares the watcher the lock.
+    polled: AtomicBool,
+    /// How many threads are blocked on the lock.
+    blocked: AtomicUsize,
+    /// One of them is to have it before the next poll. The lock itself would let a thread that
+    /// polls in a loop keep it for ever.
+    owed: AtomicBool,
+}
+
+/// What the watcher does next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Next {
+    Sleep,
+    Again,
+    Stop,
+}
+
+impl<F: Front> Hub<F> {
+    /// The watcher has to begin with a step for [`Wake::Work`].
+    pub(super) fn new(endpoint: Endpoint, front: F) -> Result<Self, Error> {
+        Ok(Self {
+            wake_set: WakeSet::new(endpoint.transport.descriptors())?,
+            state: Mutex::new(State::new(endpoint, front)),
+            polled: AtomicBool::new(false),
+            blocked: AtomicUsize::new(0),
+            owed: AtomicBool::new(false),
+        })
+    }
+
+    pub(super) fn wake_set(&self) -> &WakeSet {
+        &self.wake_set
+    }
+
+    /// The endpoint is consistent between calls, so a panic in a holder's own code spoils nothing.
+    #[inline]
+    pub(super) fn lock(&self) -> Guard<'_, F> {
+        let state = match self.state.try_lock() {
+            Ok(state) => state,
+            Err(TryLockError::Poisoned(state)) => state.into_inner(),
+            Err(TryLockError::WouldBlock) => self.queue_for_lock(),
+        };
+        Guard {
+            hub: self,
+            state,
+            wakeups: Wakeups::default(),
+        }
+    }
+
+    #[cold]
+    fn queue_for_lock(&self) -> MutexGuard<'_, State<F>> {
+        self.blocked.fetch_add(1, Relaxed);
+        let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        self.blocked.fetch_sub(1, Relaxed);
+        self.owed.store(false, Relaxed);
+        state
+    }
+
+    /// Whether a caller that only wants to poll has to let another have the lock first.
+    #[inline]
+    pub(super) fn is_owed(&self) -> bool {
+        self.owed.load(Relaxed)
+    }
+
+    /// One step of the watcher.
+    pub(super) fn watch(&self, wake: Wake) -> Next {
+        let polled = self.polled.swap(false, Relaxed);
+        if polled && wake == Wake::Timer {
+            self.wake_set.set_timer(TICK);
+            return Next::Sleep;
+        }
+        let mut guard = self.lock();
+        if guard.mode == Mode::Stopped {
+            return Next::Stop;
+        }
+        guard.timer = None;
+        guard.turn();
+        if guard.mode == Mode::Polled && (polled || self.polled.load(Relaxed)) {
+            guard.wake_watcher_within(TICK);
+        } else if !guard.arm() {
+            return Next::Again;
+        }
+        Next::Sleep
+    }
+
+    /// Ends the watcher's work, and the waiters' polling.
+    pub(super) fn stop(&self) {
+        let mut guard = self.lock();
+        guard.mode = Mode::Stopped;
+        guard.summon();
+        self.wake_set.ring();
+    }
+}
+
+/// Sole use of the endpoint. Those whose wait it ends are woken after the lock is released.
+#[derive(Debug)]
+pub(super) struct Guard<'a, F> {
+    hub: &'a Hub<F>,
+    state: MutexGuard<'a, State<F>>,
+    /// After `state`, since fields are dropped in order.
+    wakeups: Wakeups,
+}
+
+impl<F: Front> Guard<'_, F> {
+    /// Does something that may complete operations, or give the endpoint work.
+    #[inline]
+    pub(super) fn change<R>(&mut self, change: impl FnOnce(&mut State<F>) -> R) -> R {
+        let result = change(self);
+        self.settle();
+        result
+    }
+
+    /// Follows any use of the endpoint, which may have ended a wait and undone the arming.
+    #[inline]
+    pub(super) fn settle(&mut self) {
+        self.dispatch();
+        // Arming would flush, and so keep the posts that follow from sharing a packet.
+        if self.mode == Mode::Armed && (self.has_unflushed() || !self.arm()) {
+            self.enter(Mode::Due);
+            self.summon();
+        }
+    }
+
+    /// Whether posts wait for the next poll.
+    #[inline]
+    pub(super) fn has_unflushed(&self) -> bool {
+        self.endpoint.core.peers.any_marked()
+    }
+
+    /// For a caller that has posted, and may not wait.
+    #[inline]
+    pub(super) fn flush_soon(&mut self) {
+        if self.has_unflushed() {
+            self.summon();
+        }
+    }
+
+    /// Has somebody poll soon.
+    pub(super) fn summon(&mut self) {
+        let state = &mut *self.state;
+        if !state.front.summon(&mut state.woken) && !std::mem::replace(&mut state.has_rung, true) {
+            self.hub.wake_set.ring();
+        }
+    }
+
+    /// One poll by a waiter. If that may sleep next, the watcher is on duty.
+    #[inline]
+    pub(super) fn attend(&mut self) -> Then {
+        if self.mode != Mode::Polled {
+            match (self.mode, self.is_worth_polling()) {
+                (Mode::Stopped, _) | (Mode::Armed, false) => return Then::Sleep,
+                (_, true) => self.enter(Mode::Polled),
+                (_, false) => {
+                    self.turn();
+                    return self.try_to_sleep();
+                }
+            }
+        }
+        self.hub.polled.store(true, Relaxed);
+        let found = self.turn();
+        match self.spin.after_poll(found, Instant::now) {
+            Then::Sleep => self.try_to_sleep(),
+            then => then,
+        }
+    }
+
+    fn try_to_sleep(&mut self) -> Then {
+        if self.arm() { Then::Sleep } else { Then::Poll }
+    }
+
+    /// Whether a wait that begins now should poll, and not just sleep.
+    pub(super) fn is_worth_polling(&mut self) -> bool {
+        self.spin.begin()
+    }
+
+    /// Whether those who sleep are sure to be woken without delay.
+    #[inline]
+    pub(super) fn is_watched(&self) -> bool {
+        matches!(self.mode, Mode::Armed | Mode::Stopped)
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(super) fn is_stopped(&self) -> bool {
+        self.mode == Mode::Stopped
+    }
+
+    /// Makes progress once, and says whether that brought anything.
+    #[inline]
+    fn turn(&mut self) -> bool {
+        let before = self.endpoint.core.ledger.completions.len();
+        self.endpoint.progress();
+        let ledger = &self.endpoint.core.ledger;
+        let found = ledger.completions.len() != before || !ledger.for_calls.is_empty();
+        (self.has_rung, self.flushes) = (false, 0);
+        self.dispatch();
+        if self.hub.blocked.load(Relaxed) > 0 {
+            self.hub.owed.store(true, Relaxed);
+        }
+        found
+    }
+
+    /// Leaves the endpoint to the watcher, unless it has work. The caller then has to poll again,
+    /// or [`summon`](Self::summon) another.
+    pub(super) fn arm(&mut self) -> bool {
+        let nap = self.endpoint.next_timeout();
+        if nap == Some(Duration::ZERO) {
+            if self.mode == Mode::Armed {
+                self.enter(Mode::Due);
+            }
+            return false;
+        }
+        self.enter(Mode::Armed);
+        if let Some(nap) = nap {
+            self.wake_watcher_within(nap);
+        }
+        true
+    }
+
+    fn enter(&mut self, mode: Mode) {
+        let is_muted = mode == Mode::Polled;
+        if is_muted != (self.mode == Mode::Polled) {
+            (self.hub.wake_set).mute(self.endpoint.transport.descriptors(), is_muted);
+            self.hub.polled.store(is_muted, Relaxed);
+            self.spin.interrupt();
+        }
+        self.mode = mode;
+        if mode != Mode::Armed {
+            self.wake_watcher_within(TICK);
+        }
+    }
+
+    /// A timer that expires too early costs less than a system call in every arming.
+    fn wake_watcher_within(&mut self, nap: Duration) {
+        let Some(due) = Instant::now().checked_add(nap) else {
+            return;
+        };
+        if self.timer.is_none_or(|set| set > due + nap.min(TICK) / 2) {
+            self.timer = Some(due);
+            self.hub.wake_set.set_timer(nap);
+        }
+    }
+}
+
+impl<F> Deref for Guard<'_, F> {
+    type Target = State<F>;
+
+    #[inline]
+    fn deref(&self) -> &State<F> {
+        &self.state
+    }
+}
+
+impl<F> DerefMut for Guard<'_, F> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut State<F> {
+        &mut self.state
+    }
+}
+
+impl<F> Drop for Guard<'_, F> {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.state.woken.is_empty() {
+            self.wakeups.take_from(&mut self.state.woken);
+        }
+    }
+}

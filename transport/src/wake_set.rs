@@ -1,0 +1,106 @@
+//! What a background thread or task sleeps on while others may use its endpoint.
+
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::event::{EventfdFlags, Timespec, eventfd};
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
+};
+
+use crate::Error;
+use crate::fork::Descriptor;
+use crate::waiter::{epoll_over, timespec};
+
+const TIMER: u64 = 0;
+const WORK: u64 = 1;
+
+/// A transport's descriptors, a timer and a bell, behind one descriptor. Every call may be made
+/// while another thread sleeps on it. None can fail, except harmlessly in a forked child.
+#[derive(Debug)]
+pub struct WakeSet {
+    epoll: Descriptor,
+    timer: Descriptor,
+    bell: Descriptor,
+}
+
+/// Why a sleep on a [`WakeSet`] ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wake {
+    /// The timer, and nothing else.
+    Timer,
+    /// The transport or the bell.
+    Work,
+}
+
+impl WakeSet {
+    /// A set that watches the descriptors of a `transport`.
+    pub fn new<'a>(transport: impl Iterator<Item = BorrowedFd<'a>>) -> Result<Self, Error> {
+        Self::open(transport).map_err(|cause| Error::system("preparing to sleep", cause))
+    }
+
+    fn open<'a>(transport: impl Iterator<Item = BorrowedFd<'a>>) -> rustix::io::Result<Self> {
+        let epoll = epoll_over(transport.map(|fd| (fd, WORK)))?;
+        let timer =
+            Descriptor::open(|| timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC))?;
+        let bell = Descriptor::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))?;
+        // Edge-triggered, so that neither has to be read.
+        for (fd, number) in [(&timer, TIMER), (&bell, WORK)] {
+            let edge = EventFlags::IN | EventFlags::ET;
+            epoll::add(&epoll, fd, EventData::new_u64(number), edge)?;
+        }
+        Ok(Self { epoll, timer, bell })
+    }
+
+    /// Stops or resumes watching the descriptors that the set was made with.
+    pub fn mute<'a>(&self, transport: impl Iterator<Item = BorrowedFd<'a>>, muted: bool) {
+        let mut interest = EventFlags::empty();
+        interest.set(EventFlags::IN, !muted);
+        for fd in transport {
+            _ = epoll::modify(&self.epoll, fd, EventData::new_u64(WORK), interest);
+        }
+    }
+
+    /// Has the timer expire once, after `nap`, which is not zero.
+    pub fn set_timer(&self, nap: Duration) {
+        let setting = Itimerspec {
+            it_interval: Timespec::default(),
+            it_value: timespec(nap),
+        };
+        _ = timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &setting);
+    }
+
+    /// Ends the present sleep, or the next.
+    pub fn ring(&self) {
+        _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+    }
+
+    /// Sleeps until there is a reason to wake, and takes it.
+    pub fn sleep(&self) -> Wake {
+        // A signal only costs one more round.
+        self.take(None).unwrap_or(Wake::Work)
+    }
+
+    /// Takes the reason to wake, if there is one.
+    pub fn check(&self) -> Option<Wake> {
+        self.take(Some(&Timespec::default()))
+    }
+
+    fn take(&self, timeout: Option<&Timespec>) -> Option<Wake> {
+        let mut events = [MaybeUninit::uninit(); 8];
+        match epoll::wait(&self.epoll, &mut events, timeout).ok()?.0 {
+            [] => None,
+            [only] if { only.data }.u64() == TIMER => Some(Wake::Timer),
+            _ => Some(Wake::Work),
+        }
+    }
+}
+
+impl AsFd for WakeSet {
+    /// It is readable while [`check`](Self::check) would find something.
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
+}
