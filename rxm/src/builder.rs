@@ -12,7 +12,10 @@ use rxm_transport::{Config, System, Transport};
 use rxm_wire::HEADER_LEN;
 
 use crate::endpoint::Core;
-use crate::{ConnectionManager, Domain, Endpoint, Error, ErrorKind, ReceiveQueues, TransportKind};
+use crate::{
+    ConnectionManager, Domain, Encryption, Endpoint, Error, ErrorKind, ReceiveQueues, SharedKey,
+    TransportKind,
+};
 
 const EAGER_LIMITS: RangeInclusive<usize> = 256..=1 << 20;
 
@@ -30,7 +33,8 @@ pub enum Rendezvous {
     Write,
 }
 
-/// Who may connect to an endpoint. A peer's address is what it claims; nothing authenticates it.
+/// Who may connect to an endpoint. A peer's address is what it claims; only a
+/// [key](Builder::key) keeps strangers out.
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub enum AcceptPolicy {
@@ -257,6 +261,25 @@ impl Builder {
         self
     }
 
+    /// The secret that both sides prove before anything else, on every link. Peers with another
+    /// key or with none, libfabric among them, are refused. By default there is none.
+    ///
+    /// ```
+    /// let key = rxm::SharedKey::new(rxm::SharedKey::generate_text()?)?;
+    /// let endpoint = rxm::Endpoint::builder().key(key).bind("127.0.0.1:0")?;
+    /// # Ok::<(), rxm::Error>(())
+    /// ```
+    pub fn key(mut self, key: impl Into<Option<SharedKey>>) -> Self {
+        self.transport.key = key.into();
+        self
+    }
+
+    /// What is encrypted once there is a [key](Self::key). The default is TCP.
+    pub fn encryption(mut self, encryption: Encryption) -> Self {
+        self.transport.encryption = encryption;
+        self
+    }
+
     /// Whether to keep [events](Endpoint::next_event) about peers that come and go. Off by default.
     pub fn peer_events(mut self, keep: bool) -> Self {
         self.settings.peer_events = keep;
@@ -303,8 +326,10 @@ impl Builder {
         self
     }
 
-    /// How long to wait for a peer that listens but has not polled yet. The default is 10 minutes.
+    /// How long to wait for a peer that listens but has not polled yet, or that has connected and
+    /// has yet to prove the key. The default is 10 minutes.
     pub fn busy_timeout(mut self, timeout: Duration) -> Self {
+        self.transport.proof_timeout = timeout;
         self.connections = self.connections.busy_timeout(timeout);
         self
     }
@@ -353,7 +378,7 @@ impl Builder {
         for candidate in resolve(address)? {
             self.transport.address = candidate;
             match System::bind(&self.transport) {
-                Ok(transport) => return self.over(transport),
+                Ok(transport) => return Ok(self.build(transport)),
                 Err(error) => _ = first_error.get_or_insert(error),
             }
         }
@@ -368,9 +393,18 @@ impl Builder {
     }
 
     /// Runs over a transport that the caller made, such as a simulated one. Its packets must hold
-    /// 64 bytes more than the eager limit. The settings that belong to it are not used.
+    /// 64 bytes more than the eager limit. The settings that belong to it are not used, and a key or
+    /// a demand for encryption is refused.
     pub fn over<T: Transport>(self, transport: T) -> Result<Endpoint<T>, Error> {
         self.check()?;
+        if self.transport.key.is_some() || self.transport.encryption == Encryption::Required {
+            let text = "a key and encryption belong to the transport; set them in its `Config`";
+            return Err(Error::new(ErrorKind::InvalidInput, text));
+        }
+        Ok(self.build(transport))
+    }
+
+    fn build<T: Transport>(self, transport: T) -> Endpoint<T> {
         let seed = self.seed.unwrap_or_else(fresh_seed);
         let routes = transport.kinds().len() as u8;
         let mut connections = self.connections.routes(routes).seed(seed);
@@ -378,7 +412,7 @@ impl Builder {
             connections = connections.silence_timeout(self.settings.liveness);
         }
         let core = Core::new(&transport, self.settings, connections, seed);
-        Ok(Endpoint::from_parts(transport, core))
+        Endpoint::from_parts(transport, core)
     }
 
     fn check(&self) -> Result<(), Error> {

@@ -73,7 +73,8 @@ pub use rxm_queues::{
     MessageInfo, Operation, Options, Select, Statistics, Tag, Untagged,
 };
 pub use rxm_transport::{
-    Access, ConnectionManager, Domain, Grant, ReceiveQueues, RemoteKey, TransportKind,
+    Access, ConnectionManager, Domain, Encryption, Grant, ReceiveQueues, RemoteKey, SharedKey,
+    TransportKind,
 };
 pub use rxm_wire::atomic::{Datatype, Form as AtomicForm, Operation as AtomicOp};
 

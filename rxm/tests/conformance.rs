@@ -23,3 +23,8 @@ suite::tests!(
     on_loopback(TransportKind::Shm, |builder| builder
         .rendezvous(Rendezvous::Write))
 );
+suite::tests!(
+    tcp_encrypted,
+    on_loopback(TransportKind::Tcp, bed::with_key)
+);
+suite::tests!(shm_with_key, on_loopback(TransportKind::Shm, bed::with_key));

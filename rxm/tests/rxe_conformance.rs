@@ -23,3 +23,8 @@ suite::tests!(
         .receive_queues(ReceiveQueues::PerPeer)
         .rendezvous(Rendezvous::Write))
 );
+suite::tests!(
+    #[ignore = "needs an RDMA device"]
+    verbs_with_key,
+    on_device(bed::with_key)
+);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rxm_verbs::cm::Priority;
 
-use crate::{Domain, TransportKind};
+use crate::{Domain, Encryption, SharedKey, TransportKind};
 
 /// Where a verbs device puts arriving packets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -68,6 +68,12 @@ pub struct Config {
     /// Whether shared memory may try `process_vm_readv` for large messages. Being refused is
     /// harmless; turn it off under a system-call filter that kills the process instead.
     pub cross_process_reads: bool,
+    /// What both ends of every link prove before its request is reported.
+    pub key: Option<SharedKey>,
+    /// What is encrypted, if there is a key.
+    pub encryption: Encryption,
+    /// How long an incoming connection may take to prove the key. It is then told to try again.
+    pub proof_timeout: Duration,
 }
 
 impl Config {
@@ -87,6 +93,9 @@ impl Config {
             priority: Priority::default(),
             max_half_open: 16384,
             cross_process_reads: true,
+            key: None,
+            encryption: Encryption::default(),
+            proof_timeout: Duration::from_secs(600),
         }
     }
 }

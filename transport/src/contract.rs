@@ -229,6 +229,14 @@ pub enum Event<'a> {
         /// The connector's private data.
         data: &'a [u8],
     },
+    /// A connector did not prove the [key](crate::Config::key), and has been turned away. Nothing
+    /// else is heard of its link.
+    Unproven {
+        /// Where it came from.
+        remote: SocketAddr,
+        /// What was wrong.
+        cause: Error,
+    },
     /// The peer's host has our request, or has a listener with no room for it yet; the listener has
     /// yet to answer. It may come more than once.
     Reached,

@@ -65,6 +65,7 @@ mod fork;
 #[doc(hidden)]
 pub mod fuzz;
 mod heap;
+mod key;
 mod link;
 mod remote;
 mod shm;
@@ -81,6 +82,7 @@ mod wake_set;
 pub use config::{Config, ConnectionManager, ReceiveQueues};
 pub use contract::{Event, Exposure, Handler, Idle, Transfer, Transport};
 pub use domain::{Domain, Grant};
+pub use key::{Encryption, SharedKey};
 pub use link::{Link, TransportKind};
 pub use remote::{Access, MAX_RANGES, Ranges, RemoteKey};
 pub use rxm_queues::{Error, ErrorKind, Failure};

@@ -17,3 +17,13 @@ fn network() -> Network {
 }
 
 contract_tests!(network());
+
+mod encrypted {
+    use super::*;
+
+    contract_tests!({
+        let mut network = network();
+        network.config.key = Some(rxm_transport::SharedKey::new([1; 16]).unwrap());
+        network
+    });
+}

@@ -7,6 +7,7 @@
 //! | [`Control`] | The packets with which rxm keeps a session |
 //! | [`Record`] | rxm's short eager messages, several to a packet |
 //! | [`tcp`] | The handshake and frames of libfabric's `tcp` provider |
+//! | [`key`] | The proof of a shared key, and the header of an encrypted record |
 //! | [`rdm`] | Slots, packets and private data of the ring protocol |
 //!
 //! The crate holds no state and does no I/O. No `parse` panics, whatever its input, and none
@@ -38,6 +39,7 @@ pub mod cm;
 mod control;
 mod error;
 mod header;
+pub mod key;
 mod list;
 mod message;
 mod packet;

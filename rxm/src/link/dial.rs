@@ -1,9 +1,11 @@
 //! Our own requests, and the answers to them.
 
+use std::fmt::Display;
 use std::net::SocketAddr;
 
 use rxm_cmap::{Reason, Status};
 use rxm_transport::{Link, Transport};
+use rxm_wire::cm::RejectDetail::{KeyNeeded, NoKey, WrongKey};
 use rxm_wire::cm::{
     Accept, Connect, EndpointId, Flags, Offer, Reject, RejectDetail, RejectReason, SessionId,
     route_digest,
@@ -15,6 +17,8 @@ use crate::error::violation;
 use crate::peer::Ending;
 use crate::session::{Greeting, Partner};
 use crate::{Endpoint, Error, ErrorKind, TransportKind};
+
+const RESTARTED: &str = "the peer restarted";
 
 impl<T: Transport> Endpoint<T> {
     /// Makes sure that the peer in `slot` is connected, or being connected.
@@ -145,7 +149,7 @@ impl Core {
                 self.peers[slot].session.note_link_number(offer.follows);
                 Some(Greeting::Exchange)
             }
-            (Some(_), _) => return self.on_other_life(slot, link),
+            (Some(_), _) => return self.on_other_life(slot, link, RESTARTED),
             (None, Some(offer)) if self.yields_to_other_link(slot, link, offer.endpoint) => return,
             (None, Some(offer)) => Some(self.begin_dialled(slot, link, offer)),
             (None, None) => None,
@@ -212,7 +216,13 @@ impl Core {
                 let error = Error::new(ErrorKind::Disconnected, "the peer ended the session");
                 return self.end_session(slot, error, Ending::Gone);
             }
-            (Some(_), _) if reason == Reason::Refused => return self.on_other_life(slot, link),
+            (Some(_), Some(it @ (KeyNeeded | WrongKey | NoKey))) => {
+                let text = format_args!("another endpoint has the peer's address: {it}");
+                return self.on_other_life(slot, link, text);
+            }
+            (Some(_), _) if reason == Reason::Refused => {
+                return self.on_other_life(slot, link, RESTARTED);
+            }
             (None, Some(RejectDetail::HasSession(endpoint, session))) => {
                 self.directory.add_sighting(slot, endpoint);
                 if self.directory.session_with(endpoint).is_none()
@@ -227,8 +237,8 @@ impl Core {
     }
 
     /// Our request to resume has been answered by another endpoint than the session's.
-    fn on_other_life(&mut self, slot: u32, link: Link) {
-        let error = Error::new(ErrorKind::Disconnected, "the peer restarted");
+    fn on_other_life(&mut self, slot: u32, link: Link, text: impl Display) {
+        let error = Error::new(ErrorKind::Disconnected, text);
         match self.peers[slot]
             .session
             .partner()

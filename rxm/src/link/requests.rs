@@ -7,15 +7,19 @@ use std::time::Duration;
 use rxm_cmap::canonical;
 use rxm_transport::{Link, Transport};
 use rxm_wire::cm::{Accept, Connect, Offer, RejectDetail, RejectReason};
+use rxm_wire::key::Proof;
 
 use super::Terms;
 use super::accept::{Caller, NotAccepted, refusal};
 use super::sentinel::source_digest;
-use crate::Endpoint;
+use crate::endpoint::Core;
+use crate::{Endpoint, Error, ErrorKind, PeerEvent};
 
 /// How long a request from a name's address waits for the session of that name's earlier life to
 /// end. If it has not by then, both lives are kept, and the newer gets the name later.
 const LONGEST_HOLD: Duration = Duration::from_secs(1);
+/// The least time between two warnings of a refusal, so that strangers cannot fill the log.
+const WARNING_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 struct Request {
@@ -32,19 +36,54 @@ pub(crate) struct Requests {
     new: VecDeque<Request>,
     held: VecDeque<Request>,
     refused: u64,
+    next_warning: Duration,
 }
 
-impl Requests {
-    pub(super) fn push(&mut self, link: Link, remote: SocketAddr, local: SocketAddr, data: &[u8]) {
-        self.new.push_back(Request {
+impl Core {
+    pub(super) fn on_request(
+        &mut self,
+        link: Link,
+        remote: SocketAddr,
+        local: SocketAddr,
+        data: &[u8],
+    ) {
+        // A transport with a key would have taken this itself.
+        let connect = if Proof::parse(data).is_some() {
+            let text = "it has a key, and this endpoint has none";
+            self.tell_of_refusal(link, remote, Error::new(ErrorKind::Refused, text));
+            Err(RejectDetail::NoKey)
+        } else {
+            Connect::parse(data).map_err(RejectDetail::for_error)
+        };
+        self.requests.new.push_back(Request {
             link,
             remote,
             local,
-            connect: Connect::parse(data).map_err(RejectDetail::for_error),
+            connect,
             held_until: None,
         });
     }
 
+    pub(super) fn on_unproven(&mut self, link: Link, remote: SocketAddr, cause: Error) {
+        self.requests.refused += 1;
+        self.tell_of_refusal(link, remote, cause);
+    }
+
+    fn tell_of_refusal(&mut self, link: Link, address: SocketAddr, error: Error) {
+        let transport = link.kind();
+        if self.now >= self.requests.next_warning {
+            self.requests.next_warning = self.now + WARNING_PAUSE;
+            tracing::warn!(from = %address, %transport, cause = %error, "refused a connection");
+        }
+        self.events.push(PeerEvent::Refused {
+            address,
+            transport,
+            error,
+        });
+    }
+}
+
+impl Requests {
     pub(super) fn remove(&mut self, link: Link) {
         self.new.retain(|request| request.link != link);
         self.held.retain(|request| request.link != link);

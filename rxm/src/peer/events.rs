@@ -32,6 +32,16 @@ pub enum PeerEvent {
         /// Why.
         error: Error,
     },
+    /// A connector was turned away, because the two sides do not have the same [key](crate::Builder::key).
+    #[non_exhaustive]
+    Refused {
+        /// Where it came from. The port is not one that it listens at.
+        address: SocketAddr,
+        /// What it came over.
+        transport: TransportKind,
+        /// Why.
+        error: Error,
+    },
     /// So many events were dropped here, because 65,536 were unread.
     Missed(u64),
 }
@@ -52,8 +62,11 @@ impl Events {
 
     pub(crate) fn push(&mut self, event: PeerEvent) {
         let full = self.queue.len() >= MAX_EVENTS;
+        // Strangers must not be able to push out the news of peers.
+        let is_crowding =
+            matches!(event, PeerEvent::Refused { .. }) && self.queue.len() >= MAX_EVENTS / 2;
         match self.queue.back_mut() {
-            _ if !self.wanted => {}
+            _ if !self.wanted || is_crowding => {}
             Some(PeerEvent::Missed(count)) if full => *count += 1,
             _ if full => self.queue.push_back(PeerEvent::Missed(1)),
             _ => self.queue.push_back(event),

@@ -49,6 +49,10 @@ impl Bed {
     }
 }
 
+pub(crate) fn with_key(builder: Builder) -> Builder {
+    builder.key(rxm::SharedKey::new("the key of these tests").unwrap())
+}
+
 /// Polls `ready` until it has something.
 #[track_caller]
 pub(crate) fn until<R>(mut ready: impl FnMut() -> Option<R>) -> R {

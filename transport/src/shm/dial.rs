@@ -37,7 +37,9 @@ impl Dial {
         let socket = channel::create().map_err(|cause| failed(peer, cause))?;
         let mut route = route.ok_or_else(|| not_offered(peer))?;
         if !own.ip().is_unspecified() {
+            // As on TCP, the port that we listen at is only in the request, which may be sealed.
             route.remote = own;
+            route.remote.set_port(0);
         }
         let dial = Self {
             peer,

@@ -23,7 +23,7 @@ use self::dial::Dial;
 use self::duplex::{Duplex, Ending};
 use self::segment::SharedLane;
 use crate::fork::Descriptor;
-use crate::stream::{Awaiting, Pipe, Route, Span, Stream};
+use crate::stream::{Awaiting, MAX_RECEIVE, Pipe, Route, Span, Stream};
 use crate::{Config, Error, ErrorKind, TransportKind, address};
 
 pub(crate) type Shm = Stream<ShmPipe>;
@@ -199,9 +199,16 @@ impl Pipe for ShmPipe {
     }
 
     #[inline]
-    unsafe fn receive(&mut self, to: *mut u8, len: usize) -> Option<usize> {
+    fn receive(&mut self, to: &mut [u8]) -> Option<usize> {
+        let duplex = self.duplex.as_mut()?;
+        // SAFETY: the slice is borrowed for writing.
+        unsafe { duplex.receive(to.as_mut_ptr(), to.len(), &self.socket) }
+    }
+
+    unsafe fn receive_span(&mut self, span: Span<'_>) -> Option<usize> {
+        let (duplex, len) = (self.duplex.as_mut()?, span.len.min(MAX_RECEIVE));
         // SAFETY: the caller vouches for the bytes.
-        unsafe { self.duplex.as_mut()?.receive(to, len, &self.socket) }
+        unsafe { duplex.receive(span.start, len, &self.socket) }
     }
 
     fn failure(&mut self) -> Error {

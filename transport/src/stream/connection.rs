@@ -11,6 +11,7 @@ use super::inbox::Inbox;
 use super::memory::{Awaited, LinkMemory};
 use super::outbox::Outbox;
 use super::pipe::Pipe;
+use super::proof::Proving;
 use crate::domain::is_exposure_key;
 use crate::{Access, Domain, Error, Link, Transfer};
 
@@ -77,6 +78,8 @@ pub(super) struct Connection<P> {
     pub(super) outbox: Outbox,
     pub(super) inbox: Inbox,
     pub(super) memory: LinkMemory,
+    /// With a key, until the link is established.
+    pub(super) proving: Option<Box<Proving>>,
     /// Operations past `MAX_UNANSWERED`. They wait outside the outbox, where they would hold up
     /// the answers that the peer needs in order to give its own.
     backlog: VecDeque<Operation>,
@@ -93,6 +96,7 @@ impl<P: Pipe> Connection<P> {
             outbox: Outbox::default(),
             inbox: Inbox::default(),
             memory: LinkMemory::new(domain),
+            proving: None,
             backlog: VecDeque::new(),
         }
     }

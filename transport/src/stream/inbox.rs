@@ -7,7 +7,7 @@ use rxm_wire::tcp::{Frame, FrameKind, Handshake, HandshakeKind};
 use rxm_wire::{Envelope, Record};
 
 use super::connection::{Connection, State};
-use super::pipe::Pipe;
+use super::pipe::{Pipe, Route};
 use super::serve::Sink;
 use crate::{Error, ErrorKind, Event, Handler};
 
@@ -138,8 +138,7 @@ impl<P: Pipe> Connection<P> {
             P::BATCH
         };
         let space = &mut scratch.bytes[kept..kept + wanted];
-        // SAFETY: `space` is borrowed for writing, and is `wanted` bytes long.
-        let received = match unsafe { self.pipe.receive(space.as_mut_ptr(), wanted) } {
+        let received = match self.pipe.receive(space) {
             Some(0) => return Ok((0, false)),
             Some(received) => received,
             None => return Err(End::Closed(self.pipe.failure())),
@@ -234,23 +233,15 @@ impl<P: Pipe> Connection<P> {
         bytes: &[u8],
         handler: &mut impl Handler,
     ) -> Result<usize, End> {
+        if self.proving.is_some() {
+            return self.consume_proof(bytes, handler);
+        }
         let Some(handshake) = Handshake::parse(bytes).map_err(End::violation)? else {
             return Ok(0);
         };
         let data = handshake.data;
         match (self.state, handshake.kind) {
-            (State::Listening, HandshakeKind::Request) => {
-                let route = self.pipe.route().map_err(End::Closed)?;
-                self.state = State::Deciding;
-                handler.event(
-                    self.link,
-                    Event::Request {
-                        remote: route.remote,
-                        local: route.local,
-                        data,
-                    },
-                );
-            }
+            (State::Listening, HandshakeKind::Request) => self.report_request(data, handler)?,
             (State::Asking, HandshakeKind::Accept) => {
                 self.state = State::Established;
                 handler.event(self.link, Event::Established { data });
@@ -263,6 +254,24 @@ impl<P: Pipe> Connection<P> {
             }
         }
         Ok(handshake.len())
+    }
+
+    pub(super) fn report_request(
+        &mut self,
+        data: &[u8],
+        handler: &mut impl Handler,
+    ) -> Result<(), End> {
+        let Route { remote, local } = self.pipe.route().map_err(End::Closed)?;
+        self.state = State::Deciding;
+        handler.event(
+            self.link,
+            Event::Request {
+                remote,
+                local,
+                data,
+            },
+        );
+        Ok(())
     }
 }
 

@@ -13,7 +13,9 @@ use rustix::process::{Resource, getrlimit};
 use super::Stream;
 use super::connection::State;
 use super::pipe::Pipe;
+use super::proof::Proving;
 use crate::fork::Descriptor;
+use crate::key::{Terms, Unproven};
 use crate::{Error, Handler, Link};
 
 /// The listener's name in epoll, which no link has.
@@ -33,7 +35,7 @@ pub(super) struct Listener {
     socket: Option<Descriptor>,
     pub(super) paused_until: Option<Duration>,
     /// Oldest first. A connector sends its request when it next polls, which may be much later,
-    /// so these have no deadline: they give way when their place is needed.
+    /// so they give way only when their place is needed, or when a proof of the key is overdue.
     half_open: VecDeque<(Link, Duration)>,
     /// Held only to be closed, so that a connection can be accepted in order to refuse it.
     spare: Option<OwnedFd>,
@@ -148,6 +150,11 @@ impl<P: Pipe> Stream<P> {
             return;
         };
         let link = self.insert(State::Arriving, pipe);
+        if let Some(terms) = Terms::of(&self.config, P::KIND)
+            && let Some(connection) = self.links.get(link)
+        {
+            connection.proving = Some(Box::new(Proving::Expecting(terms)));
+        }
         self.listener.half_open.push_back((link, now));
         self.service(link, handler);
         self.settle(link);
@@ -159,12 +166,23 @@ impl<P: Pipe> Stream<P> {
             return;
         };
         self.service(oldest, handler);
-        if self
-            .links
-            .get(oldest)
-            .is_some_and(|it| it.state.is_half_open())
-        {
+        if let Some(connection) = self.links.get(oldest).filter(|it| it.state.is_half_open()) {
+            connection.turn_down(Unproven::Dropped);
             self.remove(oldest);
+        }
+    }
+
+    /// When the oldest connection must have proved the key.
+    pub(super) fn proof_deadline(&self) -> Option<Duration> {
+        self.config.key.as_ref()?;
+        let &(_, since) = self.listener.half_open.front()?;
+        Some(since.saturating_add(self.config.proof_timeout))
+    }
+
+    #[cold]
+    pub(super) fn evict_overdue(&mut self, now: Duration, handler: &mut impl Handler) {
+        while self.proof_deadline().is_some_and(|due| due <= now) {
+            self.evict_oldest(handler);
         }
     }
 

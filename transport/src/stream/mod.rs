@@ -12,6 +12,7 @@ mod pages;
 mod pause;
 mod pipe;
 mod progress;
+mod proof;
 mod retry;
 mod schedule;
 mod send;
@@ -30,11 +31,14 @@ use rxm_wire::tcp::HandshakeKind;
 use self::connection::{Connection, State};
 use self::inbox::{End, Scratch};
 use self::listener::Listener;
+pub(crate) use self::pages::release as release_pages;
 pub(crate) use self::pipe::{Awaiting, MAX_RECEIVE, Pipe, Route, Span};
+use self::proof::Proving;
 use self::retry::Retries;
 use self::schedule::Schedule;
 use self::table::Table;
 use crate::fork::Descriptor;
+use crate::key::{Connector, Terms};
 use crate::waiter::epoll_over;
 use crate::{
     Access, Config, Domain, Error, ErrorKind, Event, Exposure, Failure, Handler, Idle, Link,
@@ -104,11 +108,11 @@ impl<P: Pipe> Stream<P> {
         else {
             return false;
         };
-        if let Err(error) = check::private_data(data) {
+        let answered = check::private_data(data).and_then(|it| connection.give_answer(kind, &it));
+        if let Err(error) = answered {
             self.sever(link, error);
             return false;
         }
-        connection.greet(kind, data);
         connection.state = State::Established;
         self.flush(link);
         true
@@ -142,11 +146,17 @@ impl<P: Pipe> Transport for Stream<P> {
         peer: SocketAddr,
         data: &[u8],
     ) -> Result<Link, Error> {
-        check::private_data(data)?;
+        let request = check::private_data(data)?;
         let pipe = P::connect(&self.config, peer)?;
+        let proof = Terms::of(&self.config, P::KIND).map(|it| Connector::new(&it, None, request));
+        let (connector, first_step) = proof.transpose()?.unzip();
         let link = self.insert(State::Connecting, pipe);
         let connection = self.links.get(link).expect("it was just inserted");
-        connection.greet(HandshakeKind::Request, data);
+        connection.proving = connector.map(|it| Box::new(Proving::Connector(it)));
+        connection.greet(
+            HandshakeKind::Request,
+            first_step.as_deref().unwrap_or(data),
+        );
         // Within one host the pipe is open by now, and the request need not wait for a poll.
         match connection.open() {
             Ok(true) => {

@@ -4,7 +4,7 @@ use rustix::mm::{Advice, madvise};
 
 /// Frees `bytes`. The allocator would keep their pages resident whenever something small lives
 /// behind them, as it does after a burst to many peers, so those are given back first.
-pub(super) fn release(mut bytes: Vec<u8>) {
+pub(crate) fn release(mut bytes: Vec<u8>) {
     let page = rustix::param::page_size();
     let before = bytes.as_ptr().addr().wrapping_neg() % page;
     let len = bytes.capacity().saturating_sub(before) / page * page;

@@ -6,7 +6,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use rxm_buffers::Region;
 
 use crate::fork::Descriptor;
-use crate::{Config, Error, TransportKind};
+use crate::key::Cipher;
+use crate::{Config, Error, ErrorKind, TransportKind};
 
 /// The most bytes in one receive, so that a poll stays short.
 pub(crate) const MAX_RECEIVE: usize = 1 << 20;
@@ -133,19 +134,19 @@ pub(crate) trait Pipe: AsFd + Sized {
     /// The parts are readable during the call.
     unsafe fn send_span(&mut self, head: &[u8], span: Span<'_>, tail: &[u8]) -> usize;
 
-    /// Receives up to `len` bytes, which is not zero. `None` means that the pipe has ended.
-    ///
-    /// # Safety
-    /// `len` bytes at `to` are writable during the call.
-    unsafe fn receive(&mut self, to: *mut u8, len: usize) -> Option<usize>;
+    /// Receives into the start of `to`, which is not empty. `None` means that the pipe has ended.
+    fn receive(&mut self, to: &mut [u8]) -> Option<usize>;
 
     /// Like `receive`, into the start of the parts of `span`.
     ///
     /// # Safety
     /// The parts are writable during the call.
-    unsafe fn receive_span(&mut self, span: Span<'_>) -> Option<usize> {
-        // SAFETY: the caller vouches for the bytes.
-        unsafe { self.receive(span.start, span.len.min(MAX_RECEIVE)) }
+    unsafe fn receive_span(&mut self, span: Span<'_>) -> Option<usize>;
+
+    /// Encrypts all later bytes, in both directions. Those in `arrived` have been received already.
+    fn encrypt(&mut self, _cipher: Cipher, _arrived: &[u8]) -> Result<(), Error> {
+        let text = format_args!("the peer asked to encrypt {}", Self::KIND);
+        Err(Error::new(ErrorKind::Protocol, text))
     }
 
     /// Why the pipe ended.

@@ -36,6 +36,11 @@ pub(super) struct Schedule {
 }
 
 impl Schedule {
+    fn start_polling<P>(&mut self, connection: &mut Connection<P>) {
+        connection.attention.polled = true;
+        self.polled.push(connection.link);
+    }
+
     pub(super) fn enlist<P>(&mut self, connection: &mut Connection<P>) {
         if !std::mem::replace(&mut connection.attention.tended, true) {
             self.tended.push(connection.link);
@@ -94,13 +99,13 @@ impl<P: Pipe> Stream<P> {
             && self.schedule.polled.len() < P::MAX_POLLED
         {
             connection.pipe.unwatch();
-            connection.attention.polled = true;
-            self.schedule.polled.push(link);
-        } else {
-            (self.schedule.eager_sweeps, self.schedule.countdown) = (2, 0);
-            if !self.watch(link) {
-                self.settle(link);
-            }
+            return self.schedule.start_polling(connection);
+        }
+        (self.schedule.eager_sweeps, self.schedule.countdown) = (2, 0);
+        if !self.watch(link)
+            && let Some(connection) = self.links.get(link)
+        {
+            self.schedule.start_polling(connection);
         }
     }
 
@@ -146,6 +151,9 @@ impl<P: Pipe> Stream<P> {
         if now >= self.schedule.next_upkeep {
             self.schedule.next_upkeep = now + (self.config.liveness / 8).clamp(SWEEP, UPKEEP);
             self.tend(handler);
+        }
+        if housekeeping && self.config.key.is_some() {
+            self.evict_overdue(now, handler);
         }
         if self.listener.paused_until.is_some_and(|until| now >= until) {
             self.listener.pause(&self.epoll, None);
@@ -253,7 +261,12 @@ impl<P: Pipe> Stream<P> {
             return Idle::Busy;
         }
         let upkeep = (!self.schedule.tended.is_empty()).then_some(self.schedule.next_upkeep);
-        let timers = [upkeep, self.listener.paused_until, self.retries.deadline()];
+        let timers = [
+            upkeep,
+            self.listener.paused_until,
+            self.retries.deadline(),
+            self.proof_deadline(),
+        ];
         Idle::Until(timers.into_iter().flatten().min())
     }
 

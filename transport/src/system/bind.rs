@@ -4,10 +4,13 @@ use super::System;
 use crate::address::canonical;
 use crate::shm::{self, Shm};
 use crate::tcp::{self, Tcp};
-use crate::{Config, Error, ErrorKind, ReceiveQueues, Transport, TransportKind, VerbsTransport};
+use crate::{
+    Config, Encryption, Error, ErrorKind, ReceiveQueues, Transport, TransportKind, VerbsTransport,
+};
 
 /// How many ports to try for one that is free on every transport.
 const PORT_ATTEMPTS: usize = 16;
+const VERBS_ARE_CLEAR: &str = "encryption is required, and verbs cannot be encrypted";
 
 impl System {
     /// Listens at the configured address.
@@ -15,6 +18,7 @@ impl System {
     /// A transport that was asked for by name must work. Otherwise, those that do not are
     /// [`skipped`](Self::skipped), unless another endpoint has the address on one of them.
     pub fn bind(config: &Config) -> Result<Self, Error> {
+        check_encryption(config)?;
         let mut attempts = if config.address.port() == 0 {
             PORT_ATTEMPTS
         } else {
@@ -39,7 +43,10 @@ impl System {
             skipped: Vec::new(),
         };
         // First, because the others must join the domain that it opens.
-        let mut verbs = choice.start(TransportKind::Verbs, || VerbsTransport::bind(&config))?;
+        let mut verbs = choice.start(TransportKind::Verbs, || match config.encryption {
+            Encryption::Required => Err(Error::new(ErrorKind::Unavailable, VERBS_ARE_CLEAR)),
+            _ => VerbsTransport::bind(&config),
+        })?;
         if let (ReceiveQueues::Xrc, Some((_, cause))) =
             (config.receive_queues, choice.skipped.last())
         {
@@ -84,6 +91,15 @@ impl System {
     pub fn skipped(&self) -> &[(TransportKind, Error)] {
         &self.skipped
     }
+}
+
+fn check_encryption(config: &Config) -> Result<(), Error> {
+    let problem = match (config.encryption, &config.key, config.transport) {
+        (Encryption::Required, None, _) => "encryption is required, and that needs a key",
+        (Encryption::Required, _, Some(TransportKind::Verbs)) => VERBS_ARE_CLEAR,
+        _ => return Ok(()),
+    };
+    Err(Error::new(ErrorKind::InvalidInput, problem))
 }
 
 /// Which transports are wanted, and what came of each.

@@ -1,6 +1,7 @@
 //! TCP sockets as pipes. With the stream's framing they speak libfabric's `tcp;ofi_rxm`.
 
 mod liveness;
+mod sealed;
 mod socket;
 mod vectored;
 
@@ -9,13 +10,15 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::io::Errno;
-use rustix::net::{SendFlags, Shutdown, sockopt};
+use rustix::net::{RecvFlags, SendFlags, Shutdown, sockopt};
 use rxm_wire::cm::{Reject, RejectDetail, RejectReason};
 use rxm_wire::tcp::{Handshake, HandshakeKind};
 
+use self::sealed::Sealed;
 pub(crate) use self::socket::bind;
 use self::vectored::Parts;
 use crate::fork::Descriptor;
+use crate::key::Cipher;
 use crate::stream::{Awaiting, MAX_RECEIVE, Pipe, Route, Span, Stream};
 use crate::{Config, Error, ErrorKind, TransportKind};
 
@@ -37,6 +40,8 @@ pub(crate) struct TcpPipe {
     peer_finished: bool,
     /// At least this much of the send buffer is free.
     free: usize,
+    /// On an encrypted connection.
+    sealed: Option<Box<Sealed>>,
 }
 
 impl TcpPipe {
@@ -49,11 +54,33 @@ impl TcpPipe {
             is_shut: false,
             peer_finished: false,
             free: 0,
+            sealed: None,
         }
     }
 
     fn is_acknowledged(&self) -> bool {
         liveness::unacknowledged(&self.socket) == Some(0)
+    }
+
+    #[inline]
+    fn read(&mut self, to: &mut [u8]) -> Option<usize> {
+        let received = rustix::net::recv(&self.socket, to, RecvFlags::empty());
+        self.received(received.map(|(len, _)| len))
+    }
+
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> usize {
+        let sent = rustix::net::send(&self.socket, bytes, SendFlags::NOSIGNAL);
+        self.taken(sent)
+    }
+
+    /// Lends the records of an encrypted connection apart from its socket.
+    #[inline(never)]
+    fn with_records<R>(&mut self, work: impl FnOnce(&mut Sealed, &mut Self) -> R) -> R {
+        let mut sealed = self.sealed.take().expect("the caller has checked");
+        let outcome = work(&mut sealed, self);
+        self.sealed = Some(sealed);
+        outcome
     }
 
     #[inline]
@@ -186,14 +213,23 @@ impl Pipe for TcpPipe {
 
     #[inline]
     fn send(&mut self, bytes: &[u8]) -> usize {
-        let sent = rustix::net::send(&self.socket, bytes, SendFlags::NOSIGNAL);
-        self.taken(sent)
+        match self.sealed {
+            None => self.write(bytes),
+            Some(_) => self.with_records(|it, pipe| it.send(bytes, |bytes| pipe.write(bytes))),
+        }
     }
 
     unsafe fn send_span(&mut self, head: &[u8], span: Span<'_>, tail: &[u8]) -> usize {
-        let mut parts = Parts::new(MAX_SEND);
         let slice = |bytes: &[u8]| [(bytes.as_ptr().cast_mut(), bytes.len())].into_iter();
-        parts.extend(slice(head).chain(span.parts()).chain(slice(tail)));
+        let all = || slice(head).chain(span.parts()).chain(slice(tail));
+        if self.sealed.is_some() {
+            // SAFETY: the caller vouches for the parts of the span, and the others are slices.
+            return self.with_records(|it, pipe| unsafe {
+                it.send_parts(all(), |bytes| pipe.write(bytes))
+            });
+        }
+        let mut parts = Parts::new(MAX_SEND);
+        parts.extend(all());
         // SAFETY: the kernel only reads the parts; the caller vouches for those of the span.
         let sent = unsafe {
             libc::sendmsg(
@@ -206,14 +242,21 @@ impl Pipe for TcpPipe {
     }
 
     #[inline]
-    unsafe fn receive(&mut self, to: *mut u8, len: usize) -> Option<usize> {
-        // SAFETY: the caller vouches for the bytes.
-        self.received(checked(unsafe {
-            libc::recv(self.socket.as_raw_fd(), to.cast(), len, 0)
-        }))
+    fn receive(&mut self, to: &mut [u8]) -> Option<usize> {
+        match self.sealed {
+            None => self.read(to),
+            Some(_) => self.with_records(|it, pipe| it.receive(to, |to| pipe.read(to))),
+        }
     }
 
     unsafe fn receive_span(&mut self, span: Span<'_>) -> Option<usize> {
+        if self.sealed.is_some() {
+            let most = (span.len + span.following_len).min(MAX_RECEIVE);
+            // SAFETY: the caller vouches for the parts.
+            return self.with_records(|it, pipe| unsafe {
+                it.receive_parts(span.parts(), most, |to| pipe.read(to))
+            });
+        }
         let mut parts = Parts::new(MAX_RECEIVE);
         parts.extend(span.parts());
         // SAFETY: the caller vouches for the parts.
@@ -222,7 +265,19 @@ impl Pipe for TcpPipe {
         }))
     }
 
+    fn encrypt(&mut self, cipher: Cipher, arrived: &[u8]) -> Result<(), Error> {
+        self.sealed = Some(Box::new(Sealed::new(cipher, arrived)));
+        Ok(())
+    }
+
     fn failure(&mut self) -> Error {
+        if self.sealed.as_ref().is_some_and(|it| it.is_damaged()) {
+            let text = "encrypted bytes were changed on the way";
+            tracing::warn!(from = ?self.route().ok().map(|it| it.remote), "{text}");
+            // A reset, since an orderly end would tell the peer that we are gone.
+            let _ = rustix::net::connect_unspec(&self.socket);
+            return Error::new(ErrorKind::Disconnected, text);
+        }
         match self.error {
             None | Some(Errno::PIPE) => {
                 Error::new(ErrorKind::Disconnected, "the peer closed the connection")
@@ -250,7 +305,14 @@ impl Pipe for TcpPipe {
             || (liveness::all_transmitted(&self.socket) && self.route().is_ok_and(is_local))
     }
 
-    fn tend(&mut self, config: &Config, _idle: bool) -> Result<bool, Error> {
+    fn watch(&mut self, _wants_room: bool) -> bool {
+        !self.sealed.as_ref().is_some_and(|it| it.has_news())
+    }
+
+    fn tend(&mut self, config: &Config, idle: bool) -> Result<bool, Error> {
+        if let Some(sealed) = self.sealed.as_mut().filter(|_| idle) {
+            sealed.shrink();
+        }
         let waiting = !self.is_acknowledged();
         let silent = waiting && liveness::is_silent(&self.socket, config.liveness);
         // Asked twice, since the kernel's last attempt may have left only a moment ago.

@@ -147,6 +147,9 @@ impl VerbsTransport {
             }
             (_, Notice::Rejected { .. }) => return Err(ErrorKind::Disconnected.into()),
             (_, Notice::Lost(error)) => return Err(error),
+            (_, Notice::Unproven(remote, cause)) => {
+                handler.event(link, Event::Unproven { remote, cause })
+            }
             // Such as the end of a handshake that a packet has already completed.
             _ => {}
         }

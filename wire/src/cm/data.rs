@@ -29,6 +29,16 @@ impl PrivateData {
         &self.framed[..=usize::from(self.framed[0])]
     }
 
+    /// The length byte, the data, and zeros up to the capacity.
+    pub fn padded(&self) -> &[u8] {
+        &self.framed
+    }
+
+    /// The data that the first byte of `padded` counts, if it is all there and fits.
+    pub fn from_padded(padded: &[u8]) -> Option<Self> {
+        Self::new(strip_length_byte(padded).ok()?)
+    }
+
     pub(super) fn then(mut self, field: &[u8]) -> Self {
         let at = self.with_length_byte().len();
         put(&mut self.framed, at, field);

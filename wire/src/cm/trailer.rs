@@ -135,6 +135,15 @@ pub enum RejectDetail {
     /// The rejecter, which is this endpoint, has this session with the connector already.
     #[error("the peer has a session with this endpoint already")]
     HasSession(EndpointId, SessionId),
+    /// The rejecter has a shared key, and the request came without a proof.
+    #[error("the peer has a key and this endpoint has none; give both the same key")]
+    KeyNeeded,
+    /// The proof of the key failed.
+    #[error("the peer's key is not this endpoint's, or the proof was changed on the way")]
+    WrongKey,
+    /// The request began a proof, and the rejecter has no key.
+    #[error("the peer has no key and this endpoint has one; give both the same key")]
+    NoKey,
 }
 
 impl RejectDetail {
@@ -165,6 +174,9 @@ impl RejectDetail {
             6 => Self::TooManyPeers,
             7 => Self::NoSession(endpoint()?),
             8 => Self::HasSession(endpoint()?, SessionId(value)),
+            9 => Self::KeyNeeded,
+            10 => Self::WrongKey,
+            11 => Self::NoKey,
             _ => return None,
         })
     }
@@ -179,6 +191,9 @@ impl RejectDetail {
             Self::TooManyPeers => (6, 0),
             Self::NoSession(_) => (7, 0),
             Self::HasSession(_, session) => (8, session.0),
+            Self::KeyNeeded => (9, 0),
+            Self::WrongKey => (10, 0),
+            Self::NoKey => (11, 0),
         };
         let data = begin(REJECT_MAGIC, data)
             .then(&[code])

@@ -1,6 +1,7 @@
 //! The seam between the transport and whatever carries its handshakes.
 
 mod ib_cm;
+mod keyed;
 mod rdma_cm;
 mod roce;
 
@@ -14,12 +15,22 @@ use rxm_verbs::cm::{Channel, Knock, Parameters};
 use rxm_verbs::{Context, QpAttributes, QpMask, QpState};
 
 use self::ib_cm::IbCm;
+use self::keyed::Keyed;
 use self::rdma_cm::RdmaCm;
 use super::explain;
-use crate::{Config, ConnectionManager, Error, ErrorKind, Link};
+use crate::key::Terms;
+use crate::{Config, ConnectionManager, Error, ErrorKind, Link, TransportKind};
 
 /// Listens at `config.address`, for connections on `device`.
 pub(super) fn listen(config: &Config, device: &Context) -> Result<Box<dyn Manager>, Error> {
+    let plain = listen_plainly(config, device)?;
+    Ok(match Terms::of(config, TransportKind::Verbs) {
+        Some(terms) => Box::new(Keyed::new(plain, terms, config, device)?),
+        None => plain,
+    })
+}
+
+fn listen_plainly(config: &Config, device: &Context) -> Result<Box<dyn Manager>, Error> {
     // ucm is left out, because it refuses to listen on the service ids that peers ask for.
     if config.connection_manager == ConnectionManager::Ibcm {
         let backends = [Backend::Umad, Backend::RdmaCm];
@@ -142,6 +153,10 @@ pub(super) enum Notice {
     Rejected { data: Vec<u8> },
     /// The link could not be opened, or has ended.
     Lost(Error),
+    /// A request from this address did not prove the key, and has been rejected.
+    Unproven(SocketAddr, Error),
+    /// The manager has done some work, and has nothing to tell.
+    Handled,
 }
 
 /// The requests that have been sent, in the order in which each is due a [`Knock`].
