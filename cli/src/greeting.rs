@@ -63,7 +63,7 @@ pub(crate) fn call(
 pub(crate) fn welcome(endpoint: &mut impl Messenger, purpose: Purpose) -> Result<Peer> {
     expect(endpoint)?;
     loop {
-        let hello = endpoint.wait(Duration::MAX)?;
+        let hello = endpoint.wait_for_caller()?;
         if hello.context != CONTEXT {
             continue;
         }

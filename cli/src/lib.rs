@@ -13,6 +13,7 @@ mod file;
 pub mod fuzz;
 mod greeting;
 mod info;
+mod key;
 mod messenger;
 mod network;
 mod output;
@@ -58,6 +59,8 @@ enum Command {
     Info(info::Options),
     /// Try every kind of operation on each RDMA device, and say what works
     Check(check::Options),
+    /// Make a key that keeps strangers out
+    Keygen(key::Options),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(rxm completions bash)")]
     Completions {
@@ -75,6 +78,7 @@ pub fn main() -> ExitCode {
         Command::Ping(options) => ping::run(&options),
         Command::Info(options) => info::run(&options),
         Command::Check(options) => check::run(&options),
+        Command::Keygen(options) => key::generate(&options),
         Command::Completions { shell } => print_completions(shell),
     };
     outcome.map_or_else(

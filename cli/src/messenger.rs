@@ -1,11 +1,15 @@
 //! What the commands need of an endpoint, so that one benchmark serves every protocol.
 
+use std::io::Write;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use rxm::{Access, Atomic, AtomicOp, Buffer, Completion, Endpoint, Grant, Peer, RemoteKey, Tag};
+use rxm::{Access, Atomic, AtomicOp, Buffer, Completion, Endpoint, Grant, Peer, PeerEvent, RemoteKey, Tag};
 
 use crate::fault::{Fault, Result, Status};
+
+/// The most refusals that one wait prints, so that strangers cannot fill a log.
+const MAX_REFUSALS: u32 = 100;
 
 /// Each method does what its namesake on [`Endpoint`] does.
 pub(crate) trait Messenger {
@@ -24,6 +28,11 @@ pub(crate) trait Messenger {
     /// Adds `terms` to the words at `key`, and fetches what they were.
     fn fetch_add(&mut self, peer: Peer, key: RemoteKey, terms: &[u64], old: Buffer) -> Result<()>;
     fn wait(&mut self, timeout: Duration) -> Result<Completion>;
+
+    /// Waits without end, and meanwhile says who is refused for their key.
+    fn wait_for_caller(&mut self) -> Result<Completion> {
+        self.wait(Duration::MAX)
+    }
 }
 
 /// The methods that both endpoints have, under the same names.
@@ -99,6 +108,20 @@ impl Messenger for Endpoint {
 
     fn fetch_add(&mut self, peer: Peer, key: RemoteKey, terms: &[u64], old: Buffer) -> Result<()> {
         Ok(self.atomic(peer, key, Atomic::fetch(AtomicOp::Sum, terms), old, 0)?)
+    }
+
+    fn wait_for_caller(&mut self) -> Result<Completion> {
+        let mut refusals = 0..MAX_REFUSALS;
+        Ok(self.wait_for(Duration::MAX, |endpoint| {
+            while let Some(event) = endpoint.next_event() {
+                if let PeerEvent::Refused { address, error, .. } = event
+                    && refusals.next().is_some()
+                {
+                    _ = writeln!(std::io::stderr(), "rxm: refused {}: {error}", address.ip());
+                }
+            }
+            endpoint.next_completion()
+        })?)
     }
 }
 

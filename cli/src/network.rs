@@ -10,6 +10,7 @@ use rxm_verbs::discovery::{self, Host};
 
 use crate::address::{self, Address};
 use crate::fault::{Fault, Result, Status};
+use crate::key::Keying;
 use crate::quantity;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -38,7 +39,7 @@ enum Manager {
 }
 
 /// What both sides of a connection choose.
-#[derive(Clone, Copy, clap::Args)]
+#[derive(Clone, clap::Args)]
 pub(crate) struct Network {
     /// What carries the messages; one that is named never falls back
     #[arg(short, long, value_enum, default_value = "auto", ignore_case = true)]
@@ -52,6 +53,8 @@ pub(crate) struct Network {
     /// The service level of verbs packets
     #[arg(long, value_name = "0-15", alias = "sl", value_parser = clap::value_parser!(u8).range(..=15))]
     service_level: Option<u8>,
+    #[command(flatten)]
+    keying: Keying,
 }
 
 /// What only the side that connects chooses.
@@ -85,12 +88,13 @@ impl Network {
         ];
         all.extend(self.traffic_class.map(|it| format!("--traffic-class={it}")));
         all.extend(self.service_level.map(|it| format!("--service-level={it}")));
+        all.extend(self.keying.arguments());
         all
     }
 
     /// An endpoint's settings, for these options and this machine.
-    pub(crate) fn builder(&self) -> rxm::Builder {
-        let builder = Endpoint::builder().transport(self.kind());
+    pub(crate) fn builder(&self) -> Result<rxm::Builder> {
+        let builder = self.keying.apply(Endpoint::builder().transport(self.kind()))?;
         let builder = builder.connection_manager(match self.cm {
             Manager::Auto => ConnectionManager::Auto,
             Manager::RdmaCm => ConnectionManager::RdmaCm,
@@ -98,7 +102,7 @@ impl Network {
         });
         let builder = (self.traffic_class.into_iter()).fold(builder, rxm::Builder::traffic_class);
         let builder = (self.service_level.into_iter()).fold(builder, rxm::Builder::service_level);
-        spin().into_iter().fold(builder, rxm::Builder::spin)
+        Ok(spin().into_iter().fold(builder, rxm::Builder::spin))
     }
 
     /// Likewise, for the ring-based endpoint.
@@ -112,6 +116,9 @@ impl Network {
 
     /// These options, for the ring-based endpoint.
     pub(crate) fn only_verbs(self) -> Result<Self> {
+        if self.keying.has_key() {
+            return Err(Fault::new(Status::Usage, "the rdm protocol takes no key"));
+        }
         let transport = Transport::Verbs;
         if ![Transport::Auto, transport].contains(&self.transport) || self.cm == Manager::Ibcm {
             let text =

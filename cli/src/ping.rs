@@ -42,7 +42,7 @@ fn at_step(step: &str) -> impl Fn(Fault) -> Fault {
 fn ping(options: &Options, address: SocketAddr) -> Result<()> {
     let step = options.dialing.bind.as_ref().map_or("route", |_| "bind");
     let source = options.dialing.source(address).map_err(at_step(step))?;
-    let builder = options.network.builder().peer_events(true);
+    let builder = options.network.builder()?.peer_events(true);
     let timeout = options.dialing.timeout;
     let builder = builder.connect_timeout(timeout).busy_timeout(timeout);
     let bound = builder.bind(&source[..]).map_err(Fault::from);

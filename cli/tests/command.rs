@@ -4,6 +4,7 @@ mod command {
     mod arguments;
     mod bench;
     mod files;
+    mod keys;
     mod probes;
 }
 mod support;

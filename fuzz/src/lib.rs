@@ -10,6 +10,7 @@
 
 mod forge;
 mod input;
+mod key;
 mod parsers;
 mod script;
 mod session;
@@ -23,11 +24,12 @@ mod text;
 pub type Target = fn(&[u8]);
 
 /// Every target, by name.
-pub const TARGETS: [(&str, Target); 4] = [
+pub const TARGETS: [(&str, Target); 5] = [
     ("parsers", parsers::run),
     ("text", text::run),
     ("endpoint", simulated::run),
     ("tcp", tcp::run),
+    ("key", key::run),
 ];
 
 /// The target called `name`.

@@ -6,6 +6,7 @@ use ibcm::machine::Machine;
 use ibcm::mad::{self, Datagram};
 use ibcm::{Call, Gid, Guid, Path, Port, QpState, Qpn, Rep, ServiceId};
 use rxm_wire::cm::{Accept, Connect, Reject, strip_length_byte};
+use rxm_wire::key::Proof;
 use rxm_wire::tcp::{Frame, FrameKind, Handshake};
 use rxm_wire::{Packet, Record, rdm};
 use zerocopy::FromBytes;
@@ -44,6 +45,11 @@ fn packets(bytes: &[u8], out: &mut [u8]) {
 }
 
 fn private_data(bytes: &[u8]) {
+    if let Some(proof) = Proof::parse(bytes) {
+        let mut out = [0xa5; Proof::MAX_LEN];
+        let len = proof.emit(&mut out);
+        assert_eq!(&out[..len], bytes);
+    }
     if let Ok(data) = strip_length_byte(bytes) {
         assert_eq!(data.len(), usize::from(bytes[0]));
     }

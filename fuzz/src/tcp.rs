@@ -24,6 +24,16 @@ pub(crate) fn run(bytes: &[u8]) {
     script::run(endpoint, &mut peer, input);
 }
 
+pub(crate) fn prepare(socket: &TcpStream) {
+        socket
+            .set_nonblocking(true)
+            .and_then(|()| socket.set_nodelay(true))
+            .expect("it is a socket");
+        // Closing then resets, so that millions of connections leave no ports in TIME_WAIT.
+        rustix::net::sockopt::set_socket_linger(socket, Some(Duration::ZERO))
+            .expect("it is a socket");
+}
+
 struct Peer {
     endpoint_at: SocketAddr,
     socket: Option<TcpStream>,
@@ -74,13 +84,7 @@ impl Remote for Peer {
 
     fn connect(&mut self, data: &[u8]) {
         let socket = TcpStream::connect(self.endpoint_at).expect("the endpoint listens");
-        socket
-            .set_nonblocking(true)
-            .and_then(|()| socket.set_nodelay(true))
-            .expect("it is a socket");
-        // Closing then resets, so that millions of connections leave no ports in TIME_WAIT.
-        rustix::net::sockopt::set_socket_linger(&socket, Some(Duration::ZERO))
-            .expect("it is a socket");
+        prepare(&socket);
         (self.socket, self.heard, self.greeted) = (Some(socket), Vec::new(), false);
         let request = Handshake {
             kind: HandshakeKind::Request,

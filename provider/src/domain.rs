@@ -116,8 +116,11 @@ impl Domain {
     }
 
     fn new(fabric: &Handle<Fabric>, info: &Hints) -> Result<Self> {
-        let settings = Settings::read()?;
+        let mut settings = Settings::read()?;
         info::check(info, &settings)?;
+        if let Some(key) = &info.domain_key {
+            settings.set_key(key.parsed.clone());
+        }
         let location = info::locate(info, &settings)?;
         let automatic = info.domain.data_progress == FI_PROGRESS_AUTO;
 

@@ -1,7 +1,7 @@
 //! The private parsers, for the fuzz targets. Each function panics only if it has found a fault.
 
 use crate::address::{decode, encode, nth_node, spell, unspell};
-use crate::settings::Settings;
+use crate::settings::{ENCRYPTS, KEY_FILE, Settings};
 
 /// A socket address as C lays it out.
 pub fn bytes(bytes: &[u8]) {
@@ -23,7 +23,8 @@ pub fn text(text: &str) {
 }
 
 /// What the variables come to, given their values in the order in which they are defined.
+/// Those for a key are left out: one names a file, and a simulated transport has no use for them.
 pub fn settings<'a>(mut values: impl Iterator<Item = &'a str>) -> Option<rxm::Builder> {
-    let settings = Settings::parse(|_| values.next().map(String::from));
+    let settings = Settings::parse(|name| match [KEY_FILE, ENCRYPTS].contains(&name) { true => None, false => values.next().map(String::from) });
     Some(settings.ok()?.builder())
 }

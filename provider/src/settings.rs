@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::Once;
 use std::time::Duration;
 
-use rxm::{Builder, Endpoint, ReceiveQueues, Rendezvous, TransportKind};
+use rxm::{Builder, Encryption, Endpoint, ReceiveQueues, Rendezvous, SharedKey, TransportKind};
 
 use crate::libfabric::{Libfabric, libfabric};
 use crate::status::{Errno, INVALID, Refusal, Result};
@@ -33,6 +33,8 @@ type Variable = (
 );
 
 const STAND_IN: &CStr = c"stand_in";
+pub(crate) const KEY_FILE: &CStr = c"key_file";
+pub(crate) const ENCRYPTS: &CStr = c"encryption";
 
 #[rustfmt::skip]
 const VARIABLES: &[Variable] = &[
@@ -42,6 +44,11 @@ const VARIABLES: &[Variable] = &[
         |all, text| { all.interface = Some(text.into()); Ok(()) }),
     (STAND_IN, c"Whether to answer as tcp;ofi_rxm and verbs;ofi_rxm, in place of libfabric's own, and not as rxmrs (default: no)",
         |_, text| word(text, YES_OR_NO).map(drop)),
+    // Only a path, since libfabric logs the value of every variable.
+    (KEY_FILE, c"A file with the key that peers must prove, such as one from rxm keygen. An auth_key takes its place (default: none)",
+        |all, text| all.build(Builder::key, SharedKey::read(text).map_err(|error| error.to_string()))),
+    (ENCRYPTS, c"What is encrypted if there is a key: tcp, off, or required, which rules verbs out (default: tcp)",
+        |all, text| all.build(Builder::encryption, word(text, ENCRYPTION))),
     (c"eager_limit", c"The longest message in one packet, 256 to 1M. Peers must agree, as on FI_OFI_RXM_BUFFER_SIZE (default: 16K)",
         |all, text| size_in(text, 256..=1 << 20).map(|bytes| all.eager_limit = bytes)),
     (c"segment_limit", c"The longest message that is sent before its receive is posted (default: 128K)",
@@ -80,6 +87,11 @@ const VARIABLES: &[Variable] = &[
 
 const RENDEZVOUS: &[(&str, Rendezvous)] =
     &[("read", Rendezvous::Read), ("write", Rendezvous::Write)];
+const ENCRYPTION: &[(&str, Encryption)] = &[
+    ("tcp", Encryption::Tcp),
+    ("off", Encryption::Off),
+    ("required", Encryption::Required),
+];
 const RECEIVE_QUEUES: &[(&str, ReceiveQueues)] = &[
     ("shared", ReceiveQueues::Shared),
     ("per-peer", ReceiveQueues::PerPeer),
@@ -129,8 +141,10 @@ impl Settings {
             if !value.trim().is_empty()
                 && let Err(problem) = apply(&mut settings, value.trim())
             {
-                let name = name.to_string_lossy().to_uppercase();
-                return Err(format!("FI_RXMRS_{name}={value:?}: {problem}"));
+                // That one may hold a key by mistake, and its problem names the file if it does not.
+                let value = (*name != KEY_FILE).then(|| format!("={value:?}"));
+                let (name, value) = (name.to_string_lossy().to_uppercase(), value.unwrap_or_default());
+                return Err(format!("FI_RXMRS_{name}{value}: {problem}"));
             }
         }
         Ok(settings)
@@ -141,6 +155,10 @@ impl Settings {
         builder
             .eager_limit(self.eager_limit)
             .queue_depth(self.queue_depth)
+    }
+
+    pub(crate) fn set_key(&mut self, key: SharedKey) {
+        self.builder = self.builder.clone().key(key);
     }
 
     fn build<T>(&mut self, set: fn(Builder, T) -> Builder, value: Parsed<T>) -> Parsed<()> {

@@ -80,6 +80,7 @@ fn fi_info_shows_the_provider_its_settings_and_their_faults() {
             "there are shm, verbs and tcp, or auto",
         ),
         ("FI_RXMRS_IFACE", "nowhere0", "nowhere0"),
+        ("FI_RXMRS_KEY_FILE", "/dev/null", "at least 16 bytes"),
         ("FI_RXMRS_EAGER_LIMIT", "100", "from 256 to 1048576"),
         ("FI_RXMRS_LIVENESS", "%s%n", "\"%s%n\": it must be a time"),
     ] {

@@ -23,8 +23,9 @@ suite::tests!(
     on_loopback(TransportKind::Shm, |builder| builder
         .rendezvous(Rendezvous::Write))
 );
+suite::tests!(tcp_encrypted, on_loopback(TransportKind::Tcp, bed::with_key));
 suite::tests!(
-    tcp_encrypted,
-    on_loopback(TransportKind::Tcp, bed::with_key)
+    @brief tcp_with_key_in_the_clear,
+    on_loopback(TransportKind::Tcp, |builder| bed::with_key(builder).encryption(rxm::Encryption::Off))
 );
-suite::tests!(shm_with_key, on_loopback(TransportKind::Shm, bed::with_key));
+suite::tests!(@brief shm_with_key, on_loopback(TransportKind::Shm, bed::with_key));

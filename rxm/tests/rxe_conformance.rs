@@ -24,6 +24,7 @@ suite::tests!(
         .rendezvous(Rendezvous::Write))
 );
 suite::tests!(
+    @brief
     #[ignore = "needs an RDMA device"]
     verbs_with_key,
     on_device(bed::with_key)

@@ -71,6 +71,17 @@ fn resets_lose_and_repeat_nothing() {
 
 #[test]
 #[ignore = "needs an optimised build"]
+fn a_session_with_a_key_resumes_after_resets() {
+    Stream {
+        count: 1000,
+        lens: &[8, 8 << 10, 100_000, 300_000],
+        period: 100,
+    }
+    .run_with_key(&Setup::loopback("tcp"));
+}
+
+#[test]
+#[ignore = "needs an optimised build"]
 fn leaving_loses_nothing() {
     leaving::loses_nothing(&transports(), 2500);
 }

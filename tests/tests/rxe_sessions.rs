@@ -49,6 +49,17 @@ fn queue_pairs_that_fail_lose_and_repeat_nothing() {
 
 #[test]
 #[ignore = "needs an RDMA device"]
+fn a_session_with_a_key_resumes_on_new_queue_pairs() {
+    Stream {
+        count: 60,
+        lens: &[8, 20_000, 8, 140_000],
+        period: 20,
+    }
+    .run_with_key(&Setup::verbs().with_credits());
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
 fn leaving_loses_nothing() {
     leaving::loses_nothing(&[Setup::verbs()], 500);
 }

@@ -1,5 +1,6 @@
 //! The private parsers, for the fuzz targets. Each function panics only if it has found a fault.
 
+pub use crate::key::fuzz::proof;
 use crate::shm::channel::{MAX_NOTE, Note};
 use crate::verbs::xrc::offer::Offer;
 

@@ -80,13 +80,14 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    let (network, timeout) = (options.network, options.dialing.timeout);
+    let (network, timeout) = (&options.network, options.dialing.timeout);
     match options.protocol {
         Protocol::Rxm => run_with(options, network, |local| -> Result<Endpoint> {
-            Ok(network.builder().connect_timeout(timeout).bind(local)?)
+            let builder = network.builder()?.peer_events(options.listen.is_some());
+Ok(builder.connect_timeout(timeout).bind(local)?)
         }),
         Protocol::Rdm if options.tests.contains(&Test::Atomic) => Err(no_atomics()),
-        Protocol::Rdm => run_with(options, network.only_verbs()?, |local| {
+        Protocol::Rdm => run_with(options, &network.clone().only_verbs()?, |local| {
             Ok(network.rdm_builder().connect_timeout(timeout).bind(local)?)
         }),
     }
@@ -95,7 +96,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 /// Plays this process's part, on endpoints that `bind` makes.
 fn run_with<M: Messenger>(
     options: &Options,
-    network: Network,
+    network: &Network,
     bind: impl Fn(&[SocketAddr]) -> Result<M>,
 ) -> Result<()> {
     if let Some(address) = &options.listen {

@@ -44,11 +44,11 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    let network = options.network.preferring_verbs();
+    let network = options.network.clone().preferring_verbs();
     if let Some(address) = &options.listen {
         return listen(&network, address.local(DEFAULT_PORT)?[0]);
     }
-    let (builder, host) = (network.builder(), Host::scan()?);
+    let (builder, host) = (network.builder()?, Host::scan()?);
     let reports = match &options.peers[..] {
         [] => {
             let check = |place| Report::new(&host, place, None, alone(&builder, place));
@@ -124,7 +124,7 @@ fn listen(network: &Network, wanted: SocketAddr) -> Result<()> {
     } else {
         vec![wanted]
     };
-    let (builder, mut servers) = (network.builder(), Vec::new());
+    let (builder, mut servers) = (network.builder()?, Vec::new());
     for mut place in places {
         place.set_port(wanted.port());
         servers.push(Server::bind(&builder, place)?);

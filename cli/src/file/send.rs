@@ -44,7 +44,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let file = Source::open(name).map_err(|cause| options.unreadable(cause))?;
     let timeout = options.dialing.timeout;
     let (endpoint, receiver) = first_reachable(&options.address.remote()?, |address| {
-        let builder = options.network.builder().connect_timeout(timeout);
+        let builder = options.network.builder()?.connect_timeout(timeout);
         let mut endpoint = builder.bind(&options.dialing.source(address)?[..])?;
         let receiver = greeting::call(&mut endpoint, address, PURPOSE, timeout)?;
         Ok((endpoint, receiver))

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use rxm::{Claim, Counter, Operation, Peer};
+use rxm::{SharedKey, Claim, Counter, Operation, Peer};
 
 use crate::abi::*;
 use crate::address_vector::Name;
@@ -51,6 +51,8 @@ pub(super) struct Routes {
 pub(crate) struct Port {
     pub(super) inner: rxm::Endpoint,
     pub(super) caps: u64,
+    /// Its own `auth_key`, which takes the place of its domain's.
+    pub(super) key: Option<SharedKey>,
     /// The bits of a write's remote data that `cq_data_size` covers.
     pub(super) write_data_mask: u64,
     pub(super) enabled: bool,
@@ -73,12 +75,14 @@ pub(super) fn listen(
     domain: &Shared,
     address: Option<SocketAddr>,
     caps: u64,
+    key: Option<SharedKey>,
 ) -> Result<rxm::Endpoint> {
     // The name of an endpoint is its address, so that cannot be a wildcard.
     let mut concrete = domain.address;
     concrete.set_port(address.map_or(0, |address| address.port()));
     let address = address.filter(|address| !address.ip().is_unspecified());
     let builder = domain.settings.builder().domain(&domain.memory);
+    let builder = key.into_iter().fold(builder, rxm::Builder::key);
     let builder = builder.count_remote_access(caps & FI_RMA_EVENT != 0);
     let endpoint = builder.bind(address.unwrap_or(concrete))?;
     tracing::info!(
@@ -95,8 +99,10 @@ impl Port {
             defaults,
             ..Side::default()
         };
+        let key = info.endpoint_key.as_ref().map(|it| it.parsed.clone());
         Ok(Self {
-            inner: listen(domain, info.source, info.caps)?,
+            inner: listen(domain, info.source, info.caps, key.clone())?,
+            key,
             caps: info.caps,
             write_data_mask: match info.domain.cq_data_size {
                 1..=4 => u32::MAX.into(),

@@ -30,7 +30,7 @@ pub(super) fn check(hints: &Hints, settings: &Settings) -> Checked<()> {
         (tx.size.max(rx.size) <= settings.queue_depth, "queues above FI_RXMRS_QUEUE_DEPTH"),
         (tx.iov_limit.max(tx.rma_iov_limit).max(rx.iov_limit) <= MAX_PARTS, "lists of more than 4 parts"),
         (ep.tx_ctx_cnt.max(ep.rx_ctx_cnt) <= 1, "scalable endpoints or shared contexts"),
-        (ep.auth_key_size | domain.auth_key_size == 0 && !hints.wants_groups, "authorisation keys or peer groups"),
+        (!hints.wants_groups, "several authorisation keys or peer groups"),
         (domain.threading <= FI_THREAD_ENDPOINT, "that threading model"),
         (domain.data_progress.max(domain.control_progress) <= newer::FI_PROGRESS_CONTROL_UNIFIED, "that progress model"),
         (domain.resource_mgmt <= FI_RM_ENABLED, "that kind of resource management"),

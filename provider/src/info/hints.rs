@@ -3,6 +3,8 @@
 use std::ffi::{c_char, c_void};
 use std::net::SocketAddr;
 
+use rxm::SharedKey;
+
 use super::decline;
 use super::offer::{RECEIVE_CAPS, TRANSMIT_CAPS};
 use crate::abi::{self, *};
@@ -32,8 +34,34 @@ pub(crate) struct Hints {
     pub(crate) fabric_name: Option<String>,
     pub(crate) provider_name: Option<String>,
     pub(crate) open_fabric: *mut Fid,
-    /// Asks for peer groups or authorisation keys.
+    /// Asks for peer groups, or for several authorisation keys on one endpoint.
     pub(crate) wants_groups: bool,
+    pub(crate) domain_key: Option<AuthKey>,
+    pub(crate) endpoint_key: Option<AuthKey>,
+}
+
+/// An `auth_key`.
+pub(crate) struct AuthKey {
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) parsed: SharedKey,
+}
+
+impl AuthKey {
+    /// # Safety
+    /// `at` is null, or `len` bytes are readable there.
+    unsafe fn read(at: *const u8, len: usize) -> Result<Option<Self>> {
+        if len == 0 {
+            return Ok(None);
+        }
+        // The greatest size is `FI_AV_AUTH_KEY`.
+        if at.is_null() || len == usize::MAX {
+            return Err(decline("an auth_key_size without an auth_key"));
+        }
+        // SAFETY: the caller's promise.
+        let bytes = unsafe { std::slice::from_raw_parts(at, len) }.to_vec();
+        let parsed = SharedKey::new(&bytes).map_err(|it| decline(&format!("that auth_key: {it}")))?;
+        Ok(Some(Self { bytes, parsed }))
+    }
 }
 
 impl Hints {
@@ -45,7 +73,7 @@ impl Hints {
         };
         // SAFETY: the caller's promise. libfabric has widened the attributes to its own version's.
         unsafe {
-            let (tx, rx) = (copy(info.tx_attr), copy(info.rx_attr));
+            let (tx, rx, ep) = (copy(info.tx_attr), copy(info.rx_attr), copy(info.ep_attr));
             let (domain, fabric) = (copy(info.domain_attr), copy(info.fabric_attr));
             let newer = (libfabric().version() >= abi::version(2, 5))
                 .then(|| info.domain_attr.cast::<NewerDomainAttr>().as_ref());
@@ -56,7 +84,7 @@ impl Hints {
                 destination: socket_address(info.dest_addr, info.dest_addrlen)?,
                 tx,
                 rx,
-                ep: copy(info.ep_attr),
+                ep,
                 domain,
                 has_domain: !info.domain_attr.is_null(),
                 domain_name: name(domain.name),
@@ -66,6 +94,8 @@ impl Hints {
                 wants_groups: newer
                     .flatten()
                     .is_some_and(|newer| newer.max_group_id > 0 || newer.max_ep_auth_key > 0),
+                domain_key: AuthKey::read(domain.auth_key, domain.auth_key_size)?,
+                endpoint_key: AuthKey::read(ep.auth_key, ep.auth_key_size)?,
             };
             hints.narrow_to_open_objects()?;
             Ok(hints)

@@ -116,6 +116,15 @@ unsafe fn fill(entry: &mut Info, location: &Location, offer: &Offer, hints: &Hin
             let newer = &mut *entry.domain_attr.cast::<NewerDomainAttr>();
             (newer.max_cntr_value, newer.max_err_cntr_value) = (u64::MAX, u64::MAX);
         }
+        // Programs open their objects with the entry, which must not lose the keys of their hints.
+        if let Some(key) = &hints.domain_key {
+            let domain = &mut *entry.domain_attr;
+            (domain.auth_key, domain.auth_key_size) = (allocate(&key.bytes)?.cast(), key.bytes.len());
+        }
+        if let Some(key) = &hints.endpoint_key {
+            let ep = &mut *entry.ep_attr;
+            (ep.auth_key, ep.auth_key_size) = (allocate(&key.bytes)?.cast(), key.bytes.len());
+        }
         (*entry.domain_attr).name = allocate_text(&location.domain)?;
         (*entry.fabric_attr).name = allocate_text(location.fabric())?;
         (*entry.fabric_attr).fabric = hints.open_fabric;

@@ -3,6 +3,7 @@
 pub(crate) mod calls;
 pub(crate) mod completions;
 pub(crate) mod futures;
+pub(crate) mod keys;
 pub(crate) mod messages;
 pub(crate) mod modes;
 pub(crate) mod peers;
@@ -36,6 +37,9 @@ macro_rules! tests {
                 futures::a_receive_of_unknown_size_can_be_dropped_or_cancelled
                 futures::many_dropped_receives_leave_their_messages_in_order
                 futures::a_future_that_outlives_its_runtime_gets_an_answer
+                keys::a_wrong_or_missing_key_is_refused_and_both_sides_are_told
+                keys::another_job_at_a_peers_old_address_gets_nothing
+                keys::a_peer_that_computes_in_the_middle_of_its_proof_gets_in
                 messages::every_size_arrives_whether_or_not_it_is_expected
                 messages::messages_of_all_sizes_are_matched_in_order
                 messages::a_flood_in_both_directions_keeps_its_order
@@ -102,6 +106,21 @@ macro_rules! tests {
                 waiting::messages_sent_just_before_a_drop_arrive
                 waiting::close_reports_what_was_not_delivered
                 waiting::drop_does_not_wait_for_a_peer_that_never_answers
+            }
+        }
+    };
+    // For a bed that differs from another only in how its links are opened.
+    (@brief $(#[$attribute:meta])? $name:ident, $bed:expr) => {
+        mod $name {
+            use super::*;
+
+            suite::tests! { @cases [$(#[$attribute])?] $bed;
+                messages::every_size_arrives_whether_or_not_it_is_expected
+                messages::an_endpoint_sends_every_way_to_itself
+                peers::a_restarted_peer_is_reachable_at_its_old_address
+                peers::the_accept_policy_decides_who_connects
+                remote::granted_memory_is_read_and_written
+                remote::atomics_work_in_all_three_forms
             }
         }
     };

@@ -28,6 +28,14 @@ static struct fi_info *find(struct wishes wishes)
 	hints->domain_attr->cq_data_size = wishes.data_size;
 	if (wishes.chosen_keys)
 		hints->domain_attr->mr_mode = 0;
+	if (wishes.domain_key) {
+		hints->domain_attr->auth_key = (uint8_t *)strdup(wishes.domain_key);
+		hints->domain_attr->auth_key_size = strlen(wishes.domain_key);
+	}
+	if (wishes.endpoint_key) {
+		hints->ep_attr->auth_key = (uint8_t *)strdup(wishes.endpoint_key);
+		hints->ep_attr->auth_key_size = strlen(wishes.endpoint_key);
+	}
 	OK(fi_getinfo(wishes.api ?: API, host, NULL, FI_SOURCE, hints, &info));
 	fi_freeinfo(hints);
 	return info;

@@ -71,6 +71,7 @@ struct wishes {
 	bool chosen_keys, not_enabled;
 	/* Gives up soon on an address where nothing listens. */
 	bool impatient;
+	const char *domain_key, *endpoint_key;
 };
 
 /* The two nodes of a pair. Each has the other at address 0. */

@@ -1,7 +1,7 @@
 //! A link that breaks is replaced, and neither program notices.
 
 use rxm::{Access, Atomic, AtomicOp, Element, Endpoint, ErrorKind, Memory, Operation, Peer};
-use rxm::{RemoteKey, TransportKind};
+use rxm::{RemoteKey, SharedKey, TransportKind};
 
 use super::{DATA, Guard, assert_no_loss, bind, builder, greet, turn};
 use crate::{Setup, pattern, reset_connections};
@@ -32,7 +32,16 @@ impl Stream {
     /// Every operation succeeds and takes effect once, over at least one more link than it began
     /// with.
     pub fn run(self, setup: &Setup) {
-        let [mut sender, mut receiver] = [(); 2].map(|()| bind(setup, builder(setup)));
+        self.run_between([(); 2].map(|()| bind(setup, builder(setup))), setup);
+    }
+
+    /// The same, with a key that each link has to prove.
+    pub fn run_with_key(self, setup: &Setup) {
+        let builder = builder(setup).key(SharedKey::new([1; 16]).unwrap());
+        self.run_between([(); 2].map(|()| bind(setup, builder.clone())), setup);
+    }
+
+    fn run_between(self, [mut sender, mut receiver]: [Endpoint; 2], setup: &Setup) {
         let peer = sender.peer(receiver.local_addr()).unwrap();
         greet(&mut sender, peer, &mut receiver);
         let grant = receiver.grant(vec![0; 16], .., Access::ReadWrite).unwrap();

@@ -5,6 +5,8 @@
 
 mod acceptor;
 mod connector;
+#[cfg(feature = "__fuzz")]
+pub(crate) mod fuzz;
 mod noise;
 mod secret;
 #[cfg(all(test, feature = "key"))]

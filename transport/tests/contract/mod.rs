@@ -4,6 +4,7 @@
 
 pub(crate) mod ending;
 pub(crate) mod fork;
+pub(crate) mod keys;
 pub(crate) mod links;
 pub(crate) mod memory;
 pub(crate) mod packets;
@@ -63,6 +64,9 @@ macro_rules! contract_tests {
             links::an_abandoned_request_ends,
             links::an_ended_link_is_harmless,
             links::a_dropped_transport_ends_its_links,
+            keys::a_stranger_that_accepts_reaches_nothing,
+            keys::private_data_travels_under_seal,
+            keys::required_encryption_leaves_verbs_out,
             ending::an_orderly_end_is_announced,
             ending::the_address_is_freed_while_links_go_on,
             ending::a_handed_over_transport_goes_on,

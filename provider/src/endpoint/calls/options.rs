@@ -120,7 +120,8 @@ unsafe extern "C" fn setname(endpoint: &Handle<Endpoint>, name: *const u8, len: 
                 "an enabled endpoint cannot be renamed",
             )?;
             if name != port.inner.local_addr() {
-                port.replace(listen(&endpoint.member.domain, Some(name), port.caps)?);
+                let (domain, key) = (&endpoint.member.domain, port.key.clone());
+ port.replace(listen(domain, Some(name), port.caps, key)?);
             }
             Ok(())
         })
