@@ -5,15 +5,18 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use clap::ValueEnum;
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use rxm::{ErrorKind, SharedKey};
+use rxm::{Endpoint, ErrorKind, PeerEvent, SharedKey};
 
 use crate::fault::{Fault, Result, Status};
 use crate::output;
 
 const ONLY_OWNER: u32 = 0o600;
+/// The most refusals that are printed, so that strangers cannot fill a log.
+const MAX_REFUSALS: u64 = 100;
 
 const DETAILS: &str = "\
 Whoever has the key can talk to the endpoints that use it, so copy it by a safe way, such as scp.
@@ -124,5 +127,17 @@ impl Keying {
             Some(Encryption::Off) => rxm::Encryption::Off,
             Some(Encryption::Required) => rxm::Encryption::Required,
         }))
+    }
+}
+
+/// Takes a listener's peer events, and says who was refused for their key.
+pub(crate) fn report_refusals(endpoint: &mut Endpoint) {
+    static REFUSALS: AtomicU64 = AtomicU64::new(0);
+    while let Some(event) = endpoint.next_event() {
+        if let PeerEvent::Refused { address, error, .. } = event
+            && REFUSALS.fetch_add(1, Ordering::Relaxed) < MAX_REFUSALS
+        {
+            _ = writeln!(io::stderr(), "rxm: refused {}: {error}", address.ip());
+        }
     }
 }

@@ -1,15 +1,11 @@
 //! What the commands need of an endpoint, so that one benchmark serves every protocol.
 
-use std::io::Write;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use rxm::{Access, Atomic, AtomicOp, Buffer, Completion, Endpoint, Grant, Peer, PeerEvent, RemoteKey, Tag};
+use rxm::{Access, Atomic, AtomicOp, Buffer, Completion, Endpoint, Grant, Peer, RemoteKey, Tag};
 
 use crate::fault::{Fault, Result, Status};
-
-/// The most refusals that one wait prints, so that strangers cannot fill a log.
-const MAX_REFUSALS: u32 = 100;
 
 /// Each method does what its namesake on [`Endpoint`] does.
 pub(crate) trait Messenger {
@@ -111,15 +107,8 @@ impl Messenger for Endpoint {
     }
 
     fn wait_for_caller(&mut self) -> Result<Completion> {
-        let mut refusals = 0..MAX_REFUSALS;
         Ok(self.wait_for(Duration::MAX, |endpoint| {
-            while let Some(event) = endpoint.next_event() {
-                if let PeerEvent::Refused { address, error, .. } = event
-                    && refusals.next().is_some()
-                {
-                    _ = writeln!(std::io::stderr(), "rxm: refused {}: {error}", address.ip());
-                }
-            }
+            crate::key::report_refusals(endpoint);
             endpoint.next_completion()
         })?)
     }

@@ -94,7 +94,9 @@ impl Network {
 
     /// An endpoint's settings, for these options and this machine.
     pub(crate) fn builder(&self) -> Result<rxm::Builder> {
-        let builder = self.keying.apply(Endpoint::builder().transport(self.kind()))?;
+        let builder = self
+            .keying
+            .apply(Endpoint::builder().transport(self.kind()))?;
         let builder = builder.connection_manager(match self.cm {
             Manager::Auto => ConnectionManager::Auto,
             Manager::RdmaCm => ConnectionManager::RdmaCm,

@@ -67,7 +67,11 @@ fn over_tcp(meddler: &mut Meddler<'_>) {
         posted.expect("there is room");
     }
     for from in [0, 1].repeat(5) {
-        let endpoint = if from == 0 { &mut connector } else { &mut acceptor };
+        let endpoint = if from == 0 {
+            &mut connector
+        } else {
+            &mut acceptor
+        };
         // This makes the poll look at every socket.
         _ = endpoint.arm();
         endpoint.progress();
@@ -77,7 +81,7 @@ fn over_tcp(meddler: &mut Meddler<'_>) {
             _ = (&sockets[1 - from]).write(&meddler.pass(&bytes));
         }
     }
-    connector.close(Duration::ZERO);
+    _ = connector.close(Duration::ZERO);
     let completions = acceptor.close(Duration::ZERO).completions.into_iter();
     let arrived: Vec<_> = completions.flat_map(|it| it.into_buffer()).collect();
     assert!(arrived.len() <= 1 && arrived.iter().all(|it| it[..] == MESSAGE));

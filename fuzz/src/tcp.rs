@@ -25,13 +25,12 @@ pub(crate) fn run(bytes: &[u8]) {
 }
 
 pub(crate) fn prepare(socket: &TcpStream) {
-        socket
-            .set_nonblocking(true)
-            .and_then(|()| socket.set_nodelay(true))
-            .expect("it is a socket");
-        // Closing then resets, so that millions of connections leave no ports in TIME_WAIT.
-        rustix::net::sockopt::set_socket_linger(socket, Some(Duration::ZERO))
-            .expect("it is a socket");
+    socket
+        .set_nonblocking(true)
+        .and_then(|()| socket.set_nodelay(true))
+        .expect("it is a socket");
+    // Closing then resets, so that millions of connections leave no ports in TIME_WAIT.
+    rustix::net::sockopt::set_socket_linger(socket, Some(Duration::ZERO)).expect("it is a socket");
 }
 
 struct Peer {

@@ -25,6 +25,9 @@ pub fn text(text: &str) {
 /// What the variables come to, given their values in the order in which they are defined.
 /// Those for a key are left out: one names a file, and a simulated transport has no use for them.
 pub fn settings<'a>(mut values: impl Iterator<Item = &'a str>) -> Option<rxm::Builder> {
-    let settings = Settings::parse(|name| match [KEY_FILE, ENCRYPTS].contains(&name) { true => None, false => values.next().map(String::from) });
+    let settings = Settings::parse(|name| match [KEY_FILE, ENCRYPTS].contains(&name) {
+        true => None,
+        false => values.next().map(String::from),
+    });
     Some(settings.ok()?.builder())
 }

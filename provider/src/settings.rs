@@ -143,7 +143,10 @@ impl Settings {
             {
                 // That one may hold a key by mistake, and its problem names the file if it does not.
                 let value = (*name != KEY_FILE).then(|| format!("={value:?}"));
-                let (name, value) = (name.to_string_lossy().to_uppercase(), value.unwrap_or_default());
+                let (name, value) = (
+                    name.to_string_lossy().to_uppercase(),
+                    value.unwrap_or_default(),
+                );
                 return Err(format!("FI_RXMRS_{name}{value}: {problem}"));
             }
         }

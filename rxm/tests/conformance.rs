@@ -23,7 +23,10 @@ suite::tests!(
     on_loopback(TransportKind::Shm, |builder| builder
         .rendezvous(Rendezvous::Write))
 );
-suite::tests!(tcp_encrypted, on_loopback(TransportKind::Tcp, bed::with_key));
+suite::tests!(
+    tcp_encrypted,
+    on_loopback(TransportKind::Tcp, bed::with_key)
+);
 suite::tests!(
     @brief tcp_with_key_in_the_clear,
     on_loopback(TransportKind::Tcp, |builder| bed::with_key(builder).encryption(rxm::Encryption::Off))

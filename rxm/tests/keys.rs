@@ -55,7 +55,12 @@ impl Relayed {
     fn new(a: Builder, b: Builder) -> Self {
         let (mut pair, listener) = (Pair::new(bind(a), bind(b)), listen());
         pair.to_b = pair.a.peer(listener.local_addr().unwrap()).unwrap();
-        Self { pair, listener, connections: Vec::new(), change: None }
+        Self {
+            pair,
+            listener,
+            connections: Vec::new(),
+            change: None,
+        }
     }
 
     fn turn(&mut self) {
@@ -99,7 +104,11 @@ impl Relayed {
                 self.pair.b.send_copy(peer, Tag(1), MESSAGE).unwrap();
             }
             let reply = self.pair.a.next_completion()?.into_buffer();
-            Some(reply.map(|reply| assert_eq!(&reply[..], MESSAGE)).map_err(Into::into))
+            Some(
+                reply
+                    .map(|reply| assert_eq!(&reply[..], MESSAGE))
+                    .map_err(Into::into),
+            )
         })
     }
 }
@@ -127,7 +136,10 @@ fn tcp_is_encrypted_unless_both_sides_turn_that_off() {
 
 #[test]
 fn any_changed_byte_ends_its_connection_and_loses_no_message() {
-    for (side, bytes) in recording(Encryption::Tcp, Encryption::Tcp).iter().enumerate() {
+    for (side, bytes) in recording(Encryption::Tcp, Encryption::Tcp)
+        .iter()
+        .enumerate()
+    {
         // Later records may be acknowledgements, which are not sent in every run.
         let first_record = 4 + usize::from(bytes[HANDSHAKE[side]]);
         for at in 0..HANDSHAKE[side] + first_record {
@@ -161,7 +173,10 @@ fn a_replayed_conversation_is_refused_by_either_side() {
         endpoint.send(peer, Tag(1), MESSAGE.to_vec(), 1).unwrap();
         let (mut socket, _) = until(|| listener.accept().ok());
         socket.write_all(&acceptor).unwrap();
-        assert_eq!(error_kind(&endpoint.wait(PATIENCE).unwrap()), ErrorKind::Refused);
+        assert_eq!(
+            error_kind(&endpoint.wait(PATIENCE).unwrap()),
+            ErrorKind::Refused
+        );
         let mut heard = Vec::new();
         assert!(has_ended(&socket, &mut heard));
         assert!(heard.len() <= 32 + 53, "it sent more than its first step");
@@ -197,7 +212,9 @@ fn bytes_that_wait_in_more_links_than_are_polled_wake_their_reader() {
                 let mut endpoint = bind(builder());
                 let peer = endpoint.peer(address).unwrap();
                 for at in 0..COUNT {
-                    endpoint.send_copy(peer, Tag(client), &pattern(15_001, at)).unwrap();
+                    endpoint
+                        .send_copy(peer, Tag(client), &pattern(15_001, at))
+                        .unwrap();
                 }
                 assert_eq!(endpoint.close(PATIENCE).unconfirmed, []);
             });
@@ -206,7 +223,7 @@ fn bytes_that_wait_in_more_links_than_are_polled_wake_their_reader() {
             server.recv(None, Tag(client), room(15_001), 0).unwrap();
             assert_holds(server.wait(PATIENCE).unwrap(), 15_001, at);
         }
-        server.close(PATIENCE);
+        server.close(PATIENCE).result().unwrap();
     });
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::{cache, install};
@@ -66,7 +66,13 @@ pub(crate) fn check(sh: &Shell) -> Result<()> {
         sh,
         "{cargo} check --workspace --all-features --target {ARM}"
     )
+    // Only `ring` has C, and a check links nothing, so no cross compiler has to be there.
+    .envs(["CC", "AR"].map(|tool| (format!("{tool}_{ARM}"), "true")))
     .run()?;
+    let without_c = ["--no-default-features", "--edges=no-dev", "--prefix=none"];
+    let tree = cmd!(sh, "{cargo} tree -p rxm-cli -p rxm-provider {without_c...}").read()?;
+    let needs_c = tree.lines().any(|line| line.starts_with("cc "));
+    ensure!(!needs_c, "a build without default features compiles C");
     // conda-forge has no `core` for a bare target, so it is built from source.
     cmd!(
         sh,

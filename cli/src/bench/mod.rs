@@ -84,7 +84,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     match options.protocol {
         Protocol::Rxm => run_with(options, network, |local| -> Result<Endpoint> {
             let builder = network.builder()?.peer_events(options.listen.is_some());
-Ok(builder.connect_timeout(timeout).bind(local)?)
+            Ok(builder.connect_timeout(timeout).bind(local)?)
         }),
         Protocol::Rdm if options.tests.contains(&Test::Atomic) => Err(no_atomics()),
         Protocol::Rdm => run_with(options, &network.clone().only_verbs()?, |local| {

@@ -124,7 +124,7 @@ fn listen(network: &Network, wanted: SocketAddr) -> Result<()> {
     } else {
         vec![wanted]
     };
-    let (builder, mut servers) = (network.builder()?, Vec::new());
+    let (builder, mut servers) = (network.builder()?.peer_events(true), Vec::new());
     for mut place in places {
         place.set_port(wanted.port());
         servers.push(Server::bind(&builder, place)?);

@@ -71,6 +71,7 @@ fn answer_all(mut endpoint: Endpoint, description: &[u8], stop: &AtomicBool) {
         while vacant > 0 && endpoint.recv_up_to(None, REQUEST, LONGEST, 1).is_ok() {
             vacant -= 1;
         }
+        crate::key::report_refusals(&mut endpoint);
         match endpoint.wait(GLANCE) {
             Ok(done) if done.data == Some(DISMISS) => stop.store(true, Ordering::Relaxed),
             Ok(done) if done.context == 1 => {

@@ -42,7 +42,11 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     interrupt::watch(&bar)?;
     let mut destination = Destination::open(&options.output)?;
     let local = options.address.local(DEFAULT_PORT)?;
-    let mut endpoint = options.network.builder()?.peer_events(true).bind(&local[..])?;
+    let mut endpoint = options
+        .network
+        .builder()?
+        .peer_events(true)
+        .bind(&local[..])?;
     match destination.is_standard_output() {
         true => output::announce(io::stderr(), endpoint.local_addr()),
         false => output::announce(io::stdout(), endpoint.local_addr()),

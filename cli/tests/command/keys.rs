@@ -17,7 +17,10 @@ fn keygen_makes_a_new_private_file() {
     let folder = tempfile::tempdir().unwrap();
     let [a, b, c] = ["a", "b", "c"].map(|name| folder.path().join(name));
     let run = |line| start(folder.path(), line).end();
-    assert_eq!(run("keygen a").succeeded() + &run("keygen -o b").succeeded(), "");
+    assert_eq!(
+        run("keygen a").succeeded() + &run("keygen -o b").succeeded(),
+        ""
+    );
     let redirected = fs::File::create(&c).unwrap();
     let status = Command::new(RXM).arg("keygen").stdout(redirected).status();
     assert!(status.unwrap().success());

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use rxm::{SharedKey, Claim, Counter, Operation, Peer};
+use rxm::{Claim, Counter, Operation, Peer, SharedKey};
 
 use crate::abi::*;
 use crate::address_vector::Name;

@@ -59,7 +59,8 @@ impl AuthKey {
         }
         // SAFETY: the caller's promise.
         let bytes = unsafe { std::slice::from_raw_parts(at, len) }.to_vec();
-        let parsed = SharedKey::new(&bytes).map_err(|it| decline(&format!("that auth_key: {it}")))?;
+        let parsed =
+            SharedKey::new(&bytes).map_err(|it| decline(&format!("that auth_key: {it}")))?;
         Ok(Some(Self { bytes, parsed }))
     }
 }

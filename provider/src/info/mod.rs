@@ -119,7 +119,8 @@ unsafe fn fill(entry: &mut Info, location: &Location, offer: &Offer, hints: &Hin
         // Programs open their objects with the entry, which must not lose the keys of their hints.
         if let Some(key) = &hints.domain_key {
             let domain = &mut *entry.domain_attr;
-            (domain.auth_key, domain.auth_key_size) = (allocate(&key.bytes)?.cast(), key.bytes.len());
+            (domain.auth_key, domain.auth_key_size) =
+                (allocate(&key.bytes)?.cast(), key.bytes.len());
         }
         if let Some(key) = &hints.endpoint_key {
             let ep = &mut *entry.ep_attr;

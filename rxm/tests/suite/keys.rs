@@ -22,7 +22,10 @@ fn refusal_at_b(pair: &mut Pair) -> String {
     };
     let statistics = pair.b.statistics();
     assert_eq!(error.kind(), ErrorKind::Refused);
-    assert_eq!((statistics.connections, statistics.unexpected_bytes), (0, 0));
+    assert_eq!(
+        (statistics.connections, statistics.unexpected_bytes),
+        (0, 0)
+    );
     error.to_string()
 }
 
@@ -56,7 +59,10 @@ pub(crate) fn another_job_at_a_peers_old_address_gets_nothing(bed: &Bed) {
         until(|| {
             let sent = pair.a.send(pair.to_b, Tag(1), pattern(200_000, 0), 1);
             let error = match sent {
-                Ok(()) => pair.until(|pair| pair.a.next_completion().filter(|it| it.context == 1)).error,
+                Ok(()) => {
+                    pair.until(|pair| pair.a.next_completion().filter(|it| it.context == 1))
+                        .error
+                }
                 Err(failure) => Some(failure.error),
             };
             error.unwrap().to_string().contains("key").then_some(())

@@ -26,7 +26,8 @@ pub fn proof(mut meddle: impl FnMut(&[u8]) -> Vec<u8>) {
             passed
         };
         let outcome = loop {
-            let reply = match tickets.receive(&terms, config.address, &pass(&step), Duration::ZERO) {
+            let reply = match tickets.receive(&terms, config.address, &pass(&step), Duration::ZERO)
+            {
                 Reception::Reject(reply, _) => reply,
                 Reception::Proven(acceptor, request) => {
                     assert!(request[0] <= number && *request == [request[0]; 55]);

@@ -17,8 +17,14 @@ pub(crate) fn a_stranger_that_accepts_reaches_nothing(mut network: Network) {
     let mut stranger = Side::new(network.bind());
     let mut ours = Side::new(with_key(network).bind());
     let memory = Buffer::from(vec![7; 64]);
-    let grant = ours.transport.domain().grant(memory, .., Access::Read).unwrap();
-    let link = ours.connect(stranger.transport.local_addr(), b"our request").unwrap();
+    let grant = ours
+        .transport
+        .domain()
+        .grant(memory, .., Access::Read)
+        .unwrap();
+    let link = ours
+        .connect(stranger.transport.local_addr(), b"our request")
+        .unwrap();
     let (theirs, request) = eventually(|| {
         ours.poll();
         stranger.poll();

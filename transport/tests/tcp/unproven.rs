@@ -16,7 +16,9 @@ fn the_oldest_makes_way_and_is_told_to_try_again() {
     network.config.max_half_open = 3;
     let mut side = Side::new(network.bind());
     let sockets = [(); 5].map(|()| TcpStream::connect(side.transport.local_addr()).unwrap());
-    sockets.iter().for_each(|it| it.set_nonblocking(true).unwrap());
+    sockets
+        .iter()
+        .for_each(|it| it.set_nonblocking(true).unwrap());
     for mut socket in &sockets[..2] {
         let mut bytes = Vec::new();
         side.wait(|_| socket.read_to_end(&mut bytes).ok());

@@ -121,7 +121,7 @@ unsafe extern "C" fn setname(endpoint: &Handle<Endpoint>, name: *const u8, len: 
             )?;
             if name != port.inner.local_addr() {
                 let (domain, key) = (&endpoint.member.domain, port.key.clone());
- port.replace(listen(domain, Some(name), port.caps, key)?);
+                port.replace(listen(domain, Some(name), port.caps, key)?);
             }
             Ok(())
         })
