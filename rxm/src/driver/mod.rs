@@ -156,9 +156,8 @@ impl<T: Transport> Endpoint<T> {
 
     fn expire_timers(&mut self) {
         while let Some(slot) = self.core.timers.take_ack(self.core.now) {
-            if self.core.peers[slot].session.receipts.timer_expired() {
-                self.core.peers.mark(slot);
-            }
+            let attention = self.core.peers[slot].session.receipts.timer_expired();
+            self.core.schedule_ack(slot, attention);
         }
         while let Some(slot) = self.core.timers.take_tick(self.core.now) {
             self.core.on_tick(slot);

@@ -41,7 +41,12 @@ impl Core {
 
     #[cold]
     pub(crate) fn plan_ack(&mut self, slot: u32) {
-        match self.peers[slot].session.receipts.attend() {
+        let attention = self.peers[slot].session.receipts.attend();
+        self.schedule_ack(slot, attention);
+    }
+
+    pub(crate) fn schedule_ack(&mut self, slot: u32, attention: Attention) {
+        match attention {
             Attention::None => {}
             Attention::StartTimer => self.timers.add_ack(self.now, slot),
             Attention::Serve => self.peers.mark(slot),

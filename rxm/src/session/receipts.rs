@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use rxm_wire::{Ack, Hello};
 
-/// How long an acknowledgement may wait. A ping-pong pays one packet for each of these.
-pub(crate) const ACK_DELAY: Duration = Duration::from_millis(100);
+/// An acknowledgement waits until a whole period of this length has brought nothing.
+pub(crate) const ACK_DELAY: Duration = Duration::from_millis(50);
+/// But for no more periods than this, so a ping-pong pays one packet a second.
+const MOST_DELAYS: u8 = 20;
 /// So many unacknowledged bytes are acknowledged without waiting.
 const ACK_BYTES: u64 = 256 << 10;
 /// And so many at the end of a segmented message, after which the program may not poll for long.
@@ -34,7 +36,8 @@ pub(crate) struct Receipts {
     replay_end: u64,
     /// Counts the links that have opened.
     links: u32,
-    timer_runs: bool,
+    /// While the timer runs, the periods that have begun and what had come when the last did.
+    timer: Option<(u8, u32)>,
     ack_due: bool,
 }
 
@@ -48,7 +51,7 @@ impl Receipts {
             told: (0, 0),
             replay_end: 0,
             links: 0,
-            timer_runs: false,
+            timer: None,
             ack_due: false,
         }
     }
@@ -76,23 +79,39 @@ impl Receipts {
             self.ack_due = true;
             return Attention::Serve;
         }
-        match std::mem::replace(&mut self.timer_runs, true) {
-            true => Attention::None,
-            false => Attention::StartTimer,
+        if self.timer_runs() {
+            return Attention::None;
         }
+        self.timer = Some((1, self.progress()));
+        Attention::StartTimer
+    }
+
+    /// A number that changes with every arrival.
+    fn progress(&self) -> u32 {
+        (self.received + self.written) as u32
     }
 
     pub(crate) fn timer_runs(&self) -> bool {
-        self.timer_runs
+        self.timer.is_some()
     }
 
-    /// Says whether an acknowledgement is due.
-    pub(crate) fn timer_expired(&mut self) -> bool {
-        if std::mem::take(&mut self.timer_runs) {
-            self.ack_due |= self.is_behind();
-            self.attend_at = self.received + 1;
+    pub(crate) fn timer_expired(&mut self) -> Attention {
+        match self.timer.take() {
+            Some((periods, seen)) if seen != self.progress() && periods < MOST_DELAYS => {
+                self.timer = Some((periods + 1, self.progress()));
+                return Attention::StartTimer;
+            }
+            Some(_) => {
+                self.ack_due |= self.is_behind();
+                self.attend_at = self.received + 1;
+            }
+            None => {}
         }
-        self.ack_due
+        if self.ack_due {
+            Attention::Serve
+        } else {
+            Attention::None
+        }
     }
 
     /// Whether the peer has yet to hear of something that we received.
@@ -160,5 +179,27 @@ impl Receipts {
 
     pub(crate) fn present_link(&self) -> u32 {
         self.links
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The period after which an ack is due, if a packet comes in each of the first `busy`.
+    fn periods_until_ack(busy: usize) -> usize {
+        let mut receipts = Receipts::new(true);
+        assert!(receipts.count(20));
+        assert_eq!(receipts.attend(), Attention::StartTimer);
+        let is_due = |&period: &usize| {
+            receipts.count(if period <= busy { 20 } else { 0 });
+            receipts.timer_expired() == Attention::Serve
+        };
+        (1..100).find(is_due).unwrap()
+    }
+
+    #[test]
+    fn an_ack_waits_for_a_pause_but_not_for_ever() {
+        assert_eq!([0, 1, 5, 50].map(periods_until_ack), [1, 2, 6, 20]);
     }
 }
