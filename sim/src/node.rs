@@ -144,7 +144,7 @@ impl World {
         // libfabric's protocol knows a peer by its address, so that has to be unique.
         let needs_ids = self.nodes.iter().any(|node| !node.site.is_plain());
         let rng = &mut self.rng;
-        let extensions = needs_ids || rng.u8(..3) > 0;
+        let extensions = needs_ids || self.pins_little || rng.u8(..3) > 0;
         let budget = pick(rng, &[0, 1500, 6000, 1 << 20]);
         let limit = pick(rng, &[2000, 5000, 20_000, HIGH_LIMIT, HIGH_LIMIT]);
         let is_slow = rng.u8(..4) == 0;

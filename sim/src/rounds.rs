@@ -67,6 +67,15 @@ impl World {
                 .iter_mut()
                 .for_each(|node| node.mishaps.disturbed = true);
         }
+        // Between rxm endpoints this excuses nothing: the bytes must be copied instead.
+        if self.one_in(4)
+            && self
+                .nodes
+                .iter()
+                .all(|node| !node.traits.met_libfabric && node.traits.extensions)
+        {
+            (conditions.unpinnable_rate, self.pins_little) = (self.rng.u8(128..), true);
+        }
         self.note(format_args!("storm: {conditions:?}"));
         self.network.set_conditions(conditions);
         let faults = [
@@ -89,6 +98,7 @@ impl World {
 
     fn heal(&mut self) {
         self.network.set_conditions(self.conditions);
+        self.pins_little = false;
         for node in 0..self.nodes.len() {
             self.set_isolated(node, false);
             if self.nodes[node]

@@ -25,6 +25,8 @@ pub(crate) struct World {
     pub(crate) rng: Rng,
     pub(crate) network: Network,
     pub(crate) conditions: Conditions,
+    /// Whether exposures fail now, which only rxm peers can always work around.
+    pub(crate) pins_little: bool,
     pub(crate) nodes: Vec<Node>,
     pub(crate) book: Book,
     pub(crate) totals: Totals,
@@ -46,6 +48,7 @@ impl World {
             totals: Totals::default(),
             rng,
             conditions,
+            pins_little: false,
             trace,
         };
         if trace == Trace::On {

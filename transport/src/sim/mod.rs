@@ -52,6 +52,8 @@ pub struct Conditions {
     pub liveness: Duration,
     /// How many in 256 connects, accepts, exposures, reads and writes fail for lack of resources.
     pub failure_rate: u8,
+    /// How many in 256 exposures fail besides, as under a low locked-memory limit.
+    pub unpinnable_rate: u8,
 }
 
 impl Default for Conditions {
@@ -60,6 +62,7 @@ impl Default for Conditions {
             max_delay: Duration::from_micros(100),
             liveness: Duration::from_secs(1),
             failure_rate: 0,
+            unpinnable_rate: 0,
         }
     }
 }

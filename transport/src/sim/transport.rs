@@ -321,6 +321,11 @@ impl Transport for SimTransport {
         let (mut state, port) = self.at(link);
         state.serial += 1;
         let exposed = Exposed::new(state.serial as u32, token, memory, len, access);
+        if state.conditions.unpinnable_rate > 0
+            && state.rng.u8(..) < state.conditions.unpinnable_rate
+        {
+            return Err(Failure::new(ErrorKind::OutOfResources, exposed.memory));
+        }
         match usable(&mut state, port) {
             Ok(end) => {
                 let exposure = exposed.exposure();
