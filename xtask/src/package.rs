@@ -11,7 +11,10 @@ use crate::workspace::{self, Package};
 const REQUIRED_FILES: [&str; 3] = ["README.md", "LICENSE-APACHE", "LICENSE-MIT"];
 
 /// Unoptimised and without debug information, since only the packaging is in question.
-const QUICKLY: (&str, &str) = ("CARGO_PROFILE_DEV_DEBUG", "false");
+const QUICKLY: [(&str, &str); 2] = [
+    ("CARGO_PROFILE_DEV_DEBUG", "false"),
+    ("CARGO_INCREMENTAL", "0"),
+];
 
 pub(crate) fn run(sh: &Shell) -> Result<()> {
     let packages = workspace::published(sh)?;
@@ -22,7 +25,7 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
     let readme = sh.read_file("README.md")?;
 
     let _apart = sh.push_env("CARGO_TARGET_DIR", crate::target_dir(sh).join("packaged"));
-    let _quickly = sh.push_env(QUICKLY.0, QUICKLY.1);
+    let _quickly = QUICKLY.map(|(name, value)| sh.push_env(name, value));
     let _outside = sh.push_dir(outside);
     run_first_program(sh, &readme, &packages, &patches)?;
     for package in packages.iter().filter(|package| !package.has_library) {

@@ -42,8 +42,15 @@ impl Image {
         let initrd = cache::entry(&format!("initrd-{:016x}", recipe.finish()), |folder| {
             build_initrd(sh, &modules, &release, folder)
         })?;
+        let packed = modules.join(format!("boot/vmlinuz-{release}"));
+        let plain = cache::entry(&format!("vmlinux-{release}"), |folder| {
+            Ok(fs::write(
+                sh.create_dir(folder)?.join("vmlinux"),
+                extract_kernel(sh, &packed)?,
+            )?)
+        })?;
         Ok(Self {
-            kernel: modules.join(format!("boot/vmlinuz-{release}")),
+            kernel: plain.join("vmlinux"),
             initrd: initrd.join("initrd"),
             modules,
             release,
@@ -73,6 +80,25 @@ fn unpack_kernel(sh: &Shell, folder: &Path) -> Result<()> {
     let release = release(sh, folder)?;
     cmd!(sh, "depmod --basedir {folder} {release}").read()?;
     Ok(())
+}
+
+/// The ELF file inside a bzImage. QEMU boots that directly, which halves the time of a boot.
+fn extract_kernel(sh: &Shell, packed: &Path) -> Result<Vec<u8>> {
+    let image = fs::read(packed)?;
+    // The offsets are those of the x86 boot protocol. The payload ends with its unpacked size.
+    let word = |at: usize| Some(u32::from_le_bytes(*image.get(at..)?.first_chunk()?) as usize);
+    let find = || {
+        let start = (usize::from(*image.get(0x1f1)?) + 1) * 512 + word(0x248)?;
+        image.get(start..start + word(0x24c)?.checked_sub(4)?)
+    };
+    let payload = find().with_context(|| format!("{} is no bzImage", packed.display()))?;
+    let tool = if payload.starts_with(b"\xfd7zXZ") {
+        "xz"
+    } else {
+        "zstd"
+    };
+    let unpack = cmd!(sh, "{tool} --decompress --stdout").stdin(payload);
+    Ok(unpack.output()?.stdout)
 }
 
 fn download_kernel(sh: &Shell, folder: &Path) -> Result<()> {

@@ -256,7 +256,7 @@ impl Guest {
             .arg(&image.initrd)
             // On a busy host the kernel's test of its timer would fail, and it would panic.
             .arg("-append")
-            .arg("console=ttyS0 quiet panic=-1 mitigations=off no_timer_check")
+            .arg("console=ttyS0 quiet panic=-1 mitigations=off no_timer_check cryptomgr.notests")
             .args(&self.qemu_arguments);
         for (index, folder) in self.writable.iter().enumerate() {
             qemu.args(share(&agent::mount_tag(index), folder, "off"));
