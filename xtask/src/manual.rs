@@ -14,13 +14,14 @@ const THIS_VERY_CHECK: &str = "cargo xtask test --install";
 /// Checks every page against the `artifacts` of the whole workspace.
 pub(crate) fn check(sh: &Shell, artifacts: &[Artifact]) -> Result<()> {
     let built = Built::among(artifacts)?;
-    for page in pages(sh, &sh.current_dir())? {
+    for page in files(sh, &sh.current_dir(), "md")? {
         check_page(sh, &page, &built).with_context(|| page.display().to_string())?;
     }
     Ok(())
 }
 
-fn pages(sh: &Shell, folder: &Path) -> Result<Vec<PathBuf>> {
+/// The sources below `folder` that have this `extension`.
+pub(crate) fn files(sh: &Shell, folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     for path in sh.read_dir(folder)? {
         let is_hidden = path
@@ -29,8 +30,8 @@ fn pages(sh: &Shell, folder: &Path) -> Result<Vec<PathBuf>> {
         if path.is_symlink() || is_hidden || path.ends_with("target") {
             continue;
         } else if path.is_dir() {
-            found.extend(pages(sh, &path)?);
-        } else if path.extension().is_some_and(|ending| ending == "md") {
+            found.extend(files(sh, &path, extension)?);
+        } else if path.extension().is_some_and(|ending| ending == extension) {
             found.push(path);
         }
     }
@@ -43,8 +44,7 @@ fn check_page(sh: &Shell, path: &Path, built: &Built) -> Result<()> {
         ensure!(path.with_file_name(link).exists(), "{link} does not exist");
     }
     if page.has_rust {
-        let test = cmd!(sh, "timeout 600 rustdoc --test --edition 2024 {path}");
-        test.args(&built.libraries).quiet().run()?;
+        built.run_programs(sh, path)?;
     }
     for script in &page.scripts {
         cmd!(sh, "timeout 900 bash -euxo pipefail -c {script}")
@@ -98,7 +98,7 @@ fn local_links(line: &str) -> impl Iterator<Item = String> {
 }
 
 /// What a block may use.
-struct Built {
+pub(crate) struct Built {
     /// The arguments that let rustdoc find the workspace's libraries, and Tokio.
     libraries: Vec<String>,
     /// A `PATH` that begins with the `rxm` command.
@@ -106,7 +106,13 @@ struct Built {
 }
 
 impl Built {
-    fn among(artifacts: &[Artifact]) -> Result<Self> {
+    /// Runs the Rust blocks of a Markdown file.
+    pub(crate) fn run_programs(&self, sh: &Shell, page: &Path) -> Result<()> {
+        let test = cmd!(sh, "timeout 600 rustdoc --test --edition 2024 {page}");
+        Ok(test.args(&self.libraries).quiet().run()?)
+    }
+
+    pub(crate) fn among(artifacts: &[Artifact]) -> Result<Self> {
         let wanted = artifacts
             .iter()
             .filter(|it| it.is_ours || it.name == "tokio");

@@ -9,8 +9,6 @@ use crate::{artifacts, head_start, install, manual, memcheck, package, portable,
 
 /// All tests share one build: optimised enough for an emulated guest, and quick to compile.
 pub(crate) const BUILD: [&str; 3] = ["--all-features", "--profile", "suite"];
-/// The one package outside the workspace.
-pub(crate) const SIGNATURES: &str = "--manifest-path=xtask/signatures/Cargo.toml";
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -109,23 +107,11 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 
 fn lint(sh: &Shell, options: &Options, report: &mut Report) {
     if options.wants(Step::Fmt) {
-        report.step("fmt", || {
-            cmd!(sh, "cargo fmt --all --check").run()?;
-            Ok(cmd!(sh, "cargo fmt --check {SIGNATURES}").run()?)
-        });
+        report.step("fmt", || Ok(cmd!(sh, "cargo fmt --all --check").run()?));
     }
     if options.wants(Step::Clippy) {
         let clippy = cmd!(sh, "cargo clippy --all-targets --all-features").args(options.scope());
-        let apart = crate::target_dir(sh).join("signatures");
-        let outsider = cmd!(
-            sh,
-            "cargo clippy --locked {SIGNATURES} --target-dir {apart}"
-        );
-        let outsider = options.packages.is_empty().then_some(outsider);
-        report.step("clippy", || {
-            let mut all = [clippy].into_iter().chain(outsider);
-            Ok(all.try_for_each(|it| it.args(["--", "-Dwarnings"]).run())?)
-        });
+        report.step("clippy", || Ok(clippy.args(["--", "-Dwarnings"]).run()?));
     }
     if options.wants(Step::Doc) {
         let doc = cmd!(sh, "cargo doc --no-deps --lib --all-features").args(options.scope());

@@ -1,5 +1,7 @@
 //! The packages that a workspace publishes.
 
+use std::path::{Path, PathBuf};
+
 use anyhow::{Context, Result};
 use serde_json::Value;
 use xshell::{Shell, cmd};
@@ -7,8 +9,7 @@ use xshell::{Shell, cmd};
 pub(crate) struct Package {
     pub(crate) name: String,
     pub(crate) version: String,
-    /// Those that users may ask for. A name that begins with `_` is private.
-    pub(crate) features: Vec<String>,
+    pub(crate) folder: PathBuf,
     /// Rust programs can depend on it.
     pub(crate) has_library: bool,
 }
@@ -25,14 +26,11 @@ pub(crate) fn published(sh: &Shell) -> Result<Vec<Package>> {
 
 fn describe(package: &Value) -> Option<Package> {
     let mut targets = package["targets"].as_array()?.iter();
-    let features = package["features"].as_object()?.keys();
+    let manifest = Path::new(package["manifest_path"].as_str()?);
     Some(Package {
         name: package["name"].as_str()?.to_owned(),
         version: package["version"].as_str()?.to_owned(),
-        features: features
-            .filter(|name| !name.starts_with('_'))
-            .cloned()
-            .collect(),
+        folder: manifest.parent()?.to_owned(),
         has_library: targets.any(|target| target["kind"][0] == "lib"),
     })
 }

@@ -1,7 +1,7 @@
 //! `cargo xtask compat REV`: whatever worked with that revision still works with this checkout.
 
-mod api;
 mod conversation;
+mod programs;
 mod surface;
 
 use std::collections::BTreeSet;
@@ -61,7 +61,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let old = check_out(&new, &options.revision)?;
     let trees = Both { old, new };
     let mut report = Report::default();
-    report.step("Rust API", || api::compare(&trees));
+    report.step("programs", || programs::run(&trees));
     let profile = &options.profile;
     let build = || trees.map(|sh| build_command(sh, profile));
     if let Some(commands) = report.step("build", build) {
