@@ -24,6 +24,9 @@ pub(crate) struct Options {
     /// Run the host and rxe suites under valgrind, which is slow
     #[arg(long)]
     valgrind: bool,
+    /// Run only fmt, clippy and tests, which need no device
+    #[arg(long, conflicts_with = "steps")]
+    quick: bool,
     /// The steps to run; all of them if none is named
     #[arg(value_name = "STEP")]
     steps: Vec<Step>,
@@ -59,6 +62,9 @@ enum Step {
 
 impl Options {
     fn wants(&self, step: Step) -> bool {
+        if self.quick {
+            return matches!(step, Step::Fmt | Step::Clippy | Step::Tests);
+        }
         let needs_all = matches!(
             step,
             Step::Memcheck
