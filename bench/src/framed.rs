@@ -12,13 +12,30 @@ use crate::{Side, check, stamp};
 
 const PREFIX: usize = 4;
 
+/// What carries the messages on a socket.
+pub(crate) trait Layer: AsyncRead + AsyncWrite + Unpin + Send + Sized + 'static {
+    fn accept(socket: TcpStream) -> impl Future<Output = Result<Self>> + Send;
+
+    async fn connect(socket: TcpStream) -> Result<Self>;
+}
+
+impl Layer for TcpStream {
+    async fn accept(socket: TcpStream) -> Result<Self> {
+        Ok(socket)
+    }
+
+    async fn connect(socket: TcpStream) -> Result<Self> {
+        Ok(socket)
+    }
+}
+
 /// A stream, and its latest message with the prefix.
 struct Connection<S> {
     stream: BufReader<S>,
     frame: Vec<u8>,
 }
 
-impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
+impl<S: Layer> Connection<S> {
     fn new(stream: S) -> Self {
         Self {
             stream: BufReader::new(stream),
@@ -63,20 +80,20 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     }
 }
 
-pub(crate) struct Framed {
+pub(crate) struct Framed<S> {
     runtime: Runtime,
     address: SocketAddr,
     /// Only the leader has one.
     server: Option<SocketAddr>,
-    idle: Vec<Connection<TcpStream>>,
+    idle: Vec<Connection<S>>,
 }
 
-impl Framed {
+impl<S: Layer> Framed<S> {
     pub(crate) fn bind(address: SocketAddr) -> Result<Self> {
         let runtime = Runtime::new()?;
         let listener = runtime.block_on(TcpListener::bind(address))?;
         let address = listener.local_addr()?;
-        runtime.spawn(serve(listener));
+        runtime.spawn(serve::<S>(listener));
         Ok(Self {
             runtime,
             address,
@@ -86,15 +103,15 @@ impl Framed {
     }
 }
 
-async fn serve(listener: TcpListener) -> Result<()> {
+async fn serve<S: Layer>(listener: TcpListener) -> Result<()> {
     loop {
         let (stream, _) = listener.accept().await?;
         stream.set_nodelay(true)?;
-        tokio::spawn(Connection::new(stream).echo());
+        tokio::spawn(Connection::new(S::accept(stream).await?).echo());
     }
 }
 
-impl Side for Framed {
+impl<S: Layer> Side for Framed<S> {
     fn address(&self) -> SocketAddr {
         self.address
     }
@@ -112,7 +129,7 @@ impl Side for Framed {
             while self.idle.len() < tasks as usize {
                 let stream = TcpStream::connect(server).await?;
                 stream.set_nodelay(true)?;
-                self.idle.push(Connection::new(stream));
+                self.idle.push(Connection::new(S::connect(stream).await?));
             }
             let ask = |it: Connection<_>| tokio::spawn(it.ask(size, count / tasks));
             for task in Vec::from_iter(self.idle.drain(..).map(ask)) {

@@ -5,72 +5,35 @@
 mod echo;
 mod framed;
 mod round_trip;
+mod side;
 
-use std::io::stdin;
 use std::net::SocketAddr;
-use std::time::Instant;
 
-use anyhow::{Context, Result, bail, ensure};
-use rxm::{Endpoint, TransportKind};
+use anyhow::{Result, bail};
+use rxm::{Endpoint, SharedKey, TransportKind};
+use tokio::net::TcpStream;
 
-/// One side of a pair.
-trait Side {
-    fn address(&self) -> SocketAddr;
-
-    fn meet(&mut self, other: SocketAddr, leads: bool) -> Result<()>;
-
-    /// Takes its part in `count` round trips of `size` bytes each way, `tasks` at a time.
-    fn play(&mut self, size: usize, tasks: u64, count: u64) -> Result<()>;
-}
+use self::side::{Side, check, stamp};
 
 fn main() -> Result<()> {
-    let [_, variant, host] = &std::env::args().collect::<Vec<_>>()[..] else {
-        bail!("usage: service-contestant TRANSPORT HOST");
-    };
-    let mut side = start(variant, SocketAddr::new(host.parse()?, 0))?;
-    println!("{}", side.address());
-
-    let mut lines = stdin().lines();
-    let introduction = lines.next().context("no role was given")??;
-    let (role, address) = introduction.split_once(' ').context("no address")?;
-    side.meet(address.parse()?, role == "lead")?;
-    for line in lines {
-        let line = line?;
-        let [_, size, tasks, count] = line.split(' ').collect::<Vec<_>>()[..] else {
-            bail!("an order is TEST SIZE WINDOW COUNT, not {line:?}");
-        };
-        let start = Instant::now();
-        side.play(size.parse()?, tasks.parse()?, count.parse()?)?;
-        println!("{}", start.elapsed().as_nanos());
-    }
-    // Closing is not measured.
-    std::process::exit(0)
+    side::run(start)
 }
 
 fn start(variant: &str, address: SocketAddr) -> Result<Box<dyn Side>> {
     if variant == "tokio" {
-        return Ok(Box::new(framed::Framed::bind(address)?));
+        return Ok(Box::new(framed::Framed::<TcpStream>::bind(address)?));
     }
     // Shared memory is measured as users get it: beside the other transports.
     let named = Some(variant.parse()?).filter(|&kind| kind != TransportKind::Shm);
-    let endpoint = Endpoint::builder().transport(named).bind(address)?;
-    Ok(match &std::env::var("RXM_BENCH_API")?[..] {
-        "async" => Box::new(echo::Echo::new(endpoint, echo::Api::Messages)?),
+    let api = std::env::var("RXM_BENCH_API")?;
+    let key = (api == "encrypted").then(|| SharedKey::new("the benchmark's key"));
+    let builder = Endpoint::builder().transport(named).key(key.transpose()?);
+    let endpoint = builder.bind(address)?;
+    Ok(match &api[..] {
+        "async" | "encrypted" => Box::new(echo::Echo::new(endpoint, echo::Api::Messages)?),
         "calls" => Box::new(echo::Echo::new(endpoint, echo::Api::Calls)?),
         "shared" => Box::new(round_trip::PingPong::new(endpoint.into_shared()?)),
         "plain" => Box::new(round_trip::PingPong::new(endpoint)),
         other => bail!("there is no interface {other:?}"),
     })
-}
-
-/// Puts a message's number in its last eight bytes.
-fn stamp(message: &mut [u8], number: u64) {
-    let at = message.len() - 8;
-    message[at..].copy_from_slice(&number.to_le_bytes());
-}
-
-fn check(message: &[u8], size: usize, number: u64) -> Result<()> {
-    let is_right = message.len() == size && message.ends_with(&number.to_le_bytes());
-    ensure!(is_right, "the answer to message {number} is wrong");
-    Ok(())
 }

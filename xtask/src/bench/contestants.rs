@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use super::rows::{Basis, Column, Condition, Measure, Row, Transport};
+use super::rows::{Api, Basis, Column, Condition, Measure, Row, Transport};
 
 /// One program, started in one way.
 pub(super) struct Contestant {
@@ -25,6 +25,18 @@ pub(super) fn build_ours(sh: &Shell) -> Result<()> {
 pub(super) fn build_services(sh: &Shell) -> Result<()> {
     let which = ["--features=services", "--bin=service-contestant"];
     Ok(cmd!(sh, "cargo build --release --package=rxm-bench {which...}").run()?)
+}
+
+pub(super) fn build_rustls(sh: &Shell) -> Result<()> {
+    let (manifest, target) = (
+        "--manifest-path=bench/tls/Cargo.toml",
+        crate::target_dir(sh),
+    );
+    Ok(cmd!(
+        sh,
+        "cargo build --release --locked {manifest} --target-dir {target}"
+    )
+    .run()?)
 }
 
 /// Builds into `folder` what `columns` need. `peers` is the prefix of libfabric and UCX.
@@ -114,6 +126,9 @@ pub(super) fn of(row: &Row, folder: &Path) -> Vec<Contestant> {
         };
         let other = match row.basis {
             Basis::Only(Column::Plain) => service(Column::Plain, name, "plain"),
+            _ if api == Api::Encrypted => {
+                Contestant::new(Column::Tokio, release.join("tls-contestant"), "rustls")
+            }
             _ => service(Column::Tokio, "tokio", ""),
         };
         return vec![service(Column::Rxm, name, api.name()), other];

@@ -35,7 +35,8 @@ A row is named TRANSPORT-WHAT. TRANSPORT is shm, tcp or verbs. WHAT is instructi
 rate, inject, bandwidth, foreign, posted, peers or features. ring-instructions is the \
 ring endpoint, beside the libfabric 1.5 whose prefix is in RXM_LIBFABRIC_1_5. The rows \
 writes-WHAT set rxm on verbs beside the ring endpoint with RDMA writes. The rows \
-service-TRANSPORT-API-LOAD set the async endpoint beside Tokio's TCP, and the shared endpoint \
+service-TRANSPORT-API-LOAD set the async endpoint beside Tokio's TCP, with rustls if API is encrypted, \
+and the shared endpoint \
 beside the plain one.
 
 The rounds, the chart and callgrind's profiles are left in target/bench. The command fails if rxm \
@@ -113,6 +114,9 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         }
         if !options.no_build && rows.iter().any(|row| row.api.is_some()) {
             contestants::build_services(sh)?;
+        }
+        if !options.no_build && rows.iter().any(|row| row.api == Some(rows::Api::Encrypted)) {
+            contestants::build_rustls(sh)?;
         }
         for rows in rows.chunk_by(|a, b| emulated && on_verbs(a) && on_verbs(b)) {
             match (on_verbs(&rows[0]), &device) {

@@ -64,6 +64,8 @@ pub(super) enum Api {
     Async,
     /// `call` and `next_request` on it.
     Calls,
+    /// As `Async` with a key, and Tokio's side with rustls.
+    Encrypted,
     Shared,
 }
 
@@ -72,6 +74,7 @@ impl Api {
         match self {
             Self::Async => "async",
             Self::Calls => "calls",
+            Self::Encrypted => "encrypted",
             Self::Shared => "shared",
         }
     }
@@ -283,6 +286,11 @@ fn services() -> Vec<Row> {
             }));
         }
     }
+    rows.extend(loads.map(|load| {
+        Row::new(Transport::Tcp, Measure::Requests(load), Goal::Median(0.9))
+            .through(Api::Encrypted)
+            .against(Basis::Only(Column::Tokio))
+    }));
     let shared = Row::new(Transport::Shm, Measure::RoundTrip, Goal::Median(3.0));
     rows.push((shared.through(Api::Shared)).against(Basis::Only(Column::Plain)));
     rows
