@@ -282,7 +282,7 @@ impl Outbox {
     }
 
     /// Sends as much as the pipe takes. It fails if promised bytes are gone.
-    #[inline]
+    #[inline(always)]
     pub(super) fn transmit(
         &mut self,
         pipe: &mut impl Pipe,

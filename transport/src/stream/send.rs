@@ -1,6 +1,5 @@
 //! Reserving and flushing, where the short cuts do not apply.
 
-use super::connection::Connection;
 use super::pipe::Pipe;
 use super::{Report, Stream};
 use crate::{Event, Link, Transport};
@@ -51,12 +50,14 @@ impl<P: Pipe> Stream<P> {
 
     #[inline(never)]
     pub(super) fn flush_slowly(&mut self, link: Link) -> bool {
-        let open = self
-            .links
-            .get(link)
-            .filter(|connection| connection.state.has_pipe());
-        if let Some(Err(error)) = open.map(Connection::transmit) {
-            self.sever(link, error);
+        let open = self.links.get(link);
+        if let Some(connection) = open.filter(|connection| connection.state.has_pipe()) {
+            if let Err(error) = connection.transmit() {
+                self.sever(link, error);
+            } else if connection.outbox.is_empty() && !connection.stalled && connection.mark_used()
+            {
+                return true;
+            }
         }
         self.settle(link);
         let Some(connection) = self.links.get(link) else {

@@ -74,7 +74,18 @@ impl TcpPipe {
         self.taken(sent)
     }
 
-    /// Lends the records of an encrypted connection apart from its socket.
+    #[inline(never)]
+    fn read_sealed(&mut self, to: &mut [u8]) -> Option<usize> {
+        self.with_records(|it, pipe| it.receive(to, |to| pipe.read(to)))
+    }
+
+    #[inline(never)]
+    fn write_sealed(&mut self, bytes: &[u8]) -> usize {
+        self.with_records(|it, pipe| it.send(bytes, |bytes| pipe.write(bytes)))
+    }
+
+    /// Lends the records of an encrypted connection apart from its socket. It is never inlined, so
+    /// that a plain connection does not pay for its large frames.
     #[inline(never)]
     fn with_records<R>(&mut self, work: impl FnOnce(&mut Sealed, &mut Self) -> R) -> R {
         let mut sealed = self.sealed.take().expect("the caller has checked");
@@ -215,7 +226,7 @@ impl Pipe for TcpPipe {
     fn send(&mut self, bytes: &[u8]) -> usize {
         match self.sealed {
             None => self.write(bytes),
-            Some(_) => self.with_records(|it, pipe| it.send(bytes, |bytes| pipe.write(bytes))),
+            Some(_) => self.write_sealed(bytes),
         }
     }
 
@@ -245,7 +256,7 @@ impl Pipe for TcpPipe {
     fn receive(&mut self, to: &mut [u8]) -> Option<usize> {
         match self.sealed {
             None => self.read(to),
-            Some(_) => self.with_records(|it, pipe| it.receive(to, |to| pipe.read(to))),
+            Some(_) => self.read_sealed(to),
         }
     }
 
