@@ -6,7 +6,7 @@ use rxm_wire::cm::PrivateData;
 use rxm_wire::key::Step;
 
 use super::noise::{Agreement, Cipher};
-use super::{Terms, Unproven};
+use super::{Padded, Terms, Unproven};
 
 /// What follows from the connector's last step.
 #[derive(Debug, PartialEq, Eq)]
@@ -14,7 +14,7 @@ pub(crate) enum Asked {
     /// The acceptor's next step.
     Say(Vec<u8>),
     /// The connector has proved the key, and this is its request.
-    Request(PrivateData),
+    Request(Padded),
 }
 
 /// A first step may be a recording. Only the next, which depends on our challenge, proves the key.
@@ -64,7 +64,7 @@ impl Acceptor {
             Step::Request => payload,
             _ => return None,
         };
-        PrivateData::from_padded(&padded).map(Asked::Request)
+        padded.try_into().ok().map(Asked::Request)
     }
 
     /// The last step, and the keys for the link's bytes if either side wants them encrypted.

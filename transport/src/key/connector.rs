@@ -6,7 +6,7 @@ use rxm_wire::cm::{PrivateData, Reject, RejectDetail, RejectReason};
 use rxm_wire::key::{HEAD_LEN, Step};
 
 use super::noise::{Agreement, Cipher};
-use super::{Terms, Unproven};
+use super::{Padded, Terms, Unproven};
 use crate::{Error, TransportKind};
 
 /// What follows from the acceptor's last step.
@@ -22,7 +22,7 @@ pub(crate) struct Connector {
     agreement: Option<Agreement>,
     cipher: Option<Cipher>,
     awaited: Step,
-    request: PrivateData,
+    request: Padded,
     /// A connection manager's request has no room for all of ours and a tag.
     in_parts: bool,
     ticket: u32,
@@ -34,7 +34,7 @@ impl Connector {
     pub(crate) fn new(
         terms: &Terms,
         target: Option<SocketAddr>,
-        request: PrivateData,
+        request: Padded,
     ) -> Result<(Self, Vec<u8>), Error> {
         let mut agreement = Agreement::new(&terms.key, &terms.prologue(target), true)?;
         let first = agreement.write(Step::Open, &[terms.wants_encryption.into()])?;
@@ -94,7 +94,7 @@ impl Connector {
         };
         self.awaited = awaited;
         let cipher = self.cipher.insert(agreement.finish()?);
-        let part = &self.request.padded()[..step.payload_len()];
+        let part = &self.request[..step.payload_len()];
         Some(Heard::Say(cipher.seal_step(step, self.ticket, part)))
     }
 
@@ -102,7 +102,7 @@ impl Connector {
         let cipher = self.cipher.as_ref()?;
         cipher.open_step(Step::Continue, bytes)?;
         self.awaited = Step::Answer;
-        let part = &self.request.padded()[HEAD_LEN..];
+        let part = &self.request[HEAD_LEN..];
         Some(Heard::Say(cipher.seal_step(Step::Tail, self.ticket, part)))
     }
 

@@ -18,7 +18,8 @@ pub fn proof(mut meddle: impl FnMut(&[u8]) -> Vec<u8>) {
     for number in 0..3 {
         let data = PrivateData::new(&[number; 55]).expect("it fits");
         let (mut connector, mut step) =
-            Connector::new(&terms, Some(config.address), data).expect("there is randomness");
+            Connector::new(&terms, Some(config.address), *data.padded())
+                .expect("there is randomness");
         let mut is_untouched = true;
         let mut pass = |bytes: &[u8]| {
             let passed = meddle(bytes);
@@ -30,6 +31,7 @@ pub fn proof(mut meddle: impl FnMut(&[u8]) -> Vec<u8>) {
             {
                 Reception::Reject(reply, _) => reply,
                 Reception::Proven(acceptor, request) => {
+                    let request = PrivateData::from_padded(&request).expect("it was sent so");
                     assert!(request[0] <= number && *request == [request[0]; 55]);
                     acceptor.answer(true, &request).0
                 }

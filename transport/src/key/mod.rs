@@ -24,6 +24,9 @@ pub use self::secret::SharedKey;
 pub(crate) use self::tickets::{Reception, Tickets};
 use crate::{Config, Error, ErrorKind, TransportKind};
 
+/// A request as it would travel on verbs without a key, with zeros behind it.
+pub(crate) type Padded = [u8; rxm_wire::key::PADDED_LEN];
+
 /// What is encrypted between endpoints that have a [`SharedKey`].
 ///
 /// Shared memory never is, since it does not leave the host or the user. Verbs cannot be, since the

@@ -32,7 +32,7 @@ struct Rounds {
 impl Rounds {
     fn new() -> Self {
         let terms = terms("a", TransportKind::Verbs);
-        let (connector, step) = Connector::new(&terms, Some(target()), data(1)).unwrap();
+        let (connector, step) = Connector::new(&terms, Some(target()), *data(1).padded()).unwrap();
         Self {
             connector,
             step,
@@ -45,7 +45,7 @@ impl Rounds {
         match tickets.receive(&self.terms, target(), &self.step, SECOND) {
             Reception::Reject(reply, _) => (reply, false),
             Reception::Proven(acceptor, request) => {
-                assert_eq!(request, data(1));
+                assert_eq!(&request, data(1).padded());
                 (acceptor.answer(true, &data(2)).0, true)
             }
         }
@@ -85,9 +85,8 @@ fn try_again() -> Heard {
 #[test]
 fn three_requests_that_fit_a_connection_manager_carry_the_longest_data() {
     let (mut rounds, mut tickets) = (Rounds::new(), Tickets::new(&config("a")));
-    // The last leaves room for an XRC offer.
-    for (most, outcome) in [(55, None), (55, None), (44, Some(Heard::Accepted(data(2))))] {
-        assert!(rounds.step.len() <= most);
+    for outcome in [None, None, Some(Heard::Accepted(data(2)))] {
+        assert!(rounds.step.len() <= PrivateData::CAPACITY);
         assert_eq!(rounds.connector.awaits_answer(), outcome.is_some());
         assert_eq!(rounds.round(&mut tickets), outcome);
     }
@@ -187,7 +186,7 @@ fn a_reject_in_the_clear_says_nothing_about_a_session() {
 #[test]
 fn records_outlast_a_change_of_keys_and_open_only_once() {
     let terms = terms("a", TransportKind::Tcp);
-    let (mut connector, first) = Connector::new(&terms, None, data(1)).unwrap();
+    let (mut connector, first) = Connector::new(&terms, None, *data(1).padded()).unwrap();
     let (acceptor, challenge) = Acceptor::new(&terms, None, 0, &first).unwrap();
     connector.hear(&challenge);
     let mut ours = connector.into_cipher().unwrap();

@@ -4,10 +4,9 @@ use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use rxm_wire::cm::PrivateData;
 use rxm_wire::key::{Proof, Step};
 
-use super::{Acceptor, Asked, Terms, Unproven};
+use super::{Acceptor, Asked, Padded, Terms, Unproven};
 use crate::{Config, Error};
 
 /// What to do with a request.
@@ -15,7 +14,7 @@ pub(crate) enum Reception {
     /// Reject it with these bytes. The error is for our owner.
     Reject(Vec<u8>, Option<Error>),
     /// It completes a proof.
-    Proven(Box<Acceptor>, PrivateData),
+    Proven(Box<Acceptor>, Padded),
 }
 
 pub(crate) struct Tickets {

@@ -146,7 +146,7 @@ impl<P: Pipe> Transport for Stream<P> {
         peer: SocketAddr,
         data: &[u8],
     ) -> Result<Link, Error> {
-        let request = check::private_data(data)?;
+        let request = *check::private_data(data)?.padded();
         let pipe = P::connect(&self.config, peer)?;
         let proof = Terms::of(&self.config, P::KIND).map(|it| Connector::new(&it, None, request));
         let (connector, first_step) = proof.transpose()?.unzip();

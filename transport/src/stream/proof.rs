@@ -1,6 +1,6 @@
 //! Proving the shared key in the handshake of a stream.
 
-use rxm_wire::cm::PrivateData;
+use rxm_wire::cm::{PrivateData, strip_length_byte};
 use rxm_wire::key::{Proof, Step};
 use rxm_wire::tcp::{Handshake, HandshakeKind};
 
@@ -102,7 +102,10 @@ impl<P: Pipe> Connection<P> {
     ) -> Result<(), End> {
         match asked {
             Ok(Asked::Say(step)) => self.greet(HandshakeKind::Accept, &step),
-            Ok(Asked::Request(data)) => self.report_request(&data, handler)?,
+            Ok(Asked::Request(padded)) => {
+                let data = strip_length_byte(&padded).map_err(End::violation)?;
+                self.report_request(data, handler)?;
+            }
             Err(why) => {
                 if let (Ok(route), Some(cause)) = (self.pipe.route(), why.error()) {
                     let remote = route.remote;

@@ -30,7 +30,7 @@ impl PrivateData {
     }
 
     /// The length byte, the data, and zeros up to the capacity.
-    pub fn padded(&self) -> &[u8] {
+    pub fn padded(&self) -> &[u8; 1 + Self::CAPACITY] {
         &self.framed
     }
 

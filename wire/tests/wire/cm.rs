@@ -174,3 +174,38 @@ fn the_length_byte_is_bounded() {
     );
     assert_eq!(PrivateData::new(&[1; 56]), None);
 }
+
+#[test]
+fn the_steps_of_a_proof_have_their_marks_and_lengths() {
+    use rxm_wire::key::{Proof, SealedLen, Step};
+    let steps: [(_, &[u8], _); 7] = [
+        (Step::Open, b"rxk\x01", 53),
+        (Step::Challenge, b"C", 54),
+        (Step::Request, b"R", 73),
+        (Step::Head, b"H\x02\x01\0\0", 55),
+        (Step::Continue, b"N", 17),
+        (Step::Tail, b"L\x02\x01\0\0", 43),
+        (Step::Answer, b"A", 74),
+    ];
+    for (step, start, len) in steps {
+        let noise = &[7; Proof::MAX_LEN][..len - start.len()];
+        let ticket = if start.len() == 5 { 0x0102 } else { 0 };
+        let (proof, bytes) = (
+            Proof {
+                step,
+                ticket,
+                noise,
+            },
+            [start, noise].concat(),
+        );
+        let mut out = [0xa5; Proof::MAX_LEN];
+        assert_eq!(proof.emit(&mut out), len);
+        assert_eq!(out[..len], bytes);
+        assert_eq!(Proof::parse(&bytes), Some(proof));
+        assert_eq!(Proof::parse(&bytes[..len - 1]), None);
+    }
+    assert_eq!(SealedLen(0x0111).to_bytes(), [0x11, 0x01, 0xee, 0xfe]);
+    assert_eq!(SealedLen::parse([0x11, 0, 0xee, 0xff]), Some(SealedLen(17)));
+    assert_eq!(SealedLen::parse([0x10, 0, 0xef, 0xff]), None);
+    assert_eq!(SealedLen::parse([0x11, 1, 0xee, 0xff]), None);
+}

@@ -14,6 +14,7 @@ use rxm_verbs::cm::Parameters;
 use rxm_verbs::{CompletionQueue, Context, ProtectionDomain};
 use rxm_verbs::{QpAttributes, QpCapacity, QpMask, QpState, QueuePair};
 use rxm_wire::cm::{PrivateData, strip_length_byte};
+use rxm_wire::key::PADDED_LEN;
 
 use super::{Manager, Notice};
 use crate::key::{Acceptor, Connector, Heard, Reception, Terms, Tickets, Unproven};
@@ -40,9 +41,8 @@ struct Dial {
     /// The step for the next request.
     step: Vec<u8>,
     decoy: Option<QueuePair>,
-    /// The link's own queue pair, and what follows its private data.
+    /// The link's own queue pair.
     ours: Parameters,
-    trailer: Vec<u8>,
 }
 
 /// Private data as it travels.
@@ -83,7 +83,7 @@ impl Keyed {
     fn send_step(&mut self, link: Link, now: Duration) -> Result<(), Error> {
         let dial = self.dials.get_mut(&link).ok_or(ErrorKind::Disconnected)?;
         if dial.connector.awaits_answer() {
-            let data = frame(&dial.step, &dial.trailer);
+            let data = frame(&dial.step, &[]);
             return self.inner.connect(link, &dial.ours, &data, now);
         }
         let least = QpCapacity {
@@ -185,10 +185,9 @@ impl Manager for Keyed {
             ..
         } = &mut notice
         {
-            let (step, trailer) = unframe(data);
-            match self.tickets.receive(&self.terms, *local, step, now) {
+            match (self.tickets).receive(&self.terms, *local, unframe(data).0, now) {
                 Reception::Proven(acceptor, request) => {
-                    *data = frame(&request, trailer);
+                    *data = request.into();
                     self.requests.insert(link, acceptor);
                 }
                 Reception::Reject(step, cause) => {
@@ -221,8 +220,9 @@ impl Manager for Keyed {
         now: Duration,
     ) -> Result<(), Error> {
         let target = self.targets.remove(&link).ok_or(ErrorKind::Disconnected)?;
-        let (request, trailer) = unframe(data);
-        let request = check::private_data(request)?;
+        let mut request = [0; PADDED_LEN];
+        let room = request.get_mut(..data.len());
+        room.ok_or(ErrorKind::InvalidInput)?.copy_from_slice(data);
         let (connector, step) = Connector::new(&self.terms, Some(target), request)?;
         let dial = Dial {
             connector,
@@ -230,7 +230,6 @@ impl Manager for Keyed {
             step,
             decoy: None,
             ours: *ours,
-            trailer: trailer.into(),
         };
         self.dials.insert(link, dial);
         self.send_step(link, now)
