@@ -5,10 +5,11 @@ use std::fmt;
 use std::io;
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use memmap2::MmapMut;
 
+use crate::recycler::Shelf;
 use crate::shareable::ShareableFile;
 
 /// One contiguous allocation, shared by the buffers that were cut from it.
@@ -33,6 +34,11 @@ enum Backing {
     /// The parts of a `Vec<u8>` that starts at `base`.
     Heap {
         capacity: usize,
+    },
+    /// The same, with all `size` of its bytes initialised, and where it goes back to.
+    Recycled {
+        size: usize,
+        shelf: Weak<Mutex<Shelf>>,
     },
     Shareable(ShareableFile),
     DmaBuf {
@@ -73,6 +79,14 @@ impl Block {
             true,
             Backing::Heap { capacity },
         )
+    }
+
+    /// The first `len` of `bytes`.
+    pub(crate) fn recycled(bytes: Vec<u8>, len: usize, shelf: Weak<Mutex<Shelf>>) -> Arc<Self> {
+        let size = bytes.len();
+        assert!(len <= size && size == bytes.capacity());
+        let base = ManuallyDrop::new(bytes).as_mut_ptr();
+        Self::new(base, len, true, Backing::Recycled { size, shelf })
     }
 
     pub(crate) fn mapped(mut map: MmapMut) -> Arc<Self> {
@@ -173,6 +187,12 @@ impl Block {
         }
     }
 
+    /// Whether it may hold the bytes of an earlier message.
+    #[doc(hidden)]
+    pub fn is_recycled(&self) -> bool {
+        matches!(self.backing, Backing::Recycled { .. })
+    }
+
     /// Whether someone else owns the bytes.
     pub fn is_foreign(&self) -> bool {
         matches!(self.backing, Backing::Kept(None))
@@ -180,14 +200,16 @@ impl Block {
 
     /// Ends the registrations and gives up the backing, if it is a `Vec`.
     pub(crate) fn take_vec(&mut self) -> Option<Vec<u8>> {
-        let Backing::Heap { capacity } = self.backing else {
-            return None;
+        let (len, capacity) = match self.backing {
+            Backing::Heap { capacity } => (self.len, capacity),
+            Backing::Recycled { size, .. } => (size, size),
+            _ => return None,
         };
         self.attachments.take();
         self.backing = Backing::Kept(None);
-        // SAFETY: these are the parts that `heap` took apart, and the backing was just replaced,
-        // so they are put together only once.
-        Some(unsafe { Vec::from_raw_parts(self.base, self.len, capacity) })
+        // SAFETY: these are the parts that `heap` or `recycled` took apart, and the backing was just
+        // replaced, so they are put together only once.
+        Some(unsafe { Vec::from_raw_parts(self.base, len, capacity) })
     }
 
     /// Ends the registrations and gives up the owner of the bytes, if it is a `T`.
@@ -203,7 +225,13 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        self.take_vec();
+        let shelf = match &self.backing {
+            Backing::Recycled { shelf, .. } => shelf.upgrade(),
+            _ => None,
+        };
+        if let (Some(bytes), Some(shelf)) = (self.take_vec(), shelf) {
+            Shelf::put(&shelf, bytes);
+        }
     }
 }
 

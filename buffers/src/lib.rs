@@ -28,6 +28,7 @@ mod device;
 mod file_size;
 mod memory;
 mod pool;
+mod recycler;
 mod region;
 pub mod ring;
 mod shareable;
@@ -45,6 +46,8 @@ pub use memory::Memory;
 #[doc(hidden)]
 pub use memory::Position;
 pub use pool::BytePool;
+#[doc(hidden)]
+pub use recycler::Recycler;
 pub use region::Region;
 pub use shared::SharedBuffer;
 pub use slab::{SlabPool, Slot};

@@ -347,7 +347,8 @@ impl Builder {
         self
     }
 
-    /// How long a wait keeps polling before it sleeps. The default is 50 µs.
+    /// How long a wait keeps polling before it sleeps. The default is 50 µs. When that finds
+    /// nothing, a shared or async endpoint polls in fewer and fewer waits, and four times as long.
     pub fn spin(mut self, time: Duration) -> Self {
         self.settings.spin = time;
         self

@@ -192,7 +192,7 @@ async fn live_through_troubles(kind: TransportKind) {
         .await
         .unwrap();
     client.put(1, vec![1; VALUE_LEN]).await.unwrap();
-    let mut first = None;
+    let at_start = HELD.load(Relaxed);
     for round in 0..5 {
         if round == 3 {
             server = restart(kind, server, &client).await;
@@ -204,12 +204,17 @@ async fn live_through_troubles(kind: TransportKind) {
         client.get(0, PATIENCE).await.unwrap();
         until_idle(&server.endpoint, 1).await;
         until_idle(&client.endpoint, 1).await;
-        let held = HELD.load(Relaxed);
-        let first = *first.get_or_insert(held);
+        // Each endpoint may keep 16 MiB for the next messages, until it has been idle for a while.
+        let grown = || HELD.load(Relaxed).saturating_sub(at_start) / VALUE_LEN;
         assert!(
-            held < first + VALUE_LEN,
-            "round {round}: from {first} bytes to {held}"
+            grown() < 2 * 16 + 2,
+            "{} MiB more in round {round}",
+            grown()
         );
+        if round == 2 || round == 4 {
+            // The doomed clients have stored one more value.
+            eventually(|| (grown() < 2).then_some(())).await;
+        }
     }
     drain(server, client).await;
 }

@@ -25,7 +25,7 @@ use slab::Slab;
 pub use self::expected::SHORT;
 pub use self::injector::Injector;
 pub use self::leaving::Leaving;
-pub use self::memory::{allocate, release};
+pub use self::memory::{Allocator, release};
 use self::multi::Multi;
 pub use self::receive::{Receive, Source, check_destination, check_writable};
 pub use self::receiver::{Early, Receiver};
@@ -51,6 +51,8 @@ pub struct Ledger {
     pub for_calls: VecDeque<Completion>,
     /// Buffers for copies.
     pub pool: BytePool,
+    /// Memory for the receives that bring none.
+    pub allocator: Allocator,
     /// The memory that unexpected messages hold.
     pub unexpected: UnexpectedMemory,
     posted: Posted<Receive>,
@@ -69,6 +71,7 @@ impl Ledger {
             completions: CompletionQueue::new(),
             for_calls: VecDeque::new(),
             pool: BytePool::new(POOL_LIMIT),
+            allocator: Allocator::default(),
             unexpected: UnexpectedMemory::new(unexpected_limit),
             posted: Posted::new(),
             multis: Slab::new(),

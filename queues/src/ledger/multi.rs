@@ -4,7 +4,7 @@
 use rxm_buffers::{Buffer, Memory};
 use rxm_cmap::Peer;
 
-use super::{Audience, Ledger, Receive, allocate};
+use super::{Allocator, Audience, Ledger, Receive};
 use crate::{Completion, Envelope, Error, Operation, Options};
 
 /// A buffer that takes many messages, one behind the other, or a receive that has no memory yet.
@@ -34,13 +34,13 @@ impl Multi {
     /// Cuts off the place for a message of `size` bytes. A message that does not fit what is left
     /// ends the buffer and is not harmed; only one that is longer than the whole buffer is
     /// truncated.
-    fn carve(&mut self, key: u32, size: u64) -> Carved {
+    fn carve(&mut self, key: u32, size: u64, allocator: &mut Allocator) -> Carved {
         let mut carved = Carved {
             piece: None,
             ended: true,
         };
         if let Some(most) = self.most {
-            let memory = allocate(size.min(most as u64) as usize);
+            let memory = allocator.allocate(size.min(most as u64) as usize);
             let receive = Receive::new(self.release.peer, memory, self.release.context.into());
             carved.piece = Some(Receive {
                 audience: self.audience,
@@ -118,7 +118,7 @@ impl Ledger {
 
     /// Cuts the place for a message of `size` bytes off a buffer that is not posted yet.
     pub(super) fn carve(&mut self, key: u32, size: u64) -> Carved {
-        let carved = self.multis[key as usize].carve(key, size);
+        let carved = self.multis[key as usize].carve(key, size, &mut self.allocator);
         if carved.ended {
             self.close_piece(key);
         }
@@ -133,7 +133,7 @@ impl Ledger {
             let Some(key) = found.get_mut().multi else {
                 return Some(found.remove());
             };
-            let carved = self.multis[key as usize].carve(key, size);
+            let carved = self.multis[key as usize].carve(key, size, &mut self.allocator);
             if carved.ended {
                 found.remove();
                 self.close_piece(key);

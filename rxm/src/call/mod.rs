@@ -22,7 +22,7 @@ pub(crate) use self::server::Ticket;
 use self::server::{Admission, Server};
 use crate::builder::Settings;
 use crate::endpoint::Core;
-use crate::ledger::{Receive, allocate, release};
+use crate::ledger::{Receive, release};
 use crate::{Buffer, Completion, Error, ErrorKind, Label, Life, Memory, Operation, Peer};
 
 /// In a context: the rest is a [`Ticket`], and not the id of a call.
@@ -154,14 +154,15 @@ impl Core {
 
     fn receive_request(&mut self, admission: Admission) -> Receive {
         let Admission { ticket, room } = admission;
-        Receive::for_calls(room.map_or(Memory::None, allocate), ticket.context())
+        let memory = room.map(|len| self.ledger.allocator.allocate(len));
+        Receive::for_calls(memory.unwrap_or_default(), ticket.context())
     }
 
     fn receive_answer(&mut self, kind: Kind, id: u64, size: u64) -> Receive {
         let most = self.settings.max_body;
         let error = match kind {
             Kind::Reply if size <= most as u64 => {
-                return Receive::for_calls(allocate(size as usize), id);
+                return Receive::for_calls(self.ledger.allocator.allocate(size as usize), id);
             }
             Kind::Reply => Error::new(
                 ErrorKind::Truncated,

@@ -50,6 +50,7 @@ impl Trim {
 impl Core {
     pub(crate) fn trim_if_calm(&mut self, now: Duration) {
         let ledger = &mut self.ledger;
+        ledger.allocator.tend(now);
         let queued = ledger.posted_receives() + ledger.completions.len() + self.unexpected.len();
         if self.trim.sample(queued, now) {
             ledger.shrink();

@@ -130,6 +130,7 @@ impl<T: Transport> Endpoint<T> {
             core.timers.next_tick(),
             core.quota.reclaim_at(),
             core.trim.deadline(),
+            core.ledger.allocator.deadline(),
             core.next_silence_warning(),
             #[cfg(feature = "metrics")]
             core.published.deadline(core.heard),

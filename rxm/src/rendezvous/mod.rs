@@ -8,6 +8,7 @@
 
 mod arrival;
 
+use rxm_buffers::Region;
 use rxm_transport::{Exposure, Link, MAX_RANGES, Ranges, Transfer, Transport};
 use rxm_wire::{BufferList, HEADER_LEN, Packet, RemoteBuffer};
 
@@ -71,6 +72,9 @@ impl<T: Transport> Sender<'_, T> {
     fn expose(&mut self, index: u32, access: Access) -> Result<Option<Exposure>, Error> {
         self.flatten(index, access);
         let op = self.peer.op(index);
+        if access == Access::Write {
+            clear_if_recycled(&mut op.report.completion.memory);
+        }
         // An empty range cannot be exposed, so a receive with no room takes one byte.
         let (len, memory) = (op.len().max(1), op.lend());
         let exposed =
@@ -257,6 +261,16 @@ impl<T: Transport> Sender<'_, T> {
         } else {
             Step::Blocked
         }
+    }
+}
+
+/// The peer may write less than it says, and must not be shown another's message.
+fn clear_if_recycled(memory: &mut Memory) {
+    let is_recycled = |region: &Region| region.block().is_some_and(|it| it.is_recycled());
+    if memory.regions().iter().any(is_recycled)
+        && let Memory::Buffer(buffer) = memory
+    {
+        buffer.fill(0);
     }
 }
 

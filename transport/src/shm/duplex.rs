@@ -20,7 +20,7 @@ const HEAVY_TRAFFIC: u64 = 64 << 10;
 /// Below this, two plain copies cost less than a system call and the wait for a loan to come back.
 const LARGE: usize = 128 << 10;
 /// The most that is written in one call, so that a fast reader cannot keep us from other work.
-const MAX_BULK: usize = 4 << 20;
+const MAX_BULK: usize = 1 << 20;
 const PAGE: u64 = 4096;
 
 /// Why no more will arrive than is in the ring.

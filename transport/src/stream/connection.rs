@@ -12,6 +12,7 @@ use super::memory::{Awaited, LinkMemory};
 use super::outbox::Outbox;
 use super::pipe::Pipe;
 use super::proof::Proving;
+use super::share::{Budget, Share};
 use crate::domain::is_exposure_key;
 use crate::{Access, Domain, Error, Link, Transfer};
 
@@ -80,13 +81,15 @@ pub(super) struct Connection<P> {
     pub(super) memory: LinkMemory,
     /// With a key, until the link is established.
     pub(super) proving: Option<Box<Proving>>,
+    pub(super) receiving: Share,
+    sending: Share,
     /// Operations past `MAX_UNANSWERED`. They wait outside the outbox, where they would hold up
     /// the answers that the peer needs in order to give its own.
     backlog: VecDeque<Operation>,
 }
 
 impl<P: Pipe> Connection<P> {
-    pub(super) fn new(link: Link, state: State, pipe: P, domain: Domain) -> Self {
+    pub(super) fn new(link: Link, state: State, pipe: P, domain: Domain, budget: &Budget) -> Self {
         Self {
             link,
             state,
@@ -97,13 +100,16 @@ impl<P: Pipe> Connection<P> {
             inbox: Inbox::default(),
             memory: LinkMemory::new(domain),
             proving: None,
+            receiving: budget.share(),
+            sending: budget.share(),
             backlog: VecDeque::new(),
         }
     }
 
     #[inline]
     pub(super) fn transmit(&mut self) -> Result<(), Error> {
-        self.outbox.transmit(&mut self.pipe, &mut self.memory)
+        self.outbox
+            .transmit(&mut self.pipe, &mut self.memory, &mut self.sending)
     }
 
     pub(super) fn greet(&mut self, kind: HandshakeKind, data: &[u8]) {
@@ -222,6 +228,8 @@ impl<P: Pipe> Connection<P> {
     pub(super) fn shrink(&mut self) {
         self.outbox.shrink();
         self.inbox.shrink();
+        self.receiving.set_busy(false);
+        self.sending.set_busy(false);
         self.memory.shrink();
         self.backlog.shrink_to_fit();
     }

@@ -98,24 +98,26 @@ impl<P: Pipe> Connection<P> {
         scratch: &mut Scratch,
         handler: &mut impl Handler,
     ) -> Result<bool, End> {
-        let mut any = false;
+        let (mut any, mut left) = (false, self.receiving.to_receive());
         for _ in 0..ROUNDS {
             any |= self.receive_packets(PACKETS, scratch, handler) > 0;
             let (received, more) = match self
                 .inbox
                 .sink
                 .is_some()
-                .then(|| self.receive_in_place(handler))
+                .then(|| self.receive_in_place(left, handler))
             {
                 Some(Ok(Some(received))) => (received, true),
                 Some(Err(end)) => return Err(end),
                 _ => self.receive_frames(scratch, handler)?,
             };
             any |= received > 0;
-            if received == 0 || !more || handler.has_enough(self.link) {
+            left = left.saturating_sub(received);
+            if received == 0 || !more || left == 0 || handler.has_enough(self.link) {
                 break;
             }
         }
+        self.receiving.set_busy(left == 0);
         Ok(any)
     }
 

@@ -17,6 +17,7 @@ mod retry;
 mod schedule;
 mod send;
 mod serve;
+mod share;
 mod table;
 mod transfer;
 
@@ -36,6 +37,7 @@ pub(crate) use self::pipe::{Awaiting, MAX_RECEIVE, Pipe, Route, Span};
 use self::proof::Proving;
 use self::retry::Retries;
 use self::schedule::Schedule;
+use self::share::Budget;
 use self::table::Table;
 use crate::fork::Descriptor;
 use crate::key::{Connector, Terms};
@@ -60,6 +62,7 @@ pub(crate) struct Stream<P: Pipe> {
     retries: Retries,
     reports: VecDeque<Report>,
     scratch: Scratch,
+    budget: Budget,
     epoll: Descriptor,
     listener: Listener,
     config: Config,
@@ -81,6 +84,7 @@ impl<P: Pipe> Stream<P> {
             retries: Retries::default(),
             reports: VecDeque::new(),
             scratch: Scratch::new::<P>(config.max_packet),
+            budget: Budget::default(),
             listener: Listener::new(socket, &epoll, config.listens)?,
             epoll,
             config: config.clone(),
@@ -90,7 +94,7 @@ impl<P: Pipe> Stream<P> {
 
     fn insert(&mut self, state: State, pipe: P) -> Link {
         self.links
-            .insert(|link| Connection::new(link, state, pipe, self.domain.clone()))
+            .insert(|link| Connection::new(link, state, pipe, self.domain.clone(), &self.budget))
     }
 
     fn established(&mut self, link: Link) -> Option<&mut Connection<P>> {

@@ -6,6 +6,7 @@ use rxm_wire::tcp::{Frame, FrameKind, Handshake};
 
 use super::memory::{LinkMemory, Place};
 use super::pipe::{Pipe, Span};
+use super::share::Share;
 use crate::{Access, Error, ErrorKind, RemoteKey};
 
 /// With this much queued, payloads are no longer copied.
@@ -31,11 +32,11 @@ struct Payload {
 impl Payload {
     /// Returns how many bytes the pipe took, and how many it would have taken at least if it were
     /// not full. `None` means that the memory is gone.
-    fn send(
+    fn send<P: Pipe>(
         &self,
-        head: &[u8],
-        tail: &[u8],
-        pipe: &mut impl Pipe,
+        (head, tail): (&[u8], &[u8]),
+        most: usize,
+        pipe: &mut P,
         memory: &LinkMemory,
     ) -> Option<(usize, usize)> {
         if self.revoked {
@@ -43,7 +44,13 @@ impl Payload {
             let bytes = if head.is_empty() { padding } else { head };
             return Some((pipe.send(bytes), bytes.len()));
         }
-        memory.with(self.place, Access::Read, |span| {
+        memory.with(self.place, Access::Read, |mut span| {
+            // Shared memory lends a large span, which takes no time.
+            let tail = if P::IS_SOCKET && span.clip(most) {
+                &[]
+            } else {
+                tail
+            };
             // SAFETY: `LinkMemory::with` keeps the span readable.
             let taken = unsafe { pipe.send_span(head, span, tail) };
             (taken, head.len() + span.len)
@@ -287,9 +294,10 @@ impl Outbox {
         &mut self,
         pipe: &mut impl Pipe,
         memory: &mut LinkMemory,
+        share: &mut Share,
     ) -> Result<(), Error> {
         self.seal();
-        if !self.payloads.is_empty() && !self.transmit_payloads(pipe, memory)? {
+        if !self.payloads.is_empty() && !self.transmit_payloads(pipe, memory, share)? {
             return Ok(());
         }
         if self.sent < self.end {
@@ -306,18 +314,25 @@ impl Outbox {
         &mut self,
         pipe: &mut impl Pipe,
         memory: &mut LinkMemory,
+        share: &mut Share,
     ) -> Result<bool, Error> {
+        let (most, mut moved) = (share.to_send(), 0);
+        share.set_busy(true);
         while !self.payloads.is_empty() {
+            if moved > most / 2 {
+                return Ok(false);
+            }
             let next = self.payloads.get(1).map_or(self.end, |next| next.before);
             let payload = &mut self.payloads[0];
-            let (head, tail) = self.bytes[self.sent..next].split_at(payload.before - self.sent);
-            let Some((taken, least)) = payload.send(head, tail, pipe, memory) else {
+            let around = self.bytes[self.sent..next].split_at(payload.before - self.sent);
+            let Some((taken, least)) = payload.send(around, most, pipe, memory) else {
                 payload.revoke(&mut self.bytes)?;
                 continue;
             };
-            let of_payload = (taken.saturating_sub(head.len()) as u64).min(payload.place.len());
+            let of_payload = (taken.saturating_sub(around.0.len()) as u64).min(payload.place.len());
             payload.place.advance(of_payload as usize);
             self.sent += taken - of_payload as usize;
+            moved += taken;
             if taken < least {
                 return Ok(false);
             }
@@ -326,6 +341,7 @@ impl Outbox {
                 self.payloads.pop_front();
             }
         }
+        share.set_busy(false);
         Ok(true)
     }
 

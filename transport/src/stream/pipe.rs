@@ -25,6 +25,14 @@ pub(crate) struct Span<'a> {
 }
 
 impl Span<'_> {
+    /// Shortens it to at most `most` bytes, with those that follow, and says whether it had more.
+    pub(crate) fn clip(&mut self, most: usize) -> bool {
+        let had_more = self.len + self.following_len > most;
+        self.len = self.len.min(most);
+        self.following_len = self.following_len.min(most - self.len);
+        had_more
+    }
+
     /// The start and length of the span, and of each part that follows it.
     pub(crate) fn parts(&self) -> impl Iterator<Item = (*mut u8, usize)> {
         let following = self

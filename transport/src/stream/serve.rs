@@ -165,10 +165,14 @@ impl<P: Pipe> Connection<P> {
     #[inline(never)]
     pub(super) fn receive_in_place(
         &mut self,
+        most: usize,
         handler: &mut impl Handler,
     ) -> Result<Option<usize>, End> {
-        // SAFETY: `LinkMemory::with` keeps the span writable.
-        let receive = |pipe: &mut P, span: Span<'_>| unsafe { pipe.receive_span(span) };
+        let receive = |pipe: &mut P, mut span: Span<'_>| {
+            span.clip(most);
+            // SAFETY: `LinkMemory::with` keeps the span writable.
+            unsafe { pipe.receive_span(span) }
+        };
         match self.fill_sink(receive) {
             None => Ok(None),
             Some(None) => Err(End::Closed(self.pipe.failure())),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rxm_queues::Envelope;
 
 use super::tasks::Key;
-use crate::ledger::{Receive, allocate};
+use crate::ledger::Receive;
 use crate::{Completion, ErrorKind, Label, Memory, Operation, Options, Peer, Select, Tag};
 
 /// What a receive asked for.
@@ -110,7 +110,7 @@ pub(super) fn inherit(received: Completion, memory: Memory, most: Option<usize>)
         (Some(most), Memory::Buffer(it)) if it.capacity() <= most.min(received.len) => {
             return received;
         }
-        (Some(most), _) => allocate(received.len.min(most)),
+        (Some(most), _) => vec![0; received.len.min(most)].into(),
     };
     let receive = Receive::new(None, memory, Options::new(received.context));
     let label = Label::new(received.tag, received.data);

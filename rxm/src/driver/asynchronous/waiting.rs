@@ -16,7 +16,7 @@ use tokio::task::coop;
 
 use super::routes::Routes;
 use crate::driver::finisher::{self, Owner};
-use crate::driver::progress::{self, Awaited, Next, Then, Wait};
+use crate::driver::progress::{self, Awaited, Next, Wait};
 use crate::{Endpoint, Error};
 
 pub(super) type Hub = progress::Hub<Routes>;
@@ -62,13 +62,6 @@ fn poll_again(context: &mut Context<'_>) {
     _ = pin!(tokio::task::yield_now()).poll(context);
 }
 
-fn unlock(guard: Guard<'_>, then: Then) {
-    drop(guard);
-    if then == Then::GiveWay {
-        std::thread::yield_now();
-    }
-}
-
 /// Charges the task for bytes that it has moved, so that a run of large messages yields in time.
 pub(super) fn charge(len: usize) {
     let mut context = Context::from_waker(Waker::noop());
@@ -96,12 +89,11 @@ impl Hub {
         }
         let mut guard = self.lock();
         wait.withdraw(&mut guard);
-        let (mut result, mut then) = (take(&mut guard), Then::Sleep);
+        let mut result = take(&mut guard);
         if result.is_none() && wait.is_urgent() {
             let others = guard.waiters();
             if guard.front.polling.join(others, context.waker()) {
-                then = guard.attend();
-                let polls_on = then != Then::Sleep;
+                let polls_on = guard.attend();
                 result = take(&mut guard);
                 guard.front.polling.waiter_polls = polls_on && result.is_none();
                 // The others are this task's too, and may have been polled already.
@@ -116,7 +108,6 @@ impl Hub {
         }
         let Some(result) = result else {
             wait.register(&mut guard, context.waker());
-            unlock(guard, then);
             return Poll::Pending;
         };
         budget.made_progress();
@@ -145,10 +136,8 @@ impl Hub {
         }
         guard.front.polling.idle_poller = None;
         let is_relieved = std::mem::take(&mut guard.front.polling.waiter_polls);
-        let then = guard.attend();
-        if then != Then::Sleep && !is_relieved {
+        if guard.attend() && !is_relieved {
             poll_again(context);
-            unlock(guard, then);
         } else {
             guard.front.polling.idle_poller = Some(context.waker().clone());
         }
@@ -208,18 +197,21 @@ impl Watcher {
             _ = (self.descriptor).try_io(|| Err::<(), _>(std::io::ErrorKind::WouldBlock.into()));
         }
         let hub = &self.closer.0;
+        let was_unfinished = self.unfinished.is_some();
         let Some(wake) = self.unfinished.take().or_else(|| hub.wake_set().check()) else {
             return Poll::Pending;
         };
-        match (!hub.is_owed()).then(|| hub.watch(wake)) {
+        self.unfinished = match (!hub.is_owed()).then(|| hub.watch(wake)) {
             Some(Next::Stop) => return Poll::Ready(()),
-            Some(Next::Sleep) if wake == Wake::Timer => return Poll::Pending,
-            // Tokio reports only changes, so this task looks again until nothing is left.
-            Some(Next::Sleep) => {}
-            Some(Next::Again) => self.unfinished = Some(Wake::Work),
-            None => self.unfinished = Some(wake),
+            Some(Next::Sleep) if wake == Wake::Timer && !was_unfinished => None,
+            // Tokio reports only changes, and the transport may have been readable all along.
+            Some(Next::Sleep) => hub.wake_set().check(),
+            Some(Next::Again) => Some(Wake::Work),
+            None => Some(wake),
+        };
+        if self.unfinished.is_some() {
+            poll_again(context);
         }
-        poll_again(context);
         Poll::Pending
     }
 }

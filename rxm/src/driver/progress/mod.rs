@@ -18,7 +18,6 @@ use std::time::{Duration, Instant};
 use rxm_transport::Transport;
 use rxm_transport::os::{Wake, WakeSet};
 
-pub(super) use self::spin::Then;
 use self::state::Mode;
 pub(super) use self::state::{Front, State};
 use self::wait::Wakeups;
@@ -177,29 +176,22 @@ impl<F: Front> Guard<'_, F> {
         }
     }
 
-    /// One poll by a waiter. If that may sleep next, the watcher is on duty.
+    /// One poll by a waiter. Says whether it should come again; if not, the watcher is on duty.
     #[inline]
-    pub(super) fn attend(&mut self) -> Then {
+    pub(super) fn attend(&mut self) -> bool {
         if self.mode != Mode::Polled {
             match (self.mode, self.is_worth_polling()) {
-                (Mode::Stopped, _) | (Mode::Armed, false) => return Then::Sleep,
+                (Mode::Stopped, _) | (Mode::Armed, false) => return false,
                 (_, true) => self.enter(Mode::Polled),
                 (_, false) => {
                     self.turn();
-                    return self.try_to_sleep();
+                    return !self.arm();
                 }
             }
         }
         self.hub.polled.store(true, Relaxed);
         let found = self.turn();
-        match self.spin.after_poll(found, Instant::now) {
-            Then::Sleep => self.try_to_sleep(),
-            then => then,
-        }
-    }
-
-    fn try_to_sleep(&mut self) -> Then {
-        if self.arm() { Then::Sleep } else { Then::Poll }
+        self.spin.goes_on(found, Instant::now) || !self.arm()
     }
 
     /// Whether a wait that begins now should poll, and not just sleep.

@@ -1,51 +1,39 @@
-//! Whether a waiter polls, gives way or sleeps.
+//! Whether a waiter polls or sleeps.
 //!
-//! A spin that finds nothing may have kept the peer from this very core, so the next waits offer the
-//! core to other threads between polls. If that loses it for whole time slices, the host is
-//! overloaded, and waits go straight to sleep for a while: the kernel serves a sleeper first.
+//! Polling pays while answers come within the spin time. When they do not, because traffic is light
+//! or the peer needs this very core, more and more waits go straight to sleep. The spins that are
+//! left are longer, or two peers that each take longer to wake than the other spins would both sleep
+//! for ever.
 
 use std::time::{Duration, Instant};
 
-/// How many spins give way after one that found nothing.
-const POLITE_SPINS: u32 = 64;
-/// A thread that does not get its core back within this time has lost it to one that computes.
-const LOST_SLICE: Duration = Duration::from_millis(1);
-/// So many successful spins show that the host is not overloaded.
-const RECOVERY: u32 = 32;
-/// From the second lost slice on, waits skip their spin: first so many, and then twice as many each time.
-const FEWEST_SKIPS: u32 = 32;
-const MOST_SKIPS: u32 = 4096;
-
-/// What a waiter does after a poll.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::driver) enum Then {
-    Poll,
-    /// Release the lock, offer the core to other threads, and poll.
-    GiveWay,
-    Sleep,
-}
+/// So many spins in a row may find nothing before waits begin to skip theirs.
+const FREE_MISSES: u32 = 1;
+/// At most 2 to the power of this many waits are skipped between two spins.
+const LONGEST_BACKOFF: u32 = 7;
+/// How much longer the spins after a miss are.
+const STRETCH: u32 = 4;
+/// So many of them have to succeed. The peer then has had its own try.
+const STRETCHED_SPINS: u32 = 2 << LONGEST_BACKOFF;
 
 #[derive(Debug)]
 pub(super) struct Spin {
     limit: Duration,
-    /// The times of the first and the latest of the polls that have found nothing.
-    empty: Option<(Instant, Instant)>,
-    polite_spins: u32,
-    successes: u32,
-    /// What the next lost slice costs.
-    penalty: u32,
+    /// Since when polls have found nothing.
+    since: Option<Instant>,
+    misses: u32,
     to_skip: u32,
+    to_stretch: u32,
 }
 
 impl Spin {
     pub(super) fn new(limit: Duration) -> Self {
         Self {
             limit,
-            empty: None,
-            polite_spins: 0,
-            successes: 0,
-            penalty: 0,
+            since: None,
+            misses: 0,
             to_skip: 0,
+            to_stretch: 0,
         }
     }
 
@@ -57,44 +45,39 @@ impl Spin {
     }
 
     pub(super) fn interrupt(&mut self) {
-        self.empty = None;
+        self.since = None;
     }
 
-    /// Takes the outcome of a poll.
+    /// Takes the outcome of a poll, and says whether to make another.
     #[inline]
-    pub(super) fn after_poll(&mut self, found: bool, clock: impl Fn() -> Instant) -> Then {
-        let empty = self.empty.take();
-        let has_lost_slice = |(_, latest)| self.polite_spins > 0 && clock() - latest >= LOST_SLICE;
-        if empty.is_some_and(has_lost_slice) {
-            (self.to_skip, self.polite_spins, self.successes) = (self.penalty, 0, 0);
-            self.penalty = (2 * self.penalty).clamp(FEWEST_SKIPS, MOST_SKIPS);
-            return Then::Sleep;
-        }
+    pub(super) fn goes_on(&mut self, found: bool, clock: impl Fn() -> Instant) -> bool {
         if found {
-            if empty.is_some() {
-                self.succeed();
+            // What the first poll finds has needed no spin. What comes too late was found by a
+            // thread that had lost its core, perhaps to the peer.
+            let is_in_time = |since| self.misses == 0 || clock() - since < self.allowance();
+            if self.since.is_some_and(is_in_time) {
+                (self.misses, self.to_stretch) = (0, self.to_stretch.saturating_sub(1));
             }
-            return Then::Poll;
+            self.since = None;
+            return true;
         }
         let now = clock();
-        let first = empty.map_or(now, |it| it.0);
-        if now - first >= self.limit {
-            self.polite_spins = POLITE_SPINS;
-            return Then::Sleep;
+        if now - *self.since.get_or_insert(now) < self.allowance() {
+            return true;
         }
-        self.empty = Some((first, now));
-        match self.polite_spins {
-            0 => Then::Poll,
-            _ => Then::GiveWay,
+        (self.since, self.to_stretch) = (None, STRETCHED_SPINS);
+        self.misses = self.misses.saturating_add(1);
+        if let Some(excess) = self.misses.checked_sub(FREE_MISSES + 1) {
+            self.to_skip = 1 << excess.min(LONGEST_BACKOFF);
         }
+        false
     }
 
     #[inline]
-    fn succeed(&mut self) {
-        self.polite_spins = self.polite_spins.saturating_sub(1);
-        self.successes = self.successes.saturating_add(1);
-        if self.successes == RECOVERY {
-            self.penalty = 0;
+    fn allowance(&self) -> Duration {
+        match self.to_stretch {
+            0 => self.limit,
+            _ => self.limit.saturating_mul(STRETCH),
         }
     }
 }
@@ -105,48 +88,33 @@ mod tests {
 
     const LIMIT: Duration = Duration::from_micros(50);
 
-    /// A spin whose second poll comes after `delay`. Returns how many waits were skipped before it,
-    /// and what followed each poll.
-    fn spin_once(spin: &mut Spin, delay: Duration, finds: bool) -> (usize, [Then; 2]) {
+    /// Waits for answers that take `delay` until one is polled for. Returns how many were not, and
+    /// whether that spin lasted long enough.
+    fn next_spin(spin: &mut Spin, delay: Duration) -> (usize, bool) {
         let (skipped, start) = ((0..).take_while(|_| !spin.begin()).count(), Instant::now());
-        let first = spin.after_poll(false, || start);
-        (skipped, [first, spin.after_poll(finds, || start + delay)])
+        assert!(spin.goes_on(false, || start));
+        let lasted = spin.goes_on(false, || start + delay);
+        spin.goes_on(true, || start + delay);
+        (skipped, lasted)
     }
 
     #[test]
-    fn after_a_spin_in_vain_the_next_ones_give_way() {
+    fn spins_that_find_nothing_become_rare_until_one_pays() {
         let mut spin = Spin::new(LIMIT);
-        assert_eq!(
-            spin_once(&mut spin, LIMIT, false),
-            (0, [Then::Poll, Then::Sleep])
-        );
-        for _ in 0..POLITE_SPINS {
-            assert_eq!(
-                spin_once(&mut spin, LIMIT, true),
-                (0, [Then::GiveWay, Then::Poll])
-            );
+        let slow = [(); 11].map(|()| next_spin(&mut spin, STRETCH * LIMIT).0);
+        assert_eq!(slow, [0, 0, 1, 2, 4, 8, 16, 32, 64, 128, 128]);
+        let quick = [(); 2].map(|()| next_spin(&mut spin, LIMIT / 2));
+        assert_eq!(quick, [(128, true), (0, true)]);
+    }
+
+    #[test]
+    fn spins_outwait_a_sleeping_peer_until_it_has_tried_its_own() {
+        let mut spin = Spin::new(LIMIT);
+        assert_eq!(next_spin(&mut spin, 2 * LIMIT), (0, false));
+        for _ in 0..STRETCHED_SPINS {
+            assert_eq!(next_spin(&mut spin, 2 * LIMIT), (0, true));
         }
-        assert_eq!(spin_once(&mut spin, LOST_SLICE, true), (0, [Then::Poll; 2]));
-    }
-
-    #[test]
-    fn lost_slices_make_spins_rare_until_they_pay_again() {
-        let mut spin = Spin::new(LIMIT);
-        let lose_slice = |spin: &mut Spin| {
-            let (skipped, _) = spin_once(spin, LIMIT, false);
-            assert_eq!(
-                spin_once(spin, LOST_SLICE, true).1,
-                [Then::GiveWay, Then::Sleep]
-            );
-            skipped
-        };
-        let skipped = [(); 11].map(|()| lose_slice(&mut spin));
-        assert_eq!(
-            skipped,
-            [0, 0, 32, 64, 128, 256, 512, 1024, 2048, 4096, 4096]
-        );
-        (0..RECOVERY).for_each(|_| _ = spin_once(&mut spin, LIMIT, true));
-        assert_eq!([(); 3].map(|()| lose_slice(&mut spin)), [0, 0, 32]);
+        assert_eq!(next_spin(&mut spin, 2 * LIMIT), (0, false));
     }
 
     #[test]

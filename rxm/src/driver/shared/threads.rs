@@ -10,7 +10,7 @@ use rxm_transport::os;
 use slab::Slab;
 
 use crate::Endpoint;
-use crate::driver::progress::{Awaited, Front, Guard, Hub, Next, State, Then, Topic, Wait};
+use crate::driver::progress::{Awaited, Front, Guard, Hub, Next, State, Topic, Wait};
 
 /// A thread that polls reads the clock for its time-out once in so many polls.
 const POLLS_PER_LOOK: u32 = 16;
@@ -94,26 +94,23 @@ impl Hub<Threads> {
         let (mut wait, mut start, mut polls) = (Wait::new(awaited), None, 0);
         let mut result = take(&mut guard);
         while result.is_none() {
-            let then = match wait.is_urgent() && !guard.front.has_poller {
-                true => guard.attend(),
-                false => Then::Sleep,
-            };
+            let polls_on = wait.is_urgent() && !guard.front.has_poller && guard.attend();
             result = take(&mut guard);
             if result.is_some() {
                 break;
             }
             let mut left = timeout;
-            if then != Then::Poll || polls % POLLS_PER_LOOK == 0 {
+            if !polls_on || polls % POLLS_PER_LOOK == 0 {
                 let now = Instant::now();
                 left = timeout.saturating_sub(now - *start.get_or_insert(now));
             }
             polls = polls.wrapping_add(1);
             if left.is_zero() {
                 break;
-            } else if then == Then::Sleep {
+            } else if !polls_on {
                 guard = self.sleep(guard, &mut wait, left);
-            } else if then == Then::GiveWay || self.is_owed() || guard.has_woken() {
-                guard = self.pause(guard, then);
+            } else if self.is_owed() || guard.has_woken() {
+                guard = self.pause(guard);
             } else {
                 continue;
             }
@@ -140,12 +137,9 @@ impl Hub<Threads> {
         guard
     }
 
-    fn pause<'a>(&'a self, mut guard: Guard<'a, Threads>, then: Then) -> Guard<'a, Threads> {
+    fn pause<'a>(&'a self, mut guard: Guard<'a, Threads>) -> Guard<'a, Threads> {
         guard.front.has_poller = true;
         drop(guard);
-        if then == Then::GiveWay {
-            thread::yield_now();
-        }
         self.let_others_in();
         let mut guard = self.lock();
         guard.front.has_poller = false;
