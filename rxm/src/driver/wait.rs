@@ -6,10 +6,18 @@ use std::time::{Duration, Instant};
 use rxm_transport::os::sleep_on;
 use rxm_transport::{Idle, Transport};
 
+use crate::endpoint::Core;
 use crate::{Completion, Counter, Endpoint, Error, ErrorKind, ledger};
 
 /// The transport's clock moves in steps, so a shorter sleep for one of its deadlines would spin.
 const SHORTEST_NAP: Duration = Duration::from_millis(1);
+
+impl Core {
+    /// Has the next poll do the housekeeping, which looks at silent links and at listeners too.
+    pub(crate) fn look_everywhere(&mut self) {
+        (self.housekept, self.glances) = (None, 0);
+    }
+}
 
 impl<T: Transport> Endpoint<T> {
     /// Takes the oldest completion, waiting for one if need be. It polls for a moment and then
@@ -111,7 +119,7 @@ impl<T: Transport> Endpoint<T> {
 
     /// Like [`Transport::arm`], with the time left in place of the deadline.
     fn prepare_to_sleep(&mut self) -> Idle {
-        (self.core.housekept, self.core.glances) = (None, 0);
+        self.core.look_everywhere();
         self.core.tend_quota();
         if self.core.peers.any_marked() || self.core.map_changed {
             self.serve_marked();

@@ -189,7 +189,7 @@ impl Core {
         }
         self.quota.note_held(&self.ledger);
         if self.quota.has_recovered(&self.ledger) {
-            (self.housekept, self.glances) = (None, 0);
+            self.look_everywhere();
         }
         Some((envelope, stored))
     }

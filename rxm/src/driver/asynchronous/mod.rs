@@ -69,7 +69,8 @@ impl Endpoint {
             ));
         }
         self.core.settings.hides_completions = true;
-        let hub = Arc::new(Hub::new(self, Routes::default())?);
+        let routes = Routes::new(&self);
+        let hub = Arc::new(Hub::new(self, routes)?);
         waiting::spawn(&runtime, &hub)?;
         Ok(AsyncEndpoint(Arc::new(Owner(hub))))
     }

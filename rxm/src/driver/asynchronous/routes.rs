@@ -11,7 +11,7 @@ use crate::driver::progress::{Front, Topic};
 use crate::ledger::check_destination;
 use crate::{Closed, Completion, Endpoint, Failure, Memory, Operation};
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Routes {
     pub(super) tasks: Tasks,
     pub(super) polling: Polling,
@@ -57,9 +57,23 @@ impl Front for Routes {
         self.polling.wake_poller(woken);
         true
     }
+
+    fn after_handover(&mut self, woken: &mut Vec<Waker>) {
+        self.polling.resume_poller(woken);
+    }
 }
 
 impl Routes {
+    pub(super) fn new(endpoint: &Endpoint) -> Self {
+        Self {
+            tasks: Tasks::default(),
+            polling: Polling::new(endpoint.core.settings.spin),
+            in_flight: HashMap::new(),
+            written: VecDeque::new(),
+            arrivals_seen: 0,
+        }
+    }
+
     #[inline]
     pub(super) fn take_completions(&mut self, endpoint: &mut Endpoint) {
         while let Some(completion) = endpoint.next_completion() {

@@ -1,6 +1,6 @@
 //! How tasks wait on the progress core, and the two tasks that stand behind them.
 //!
-//! A task that waits alone polls the endpoint itself, and yields to the runtime between polls. When
+//! A task that waits alone polls the endpoint itself, and soon yields between polls. When
 //! several wait, the *poller* does that for them all, since any of them may leave, or never poll its
 //! future again. It wakes them on its own thread, and flushes their posts together.
 
@@ -9,6 +9,7 @@ use std::os::fd::AsFd;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
+use std::time::{Duration, Instant};
 
 use rxm_transport::os::Wake;
 use tokio::net::unix::pipe;
@@ -16,7 +17,7 @@ use tokio::task::coop;
 
 use super::routes::Routes;
 use crate::driver::finisher::{self, Owner};
-use crate::driver::progress::{self, Awaited, Next, Wait};
+use crate::driver::progress::{self, Awaited, Next, Spin, Wait};
 use crate::{Endpoint, Error};
 
 pub(super) type Hub = progress::Hub<Routes>;
@@ -25,9 +26,15 @@ pub(super) type State = progress::State<Routes>;
 
 /// A task has 128 units of budget before it must yield. Moving this many bytes costs one more.
 const BYTES_PER_UNIT: usize = 16 << 10;
+/// So does polling without a yield, which lasts up to four times this long.
+const LONGEST_TIGHT_SPIN: Duration = Duration::from_micros(10);
+const UNITS_PER_SPIN: usize = 4;
+/// A transport looks at its silent links once in some hundred polls, which suits a tight loop. Polls
+/// with a yield between them have it look once in this many.
+const POLLS_PER_LOOK: u32 = 32;
 
 /// Who polls the endpoint for the tasks that wait.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Polling {
     /// The waker that all waiting futures share, or last shared.
     sole: Option<Waker>,
@@ -36,9 +43,28 @@ pub(super) struct Polling {
     waiter_polls: bool,
     /// The poller's, while it has nothing to do.
     idle_poller: Option<Waker>,
+    /// It is idle only until a thread that was blocked has had the lock.
+    has_given_way: bool,
+    poller_has_found: bool,
+    /// The polling that does not yield. It is in vain if the answer depends on another task here.
+    tight: Spin,
+    polls: u32,
 }
 
 impl Polling {
+    pub(super) fn new(spin: Duration) -> Self {
+        Self {
+            sole: None,
+            is_crowded: false,
+            waiter_polls: false,
+            idle_poller: None,
+            has_given_way: false,
+            poller_has_found: false,
+            tight: Spin::new(spin.min(LONGEST_TIGHT_SPIN)),
+            polls: 0,
+        }
+    }
+
     /// Notes a future that waits beside `others`, and says whether they are all one task's.
     fn join(&mut self, others: usize, waker: &Waker) -> bool {
         let is_same = self.sole.as_ref().is_some_and(|it| it.will_wake(waker));
@@ -48,6 +74,12 @@ impl Polling {
             self.sole = Some(waker.clone());
         }
         !self.is_crowded
+    }
+
+    pub(super) fn resume_poller(&mut self, woken: &mut Vec<Waker>) {
+        if std::mem::take(&mut self.has_given_way) {
+            self.wake_poller(woken);
+        }
     }
 
     pub(super) fn wake_poller(&mut self, woken: &mut Vec<Waker>) {
@@ -83,7 +115,8 @@ impl Hub {
         mut take: impl FnMut(&mut Guard<'_>) -> Option<R>,
     ) -> Poll<R> {
         let budget = ready!(coop::poll_proceed(context));
-        if wait.is_registered() && self.is_owed() {
+        let is_fresh = !wait.is_registered();
+        if !is_fresh && self.is_owed() {
             poll_again(context);
             return Poll::Pending;
         }
@@ -93,8 +126,10 @@ impl Hub {
         if result.is_none() && wait.is_urgent() {
             let others = guard.waiters();
             if guard.front.polling.join(others, context.waker()) {
-                let polls_on = guard.attend();
-                result = take(&mut guard);
+                let polls_on = self.attend(&mut guard, is_fresh, |guard| {
+                    result = take(guard);
+                    result.is_some()
+                });
                 guard.front.polling.waiter_polls = polls_on && result.is_none();
                 // The others are this task's too, and may have been polled already.
                 if polls_on && (result.is_none() || others > 0) {
@@ -124,24 +159,59 @@ impl Hub {
         poll_fn(|context| self.poll_wait(&mut waiting.1, context, &mut take)).await
     }
 
-    /// One poll of the poller, which never ends by itself.
+    /// One poll of the poller, which ends only with the endpoint.
     fn poll_for_others(&self, context: &mut Context<'_>) -> Poll<()> {
-        if self.is_owed() {
-            poll_again(context);
-            return Poll::Pending;
-        }
         let mut guard = self.lock();
         if guard.is_stopped() {
             return Poll::Ready(());
         }
-        guard.front.polling.idle_poller = None;
-        let is_relieved = std::mem::take(&mut guard.front.polling.waiter_polls);
-        if guard.attend() && !is_relieved {
+        let polling = &mut guard.front.polling;
+        let is_fresh = polling.idle_poller.take().is_some() || polling.poller_has_found;
+        let is_relieved = std::mem::take(&mut polling.waiter_polls);
+        let polls_on = self.attend(&mut guard, is_fresh && !is_relieved, |_| false) && !is_relieved;
+        let has_found = !guard.woken.is_empty();
+        let polling = &mut guard.front.polling;
+        polling.poller_has_found = has_found;
+        polling.has_given_way = polls_on && self.is_owed();
+        if polls_on && !polling.has_given_way {
             poll_again(context);
         } else {
-            guard.front.polling.idle_poller = Some(context.waker().clone());
+            polling.idle_poller = Some(context.waker().clone());
         }
         Poll::Pending
+    }
+
+    /// Polls the endpoint, and says whether to come again. A wait that `is_fresh` first tries to do
+    /// without yielding, since every yield has the runtime wake another of its threads.
+    #[inline]
+    fn attend(
+        &self,
+        guard: &mut Guard<'_>,
+        is_fresh: bool,
+        mut is_done: impl FnMut(&mut Guard<'_>) -> bool,
+    ) -> bool {
+        let polling = &mut guard.front.polling;
+        polling.polls = (polling.polls + 1) % POLLS_PER_LOOK;
+        if polling.polls == 0 {
+            guard.endpoint.core.look_everywhere();
+        }
+        let mut is_tight = false;
+        loop {
+            let polls_on = guard.attend();
+            let found = is_done(guard) || !guard.woken.is_empty();
+            let tight = &mut guard.front.polling.tight;
+            if !is_tight {
+                if found || !polls_on || !is_fresh || !tight.begin() {
+                    return polls_on;
+                }
+                is_tight = true;
+                tight.interrupt();
+                charge(UNITS_PER_SPIN * BYTES_PER_UNIT);
+            }
+            if !tight.goes_on(found, Instant::now) || found || !polls_on || self.is_owed() {
+                return polls_on;
+            }
+        }
     }
 }
 

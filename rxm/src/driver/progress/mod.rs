@@ -18,6 +18,8 @@ use std::time::{Duration, Instant};
 use rxm_transport::Transport;
 use rxm_transport::os::{Wake, WakeSet};
 
+#[cfg(feature = "tokio")]
+pub(super) use self::spin::Spin;
 use self::state::Mode;
 pub(super) use self::state::{Front, State};
 use self::wait::Wakeups;
@@ -83,9 +85,11 @@ impl<F: Front> Hub<F> {
     #[cold]
     fn queue_for_lock(&self) -> MutexGuard<'_, State<F>> {
         self.blocked.fetch_add(1, Relaxed);
-        let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
         self.blocked.fetch_sub(1, Relaxed);
         self.owed.store(false, Relaxed);
+        let State { front, woken, .. } = &mut *state;
+        front.after_handover(woken);
         state
     }
 

@@ -7,7 +7,9 @@
 
 use std::time::{Duration, Instant};
 
-/// So many spins in a row may find nothing before waits begin to skip theirs.
+/// It takes so many successful spins to make up for one that found nothing.
+const HITS_PER_MISS: u32 = 8;
+/// So many misses may be outstanding before waits begin to skip their spin.
 const FREE_MISSES: u32 = 1;
 /// At most 2 to the power of this many waits are skipped between two spins.
 const LONGEST_BACKOFF: u32 = 7;
@@ -17,46 +19,48 @@ const STRETCH: u32 = 4;
 const STRETCHED_SPINS: u32 = 2 << LONGEST_BACKOFF;
 
 #[derive(Debug)]
-pub(super) struct Spin {
+pub(in crate::driver) struct Spin {
     limit: Duration,
     /// Since when polls have found nothing.
     since: Option<Instant>,
-    misses: u32,
+    /// The successful spins that it would take to make up for the misses.
+    debt: u32,
     to_skip: u32,
     to_stretch: u32,
 }
 
 impl Spin {
-    pub(super) fn new(limit: Duration) -> Self {
+    pub(in crate::driver) fn new(limit: Duration) -> Self {
         Self {
             limit,
             since: None,
-            misses: 0,
+            debt: 0,
             to_skip: 0,
             to_stretch: 0,
         }
     }
 
     /// Says whether this wait is to poll.
-    pub(super) fn begin(&mut self) -> bool {
+    pub(in crate::driver) fn begin(&mut self) -> bool {
         let skips = self.to_skip > 0;
         self.to_skip -= u32::from(skips);
         !skips && !self.limit.is_zero()
     }
 
-    pub(super) fn interrupt(&mut self) {
+    pub(in crate::driver) fn interrupt(&mut self) {
         self.since = None;
     }
 
     /// Takes the outcome of a poll, and says whether to make another.
     #[inline]
-    pub(super) fn goes_on(&mut self, found: bool, clock: impl Fn() -> Instant) -> bool {
+    pub(in crate::driver) fn goes_on(&mut self, found: bool, clock: impl Fn() -> Instant) -> bool {
         if found {
             // What the first poll finds has needed no spin. What comes too late was found by a
             // thread that had lost its core, perhaps to the peer.
-            let is_in_time = |since| self.misses == 0 || clock() - since < self.allowance();
+            let is_in_time = |since| self.debt == 0 || clock() - since < self.allowance();
             if self.since.is_some_and(is_in_time) {
-                (self.misses, self.to_stretch) = (0, self.to_stretch.saturating_sub(1));
+                self.debt = self.debt.saturating_sub(1);
+                self.to_stretch = self.to_stretch.saturating_sub(1);
             }
             self.since = None;
             return true;
@@ -66,9 +70,10 @@ impl Spin {
             return true;
         }
         (self.since, self.to_stretch) = (None, STRETCHED_SPINS);
-        self.misses = self.misses.saturating_add(1);
-        if let Some(excess) = self.misses.checked_sub(FREE_MISSES + 1) {
-            self.to_skip = 1 << excess.min(LONGEST_BACKOFF);
+        let most = (FREE_MISSES + 1 + LONGEST_BACKOFF) * HITS_PER_MISS;
+        self.debt = most.min(self.debt + HITS_PER_MISS);
+        if let Some(excess) = (self.debt / HITS_PER_MISS).checked_sub(FREE_MISSES + 1) {
+            self.to_skip = 1 << excess;
         }
         false
     }
@@ -105,6 +110,19 @@ mod tests {
         assert_eq!(slow, [0, 0, 1, 2, 4, 8, 16, 32, 64, 128, 128]);
         let quick = [(); 2].map(|()| next_spin(&mut spin, LIMIT / 2));
         assert_eq!(quick, [(128, true), (0, true)]);
+    }
+
+    #[test]
+    fn an_occasional_hit_does_not_make_up_for_the_misses() {
+        let skipped_at_last = |hits| {
+            let mut spin = Spin::new(LIMIT);
+            for _ in 0..100 {
+                (0..hits).for_each(|_| _ = next_spin(&mut spin, LIMIT / 2));
+                next_spin(&mut spin, STRETCH * LIMIT);
+            }
+            spin.to_skip
+        };
+        assert_eq!([1, HITS_PER_MISS].map(skipped_at_last), [128, 0]);
     }
 
     #[test]

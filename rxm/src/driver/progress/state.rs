@@ -33,6 +33,9 @@ pub(in crate::driver) trait Front {
 
     /// Says whether a waiter will poll soon, waking one if it can.
     fn summon(&mut self, woken: &mut Vec<Waker>) -> bool;
+
+    /// A thread that was blocked has got the lock.
+    fn after_handover(&mut self, _woken: &mut Vec<Waker>) {}
 }
 
 #[derive(Debug)]
@@ -52,7 +55,7 @@ pub(in crate::driver) struct State<F> {
     pub(super) queued: usize,
     pub(super) queues: [WaitQueue; Topic::ALL.len()],
     /// To be woken once the lock is released.
-    pub(super) woken: Vec<Waker>,
+    pub(in crate::driver) woken: Vec<Waker>,
     /// The count of session changes that waiters have been told of.
     sessions_seen: u64,
 }
@@ -79,12 +82,6 @@ impl<F: Front> State<F> {
     #[inline]
     pub(in crate::driver) fn waiters(&self) -> usize {
         self.urgent
-    }
-
-    /// Whether somebody waits for the lock to be released, to be woken.
-    #[inline]
-    pub(in crate::driver) fn has_woken(&self) -> bool {
-        !self.woken.is_empty()
     }
 
     /// Routes completions to their owners, and picks the waiters that can go on.

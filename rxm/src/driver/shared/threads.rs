@@ -109,7 +109,7 @@ impl Hub<Threads> {
                 break;
             } else if !polls_on {
                 guard = self.sleep(guard, &mut wait, left);
-            } else if self.is_owed() || guard.has_woken() {
+            } else if self.is_owed() || !guard.woken.is_empty() {
                 guard = self.pause(guard);
             } else {
                 continue;
