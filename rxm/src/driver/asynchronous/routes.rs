@@ -57,10 +57,6 @@ impl Front for Routes {
         self.polling.wake_poller(woken);
         true
     }
-
-    fn after_handover(&mut self, woken: &mut Vec<Waker>) {
-        self.polling.resume_poller(woken);
-    }
 }
 
 impl Routes {

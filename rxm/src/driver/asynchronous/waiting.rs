@@ -43,8 +43,6 @@ pub(super) struct Polling {
     waiter_polls: bool,
     /// The poller's, while it has nothing to do.
     idle_poller: Option<Waker>,
-    /// It is idle only until a thread that was blocked has had the lock.
-    has_given_way: bool,
     poller_has_found: bool,
     /// The polling that does not yield. It is in vain if the answer depends on another task here.
     tight: Spin,
@@ -58,7 +56,6 @@ impl Polling {
             is_crowded: false,
             waiter_polls: false,
             idle_poller: None,
-            has_given_way: false,
             poller_has_found: false,
             tight: Spin::new(spin.min(LONGEST_TIGHT_SPIN)),
             polls: 0,
@@ -74,12 +71,6 @@ impl Polling {
             self.sole = Some(waker.clone());
         }
         !self.is_crowded
-    }
-
-    pub(super) fn resume_poller(&mut self, woken: &mut Vec<Waker>) {
-        if std::mem::take(&mut self.has_given_way) {
-            self.wake_poller(woken);
-        }
     }
 
     pub(super) fn wake_poller(&mut self, woken: &mut Vec<Waker>) {
@@ -116,11 +107,7 @@ impl Hub {
     ) -> Poll<R> {
         let budget = ready!(coop::poll_proceed(context));
         let is_fresh = !wait.is_registered();
-        if !is_fresh && self.is_owed() {
-            poll_again(context);
-            return Poll::Pending;
-        }
-        let mut guard = self.lock();
+        let mut guard = self.lock_after_others();
         wait.withdraw(&mut guard);
         let mut result = take(&mut guard);
         if result.is_none() && wait.is_urgent() {
@@ -161,19 +148,24 @@ impl Hub {
 
     /// One poll of the poller, which ends only with the endpoint.
     fn poll_for_others(&self, context: &mut Context<'_>) -> Poll<()> {
-        let mut guard = self.lock();
+        let mut guard = self.lock_after_others();
         if guard.is_stopped() {
             return Poll::Ready(());
         }
+        let was_idle = guard.front.polling.idle_poller.take().is_some();
+        // The tasks that were woken with the one that called for this poll can post in time for it.
+        if std::mem::take(&mut guard.rousing) > 0 && was_idle {
+            poll_again(context);
+            return Poll::Pending;
+        }
         let polling = &mut guard.front.polling;
-        let is_fresh = polling.idle_poller.take().is_some() || polling.poller_has_found;
+        let is_fresh = was_idle || polling.poller_has_found;
         let is_relieved = std::mem::take(&mut polling.waiter_polls);
         let polls_on = self.attend(&mut guard, is_fresh && !is_relieved, |_| false) && !is_relieved;
         let has_found = !guard.woken.is_empty();
         let polling = &mut guard.front.polling;
         polling.poller_has_found = has_found;
-        polling.has_given_way = polls_on && self.is_owed();
-        if polls_on && !polling.has_given_way {
+        if polls_on {
             poll_again(context);
         } else {
             polling.idle_poller = Some(context.waker().clone());
@@ -267,17 +259,14 @@ impl Watcher {
             _ = (self.descriptor).try_io(|| Err::<(), _>(std::io::ErrorKind::WouldBlock.into()));
         }
         let hub = &self.closer.0;
-        let was_unfinished = self.unfinished.is_some();
         let Some(wake) = self.unfinished.take().or_else(|| hub.wake_set().check()) else {
             return Poll::Pending;
         };
-        self.unfinished = match (!hub.is_owed()).then(|| hub.watch(wake)) {
-            Some(Next::Stop) => return Poll::Ready(()),
-            Some(Next::Sleep) if wake == Wake::Timer && !was_unfinished => None,
+        self.unfinished = match hub.watch(wake) {
+            Next::Stop => return Poll::Ready(()),
             // Tokio reports only changes, and the transport may have been readable all along.
-            Some(Next::Sleep) => hub.wake_set().check(),
-            Some(Next::Again) => Some(Wake::Work),
-            None => Some(wake),
+            Next::Sleep => hub.wake_set().check(),
+            Next::Again => Some(Wake::Work),
         };
         if self.unfinished.is_some() {
             poll_again(context);

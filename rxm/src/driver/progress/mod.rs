@@ -7,12 +7,13 @@
 
 mod spin;
 mod state;
+mod turnstile;
 mod wait;
 
 use std::ops::{Deref, DerefMut};
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
+use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::time::{Duration, Instant};
 
 use rxm_transport::Transport;
@@ -22,12 +23,15 @@ use rxm_transport::os::{Wake, WakeSet};
 pub(super) use self::spin::Spin;
 use self::state::Mode;
 pub(super) use self::state::{Front, State};
+use self::turnstile::Turnstile;
 use self::wait::Wakeups;
 pub(super) use self::wait::{Awaited, Topic, Wait};
 use crate::{Endpoint, Error};
 
 /// An endpoint that nobody polls any more is the watcher's after one or two of these.
 const TICK: Duration = Duration::from_millis(1);
+/// It keeps the timer within what the wake set takes.
+const LONGEST_NAP: Duration = Duration::from_secs(3600);
 
 /// An endpoint behind a lock, with what its users and its watcher tell each other.
 #[derive(Debug)]
@@ -36,11 +40,7 @@ pub(super) struct Hub<F> {
     wake_set: WakeSet,
     /// A waiter has polled since the watcher last looked. It spares the watcher the lock.
     polled: AtomicBool,
-    /// How many threads are blocked on the lock.
-    blocked: AtomicUsize,
-    /// One of them is to have it before the next poll. The lock itself would let a thread that
-    /// polls in a loop keep it for ever.
-    owed: AtomicBool,
+    turnstile: Turnstile,
 }
 
 /// What the watcher does next.
@@ -58,8 +58,7 @@ impl<F: Front> Hub<F> {
             wake_set: WakeSet::new(endpoint.transport.descriptors())?,
             state: Mutex::new(State::new(endpoint, front)),
             polled: AtomicBool::new(false),
-            blocked: AtomicUsize::new(0),
-            owed: AtomicBool::new(false),
+            turnstile: Turnstile::default(),
         })
     }
 
@@ -73,7 +72,7 @@ impl<F: Front> Hub<F> {
         let state = match self.state.try_lock() {
             Ok(state) => state,
             Err(TryLockError::Poisoned(state)) => state.into_inner(),
-            Err(TryLockError::WouldBlock) => self.queue_for_lock(),
+            Err(TryLockError::WouldBlock) => self.turnstile.queue(&self.state),
         };
         Guard {
             hub: self,
@@ -82,21 +81,17 @@ impl<F: Front> Hub<F> {
         }
     }
 
-    #[cold]
-    fn queue_for_lock(&self) -> MutexGuard<'_, State<F>> {
-        self.blocked.fetch_add(1, Relaxed);
-        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        self.blocked.fetch_sub(1, Relaxed);
-        self.owed.store(false, Relaxed);
-        let State { front, woken, .. } = &mut *state;
-        front.after_handover(woken);
-        state
+    /// For a caller that has just polled, and wants to poll again.
+    #[inline]
+    pub(super) fn lock_after_others(&self) -> Guard<'_, F> {
+        self.turnstile.let_others_in();
+        self.lock()
     }
 
-    /// Whether a caller that only wants to poll has to let another have the lock first.
+    /// Whether a caller that polls has to let go of the lock.
     #[inline]
     pub(super) fn is_owed(&self) -> bool {
-        self.owed.load(Relaxed)
+        self.turnstile.is_owed()
     }
 
     /// One step of the watcher.
@@ -106,11 +101,11 @@ impl<F: Front> Hub<F> {
             self.wake_set.set_timer(TICK);
             return Next::Sleep;
         }
-        let mut guard = self.lock();
+        let mut guard = self.lock_after_others();
         if guard.mode == Mode::Stopped {
             return Next::Stop;
         }
-        guard.timer = None;
+        guard.timer.take_if(|due| *due <= Instant::now());
         guard.turn();
         if guard.mode == Mode::Polled && (polled || self.polled.load(Relaxed)) {
             guard.wake_watcher_within(TICK);
@@ -223,9 +218,7 @@ impl<F: Front> Guard<'_, F> {
         let found = ledger.completions.len() != before || !ledger.for_calls.is_empty();
         (self.has_rung, self.flushes) = (false, 0);
         self.dispatch();
-        if self.hub.blocked.load(Relaxed) > 0 {
-            self.hub.owed.store(true, Relaxed);
-        }
+        self.hub.turnstile.end_turn();
         found
     }
 
@@ -261,9 +254,8 @@ impl<F: Front> Guard<'_, F> {
 
     /// A timer that expires too early costs less than a system call in every arming.
     fn wake_watcher_within(&mut self, nap: Duration) {
-        let Some(due) = Instant::now().checked_add(nap) else {
-            return;
-        };
+        let nap = nap.min(LONGEST_NAP);
+        let due = Instant::now() + nap;
         if self.timer.is_none_or(|set| set > due + nap.min(TICK) / 2) {
             self.timer = Some(due);
             self.hub.wake_set.set_timer(nap);
@@ -291,6 +283,7 @@ impl<F> Drop for Guard<'_, F> {
     #[inline]
     fn drop(&mut self) {
         if !self.state.woken.is_empty() {
+            self.state.rousing = self.state.rousing.max(self.state.woken.len() - 1);
             self.wakeups.take_from(&mut self.state.woken);
         }
     }

@@ -33,9 +33,6 @@ pub(in crate::driver) trait Front {
 
     /// Says whether a waiter will poll soon, waking one if it can.
     fn summon(&mut self, woken: &mut Vec<Waker>) -> bool;
-
-    /// A thread that was blocked has got the lock.
-    fn after_handover(&mut self, _woken: &mut Vec<Waker>) {}
 }
 
 #[derive(Debug)]
@@ -46,11 +43,13 @@ pub(in crate::driver) struct State<F> {
     pub(in crate::driver) flushes: u32,
     pub(super) mode: Mode,
     pub(super) spin: Spin,
-    /// When the watcher's timer expires. A time that has passed means within a tick.
+    /// When the watcher's timer expires, at the earliest. A time that has passed means within a tick.
     pub(super) timer: Option<Instant>,
     pub(super) has_rung: bool,
     /// The waits that have left a waker and are in a hurry.
     pub(super) urgent: usize,
+    /// About how many of those that were last woken together have yet to run.
+    pub(in crate::driver) rousing: usize,
     /// The waits that have left a waker in `queues`.
     pub(super) queued: usize,
     pub(super) queues: [WaitQueue; Topic::ALL.len()],
@@ -71,6 +70,7 @@ impl<F: Front> State<F> {
             timer: None,
             has_rung: false,
             urgent: 0,
+            rousing: 0,
             queued: 0,
             queues: Default::default(),
             woken: Vec::new(),

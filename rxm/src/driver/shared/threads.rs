@@ -72,13 +72,6 @@ impl Hub<Threads> {
                 Next::Sleep => self.wake_set().sleep(),
                 Next::Again => os::Wake::Work,
             };
-            self.let_others_in();
-        }
-    }
-
-    fn let_others_in(&self) {
-        while self.is_owed() {
-            thread::yield_now();
         }
     }
 
@@ -140,8 +133,7 @@ impl Hub<Threads> {
     fn pause<'a>(&'a self, mut guard: Guard<'a, Threads>) -> Guard<'a, Threads> {
         guard.front.has_poller = true;
         drop(guard);
-        self.let_others_in();
-        let mut guard = self.lock();
+        let mut guard = self.lock_after_others();
         guard.front.has_poller = false;
         // Others have left their posts to this thread, which may be about to leave.
         if guard.has_unflushed() {
