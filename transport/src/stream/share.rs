@@ -36,7 +36,8 @@ impl Share {
     #[inline]
     pub(super) fn to_send(&self) -> usize {
         match self.budget.strong_count().saturating_sub(1) {
-            0 | 1 => BUDGET,
+            // The two directions of one link.
+            ..=2 => BUDGET,
             busy => (BUDGET / busy).max(LEAST),
         }
     }

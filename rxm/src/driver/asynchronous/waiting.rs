@@ -43,7 +43,9 @@ pub(super) struct Polling {
     waiter_polls: bool,
     /// The poller's, while it has nothing to do.
     idle_poller: Option<Waker>,
-    poller_has_found: bool,
+    is_summoned: bool,
+    /// It has just been summoned, or its last poll has woken a task.
+    poller_is_fresh: bool,
     /// The polling that does not yield. It is in vain if the answer depends on another task here.
     tight: Spin,
     polls: u32,
@@ -56,7 +58,8 @@ impl Polling {
             is_crowded: false,
             waiter_polls: false,
             idle_poller: None,
-            poller_has_found: false,
+            is_summoned: false,
+            poller_is_fresh: false,
             tight: Spin::new(spin.min(LONGEST_TIGHT_SPIN)),
             polls: 0,
         }
@@ -75,6 +78,7 @@ impl Polling {
 
     pub(super) fn wake_poller(&mut self, woken: &mut Vec<Waker>) {
         self.waiter_polls = false;
+        self.is_summoned |= self.idle_poller.is_some();
         woken.extend(self.idle_poller.take());
     }
 }
@@ -152,19 +156,19 @@ impl Hub {
         if guard.is_stopped() {
             return Poll::Ready(());
         }
-        let was_idle = guard.front.polling.idle_poller.take().is_some();
-        // The tasks that were woken with the one that called for this poll can post in time for it.
-        if std::mem::take(&mut guard.rousing) > 0 && was_idle {
+        let polling = &mut guard.front.polling;
+        // A task that is woken runs next. This lets those that were ready before post in time.
+        if std::mem::take(&mut polling.is_summoned) {
+            polling.poller_is_fresh = true;
             poll_again(context);
             return Poll::Pending;
         }
-        let polling = &mut guard.front.polling;
-        let is_fresh = was_idle || polling.poller_has_found;
+        let is_fresh = polling.poller_is_fresh;
         let is_relieved = std::mem::take(&mut polling.waiter_polls);
         let polls_on = self.attend(&mut guard, is_fresh && !is_relieved, |_| false) && !is_relieved;
         let has_found = !guard.woken.is_empty();
         let polling = &mut guard.front.polling;
-        polling.poller_has_found = has_found;
+        polling.poller_is_fresh = has_found;
         if polls_on {
             poll_again(context);
         } else {

@@ -5,15 +5,17 @@
 //! woken by the transport. A waiter that leaves with its result arms nothing, since it is likely to
 //! be back at once; the watcher looks every [`TICK`] whether it was, and takes over if not.
 
+#[cfg(test)]
+mod model;
 mod spin;
 mod state;
 mod turnstile;
 mod wait;
 
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, TryLockError};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Condvar, Mutex, MutexGuard, TryLockError};
 use std::time::{Duration, Instant};
 
 use rxm_transport::Transport;
@@ -30,6 +32,8 @@ use crate::{Endpoint, Error};
 
 /// An endpoint that nobody polls any more is the watcher's after one or two of these.
 const TICK: Duration = Duration::from_millis(1);
+/// A thread that was still spinning on the lock takes it within so many looks by the poller.
+const LOOKS: u32 = 64;
 /// It keeps the timer within what the wake set takes.
 const LONGEST_NAP: Duration = Duration::from_secs(3600);
 
@@ -283,7 +287,6 @@ impl<F> Drop for Guard<'_, F> {
     #[inline]
     fn drop(&mut self) {
         if !self.state.woken.is_empty() {
-            self.state.rousing = self.state.rousing.max(self.state.woken.len() - 1);
             self.wakeups.take_from(&mut self.state.woken);
         }
     }

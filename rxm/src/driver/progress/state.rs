@@ -48,8 +48,6 @@ pub(in crate::driver) struct State<F> {
     pub(super) has_rung: bool,
     /// The waits that have left a waker and are in a hurry.
     pub(super) urgent: usize,
-    /// About how many of those that were last woken together have yet to run.
-    pub(in crate::driver) rousing: usize,
     /// The waits that have left a waker in `queues`.
     pub(super) queued: usize,
     pub(super) queues: [WaitQueue; Topic::ALL.len()],
@@ -70,7 +68,6 @@ impl<F: Front> State<F> {
             timer: None,
             has_rung: false,
             urgent: 0,
-            rousing: 0,
             queued: 0,
             queues: Default::default(),
             woken: Vec::new(),

@@ -1,12 +1,12 @@
 //! Handing the lock to a thread that is blocked on it. The lock itself would let one that polls in a
 //! loop keep it for ever.
+//!
+//! The locks come from the parent module, so that the model can compile this file with loom's.
 
+use std::sync::PoisonError;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
-/// A thread that was still spinning on the lock takes it within so many looks.
-const LOOKS: u32 = 64;
+use super::{AtomicBool, AtomicUsize, Condvar, LOOKS, Mutex, MutexGuard};
 
 #[derive(Debug, Default)]
 pub(super) struct Turnstile {
@@ -70,29 +70,6 @@ impl Turnstile {
             *sleepers += 1;
             sleepers = (self.paid.wait(sleepers)).unwrap_or_else(PoisonError::into_inner);
             *sleepers -= 1;
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_blocked_thread_has_the_lock_before_the_next_poll() {
-        let (turnstile, visits) = (Turnstile::default(), Mutex::new(0));
-        for round in 1..=200 {
-            let held = lock(&visits);
-            std::thread::scope(|scope| {
-                scope.spawn(|| *turnstile.queue(&visits) += 1);
-                while !turnstile.is_owed() {
-                    std::thread::yield_now();
-                    turnstile.end_turn();
-                }
-                drop(held);
-                turnstile.let_others_in();
-                assert_eq!(*lock(&visits), round);
-            });
         }
     }
 }

@@ -93,7 +93,6 @@ impl Wait {
             return;
         };
         state.urgent -= usize::from(self.is_urgent());
-        state.rousing = state.rousing.saturating_sub(1);
         match self.awaited {
             Awaited::Topic(topic) => {
                 state.queued -= 1;
