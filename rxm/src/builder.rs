@@ -175,8 +175,9 @@ impl Builder {
         self
     }
 
-    /// Whether shared memory may try `process_vm_readv` for large messages, which is the default.
-    /// Being refused is harmless; turn it off under a system-call filter that kills the process.
+    /// Whether shared memory may try `process_vm_readv` for large messages, which is the default. It
+    /// never does if a system-call filter is in place as a link opens; turn it off if one that kills the
+    /// process comes later.
     pub fn cross_process_reads(mut self, allowed: bool) -> Self {
         self.transport.cross_process_reads = allowed;
         self

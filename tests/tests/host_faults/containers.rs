@@ -46,6 +46,66 @@ fn a_container_with_its_own_pids_and_a_full_dev_shm_shares_memory() {
     assert_auto_chooses(TransportKind::Shm, &mut peer);
 }
 
+/// Has the kernel kill this process if this thread calls `process_vm_readv`.
+fn forbid_cross_process_reads() {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W, sock_filter, sock_fprog};
+    let step = |code: u32, k: u32, jf: u8| sock_filter {
+        code: code as u16,
+        jt: 0,
+        jf,
+        k,
+    };
+    let mut steps = [
+        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+        step(BPF_JMP | BPF_JEQ, libc::SYS_process_vm_readv as u32, 1),
+        step(BPF_RET, libc::SECCOMP_RET_KILL_PROCESS, 0),
+        step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+    ];
+    let program = sock_fprog {
+        len: steps.len() as u16,
+        filter: steps.as_mut_ptr(),
+    };
+    rustix::thread::set_no_new_privs(true).unwrap();
+    // SAFETY: the program is valid for the call, which copies it.
+    assert_eq!(
+        unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) },
+        0
+    );
+}
+
+#[test]
+fn a_filter_that_kills_on_cross_process_reads_only_costs_a_copy() {
+    alone(|| {
+        let mut peer = Setup::loopback("shm").rxm();
+        forbid_cross_process_reads();
+        let mut endpoint = bind(TransportKind::Shm);
+        exchange(&mut endpoint, &mut peer, 8);
+        // A receiver that is slow would be lent the bytes.
+        let len = 8 << 20;
+        endpoint.recv(None, Tag(5), vec![0; len], 0).unwrap();
+        let sent = peer.post_for(
+            endpoint.local_addr(),
+            &format!("send tag=5 seed=1 len={len}"),
+        );
+        let received = std::iter::repeat_with(|| {
+            std::thread::sleep(std::time::Duration::from_millis(2));
+            endpoint.poll()
+        });
+        assert_eq!(
+            received
+                .take(50_000)
+                .flatten()
+                .next()
+                .unwrap()
+                .ok()
+                .unwrap()
+                .len,
+            len
+        );
+        peer.done(sent);
+    });
+}
+
 #[test]
 #[ignore = "needs root or sudo"]
 fn another_user_is_reached_by_tcp_and_never_by_shared_memory() {
