@@ -240,10 +240,9 @@ impl Builder {
     }
 
     /// The most [requests](crate::Request) that have been let in and not yet answered. Others wait
-    /// as unexpected messages, and their clients take turns. Large ones count as several, so that
-    /// together they stay within [`unexpected_limit`](Self::unexpected_limit) unless one alone is
-    /// larger. Each client may also have only so many unanswered or with unsent replies. The default
-    /// is 1,024.
+    /// as unexpected messages, and their clients take turns. A large one counts as the share that its
+    /// body is of [`unexpected_limit`](Self::unexpected_limit), up to a quarter. Each client may also
+    /// have only so many unanswered or with unsent replies. The default is 1,024.
     pub fn max_requests(mut self, requests: usize) -> Self {
         self.settings.max_requests = requests;
         self
@@ -388,7 +387,8 @@ impl Builder {
     }
 
     /// Makes an endpoint that does not listen. It reaches any host, over IPv4 and IPv6, and those
-    /// that it has reached can send to it.
+    /// that it has reached can send to it. On TCP it keeps a second, silent connection to each, by
+    /// which they notice its death.
     pub fn client(mut self) -> Result<Endpoint, Error> {
         (self.transport.listens, self.settings.listens) = (false, false);
         self.bind((Ipv4Addr::UNSPECIFIED, 0))

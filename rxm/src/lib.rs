@@ -21,6 +21,8 @@
 //!
 //! An endpoint has one owner and works only inside calls to it. A [`SharedEndpoint`] adds a lock
 //! and a progress thread, and the `tokio` feature adds `AsyncEndpoint`, whose operations are futures.
+//! Both make [calls](SharedEndpoint::call) and take [requests](Request). The `metrics` feature
+//! publishes every endpoint's [`Statistics`] to the crate of that name.
 //!
 //! A posted buffer cannot be touched:
 //!

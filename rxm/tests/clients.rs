@@ -1,6 +1,8 @@
 //! Endpoints that do not listen, and peers by name.
 
-use std::net::{SocketAddr, TcpStream};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::mpsc;
+use std::thread;
 use std::time::Duration;
 
 use rustix::net::{AddressFamily, SocketType};
@@ -28,7 +30,7 @@ fn a_client_is_answered_on_every_transport_and_cannot_be_dialled() {
     let servers = [
         (TransportKind::Shm, "127.0.0.1:0"),
         (TransportKind::Tcp, "127.0.0.1:0"),
-        (TransportKind::Tcp, "127.0.0.2:0"),
+        (TransportKind::Tcp, "[::1]:0"),
     ];
     for (kind, address) in servers {
         let (server, address) = server(kind, address);
@@ -59,6 +61,42 @@ fn a_client_is_answered_on_every_transport_and_cannot_be_dialled() {
     let impatient = Endpoint::builder().connect_timeout(Duration::from_millis(50));
     let refusal = impatient.client().unwrap().connect_to(own).unwrap_err();
     assert_eq!(refusal.kind(), ErrorKind::Refused);
+}
+
+/// Passes connections on to `target`, and hands over each one's socket so that it can be cut.
+fn proxy(target: SocketAddr) -> (SocketAddr, mpsc::Receiver<TcpStream>) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (address, (sender, sockets)) = (listener.local_addr().unwrap(), mpsc::channel());
+    thread::spawn(move || {
+        for near in listener.incoming().take(16).flatten() {
+            let far = TcpStream::connect(target).unwrap();
+            _ = sender.send(near.try_clone().unwrap());
+            let copies = (far.try_clone().unwrap(), near.try_clone().unwrap());
+            for (mut from, mut to) in [(near, far), copies] {
+                thread::spawn(move || {
+                    _ = std::io::copy(&mut from, &mut to);
+                    _ = to.shutdown(Shutdown::Both);
+                });
+            }
+        }
+    });
+    (address, sockets)
+}
+
+#[test]
+fn a_clients_call_outlives_its_link() {
+    let (server, address) = server(TransportKind::Tcp, "127.0.0.1:0");
+    let (address, sockets) = proxy(address);
+    let client = Endpoint::client().unwrap().into_shared().unwrap();
+    let peer = client.connect_to(address).unwrap();
+    thread::scope(|scope| {
+        let call = scope.spawn(|| client.call(peer, vec![1], PATIENCE));
+        let request = server.next_request(PATIENCE).unwrap();
+        sockets.recv().unwrap().shutdown(Shutdown::Both).unwrap();
+        request.reply(vec![2; 500_000]);
+        assert!(call.join().unwrap().unwrap() == vec![2; 500_000]);
+    });
+    assert_eq!(client.lock().statistics().resumptions, 1);
 }
 
 #[test]

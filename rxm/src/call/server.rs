@@ -195,11 +195,12 @@ impl Server {
         }
     }
 
-    /// A request that will be refused weighs nothing.
+    /// None weighs more than a client may fetch at once, or it would keep all others out. One that
+    /// will be refused weighs nothing.
     fn weigh(&self, size: u64) -> usize {
         match self.refusal_for(size) {
             Some(_) => 0,
-            None => size.div_ceil(self.unit).clamp(1, self.room as u64) as usize,
+            None => size.div_ceil(self.unit).min(self.room as u64 / 4).max(1) as usize,
         }
     }
 

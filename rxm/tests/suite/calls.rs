@@ -234,3 +234,23 @@ pub(crate) fn threads_call_and_serve_beside_plain_messages(bed: &Bed) {
     assert!(a.lock().next_completion().is_none());
     until(|| holds_nothing(b.lock().statistics()).then_some(()));
 }
+
+/// An endpoint that takes no requests is sent what no client would send.
+pub(crate) fn stray_messages_of_calls_are_dropped(bed: &Bed) {
+    let mut pair = bed.pair();
+    pair.b.recv(None, Select::ANY_TAG, room(8), 0).unwrap();
+    let (request, reply, cancel, unknown) = (0, 1, 2, 200);
+    let kinds = [reply, unknown, request, request, cancel, cancel];
+    for (kind, len) in THREE_WAYS
+        .into_iter()
+        .flat_map(|len| kinds.map(|kind| (kind, len)))
+    {
+        let label = Tag(0xb7c9_4e1d_62a8_f035).with_data(kind << 56 | 7);
+        pair.a.send(pair.to_b, label, room(len), 1).unwrap();
+    }
+    for _ in 0..kinds.len() * THREE_WAYS.len() {
+        pair.at_a().ok().unwrap();
+    }
+    pair.until(|pair| holds_nothing(pair.b.statistics()).then_some(()));
+    assert!(pair.b.poll().is_none() && pair.b.cancel(0));
+}

@@ -27,6 +27,7 @@ macro_rules! tests {
                 calls::a_reply_never_reaches_a_restarted_client
                 calls::a_client_that_stops_keeps_no_other_out
                 calls::threads_call_and_serve_beside_plain_messages
+                calls::stray_messages_of_calls_are_dropped
                 completions::silent_operations_are_counted_and_report_only_failure
                 completions::errors_keep_their_place_among_successes
                 completions::delivered_means_that_the_peer_has_the_message

@@ -29,6 +29,7 @@ pub(in crate::driver) trait Front {
     fn available(&mut self, topic: Topic, endpoint: &Endpoint) -> usize;
 
     /// Sets whom the completion with this context wakes.
+    #[cfg(feature = "tokio")]
     fn set_waker(&mut self, _context: u64, _waker: Option<&Waker>) {}
 
     /// Says whether a waiter will poll soon, waking one if it can.
