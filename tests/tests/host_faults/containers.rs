@@ -76,33 +76,24 @@ fn forbid_cross_process_reads() {
 #[test]
 fn a_filter_that_kills_on_cross_process_reads_only_costs_a_copy() {
     alone(|| {
-        let mut peer = Setup::loopback("shm").rxm();
         forbid_cross_process_reads();
-        let mut endpoint = bind(TransportKind::Shm);
-        exchange(&mut endpoint, &mut peer, 8);
-        // A receiver that is slow would be lent the bytes.
-        let len = 8 << 20;
-        endpoint.recv(None, Tag(5), vec![0; len], 0).unwrap();
-        let sent = peer.post_for(
-            endpoint.local_addr(),
-            &format!("send tag=5 seed=1 len={len}"),
+        let [mut sender, mut receiver] = [TransportKind::Shm; 2].map(bind);
+        let (peer, bytes) = (
+            sender.peer(receiver.local_addr()).unwrap(),
+            vec![7; 8 << 20],
         );
-        let received = std::iter::repeat_with(|| {
-            std::thread::sleep(std::time::Duration::from_millis(2));
-            endpoint.poll()
+        // The two take turns, so the receiver never keeps up and is lent the bytes.
+        sender.send(peer, Tag(1), bytes.clone(), 0).unwrap();
+        receiver
+            .recv(None, Tag(1), vec![0; bytes.len()], 0)
+            .unwrap();
+        let start = std::time::Instant::now();
+        let turns = std::iter::repeat_with(|| {
+            assert!(start.elapsed() < HANG);
+            sender.progress();
+            receiver.poll()
         });
-        assert_eq!(
-            received
-                .take(50_000)
-                .flatten()
-                .next()
-                .unwrap()
-                .ok()
-                .unwrap()
-                .len,
-            len
-        );
-        peer.done(sent);
+        assert!(turns.flatten().next().unwrap().into_buffer().unwrap() == bytes);
     });
 }
 
