@@ -17,7 +17,6 @@ const ROUNDS: usize = 8;
 pub(super) const PACKETS: usize = 32;
 /// How much to receive while a large answer is due, which is better received in place.
 const BEFORE_PAYLOAD: usize = 2048;
-const LARGE_ANSWER: usize = 64 << 10;
 
 /// The one buffer through which all links of a transport receive.
 pub(super) struct Scratch {
@@ -134,7 +133,7 @@ impl<P: Pipe> Connection<P> {
             && self
                 .memory
                 .oldest()
-                .is_some_and(|(oldest, _)| oldest.expects_more_than(P::BATCH.min(LARGE_ANSWER)));
+                .is_some_and(|(oldest, _)| oldest.expects_more_than(P::BATCH));
         let wanted = if expects_payload {
             BEFORE_PAYLOAD
         } else {
