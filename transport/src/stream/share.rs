@@ -7,10 +7,10 @@ use std::sync::{Arc, Weak};
 
 /// A message of 1 MiB and its headers take one call, and less than half a millisecond.
 const BUDGET: usize = (1 << 20) + (4 << 10);
-/// Receiving is slower where it has to fault pages in.
-const MOST_RECEIVED: usize = BUDGET / 4;
+/// Receiving is so many times slower where it has to fault pages in.
+const RECEIVE_COST: usize = 4;
 /// Below this, the calls would cost more than the bytes.
-const LEAST: usize = 64 << 10;
+const LEAST: usize = 32 << 10;
 
 /// A transport's budget. Each busy direction of a link holds one more reference to it.
 #[derive(Default)]
@@ -44,7 +44,7 @@ impl Share {
 
     #[inline]
     pub(super) fn to_receive(&self) -> usize {
-        self.to_send().min(MOST_RECEIVED)
+        (self.to_send() / RECEIVE_COST).max(LEAST)
     }
 
     /// Notes whether the latest turn was cut short.
@@ -67,8 +67,8 @@ mod tests {
         assert_eq!(shares[0].to_send(), BUDGET);
         shares.iter_mut().for_each(|it| it.set_busy(true));
         assert_eq!(shares[0].to_send(), LEAST);
-        shares.truncate(9);
-        shares[8].set_busy(false);
-        assert_eq!(shares[0].to_receive(), BUDGET / 8);
+        shares.truncate(5);
+        shares[4].set_busy(false);
+        assert_eq!(shares[0].to_receive(), BUDGET / 4 / RECEIVE_COST);
     }
 }
