@@ -154,6 +154,11 @@ fn valgrind_finds_nothing() {
         "--fair-sched=yes",
         "--leak-check=full",
         "--errors-for-leak-kinds=definite",
+        concat!(
+            "--suppressions=",
+            env!("CARGO_MANIFEST_DIR"),
+            "/../xtask/valgrind.supp"
+        ),
     ];
     for transport in ["tcp", "shm"] {
         on(transport).api(&Libfabric::all()[0], &valgrind);

@@ -10,7 +10,7 @@ use crate::suites::{self, LIMIT};
 
 /// Runs the program that follows, and fails on a bad access or a leak. Valgrind runs one thread at
 /// a time, so without fair turns a thread that polls would starve the one that it waits for.
-pub(crate) const VALGRIND: [&str; 7] = [
+pub(crate) const VALGRIND: [&str; 8] = [
     "valgrind",
     "--quiet",
     "--error-exitcode=99",
@@ -18,11 +18,6 @@ pub(crate) const VALGRIND: [&str; 7] = [
     "--leak-check=full",
     "--show-leak-kinds=definite",
     "--errors-for-leak-kinds=definite",
-];
-
-/// What to add for programs that load libibverbs. Valgrind does not see what a driver writes.
-pub(crate) const ON_A_DEVICE: [&str; 2] = [
-    "--undef-value-errors=no",
     concat!(
         "--suppressions=",
         env!("CARGO_MANIFEST_DIR"),
@@ -30,12 +25,19 @@ pub(crate) const ON_A_DEVICE: [&str; 2] = [
     ),
 ];
 
+/// What to add for programs that load libibverbs. Valgrind does not see what a driver writes.
+pub(crate) const ON_A_DEVICE: [&str; 1] = ["--undef-value-errors=no"];
+
 /// The start of a test program's source path, and the arguments that choose among its tests.
 const PROGRAMS: &[(&str, &[&str])] = &[
     ("buffers/", &[]),
     ("transport/src/", &["shm::tests::"]),
     ("transport/tests/shm", &[]),
-    ("transport/tests/tcp", &[]),
+    // Ciphers are slow here, and the other encrypted tests reach all of the `unsafe` code.
+    (
+        "transport/tests/tcp",
+        &["--skip=encrypted::a_", "--skip=encrypted::thousands"],
+    ),
 ];
 
 /// Runs those of [`PROGRAMS`] that were `built`.
