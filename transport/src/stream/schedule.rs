@@ -31,6 +31,8 @@ pub(super) struct Schedule {
     pub(super) countdown: u32,
     /// The sweeps for which epoll is still asked in every poll, because a watched link is in use.
     eager_sweeps: u8,
+    /// Another transport of the endpoint has links, which a system call in each poll would slow.
+    has_company: bool,
     next_sweep: Duration,
     next_upkeep: Duration,
 }
@@ -76,6 +78,14 @@ impl<P: Pipe> Connection<P> {
 }
 
 impl<P: Pipe> Stream<P> {
+    pub(crate) fn has_links(&self) -> bool {
+        self.links.len() > 0
+    }
+
+    pub(crate) fn set_company(&mut self, has_company: bool) {
+        self.schedule.has_company = has_company;
+    }
+
     /// Makes sure that the next news of a link in use is noticed soon.
     #[inline(never)]
     pub(super) fn settle(&mut self, link: Link) {
@@ -160,6 +170,9 @@ impl<P: Pipe> Stream<P> {
         }
         self.schedule.countdown = match (self.links.len(), self.schedule.eager_sweeps) {
             (0, _) => u32::MAX,
+            // Otherwise what comes for an idle endpoint is overtaken by later news for a busy one
+            // of the same program, which may then close both.
+            _ if P::IS_SOCKET && self.schedule.polled.is_empty() && !self.schedule.has_company => 0,
             (_, 0) => P::PATIENCE,
             _ => 0,
         };

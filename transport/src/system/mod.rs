@@ -228,6 +228,10 @@ impl Transport for System {
 
     #[inline]
     fn poll(&mut self, now: Duration, housekeeping: bool, handler: &mut impl Handler) {
+        if housekeeping && let Some(tcp) = &mut self.tcp {
+            let on_shm = self.shm.as_ref().is_some_and(|it| it.has_links());
+            tcp.set_company(on_shm || self.verbs.as_ref().is_some_and(|it| it.has_links()));
+        }
         on_each!(self, |it| it.poll(now, housekeeping, handler));
     }
 

@@ -155,6 +155,10 @@ impl VerbsTransport {
         })
     }
 
+    pub(crate) fn has_links(&self) -> bool {
+        !self.lanes.is_empty()
+    }
+
     /// Queues memory to go back at the next poll.
     fn finish(&mut self, token: u64, result: Result<(), Error>, memory: Memory) {
         self.finished.push((token, result, memory));
