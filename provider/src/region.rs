@@ -30,6 +30,8 @@ pub(crate) struct Registration {
     block: Option<Arc<Block>>,
     /// The key of the counter of its writes.
     counter: Option<usize>,
+    /// Why its grant could not be revoked.
+    stuck: Option<rxm::Error>,
 }
 
 impl Registration {
@@ -47,6 +49,7 @@ impl Registration {
             grant: unsafe { grant(domain, part, offset, attributes) }?,
             block: domain.memory.verbs_device().map(block),
             counter: None,
+            stuck: None,
         })
     }
 
@@ -118,11 +121,19 @@ impl Object for Region {
 
     fn close(&self) -> Result<()> {
         self.0.domain.enter(|state| {
+            // A region that peers can still reach stays open, so that its memory is not freed.
+            let region = &mut state.regions[self.0.key];
+            if let Some(grant) = region.grant.take() {
+                region.stuck = grant.try_revoke().err();
+            }
+            if let Some(error) = &region.stuck {
+                return Err(error.clone().into());
+            }
             if let Some(counter) = state.regions.remove(self.0.key).counter {
                 state.counters[counter].regions -= 1;
             }
-        });
-        Ok(())
+            Ok(())
+        })
     }
 
     /// A region works through every endpoint of its domain, from the start.

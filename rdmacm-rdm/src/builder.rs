@@ -50,6 +50,7 @@ impl Default for Builder {
             linger: Duration::from_secs(1),
             connection_thread: false,
             on_demand_paging: false,
+            iwarp_reads: None,
         };
         Self {
             slots: geometry.slots(),

@@ -58,6 +58,8 @@ pub(crate) struct Settings {
     pub(crate) linger: Duration,
     pub(crate) connection_thread: bool,
     pub(crate) on_demand_paging: bool,
+    /// On iWARP, the reads that a queue pair can have outstanding.
+    pub(crate) iwarp_reads: Option<usize>,
 }
 
 impl Settings {
@@ -72,13 +74,28 @@ impl Settings {
         2 * self.geometry.slots() + 16
     }
 
+    /// On iWARP any request may come with a read, and siw serves none while one of its own waits.
+    pub(crate) fn sends_in_flight(&self) -> usize {
+        self.send_depth()
+            .min(self.iwarp_reads.unwrap_or(usize::MAX))
+    }
+
+    pub(crate) fn is_iwarp(&self) -> bool {
+        self.iwarp_reads.is_some()
+    }
+
+    /// The size of the device's send queue, with room for those reads.
+    pub(crate) fn send_requests(&self) -> usize {
+        self.sends_in_flight() * if self.is_iwarp() { 2 } else { 1 }
+    }
+
     pub(crate) fn receive_depth(&self) -> usize {
         POSTED_LAPS * self.geometry.slots()
     }
 
     /// The most completions that one link can leave unread.
     pub(crate) fn completions_per_link(&self) -> usize {
-        self.send_depth() + self.receive_depth()
+        self.send_requests() + self.receive_depth()
     }
 
     pub(crate) fn layout(&self) -> Layout {

@@ -19,7 +19,7 @@ mod sealed {
     impl Sealed for crate::sim::SimTransport {}
 }
 
-/// Reliable, ordered connections, driven by one owner. No call blocks.
+/// Reliable, ordered connections, driven by one owner. No call waits for a peer.
 ///
 /// # Links
 /// A link begins with [`connect`](Self::connect) or an [`Event::Request`], and is usable from
@@ -39,7 +39,8 @@ mod sealed {
 /// comes back through [`Handler::done`] exactly once, when neither the device nor the peer can
 /// reach it any more. When a link ends, all its memory comes back with an error by the end of the
 /// next poll, and after the `Closed` if there is one. Dropping a transport frees memory only after
-/// access to it has ended.
+/// access to it has ended. If a driver refuses to end it, the memory is leaked: `done` then gives
+/// the error `System`, and `Memory::None`.
 ///
 /// # Sealed
 /// Only this crate implements the trait, so that the contract can grow.
@@ -58,6 +59,14 @@ pub trait Transport: Sealed {
     /// `None` means that senders need no pacing.
     fn receive_depth(&self, _kind: TransportKind) -> Option<u32> {
         None
+    }
+
+    /// Whether its verbs links are on iWARP, where a device ends the link without saying that it has
+    /// refused a transfer. `RemoteAccess` then means only that the transfer was under way when the
+    /// peer's side ended the link. A link's first transfers go one at a time, so one that is repeated
+    /// at the start of new links fails again only if it is the cause, or by chance.
+    fn is_iwarp(&self) -> bool {
+        false
     }
 
     /// The time since some fixed moment. It may advance in steps of a few milliseconds.

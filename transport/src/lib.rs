@@ -93,7 +93,9 @@ use verbs::VerbsTransport;
 #[doc(hidden)]
 pub mod device {
     pub use crate::verbs::with_room;
-    pub use crate::verbs::{LocalKey, Pin, VerbsDevice, ack_timeout, explain, silence_limit};
+    pub use crate::verbs::{
+        IWARP_REQUEST, LocalKey, Pin, VerbsDevice, ack_timeout, explain, leak, silence_limit,
+    };
 }
 
 /// What both endpoints need of the operating system: names, time, sleep and so on. It is no API.

@@ -91,6 +91,10 @@ impl ProtectionDomain {
     /// Registers a read-only copy of `bytes` that answers to their addresses. It stands in for
     /// memory that cannot be pinned, such as a read-only shared mapping before Linux 6.2.
     pub fn register_copy(&self, bytes: &[u8], for_peers: bool) -> Result<MemoryRegion, Error> {
+        // siw takes another address and ignores it.
+        if self.context().limits().soft_iwarp {
+            return Err((self.context()).unsupported("registrations of read-only shared mappings"));
+        }
         let (call, page) = ("ibv_reg_mr_iova", rustix::param::page_size());
         let mut copy = Vec::<u8>::new();
         copy.try_reserve_exact(bytes.len() + page)

@@ -131,11 +131,12 @@ unsafe impl Send for QueuePair {}
 unsafe impl Sync for QueuePair {}
 
 /// Keeps a queue pair from being destroyed, as an unanswered request on iWARP has to.
+#[doc(hidden)]
 #[derive(Debug)]
-pub(crate) struct Lifetime {
+pub struct Lifetime {
     raw: Owned<verbs::Qp>,
     parents: Option<Parents>,
-    context: Context,
+    pub(crate) context: Context,
 }
 
 impl Drop for Lifetime {
@@ -233,7 +234,9 @@ impl QueuePair {
         self
     }
 
-    pub(crate) fn lifetime(&self) -> Arc<Lifetime> {
+    /// For a request that is under way or yet to be sent. Drop it once that is answered.
+    #[doc(hidden)]
+    pub fn lifetime(&self) -> Arc<Lifetime> {
         self.lifetime.clone()
     }
 

@@ -28,6 +28,8 @@ pub(super) struct Attempt {
     pub(super) link: Option<LinkId>,
     pub(super) keys: Option<RingKeys>,
     pub(super) silence: Option<Silence>,
+    /// When an acceptor on iWARP may begin to send.
+    pub(super) held_until: Option<Duration>,
 }
 
 pub(super) struct Connection {
@@ -105,6 +107,7 @@ impl Connector {
                 self.feed(address, Event::Tick, None);
             }
             self.judge_silences(now);
+            self.end_holds(now);
         }
     }
 
@@ -251,7 +254,10 @@ impl Connector {
         {
             // Either may fail, since the attempt can be at any stage; dropping it ends it anyway.
             _ = attempt.queue_pair.map(|queue_pair| queue_pair.set_error());
-            _ = attempt.id.disconnect();
+            // On iWARP it would wait for the answer to a request.
+            if !self.settings.is_iwarp() {
+                _ = attempt.id.disconnect();
+            }
             let cause = cause.cloned().unwrap_or(ErrorKind::Disconnected.into());
             self.notices
                 .extend(attempt.link.map(|link| Notice::Closed(link, cause)));

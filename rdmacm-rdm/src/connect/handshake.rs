@@ -17,9 +17,10 @@ use super::machine::{Event, Role};
 use super::silence::KNOCK;
 
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
+const ACCEPTORS_WAIT: Duration = Duration::from_millis(250);
 
 /// A call on an id fails when the other side has moved on, which another attempt may mend.
-fn ended(cause: rxm_verbs::Error) -> Event {
+pub(super) fn ended(cause: rxm_verbs::Error) -> Event {
     Event::Ended(explain(cause))
 }
 
@@ -62,6 +63,7 @@ impl Connector {
             queue_pair: None,
             link: None,
             silence: None,
+            held_until: None,
             keys,
         };
         self.attempts.insert(token, attempt);
@@ -83,6 +85,7 @@ impl Connector {
                     return;
                 };
                 attempt.silence = None;
+                attempt.id.end_dial();
                 let address = attempt.address;
                 if let Err(news) = self.advance(address, &event) {
                     self.feed(address, news, None);
@@ -93,22 +96,20 @@ impl Connector {
 
     /// Takes an attempt one step further. The error is news for its machine, good or bad.
     fn advance(&mut self, address: SocketAddrV4, event: &cm::Event) -> Result<(), Event> {
-        let connection = self.connection(address);
-        let (role, far_end) = (
-            connection.machine.role(),
-            connection.far_end == Some(event.token),
-        );
+        let role = self.connection(address).machine.role();
         let attempt = &self.attempts[&event.token];
         Err(match event.kind {
             EventKind::AddressResolved => {
                 return attempt.id.resolve_route(RESOLVE_TIMEOUT).map_err(ended);
             }
             EventKind::RouteResolved => return self.request(event.token, role),
-            EventKind::Established if far_end => {
-                self.announce(event.token, true);
+            EventKind::Established if attempt.keys.is_some() => {
+                match self.settings.is_iwarp() {
+                    true => self.hold(event.token),
+                    false => self.on_accepted(event.token),
+                }
                 return Ok(());
             }
-            EventKind::Established if attempt.keys.is_some() => Event::Established,
             EventKind::Response | EventKind::Established => self.on_response(event)?,
             EventKind::Rejected => self.rejection(role, event),
             EventKind::Unreachable if -event.status == Errno::TIMEDOUT.raw_os_error() => {
@@ -125,6 +126,34 @@ impl Connector {
             )),
             _ => return Ok(()),
         })
+    }
+
+    fn on_accepted(&mut self, token: u64) {
+        let address = self.attempts[&token].address;
+        match self.connection(address).far_end == Some(token) {
+            true => self.announce(token, true),
+            false => self.feed(address, Event::Established, None),
+        }
+    }
+
+    /// siw's connector fails its handshake if anything comes right behind the reply. The protocol
+    /// has no packet with which it could say that it is ready.
+    fn hold(&mut self, token: u64) {
+        let until = Some(self.now() + ACCEPTORS_WAIT);
+        (self.attempts.entry(token)).and_modify(|attempt| attempt.held_until = until);
+        self.wake_by(until);
+    }
+
+    pub(super) fn end_holds(&mut self, now: Duration) {
+        for token in self.attempts.keys().copied().collect::<Vec<_>>() {
+            let Some(Attempt { held_until, .. }) = self.attempts.get_mut(&token) else {
+                continue;
+            };
+            match (held_until.take_if(|until| *until <= now), *held_until) {
+                (Some(_), _) => self.on_accepted(token),
+                (None, later) => self.wake_by(later),
+            }
+        }
     }
 
     fn hello(&self, keys: Option<RingKeys>) -> [u8; Hello::LEN] {
@@ -170,8 +199,12 @@ impl Connector {
             .attempts
             .get_mut(&token)
             .expect("the attempt is under way");
-        attempt.queue_pair = Some(queue_pair);
-        attempt.id.connect(&parameters, &hello).map_err(ended)?;
+        let queue_pair = attempt.queue_pair.insert(queue_pair);
+        match self.settings.is_iwarp() {
+            true => (attempt.id).dial(queue_pair.lifetime(), &parameters, &hello, token | KNOCK),
+            false => attempt.id.connect(&parameters, &hello),
+        }
+        .map_err(ended)?;
         self.await_answer(token);
         Ok(())
     }

@@ -6,6 +6,7 @@ use rxm_queues::{Error, ErrorKind};
 use rxm_verbs::cm::{self, Knock};
 
 use super::connector::Connector;
+use super::handshake::ended;
 use super::machine::Event;
 
 /// Set in an attempt's token, it gives that of its knock.
@@ -15,18 +16,28 @@ pub(super) const KNOCK: u64 = 1 << 63;
 pub(super) struct Silence {
     /// When to knock, or after that when to give up.
     until: Duration,
+    /// Whether it is time to give up then.
+    is_last: bool,
     knock: Option<Knock>,
 }
 
 impl Connector {
     pub(super) fn await_answer(&mut self, token: u64) {
-        self.extend_silence(token, Knock::AFTER, None);
+        self.extend_silence(token, false, None);
     }
 
-    fn extend_silence(&mut self, token: u64, time: Duration, knock: Option<Knock>) {
+    fn extend_silence(&mut self, token: u64, is_last: bool, knock: Option<Knock>) {
+        let time = match is_last {
+            true => self.settings.timeouts.connect.max(Knock::AFTER),
+            false => Knock::AFTER,
+        };
         let until = self.now().saturating_add(time);
         if let Some(attempt) = self.attempts.get_mut(&token) {
-            attempt.silence = Some(Silence { until, knock });
+            attempt.silence = Some(Silence {
+                until,
+                is_last,
+                knock,
+            });
             self.wake_by(Some(until));
         }
     }
@@ -35,26 +46,35 @@ impl Connector {
         if let Some(attempt) = self.attempts.get_mut(&(event.token & !KNOCK)) {
             let answered = |knock: &Knock| knock.advance(&event.kind);
             (attempt.silence).take_if(|silence| silence.knock.as_ref().is_some_and(answered));
+            match attempt.id.dial_news() {
+                Some(Ok(())) => attempt.silence = None,
+                Some(Err(cause)) => {
+                    let address = attempt.address;
+                    self.feed(address, ended(cause), None);
+                }
+                None => {}
+            }
         }
     }
 
     pub(super) fn judge_silences(&mut self, now: Duration) {
         let silent = self.attempts.iter().filter_map(|(&token, attempt)| {
-            let Silence { until, knock } = attempt.silence.as_ref()?;
-            Some((token, attempt.address, *until, knock.is_some()))
+            let Silence { until, is_last, .. } = attempt.silence.as_ref()?;
+            Some((token, attempt.address, *until, *is_last))
         });
-        for (token, address, until, knocked) in silent.collect::<Vec<_>>() {
+        for (token, address, until, is_last) in silent.collect::<Vec<_>>() {
             if until > now {
                 self.wake_by(Some(until));
-            } else if knocked {
+            } else if is_last {
                 let text = "the peer's RDMA device does not answer";
                 let cause = Error::new(ErrorKind::Unreachable, text);
                 self.feed(address, Event::Fatal(cause), None);
             } else {
                 let (local, peer) = (self.address.into(), address.into());
-                let knock = Knock::start(&self.channel, token | KNOCK, local, peer).ok();
-                let patience = self.settings.timeouts.connect.max(Knock::AFTER);
-                self.extend_silence(token, patience, knock);
+                // On iWARP the request's own thread knocks.
+                let knock = || Knock::start(&self.channel, token | KNOCK, local, peer).ok();
+                let knock = (!self.settings.is_iwarp()).then(knock).flatten();
+                self.extend_silence(token, true, knock);
             }
         }
     }

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr, SocketAddrV4, ToSocketAddrs};
 
 use rxm_queues::{Error, ErrorKind};
 use rxm_transport::Domain;
-use rxm_transport::device::{VerbsDevice, explain};
+use rxm_transport::device::{IWARP_REQUEST, VerbsDevice, explain};
 use rxm_verbs::cm::{Channel, Id, PortSpace};
 use rxm_verbs::discovery::Host;
 use rxm_verbs::{CompletionChannel, CompletionPool, Context, Poller};
@@ -66,12 +66,16 @@ fn fit(settings: &mut Settings, context: &Context, port: u8) -> Result<usize, Er
     if limits.iwarp && settings.eager == Eager::Write {
         return unsupported("speaks iWARP, which has no write with immediate; use Eager::Send");
     }
+    settings.iwarp_reads = limits.iwarp.then_some(limits.initiator_depth.max(1).into());
     let seats = FIRST_SEATS.min(limits.max_cqe as usize / settings.completions_per_link());
-    if seats < 2 || settings.send_depth() > limits.max_qp_wr as usize {
+    if seats < 2 || settings.send_requests() > limits.max_qp_wr as usize {
         return unsupported("has queues that are too short for this many slots");
     }
     let max_message = context.port(port).map_err(explain)?.max_message as usize;
     settings.segment_size = settings.segment_size.min(max_message);
+    if limits.iwarp {
+        settings.segment_size = settings.segment_size.min(IWARP_REQUEST);
+    }
     settings.on_demand_paging &= limits.on_demand_paging;
     Ok(seats)
 }
@@ -135,6 +139,7 @@ impl Verbs {
             domain,
             address,
             on_demand_paging: settings.on_demand_paging,
+            is_iwarp: settings.is_iwarp(),
         })
     }
 }

@@ -26,6 +26,7 @@ pub(crate) struct Verbs {
     pub(crate) domain: Domain,
     pub(crate) address: SocketAddrV4,
     on_demand_paging: bool,
+    is_iwarp: bool,
 }
 
 impl Verbs {
@@ -82,6 +83,12 @@ impl Fabric for Verbs {
         part: Range<usize>,
         device_writes: bool,
     ) -> Result<(u32, Option<Pin>), Error> {
+        if device_writes && self.is_iwarp {
+            // iWARP delivers what is read as a write by the peer.
+            // SAFETY: the operation owns the writable memory until this registration has ended.
+            let sink = unsafe { self.device.open_part(region, part, Access::Write) }?;
+            return Ok((sink.lkey(), Some(sink.into())));
+        }
         let rights = if device_writes {
             Rights::LOCAL_WRITE
         } else {

@@ -8,7 +8,7 @@ use rxm_queues::{Error, ErrorKind};
 use rxm_transport::device::explain;
 use rxm_verbs::cm::Id;
 use rxm_verbs::{
-    Access, CompletionPool, CompletionQueue, CompletionShare, MemoryRegion, PostError,
+    Access, CompletionPool, CompletionQueue, CompletionShare, MemoryRegion, Opcode, PostError,
     ProtectionDomain, QpCapacity, QueuePair, RecvRequest, SendFlags, SendRequest, Sge,
 };
 use rxm_wire::rdm::{RingKeys, Target};
@@ -27,6 +27,7 @@ pub(crate) struct VerbsPort {
     share: CompletionShare,
     id: LinkId,
     inline: u32,
+    is_iwarp: bool,
     /// Reused, so that only what differs is written.
     request: SendRequest,
     /// One lap of receives, chained, and the slots that they point at.
@@ -37,6 +38,25 @@ pub(crate) struct VerbsPort {
 impl VerbsPort {
     pub(crate) fn queue_pair(&self) -> Arc<QueuePair> {
         self.queue_pair.clone()
+    }
+
+    /// On iWARP a send or write completes once TCP has it, and on siw even ahead of an earlier read.
+    /// So only reads are signalled, and an empty one follows any other request that is to be.
+    ///
+    /// # Safety
+    /// As for [`Port::post`], of the prepared request.
+    #[cold]
+    unsafe fn post_confirmed(&mut self) -> Result<(), Error> {
+        let (mut first, mut read) = (self.request, self.request);
+        read.set_empty_read();
+        if first.num_sge == 0 {
+            first = read;
+        } else if first.opcode != Opcode::RDMA_READ {
+            first.send_flags.remove(SendFlags::SIGNALED);
+            (first.wr_id, first.next) = (self.id.work_id(WorkKind::Unsignalled), &raw mut read);
+        }
+        // SAFETY: the chain is whole, and its memory is the caller's promise.
+        unsafe { self.queue_pair.post_send(&mut first) }.map_err(refused)
     }
 
     pub(super) fn completions(&self) -> &CompletionQueue {
@@ -67,6 +87,10 @@ impl Port for VerbsPort {
             SendFlags::INLINE,
             work.may_inline && work.local.length <= self.inline,
         );
+        if signalled && self.is_iwarp {
+            // SAFETY: the caller's promise.
+            return unsafe { self.post_confirmed() };
+        }
         // SAFETY: the request is whole and alone; its memory is the caller's promise.
         unsafe { self.queue_pair.post_send(request) }.map_err(refused)
     }
@@ -140,12 +164,13 @@ impl PortFactory {
 
         let queue_pair = self.queue_pair(
             share.queue(),
-            self.settings.send_depth(),
+            self.settings.send_requests(),
             self.settings.receive_depth(),
         )?;
         cm_id.prepare(&queue_pair).map_err(explain)?;
         let mut port = VerbsPort {
             inline: queue_pair.capacity().max_inline_data,
+            is_iwarp: self.settings.is_iwarp(),
             queue_pair: Arc::new(queue_pair),
             _registrations: registrations,
             share,

@@ -16,6 +16,7 @@ mod statistics;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
+use std::ops::{Deref, DerefMut};
 
 use rxm_cmap::AddressVector;
 use rxm_queues::ledger::{Ledger, Tally};
@@ -34,7 +35,7 @@ const BATCH: usize = 16;
 pub(crate) struct Engine<F: Fabric> {
     // The fabric may share the links' queue pairs, and the links use the other fields' memory.
     pub(crate) fabric: F,
-    links: Vec<Option<Link<F>>>,
+    links: Links<F>,
     /// The links that have work, or a fault. Each gets its turn in every round.
     backlog: VecDeque<LinkId>,
     pub(crate) addresses: AddressVector,
@@ -50,6 +51,29 @@ pub(crate) struct Engine<F: Fabric> {
     refused: bool,
     /// The peers that fell silent, with something on its way, while closing.
     unconfirmed: Vec<SocketAddr>,
+}
+
+/// The links by index. Dropping it frees a link's memory only if the device has let go of that.
+struct Links<F: Fabric>(Vec<Option<Link<F>>>);
+
+impl<F: Fabric> Deref for Links<F> {
+    type Target = Vec<Option<Link<F>>>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl<F: Fabric> DerefMut for Links<F> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
+    }
+}
+
+impl<F: Fabric> Drop for Links<F> {
+    fn drop(&mut self) {
+        self.0.drain(..).flatten().for_each(Link::discard);
+    }
 }
 
 #[inline]
@@ -73,7 +97,7 @@ impl<F: Fabric> Engine<F> {
     pub(crate) fn new(fabric: F, settings: Settings) -> Self {
         Self {
             fabric,
-            links: Vec::new(),
+            links: Links(Vec::new()),
             backlog: VecDeque::new(),
             addresses: AddressVector::new(settings.max_peers),
             peers: Vec::new(),
@@ -104,6 +128,9 @@ impl<F: Fabric> Engine<F> {
     /// Asks every peer's device whether it is still there.
     pub(crate) fn probe_all(&mut self) {
         for link in self.links.iter_mut().flatten() {
+            if self.settings.is_iwarp() {
+                link.count_silence();
+            }
             link.probe();
             enlist(&mut self.backlog, link);
         }
@@ -139,6 +166,8 @@ impl<F: Fabric> Engine<F> {
         match (kind, status) {
             (WorkKind::Receive, Status::SUCCESS) => return self.on_transfer(id, len),
             (_, Status::SUCCESS) => link.on_sent(&mut self.ledger),
+            // iWARP flushes the receives of a request that failed, and the connector hears why it did.
+            _ if self.settings.is_iwarp() && !link.is_connected() => {}
             _ => link.on_failed(status, kind == WorkKind::Signalled),
         }
         enlist(&mut self.backlog, link);

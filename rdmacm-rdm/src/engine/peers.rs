@@ -153,8 +153,8 @@ impl<F: Fabric> Engine<F> {
                 }
             };
             self.assign(slot, address);
-            self.links
-                .resize_with(self.links.len().max(id.index as usize + 1), || None);
+            let len = self.links.len().max(id.index as usize + 1);
+            self.links.resize_with(len, || None);
             self.links[id.index as usize] = Some(Link::new(opened, slot, &self.settings));
         }
     }
@@ -164,6 +164,10 @@ impl<F: Fabric> Engine<F> {
             return;
         };
         link.connect(keys);
+        if self.settings.is_iwarp() {
+            // A card holds back what the acceptor sends until something has come from the connector.
+            link.probe();
+        }
         let slot = link.slot;
         if !only_answers {
             let peer = &mut self.peers[slot as usize];

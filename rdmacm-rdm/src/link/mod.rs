@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 
 use rxm_queues::ledger::{Ledger, Tally};
 use rxm_queues::{Error, ErrorKind};
-use rxm_verbs::{Opcode, Status};
+use rxm_verbs::{Opcode, Status, release};
 use rxm_wire::rdm::RingKeys;
 use slab::Slab;
 
@@ -62,7 +62,7 @@ pub(crate) struct Link<F: Fabric> {
 impl<F: Fabric> Link<F> {
     pub(crate) fn new(opened: Opened<F::Port>, slot: u32, settings: &Settings) -> Self {
         Self {
-            queue: SendQueue::new(opened.port, settings.send_depth()),
+            queue: SendQueue::new(opened.port, settings.sends_in_flight()),
             rings: opened.rings,
             id: opened.id,
             slot,
@@ -85,6 +85,10 @@ impl<F: Fabric> Link<F> {
 
     pub(crate) fn connect(&mut self, keys: RingKeys) {
         self.keys = Some(keys);
+    }
+
+    pub(crate) fn is_connected(&self) -> bool {
+        self.keys.is_some()
     }
 
     #[inline]
@@ -145,9 +149,13 @@ impl<F: Fabric> Link<F> {
     }
 
     fn finish(&mut self, key: usize, ledger: &mut Ledger) {
-        let Pending { exposure, op, .. } = self.ops.remove(key);
-        drop(exposure);
+        let Pending {
+            exposure, mut op, ..
+        } = self.ops.remove(key);
         self.copied -= op.copy.len();
+        if exposure.is_some() {
+            op.keep_if(release(exposure));
+        }
         self.tally.finished(&op.report.completion);
         op.finish(ledger);
     }
@@ -216,9 +224,11 @@ impl<F: Fabric> Link<F> {
         let Some(flight) = self.queue.land() else {
             return;
         };
-        drop(flight.registration);
         let Some((key, last)) = flight.op else { return };
         let op = &mut self.ops[key].op;
+        if flight.registration.is_some() {
+            op.keep_if(release(flight.registration));
+        }
         if let Some((slot, read_to)) = flight.bounce {
             read_to.inspect(|&offset| op.report.fill(offset, &slot));
             self.rings.bounce.give(slot);
@@ -255,16 +265,27 @@ impl<F: Fabric> Link<F> {
         });
     }
 
+    /// Stops the device, and then frees the memory without answering anything.
+    pub(crate) fn discard(mut self) {
+        let exposures = self.ops.iter_mut().map(|(_, it)| it.exposure.take());
+        if release((self.queue, exposures.collect::<Vec<_>>())).is_err() {
+            std::mem::forget((self.rings, self.ops));
+        }
+    }
+
     /// Stops the device, and then answers every operation, in the order of posting.
     pub(crate) fn close(self, cause: &Error, ledger: &mut Ledger) {
-        drop(self.queue);
+        let stopped = release(self.queue);
+        if stopped.is_err() {
+            std::mem::forget(self.rings);
+        }
         let mut ops: Vec<_> = self.ops.into_iter().map(|(_, pending)| pending).collect();
         ops.sort_unstable_by_key(|pending| pending.serial);
         for Pending {
             exposure, mut op, ..
         } in ops
         {
-            drop(exposure);
+            op.keep_if(release(exposure).and(stopped.clone()));
             if !matches!(op.stage, Stage::Acknowledging { .. }) {
                 let refusal = op
                     .report

@@ -3,6 +3,7 @@
 use rxm_buffers::Memory;
 use rxm_queues::ledger::{Ledger, Report};
 use rxm_transport::Ranges;
+use rxm_transport::device::leak;
 
 /// What an operation does next.
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +38,8 @@ pub(crate) struct Op {
     pub(crate) stage: Stage,
     /// A pool buffer whose bytes stand in for the user's.
     pub(crate) copy: Memory,
+    /// Why the device may still reach the memory, which then never goes back.
+    kept: Option<Box<rxm_verbs::Error>>,
 }
 
 impl Op {
@@ -45,6 +48,7 @@ impl Op {
             report,
             stage,
             copy: Memory::None,
+            kept: None,
         }
     }
 
@@ -60,7 +64,22 @@ impl Op {
         }
     }
 
-    pub(crate) fn finish(self, ledger: &mut Ledger) {
+    /// Takes note of a driver's refusal to end its access.
+    pub(crate) fn keep_if(&mut self, released: Result<(), rxm_verbs::Error>) {
+        if let Err(cause) = released {
+            self.kept = Some(Box::new(cause));
+        }
+    }
+
+    pub(crate) fn finish(mut self, ledger: &mut Ledger) {
+        if let Some(cause) = self.kept.take() {
+            let memory = match self.copy {
+                Memory::None => &mut self.report.completion.memory,
+                _ => &mut self.copy,
+            };
+            let error = leak(std::mem::take(memory), &cause);
+            self.report.fail(error);
+        }
         if let Memory::Buffer(copy) = self.copy {
             ledger.pool.give(copy);
         }

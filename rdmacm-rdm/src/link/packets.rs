@@ -180,6 +180,11 @@ impl<F: Fabric> Link<F> {
         }
     }
 
+    /// Called for each round of probes where the device has no time-out of its own.
+    pub(crate) fn count_silence(&mut self) {
+        self.queue.count_silence();
+    }
+
     /// Writes no bytes, which the peer's program does not notice.
     pub(super) fn post_nothing(&mut self, op: Option<(usize, bool)>) {
         let Some(keys) = self.keys else { return };

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use rxm_buffers::Buffer;
-use rxm_queues::Error;
+use rxm_queues::{Error, ErrorKind};
 
 use crate::fabric::{Fabric, Port, Work};
 
@@ -34,6 +34,8 @@ pub(super) struct SendQueue<F: Fabric> {
     depth: usize,
     outstanding: usize,
     unsignalled: usize,
+    /// The rounds of probes since a request last completed.
+    silent_rounds: u8,
     /// Why a post failed. Nothing is posted after that, and the link is about to end.
     fault: Option<Error>,
 }
@@ -46,6 +48,7 @@ impl<F: Fabric> SendQueue<F> {
             depth,
             outstanding: 0,
             unsignalled: 0,
+            silent_rounds: 0,
             fault: None,
         }
     }
@@ -96,6 +99,19 @@ impl<F: Fabric> SendQueue<F> {
         }
     }
 
+    /// Gives up on a peer that has left a request unanswered for two rounds of probes.
+    pub(super) fn count_silence(&mut self) {
+        self.silent_rounds = self
+            .silent_rounds
+            .saturating_add(self.expects_completion().into());
+        if self.silent_rounds >= 2 {
+            self.stop(Error::new(
+                ErrorKind::Unreachable,
+                "the peer's device does not answer",
+            ));
+        }
+    }
+
     pub(super) fn refill(&mut self) {
         if let Err(cause) = self.port.refill() {
             self.stop(cause);
@@ -105,7 +121,7 @@ impl<F: Fabric> SendQueue<F> {
     /// Takes the oldest flight, whose request has completed.
     pub(super) fn land(&mut self) -> Option<Flight<F>> {
         let (retires, flight) = self.flights.pop_front()?;
-        self.outstanding -= retires;
+        (self.outstanding, self.silent_rounds) = (self.outstanding - retires, 0);
         Some(flight)
     }
 }

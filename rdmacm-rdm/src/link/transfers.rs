@@ -83,18 +83,23 @@ impl<F: Fabric> Link<F> {
         settings: &Settings,
     ) -> Option<Result<Local<F>, Error>> {
         let op = &self.ops[key].op;
+        // The sink of a read on iWARP is open to the peer, which the bounce ring must not be.
+        let is_copyable =
+            !(op.memory().is_device() || direction == Direction::Read && settings.is_iwarp());
         Some(if part.is_empty() {
             Ok((Sge::default(), Flight::of(None)))
-        } else if op.len() <= settings.geometry.slot_size() && !op.memory().is_device() {
+        } else if op.len() <= settings.geometry.slot_size() && is_copyable {
             Ok(self.bounced(key, direction, part.start, part.len())?)
         } else {
             match in_place(op, direction, part.start, part.len(), fabric) {
                 // What does not fit the locked-memory limit goes a slot at a time.
-                Err(error)
-                    if error.kind() == ErrorKind::OutOfResources && !op.memory().is_device() =>
-                {
+                Err(error) if error.kind() == ErrorKind::OutOfResources => {
                     let len = part.len().min(settings.geometry.slot_size());
-                    Ok(self.bounced(key, direction, part.start, len)?)
+                    match is_copyable {
+                        true => Ok(self.bounced(key, direction, part.start, len)?),
+                        false if self.queue.expects_completion() => return None,
+                        false => in_place(op, direction, part.start, len, fabric),
+                    }
                 }
                 outcome => outcome,
             }

@@ -165,6 +165,8 @@ impl Core {
                 op.report.fail(error.clone());
             }
             if op.lent {
+                // Nothing is repeated to a libfabric peer, so its one link has to decide.
+                op.strikes = if is_libfabric { u8::MAX } else { op.strikes };
                 (op.stage, op.recalled) = (Stage::Abandoned, false);
                 self.map.addresses_mut().hold(slot);
             } else {

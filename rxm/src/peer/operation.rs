@@ -145,6 +145,8 @@ pub(crate) struct Op {
     pub(crate) cancelled: bool,
     /// It starts only once all before it have completed.
     pub(crate) fenced: bool,
+    /// How many links on iWARP the peer has ended while it was under way.
+    pub(crate) strikes: u8,
 }
 
 impl Op {
@@ -161,6 +163,7 @@ impl Op {
             lent_borrowed: false,
             cancelled: false,
             fenced: false,
+            strikes: 0,
         }
     }
 

@@ -35,6 +35,12 @@ impl Handler for Core {
     fn done(&mut self, token: u64, result: Result<(), Error>, memory: Memory) {
         self.heard = true;
         let (slot, index) = untoken(token);
+        let result = match result {
+            Err(error) if error.kind() == ErrorKind::System && matches!(memory, Memory::None) => {
+                return self.on_leaked(slot, index, error);
+            }
+            result => result.map_err(|error| self.weigh_refusal(slot, index, error)),
+        };
         let state = &mut self.peers[slot];
         let op = state.op(index);
         op.take_back(memory);
@@ -90,6 +96,42 @@ fn is_from_link(error: &Error, link_has_ended: bool) -> bool {
 }
 
 impl Core {
+    /// The transport had to leak an operation's memory, so nothing can repeat the operation.
+    #[cold]
+    fn on_leaked(&mut self, slot: u32, index: u32, error: Error) {
+        if !matches!(self.peers[slot].op(index).stage, Stage::Abandoned) {
+            self.end_session(slot, error.clone(), Ending::Fault);
+        }
+        let state = &mut self.peers[slot];
+        state.op(index).take_back(Memory::None);
+        state.fail(index, &error, &mut self.ledger);
+        self.map.addresses_mut().release(slot);
+    }
+
+    /// On iWARP a refusal looks like any other end of the link. So a session repeats the transfer,
+    /// and believes in the refusal only once it has ended several links.
+    #[cold]
+    fn weigh_refusal(&mut self, slot: u32, index: u32, error: Error) -> Error {
+        const STRIKES: u8 = 3;
+        let state = &mut self.peers[slot];
+        let is_on_verbs = state.session.kind() == crate::TransportKind::Verbs;
+        let is_libfabric = state.session.exists() && !state.session.is_extended();
+        let op = state.op(index);
+        let is_doubtful = self.is_iwarp && (is_on_verbs || matches!(op.stage, Stage::Abandoned));
+        if !is_doubtful || error.kind() != ErrorKind::RemoteAccess {
+            return error;
+        }
+        op.strikes = op.strikes.saturating_add(1);
+        let names_a_key = matches!(
+            op.report.completion.operation,
+            Operation::Read | Operation::Write
+        );
+        match names_a_key && (is_libfabric || op.strikes >= STRIKES) {
+            true => error,
+            false => Error::new(ErrorKind::Disconnected, "the peer closed the connection"),
+        }
+    }
+
     fn finish_abandoned(&mut self, slot: u32, index: u32, result: Result<(), Error>) {
         let state = &mut self.peers[slot];
         // A receive names no key, and keeps the error of its session.

@@ -198,6 +198,21 @@ fn addresses_of_both_families_and_wildcards_find_the_device() {
 
 #[test]
 #[ignore = "needs a Soft-RoCE guest"]
+fn the_interface_picks_among_devices_on_one_subnet() {
+    let guest = Guest::take();
+    let _cable = Cable::new(&guest);
+    in_child(|| {
+        for (interface, other) in [("near", Cable::FAR), ("far", Cable::NEAR)] {
+            let ours = verbs().interface(interface).bind("0.0.0.0:0").unwrap();
+            let mut pair = Pair::new(ours, verbs().bind(other).unwrap());
+            pair.exchange();
+            assert_eq!(pair.a.transport_to(pair.to_b), Some(TransportKind::Verbs));
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs a Soft-RoCE guest"]
 fn auto_takes_verbs_only_where_both_ends_have_them() {
     let guest = Guest::take();
     for kind in [TransportKind::Verbs, TransportKind::Tcp] {

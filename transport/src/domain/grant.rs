@@ -10,6 +10,7 @@ use rxm_queues::Counter;
 use super::table::{Granted, Turns, is_exposure_key};
 use super::{DeviceKey, needs_a_device};
 use crate::remote::bounds_within;
+use crate::verbs::leak;
 use crate::{Access, Domain, Error, ErrorKind, Failure, RemoteKey};
 
 impl Domain {
@@ -101,7 +102,7 @@ impl Domain {
             key: range,
             host_address,
             turns,
-            _device_key: device_key,
+            device_key,
         })
     }
 }
@@ -138,7 +139,7 @@ struct Entry {
     key: RemoteKey,
     host_address: usize,
     turns: Arc<Turns>,
-    _device_key: Option<DeviceKey>,
+    device_key: Option<DeviceKey>,
 }
 
 impl Drop for Entry {
@@ -169,10 +170,21 @@ impl Grant {
     }
 
     /// Ends all remote access, and then hands the whole buffer back. A transfer that is under way
-    /// fails.
+    /// fails. If an RDMA driver refuses to end the access, the buffer is leaked, that is logged, and
+    /// the result is `Memory::None`.
     pub fn revoke(self) -> Memory {
-        drop(self.entry);
-        self.memory
+        self.try_revoke().unwrap_or_default()
+    }
+
+    /// Like [`revoke`](Self::revoke), with an error for a buffer that had to be leaked.
+    pub fn try_revoke(mut self) -> Result<Memory, Error> {
+        self.end_device_access()?;
+        Ok(std::mem::take(&mut self.memory))
+    }
+
+    fn end_device_access(&mut self) -> Result<(), Error> {
+        let ended = rxm_verbs::release(self.entry.device_key.take());
+        ended.map_err(|cause| leak(std::mem::take(&mut self.memory), &cause))
     }
 
     /// Copies out the bytes at `offset` in the granted part. It sees an atomic whole or not at
@@ -219,6 +231,13 @@ impl Grant {
         }
         let address = self.entry.host_address + offset;
         Ok(std::ptr::with_exposed_provenance_mut(address))
+    }
+}
+
+impl Drop for Grant {
+    fn drop(&mut self) {
+        // The driver's refusal has been logged.
+        _ = self.end_device_access();
     }
 }
 

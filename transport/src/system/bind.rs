@@ -5,7 +5,8 @@ use crate::address::canonical;
 use crate::shm::{self, Shm};
 use crate::tcp::{self, Tcp};
 use crate::{
-    Config, Encryption, Error, ErrorKind, ReceiveQueues, Transport, TransportKind, VerbsTransport,
+    Config, Domain, Encryption, Error, ErrorKind, ReceiveQueues, Transport, TransportKind,
+    VerbsTransport,
 };
 
 /// How many ports to try for one that is free on every transport.
@@ -57,9 +58,15 @@ impl System {
         }
         let opened = verbs.as_ref().map(|verbs| verbs.domain().clone());
         let domain = opened.or_else(|| config.domain.clone()).unwrap_or_default();
+        let is_iwarp = verbs.as_ref().is_some_and(Transport::is_iwarp);
         let tcp = choice.start(TransportKind::Tcp, || {
             let socket = port.take().expect("only TCP takes the socket");
-            Tcp::listen(socket, &config, domain.clone())
+            match Tcp::listen(socket, &config, domain.clone()) {
+                Err(taken) if taken.kind() == ErrorKind::AddressInUse && is_iwarp => {
+                    only_dialling(&config, &domain)
+                }
+                outcome => outcome,
+            }
         })?;
 
         let shm = choice.start(TransportKind::Shm, || {
@@ -100,6 +107,16 @@ fn check_encryption(config: &Config) -> Result<(), Error> {
         _ => return Ok(()),
     };
     Err(Error::new(ErrorKind::InvalidInput, problem))
+}
+
+/// TCP without a listener. That of siw or erdma is a TCP socket itself, and has taken the port.
+fn only_dialling(config: &Config, domain: &Domain) -> Result<Tcp, Error> {
+    let mut any_port = config.address;
+    any_port.set_port(0);
+    let mut tcp = Tcp::listen(tcp::bind(any_port)?.0, config, domain.clone())?;
+    tcp.stop_listening();
+    tracing::debug!(address = %config.address, "iWARP has the port, so TCP only dials");
+    Ok(tcp)
 }
 
 /// Which transports are wanted, and what came of each.

@@ -103,6 +103,10 @@ impl Transport for System {
             .receive_depth(kind)
     }
 
+    fn is_iwarp(&self) -> bool {
+        self.verbs.as_ref().is_some_and(Transport::is_iwarp)
+    }
+
     fn source_for(&self, peer: SocketAddr) -> Option<IpAddr> {
         crate::address::source(self.address, peer)
     }

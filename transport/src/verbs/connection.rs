@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use hashbrown::HashMap;
 use rxm_verbs::cm::Parameters;
 
-use super::lane::{Packet, Route};
+use super::lane::Packet;
 use super::receive::Receives;
 use crate::{Error, Link, TransportKind};
 
@@ -50,8 +50,7 @@ pub(super) struct Connection {
     pub(super) is_replaceable: bool,
     /// Every open link has one.
     pub(super) lane: usize,
-    pub(super) route: Route,
-    /// The longest packet that may take the short cut; 0 if its requests need the route.
+    /// The longest packet that may take the short cut; 0 on a shared lane.
     pub(super) express_limit: u8,
     /// The packet being written, which is in no queue yet.
     pub(super) open: Option<Packet>,
@@ -83,7 +82,6 @@ impl Connection {
             waiting: false,
             is_replaceable: false,
             lane: NO_LANE,
-            route: Route::default(),
             express_limit: 0,
             open: None,
             receives: None,

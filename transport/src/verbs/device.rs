@@ -236,7 +236,14 @@ impl VerbsDevice {
             let text = "the message does not fit the locked-memory limit; raise `ulimit -l`";
             Error::new(ErrorKind::OutOfResources, text)
         })?;
-        pinned.map_err(refusal(part.len()))
+        let is_host = region.block().is_none_or(|it| it.dma_buf_fd().is_none());
+        pinned.map_err(|error| match error {
+            // Such a message is copied, like one that does not fit.
+            rxm_verbs::Error::Unsupported { .. } if is_host => {
+                Error::new(ErrorKind::OutOfResources, error)
+            }
+            error => refusal(part.len())(error),
+        })
     }
 
     /// Lets peers reach exactly `part` of `region`, at its own address, until the result is dropped.

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use ibcm::RejectReason;
+use rxm_buffers::Memory;
 use rxm_verbs::Status;
 
 use crate::{Error, ErrorKind};
@@ -21,6 +22,31 @@ pub fn explain(error: rxm_verbs::Error) -> Error {
         _ => ErrorKind::Unavailable,
     };
     Error::new(kind, error)
+}
+
+/// Keeps `memory` for ever, because the driver refused to end its access, and says so.
+#[cold]
+pub fn leak<T>(memory: T, cause: &rxm_verbs::Error) -> Error {
+    std::mem::forget(memory);
+    let text = format_args!("the memory is leaked, because the device may still reach it: {cause}");
+    Error::new(ErrorKind::System, text)
+}
+
+/// The arguments of [`Handler::done`](crate::Handler::done).
+pub(super) type Done = (u64, Result<(), Error>, Memory);
+
+/// Memory goes back only if all access to it has `ended`.
+#[inline]
+pub(super) fn hand_back(
+    token: u64,
+    result: Result<(), Error>,
+    memory: Memory,
+    ended: Result<(), rxm_verbs::Error>,
+) -> Done {
+    match ended {
+        Ok(()) => (token, result, memory),
+        Err(cause) => (token, Err(leak(memory, &cause)), Memory::None),
+    }
 }
 
 pub(super) fn device_gone(name: &str) -> Error {

@@ -6,10 +6,11 @@
 use std::ops::Range;
 
 use rxm_buffers::{Memory, Region};
-use rxm_verbs::{MemoryWindow, SendRequest};
+use rxm_verbs::{MemoryWindow, SendRequest, release};
 
 use super::connection::State;
 use super::device::remote_rights;
+use super::errors::{Done, hand_back};
 use super::lane::Work;
 use super::{Pin, VerbsTransport};
 use crate::{
@@ -50,6 +51,8 @@ pub(super) struct Exposed {
     /// Its place in its link's list.
     position: usize,
     withdrawn: bool,
+    /// Why the peer may still reach the memory.
+    stuck: Option<Box<rxm_verbs::Error>>,
 }
 
 impl Exposed {
@@ -67,7 +70,19 @@ impl Exposed {
 
     /// Ends all access at once, with system calls.
     pub(super) fn shut(&mut self) {
-        self.parts = Openings::default();
+        (0..MAX_RANGES).for_each(|part| self.shut_part(part));
+    }
+
+    fn shut_part(&mut self, part: usize) {
+        if let Err(cause) = release(self.parts[part].take()) {
+            self.stuck = Some(Box::new(cause));
+        }
+    }
+
+    /// Gives up the memory, which has no openings left.
+    pub(super) fn into_done(self, result: Result<(), Error>) -> Done {
+        let ended = self.stuck.map_or(Ok(()), |cause| Err(*cause));
+        hand_back(self.token, result, self.memory, ended)
     }
 
     fn windows(&self) -> impl Iterator<Item = usize> {
@@ -104,6 +119,7 @@ impl VerbsTransport {
             link,
             position,
             withdrawn: false,
+            stuck: None,
         };
         self.lanes[lane]
             .backlog
@@ -159,10 +175,9 @@ impl VerbsTransport {
         part: &Range<usize>,
         access: Access,
     ) -> Option<Opening> {
-        // A window serves only the queue pair that binds it, and an XRC target can bind none.
         let block = region
             .block()
-            .filter(|_| self.xrc.is_none() && part.len() <= MemoryWindow::MAX_LEN)
+            .filter(|_| self.wiring.has_windows && part.len() <= MemoryWindow::MAX_LEN)
             .filter(|block| self.device.can_bind_windows(block))?;
         let registration = self.device.whole(block)?;
         let mut window = self
@@ -203,12 +218,14 @@ impl VerbsTransport {
         else {
             return;
         };
-        for part in &mut exposed.parts {
-            part.take_if(|opening| matches!(opening, Opening::Registration(_)));
+        for part in 0..MAX_RANGES {
+            if matches!(exposed.parts[part], Some(Opening::Registration(_))) {
+                exposed.shut_part(part);
+            }
         }
         if exposed.windows().next().is_none() {
-            let (token, memory) = self.retire_exposure(exposure);
-            return self.finish(token, Ok(()), memory);
+            let (token, result, memory) = self.retire_exposure(exposure, Ok(()));
+            return self.finish(token, result, memory);
         }
         self.lanes[lane].backlog.extend(
             exposed
@@ -231,12 +248,12 @@ impl VerbsTransport {
             self.windows.push(window);
         }
         if exposed.windows().next().is_none() {
-            let (token, memory) = self.retire_exposure(exposure);
-            handler.done(token, Ok(()), memory);
+            let (token, result, memory) = self.retire_exposure(exposure, Ok(()));
+            handler.done(token, result, memory);
         }
     }
 
-    fn retire_exposure(&mut self, exposure: usize) -> (u64, Memory) {
+    fn retire_exposure(&mut self, exposure: usize, result: Result<(), Error>) -> Done {
         let exposed = self.exposures.remove(exposure);
         if let Some(connection) = self.connections.get(exposed.link) {
             connection.exposures.swap_remove(exposed.position);
@@ -244,7 +261,7 @@ impl VerbsTransport {
                 self.exposures[moved].position = exposed.position;
             }
         }
-        (exposed.token, exposed.memory)
+        exposed.into_done(result)
     }
 
     /// Hands back an exposure of a link that has been removed. One that had been withdrawn has
@@ -255,7 +272,7 @@ impl VerbsTransport {
         } else {
             Err(error.clone())
         };
-        let (token, memory) = self.retire_exposure(exposure);
+        let (token, result, memory) = self.retire_exposure(exposure, result);
         self.finish(token, result, memory);
     }
 }

@@ -4,23 +4,68 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use rxm_verbs::cm::Parameters;
-use rxm_verbs::{QpState, QueuePair};
+use rxm_verbs::{CompletionQueue, QpCapacity, QpState, QueuePair};
 use rxm_wire::cm::strip_length_byte;
 
 use super::connection::{Handshake, State};
 use super::lane::Lane;
 use super::manager::Notice;
 use super::receive::Receives;
-use super::xrc::Xrc;
-use super::{VerbsTransport, explain, with_room};
+use super::{VerbsTransport, explain, with_room, xrc};
 use crate::address::canonical;
-use crate::{Error, ErrorKind, Event, Handler, Link, Transport, check};
+use crate::{Error, ErrorKind, Event, Handler, Link, check};
 
 /// Notices handled in one poll. Each can cost a queue pair's creation.
 const NOTICES_PER_POLL: usize = 64;
 /// 41 ms between a sender's tries at a queue that has run dry. It must stay below the sender's wait
 /// for an acknowledgement, or Soft-RoCE takes a busy receiver for a dead one.
 const LONG_RNR_TIMER: u8 = 24;
+
+/// What a side states in a request or a response, with its private data as it travels.
+pub(super) type Statement = (Parameters, Vec<u8>);
+type Step<Input, Output> = fn(&mut VerbsTransport, Link, &Input, &[u8]) -> Result<Output, Error>;
+
+/// The steps in a link's life that depend on its kind of queue pair. Private data has its length byte.
+pub(super) struct Wiring {
+    /// A request's private data as the connector meant it, or `None` if it cannot be served.
+    pub(super) unpack: fn(&[u8]) -> Option<Vec<u8>>,
+    /// Our request, or `None` if the link has to wait until it is put among the `turns`.
+    pub(super) request: Step<Handshake, Option<Statement>>,
+    /// Our request has reached a listener that is slow to answer.
+    pub(super) reached: fn(&mut VerbsTransport, Link),
+    /// Our response to a request, with our private data.
+    pub(super) respond: Step<Handshake, Statement>,
+    /// Connects a connector's queue pairs as the response says.
+    pub(super) complete: Step<Parameters, ()>,
+    /// The link is about to open. A connector is given the accept's private data.
+    pub(super) opening: fn(&mut VerbsTransport, Link, &[u8]),
+    /// The link has ended. Says whether others go on using its lane.
+    pub(super) leave: fn(&mut VerbsTransport, Link) -> bool,
+    /// Frees what the link held besides its lane.
+    pub(super) release: fn(&mut VerbsTransport, Link),
+    /// Whether the queue pair that a peer reaches can bind memory windows.
+    pub(super) has_windows: bool,
+}
+
+/// A reliable queue pair for each link.
+pub(super) const RELIABLE: Wiring = Wiring {
+    unpack: |data| xrc::offer::unpack(data).is_none().then(|| data.to_vec()),
+    request: |transport, link, _, data| {
+        let lane = transport.equip(link)?;
+        let ours = Parameters::for_queue_pair(&transport.lanes[lane].queue_pair);
+        Ok(Some((ours, data.to_vec())))
+    },
+    reached: |_, _| {},
+    respond: |transport, link, theirs, data| {
+        transport.equip(link)?;
+        Ok((transport.activate_lane(link, &theirs.peer)?, data.to_vec()))
+    },
+    complete: |transport, link, peer, _| transport.activate_lane(link, peer).map(drop),
+    opening: |_, _, _| {},
+    leave: |_, _| false,
+    release: |_, _| {},
+    has_windows: true,
+};
 
 fn unframe(padded: &[u8]) -> Result<&[u8], Error> {
     strip_length_byte(padded).map_err(|error| Error::new(ErrorKind::Protocol, error))
@@ -68,13 +113,8 @@ impl VerbsTransport {
     fn send_response(&mut self, link: Link, theirs: &Handshake, data: &[u8]) -> Result<(), Error> {
         self.note_accept(link, data);
         let data = check::private_data(data)?;
-        if self.xrc.is_some() {
-            let (agreed, data) = self.xrc_response(link, theirs, data.with_length_byte())?;
-            return self.manager.accept(link, &agreed, &data);
-        }
-        let lane = self.equip(link)?;
-        let agreed = self.activate(link, &self.lanes[lane].queue_pair, &theirs.peer)?;
-        self.manager.accept(link, &agreed, data.with_length_byte())
+        let (agreed, data) = (self.wiring.respond)(self, link, theirs, data.with_length_byte())?;
+        self.manager.accept(link, &agreed, &data)
     }
 
     pub(super) fn answer_no(&mut self, link: Link, data: &[u8]) {
@@ -125,17 +165,23 @@ impl VerbsTransport {
                 self.on_request(remote, local, theirs, handler);
             }
             (State::Resolving, Notice::Resolved) => self.send_request(link, now)?,
-            (State::Dialling, Notice::Reached) => handler.event(link, Event::Reached),
+            (State::Dialling, Notice::Reached) => {
+                (self.wiring.reached)(self, link);
+                handler.event(link, Event::Reached);
+            }
             (State::Dialling, Notice::Response { peer, data }) => {
                 let theirs = unframe(&data)?;
                 self.note_accept(link, theirs);
-                self.complete_handshake(link, &peer, &data)?;
-                self.opened(link, theirs, handler);
+                (self.wiring.complete)(self, link, &peer, &data)?;
+                self.manager.establish(link)?;
+                self.opened(link, theirs, &data, handler);
             }
             (State::Dialling, Notice::Established { data }) => {
-                self.opened(link, unframe(&data)?, handler)
+                let theirs = unframe(&data)?;
+                self.note_accept(link, theirs);
+                self.opened(link, theirs, &data, handler);
             }
-            (State::Accepted, Notice::Established { .. }) => self.opened(link, &[], handler),
+            (State::Accepted, Notice::Established { .. }) => self.opened(link, &[], &[], handler),
             (State::Dialling, Notice::Rejected { data }) => {
                 self.end(link, None);
                 handler.event(
@@ -160,13 +206,14 @@ impl VerbsTransport {
         &mut self,
         remote: SocketAddr,
         local: SocketAddr,
-        theirs: Handshake,
+        mut theirs: Handshake,
         handler: &mut impl Handler,
     ) {
-        let padded = theirs.data.clone();
+        let padded = (self.wiring.unpack)(&theirs.data).unwrap_or_default();
+        theirs.data = padded.as_slice().into();
         let link = self.connections.insert(State::Requested, theirs);
         match unframe(&padded) {
-            Ok(data) if self.xrc.is_none() || Xrc::is_offered(&padded) => handler.event(
+            Ok(data) => handler.event(
                 link,
                 Event::Request {
                     remote,
@@ -175,7 +222,7 @@ impl VerbsTransport {
                 },
             ),
             _ => {
-                tracing::warn!(%remote, "refused a request that is malformed, or lacks XRC");
+                tracing::warn!(%remote, "refused a request that is malformed, or for another kind of queue pair");
                 self.end(link, None);
             }
         }
@@ -185,60 +232,47 @@ impl VerbsTransport {
         let Some(ours) = self.take_handshake(link, State::Resolving) else {
             return Ok(());
         };
-        let (parameters, data) = if self.xrc.is_none() {
-            let lane = self.equip(link)?;
-            (
-                Parameters::for_queue_pair(&self.lanes[lane].queue_pair),
-                ours.data,
-            )
-        } else if let Some(request) = self.xrc_request(link, &ours)? {
-            request
-        } else {
-            self.connections
-                .get(link)
-                .ok_or(ErrorKind::Disconnected)?
-                .handshake = Some(ours);
+        let request = (self.wiring.request)(self, link, &ours, &ours.data)?;
+        let connection = self.connections.get(link).ok_or(ErrorKind::Disconnected)?;
+        let Some((parameters, data)) = request else {
+            connection.handshake = Some(ours);
             return Ok(());
         };
+        let queue_pair = self.lanes[connection.lane].queue_pair.lifetime();
         self.connections.set_state(link, State::Dialling);
-        self.manager.connect(link, &parameters, &data, now)
+        (self.manager).connect(link, queue_pair, &parameters, &data, now)
     }
 
-    /// Sends the request of a link that has waited for its turn, unless it has ended meanwhile.
-    pub(super) fn request_if_resolving(&mut self, link: Link, now: Duration) {
-        if let Err(error) = self.send_request(link, now) {
-            self.end(link, Some(error));
+    /// Sends the requests that have waited for their turn, unless they have ended meanwhile.
+    pub(super) fn take_turns(&mut self, now: Duration) {
+        while let Some(link) = self.turns.pop_front() {
+            if let Err(error) = self.send_request(link, now) {
+                self.end(link, Some(error));
+            }
         }
     }
 
-    fn complete_handshake(
+    /// `data` is the owner's part of `accept`, which is the private data as it travelled.
+    pub(super) fn opened(
         &mut self,
         link: Link,
-        peer: &Parameters,
         data: &[u8],
-    ) -> Result<(), Error> {
-        if self.xrc.is_some() {
-            self.xrc_activate(link, peer, data)?;
-        } else {
-            let lane = self
-                .connections
-                .get(link)
-                .ok_or(ErrorKind::Disconnected)?
-                .lane;
-            self.activate(link, &self.lanes[lane].queue_pair, peer)?;
-        }
-        self.manager.establish(link)
-    }
-
-    pub(super) fn opened(&mut self, link: Link, data: &[u8], handler: &mut impl Handler) {
+        accept: &[u8],
+        handler: &mut impl Handler,
+    ) {
         self.connections.set_state(link, State::Open);
+        (self.wiring.opening)(self, link, accept);
         handler.event(link, Event::Established { data });
-        self.xrc_opened(link, self.now());
     }
 
     /// Gives the link a queue pair that has its receives posted, and returns its lane.
     fn equip(&mut self, link: Link) -> Result<usize, Error> {
-        let index = self.add_lane(link)?;
+        let domain = self.device.protection_domain().clone();
+        let shared = self.shared.as_ref().and_then(Receives::queue).cloned();
+        let index = self.add_lane(|queue, capacity| {
+            QueuePair::new(&domain, queue, queue, shared.as_ref(), capacity)
+        })?;
+        self.board(link, index);
         let queue_pair = &self.lanes[index].queue_pair;
         self.connections.add_queue_pair(queue_pair.number(), link);
         let (attributes, mask) = self.manager.attributes(link, QpState::INIT)?;
@@ -252,37 +286,40 @@ impl VerbsTransport {
         Ok(index)
     }
 
-    pub(super) fn add_lane(&mut self, link: Link) -> Result<usize, Error> {
-        let (sizes, depth) = (&self.sizes, self.sizes.max_send_depth);
-        let share = with_room(|| self.completion_pool.share(depth + sizes.own_receives))
-            .map_err(explain)?;
-        let queue = share.queue();
-        self.completions.include(queue);
-        let shared = self.shared.as_ref().and_then(Receives::queue);
-        let (domain, capacity) = (self.device.protection_domain(), sizes.queue_pair(depth));
-        let created = with_room(|| match &self.xrc {
-            Some(xrc) => xrc.domain.initiator(domain, queue, capacity),
-            None => QueuePair::new(domain, queue, queue, shared, capacity),
-        });
-        let lane = Lane::new(
-            self.lanes.vacant_key(),
-            created.map_err(explain)?,
-            depth,
-            share,
-        );
-        let lane = self.lanes.insert(lane);
-        self.board(link, lane);
-        Ok(lane)
+    pub(super) fn add_lane(
+        &mut self,
+        create: impl Fn(&CompletionQueue, QpCapacity) -> Result<QueuePair, rxm_verbs::Error>,
+    ) -> Result<usize, Error> {
+        let depth = self.sizes.max_send_depth;
+        let entries = depth + self.sizes.own_receives;
+        let share = with_room(|| self.completion_pool.share(entries)).map_err(explain)?;
+        self.completions.include(share.queue());
+        let capacity = self.sizes.queue_pair(depth);
+        let queue_pair = with_room(|| create(share.queue(), capacity)).map_err(explain)?;
+        let lane = Lane::new(self.lanes.vacant_key(), queue_pair, depth, share);
+        Ok(self.lanes.insert(lane))
     }
 
-    pub(super) fn board(&mut self, link: Link, lane: usize) {
+    pub(super) fn board(&mut self, link: Link, index: usize) {
         if let Some(connection) = self.connections.get(link) {
-            connection.lane = lane;
-            if self.xrc.is_none() {
-                connection.express_limit = self.lanes[lane].inline.try_into().unwrap_or(u8::MAX);
+            let lane = &mut self.lanes[index];
+            connection.lane = index;
+            if !lane.is_shared {
+                connection.express_limit = lane.inline.try_into().unwrap_or(u8::MAX);
             }
-            self.lanes[lane].links.push(link);
+            lane.links.push(link);
         }
+    }
+
+    fn activate_lane(&mut self, link: Link, peer: &Parameters) -> Result<Parameters, Error> {
+        let lane = self
+            .connections
+            .get(link)
+            .ok_or(ErrorKind::Disconnected)?
+            .lane;
+        let agreed = self.activate(link, &self.lanes[lane].queue_pair, peer)?;
+        self.lanes[lane].draws_receives = self.shared.is_some();
+        Ok(agreed)
     }
 
     /// Connects a queue pair to the peer's, and returns what both sides can do.
@@ -295,10 +332,7 @@ impl VerbsTransport {
         let agreed = Parameters::for_queue_pair(queue_pair).limited_by(peer);
         for state in Parameters::ACTIVATION {
             let (mut attributes, mask) = self.manager.attributes(link, state)?;
-            if self.xrc.is_some() {
-                // The manager knows only the number that the peer reserved.
-                attributes.dest_qp_num = peer.qp_num;
-            }
+            attributes.dest_qp_num = peer.qp_num;
             attributes = agreed.applied_to(attributes);
             if self.sizes.repeats_in_software {
                 attributes.min_rnr_timer = LONG_RNR_TIMER;

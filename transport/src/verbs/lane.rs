@@ -11,6 +11,7 @@ use rxm_verbs::{
     Completion, CompletionShare, Opcode, PostError, QueuePair, SendFlags, SendRequest, Sge,
 };
 
+use super::iwarp::{Iwarp, Note};
 use super::sizes::MAX_PIECES;
 use crate::Link;
 
@@ -25,25 +26,9 @@ pub(super) struct Packet {
     pub(super) joinable: bool,
 }
 
-/// Which of the links that share an XRC lane a request is for. Other queue pairs ignore it.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Route {
-    pub(super) receive_queue: u32,
-    /// The peer's number for the link.
-    pub(super) link: u32,
-}
-
-impl Route {
-    #[inline]
-    pub(super) fn address(self, request: &mut SendRequest) {
-        request.remote_srqn = self.receive_queue;
-        request.set_immediate(self.link);
-    }
-}
-
 /// Something that has not been posted. Numbers index the tables of transfers and exposures.
 pub(super) enum Work {
-    Packet(Packet, Route),
+    Packet(Packet, Link),
     Transfer(usize),
     Bind {
         exposure: usize,
@@ -54,7 +39,9 @@ pub(super) enum Work {
         part: usize,
     },
     /// A write of nothing, which the peer's device acknowledges by itself.
-    Probe(Route),
+    Probe(Option<Link>),
+    /// One of [`iwarp`](super::iwarp)'s own packets.
+    Note(Option<(u32, usize)>),
 }
 
 /// What a completion releases.
@@ -86,6 +73,11 @@ pub(super) struct Lane {
     /// Room for a completion of every request.
     _share: CompletionShare,
     pub(super) inline: u32,
+    /// Whether several links may send through it, so that each request has to name its own.
+    pub(super) is_shared: bool,
+    pub(super) iwarp: Option<Box<Iwarp>>,
+    /// Whether it may yet complete a receive of the shared queue.
+    pub(super) draws_receives: bool,
     /// Soft-RoCE runs a bind again, and fails it, whenever it repeats an earlier request. So there
     /// a bind is posted only when all before it has been acknowledged.
     fences_binds: bool,
@@ -108,6 +100,9 @@ impl Lane {
     ) -> Self {
         Self {
             inline: queue_pair.capacity().max_inline_data,
+            is_shared: false,
+            iwarp: queue_pair.context().limits().iwarp.then(Iwarp::new),
+            draws_receives: false,
             fences_binds: queue_pair.context().limits().soft_roce,
             queue_pair,
             backlog: VecDeque::new(),
@@ -150,7 +145,7 @@ impl Lane {
             && matches!(self.backlog.front(), Some(Work::Bind { .. }));
         let work = match must_fence {
             true if self.awaits_probe() => return None,
-            true => Work::Probe(Route::default()),
+            true => Work::Probe(None),
             false => self.backlog.pop_front()?,
         };
         match work {
@@ -168,12 +163,38 @@ impl Lane {
     /// Whether a probe would tell something new. It also goes behind a signalled request, because
     /// Soft-RoCE times out a lone packet that only waits for a busy peer to post a receive.
     pub(super) fn wants_probe(&self) -> bool {
-        self.signalled == self.completed || (self.backlog.is_empty() && !self.awaits_probe())
+        let is_probe = |work: &Work| matches!(work, Work::Probe(_));
+        match &self.iwarp {
+            Some(iwarp) => !iwarp.awaits_read() && !self.backlog.iter().any(is_probe),
+            None => {
+                self.signalled == self.completed
+                    || (self.backlog.is_empty() && !self.awaits_probe())
+            }
+        }
     }
 
     /// Whether the peer's device has acknowledged everything.
     pub(super) fn is_drained(&self) -> bool {
-        self.posted == self.completed && self.backlog.is_empty()
+        let arrived = (self.iwarp.as_ref()).map_or(self.completed, |iwarp| iwarp.confirmed());
+        self.posted == arrived && self.backlog.is_empty()
+    }
+
+    pub(super) fn last_number(&self) -> u32 {
+        self.posted
+    }
+
+    /// Takes the packets and probes of a link that has left out of the backlog.
+    pub(super) fn discard_work_of(&mut self, link: Link, mut give_back: impl FnMut(Packet)) {
+        for work in std::mem::take(&mut self.backlog) {
+            match work {
+                Work::Packet(packet, owner) if owner == link => {
+                    self.queued_packets -= 1;
+                    give_back(packet);
+                }
+                Work::Probe(owner) if owner == Some(link) => {}
+                other => self.backlog.push_back(other),
+            }
+        }
     }
 
     pub(super) fn holds_slots(&self) -> bool {
@@ -229,6 +250,7 @@ impl Lane {
     }
 
     pub(super) fn complete(&mut self, number: u32) {
+        let number = (self.iwarp.as_mut()).map_or(number, |iwarp| iwarp.complete(number));
         (self.completed, self.stalled) = (number, false);
         self.update_last_quiet();
     }
@@ -269,6 +291,7 @@ impl Lane {
 pub(super) struct Chain {
     requests: [SendRequest; CHAIN],
     pieces: [[Sge; MAX_PIECES]; CHAIN],
+    notes: [Note; CHAIN],
     len: usize,
     /// A send of one piece, for the common post of a lone packet.
     pub(super) lone: (SendRequest, Sge),
@@ -277,13 +300,13 @@ pub(super) struct Chain {
 }
 
 impl Chain {
-    /// `send` is the opcode of packets.
-    pub(super) fn new(send: Opcode) -> Box<Self> {
+    pub(super) fn new() -> Box<Self> {
         let mut lone = SendRequest::default();
-        (lone.opcode, lone.num_sge) = (send, 1);
+        (lone.opcode, lone.num_sge) = (Opcode::SEND, 1);
         Box::new(Self {
             requests: [SendRequest::default(); CHAIN],
             pieces: Default::default(),
+            notes: Default::default(),
             len: 0,
             lone: (lone, Sge::default()),
             copied: Vec::with_capacity(CHAIN),
@@ -300,6 +323,31 @@ impl Chain {
         let request = &mut self.requests[self.len - 1];
         *request = SendRequest::default();
         (request, &mut self.pieces[self.len - 1])
+    }
+
+    /// Appends a request that sends the start of `note`, if it is made inline.
+    pub(super) fn push_note(&mut self, note: Note, len: usize) -> &mut SendRequest {
+        self.notes[self.len] = note;
+        let addr = self.notes[self.len].as_ptr().expose_provenance() as u64;
+        let (request, list) = self.push();
+        (request.opcode, request.num_sge) = (Opcode::SEND, 1);
+        (list[0].addr, list[0].length) = (addr, len as u32);
+        request
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// The request that was appended when there were `count`, if one was, with its list.
+    pub(super) fn after(
+        &mut self,
+        count: usize,
+    ) -> Option<(&mut SendRequest, &mut [Sge; MAX_PIECES])> {
+        Some((
+            self.requests[..self.len].get_mut(count)?,
+            &mut self.pieces[count],
+        ))
     }
 
     pub(super) fn last(&mut self) -> Option<&mut SendRequest> {

@@ -9,6 +9,7 @@ mod errors;
 mod exposure;
 mod express;
 mod handshake;
+mod iwarp;
 mod lane;
 mod mailbox;
 mod manager;
@@ -24,20 +25,24 @@ mod teardown;
 mod transfer;
 pub(crate) mod xrc;
 
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use rxm_buffers::Memory;
-use rxm_verbs::{Completion, CompletionChannel, CompletionPool, CompletionQueue, Opcode};
+use rxm_verbs::{Completion, CompletionChannel, CompletionPool, CompletionQueue};
 use rxm_verbs::{Poller, SharedReceiveQueue};
 use slab::Slab;
 
 use self::connection::Connections;
 pub use self::device::{LocalKey, VerbsDevice};
-pub use self::errors::explain;
+use self::errors::Done;
+pub use self::errors::{explain, leak};
 use self::exposure::Exposed;
 use self::express::Express;
+use self::handshake::Wiring;
+pub use self::iwarp::IWARP_REQUEST;
 use self::lane::{Chain, Lane};
 use self::mailbox::Mailbox;
 use self::manager::Manager;
@@ -62,6 +67,7 @@ pub(crate) struct VerbsTransport {
     manager: Box<dyn Manager>,
     lanes: Slab<Lane>,
     xrc: Option<Xrc>,
+    wiring: &'static Wiring,
     shrinker: Shrinker,
     /// `None` when each link has receives of its own.
     shared: Option<Receives>,
@@ -84,8 +90,10 @@ pub(crate) struct VerbsTransport {
     attention: bool,
     /// Links that have ended and still hold their resources.
     ending: Vec<Link>,
+    /// Links whose request had to wait, and may leave now.
+    turns: VecDeque<Link>,
     /// Memory that is free to go back.
-    finished: Vec<(u64, Result<(), Error>, Memory)>,
+    finished: Vec<Done>,
     /// Links that are owed an [`Event::Ready`](crate::Event::Ready).
     waiting: Vec<Link>,
     /// Whether room has been freed since `waiting` was last looked at.
@@ -95,6 +103,10 @@ pub(crate) struct VerbsTransport {
     mailbox: Mailbox,
     /// Why nothing works any more.
     dead: Option<Error>,
+    /// Whether the driver tells when a stopped queue pair has done with the shared queue.
+    reports_last_wqe: bool,
+    /// Whether a queue pair could not be destroyed, and may still reach the packet buffers.
+    has_stray_queue_pair: bool,
 
     is_replaceable: fn(&[u8]) -> bool,
     short_ack_timeout: u8,
@@ -115,18 +127,21 @@ impl VerbsTransport {
             with_room(|| CompletionPool::new(&channel, FIRST_COMPLETIONS, sizes.shared_receives))
                 .map_err(explain)?;
         let (xrc, shared) = shared_receives(config, &device, completion_pool.first(), &sizes)?;
-        let send = match xrc {
-            Some(_) => Opcode::SEND_WITH_IMM,
-            None => Opcode::SEND,
+        let limits = context.limits();
+        let wiring = match xrc {
+            Some(_) => &xrc::WIRING,
+            None if limits.iwarp => &iwarp::WIRING,
+            None => &handshake::RELIABLE,
         };
         let mailbox = device.subscribe()?;
         Ok(Self {
             wakeups: Wakeups::new(channel, manager.descriptor(), context, &mailbox)?,
             manager,
             lanes: Slab::new(),
-            chain: Chain::new(send),
+            chain: Chain::new(),
             express: Express::new(),
             xrc,
+            wiring,
             shrinker: Shrinker::default(),
             shared,
             connections: Connections::default(),
@@ -141,12 +156,15 @@ impl VerbsTransport {
 
             attention: false,
             ending: Vec::new(),
+            turns: VecDeque::new(),
             finished: Vec::new(),
             waiting: Vec::new(),
             freed_room: false,
-            sweep: Sweep::new(config.liveness),
+            sweep: Sweep::new(config.liveness, limits.iwarp),
             mailbox,
             dead: None,
+            reports_last_wqe: !limits.soft_roce,
+            has_stray_queue_pair: false,
             is_replaceable: config.is_replaceable,
             short_ack_timeout: manager::short_ack_timeout(config.liveness),
             sizes,
@@ -202,6 +220,10 @@ impl Transport for VerbsTransport {
 
     fn receive_depth(&self, _kind: TransportKind) -> Option<u32> {
         self.shared.is_none().then_some(self.sizes.own_receives)
+    }
+
+    fn is_iwarp(&self) -> bool {
+        self.device.protection_domain().context().limits().iwarp
     }
 
     fn stop_listening(&mut self) {
@@ -297,14 +319,5 @@ impl Transport for VerbsTransport {
 
     fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         std::iter::once(self.wakeups.as_fd())
-    }
-}
-
-impl Drop for VerbsTransport {
-    fn drop(&mut self) {
-        // A queue pair cannot be destroyed while windows are bound through it.
-        self.exposures
-            .iter_mut()
-            .for_each(|(_, exposed)| exposed.shut());
     }
 }

@@ -61,6 +61,12 @@ impl SendPool {
         device.grow(&mut self.slots, slots)
     }
 
+    /// Gives up the memory for good.
+    pub(super) fn leak(&mut self) {
+        let empty = SlabPool::new(self.slot_size());
+        std::mem::forget(std::mem::replace(&mut self.slots, empty));
+    }
+
     pub(super) fn deadline(&self) -> Option<Duration> {
         self.due
     }

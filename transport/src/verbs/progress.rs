@@ -15,7 +15,7 @@ use super::manager::probe_interval;
 use super::{POLL_BATCH, VerbsTransport, explain};
 use crate::fork::Descriptor;
 use crate::waiter::epoll_over;
-use crate::{Error, ErrorKind, Handler, Idle};
+use crate::{Error, ErrorKind, Handler, Idle, Transport};
 
 const COMPLETIONS: u64 = 1;
 const NOTICES: u64 = 2;
@@ -31,6 +31,8 @@ pub(super) struct Wakeups {
     context: Context,
     /// Completions taken since a poll last emptied the queue.
     burst: usize,
+    /// Whether this poll is to go on until the queue is empty.
+    is_behind: bool,
 }
 
 impl Wakeups {
@@ -53,6 +55,7 @@ impl Wakeups {
             channel,
             context: context.clone(),
             burst: 0,
+            is_behind: false,
         })
     }
 
@@ -95,8 +98,9 @@ pub(super) struct Sweep {
 }
 
 impl Sweep {
-    pub(super) fn new(liveness: Duration) -> Self {
-        let interval = probe_interval(liveness);
+    /// On iWARP the next sweep is what gives up on a probe, so there are twice as many.
+    pub(super) fn new(liveness: Duration, is_iwarp: bool) -> Self {
+        let interval = probe_interval(liveness) / if is_iwarp { 2 } else { 1 };
         Self {
             interval,
             due: crate::clock::coarse_now().saturating_add(interval),
@@ -124,6 +128,16 @@ impl VerbsTransport {
             return count;
         }
         self.handle_batch(count, handler)
+    }
+
+    /// Bounded, because live links keep adding to the queue.
+    pub(super) fn empty_completion_queue(&mut self, handler: &mut impl Handler) {
+        for _ in 0..=self.completion_pool.capacity() / POLL_BATCH + 1 {
+            let prefetched = self.prefetched > 0;
+            if self.take_completions(handler) < POLL_BATCH && !prefetched {
+                break;
+            }
+        }
     }
 
     #[inline(never)]
@@ -161,6 +175,9 @@ impl VerbsTransport {
 
     #[inline(never)]
     fn note_burst(&mut self) {
+        // A packet that finds no receive is fatal there, and a libfabric peer may have no credits.
+        self.wakeups.is_behind = self.is_iwarp();
+        self.attention |= self.wakeups.is_behind;
         self.wakeups.burst += self
             .polled
             .iter()
@@ -206,7 +223,11 @@ impl VerbsTransport {
     /// Tells the owner what has ended, come back or gained room.
     #[inline(never)]
     fn report(&mut self, now: Duration, handler: &mut impl Handler) {
-        self.xrc_take_turns(now);
+        if self.wakeups.is_behind {
+            self.empty_completion_queue(handler);
+            self.wakeups.is_behind = false;
+        }
+        self.take_turns(now);
         self.release_ended(handler);
         for (token, result, memory) in self.finished.drain(..) {
             handler.done(token, result, memory);
@@ -223,16 +244,23 @@ impl VerbsTransport {
             while self.wakeups.channel.take_event() == Ok(true) {}
         }
         if ready & DEVICE != 0 {
-            self.mailbox
-                .collect()
-                .into_iter()
-                .for_each(|event| self.on_device_event(event));
+            self.take_device_events();
         }
         if ready & NOTICES != 0 && self.dead.is_none() {
             self.take_notices(now, handler);
         }
         if self.sweep.due <= now {
+            if self.device.protection_domain().context().limits().iwarp {
+                // An answer that has come must not be taken for silence.
+                self.empty_completion_queue(handler);
+            }
             self.probe_some(now);
+        }
+    }
+
+    pub(super) fn take_device_events(&mut self) {
+        for event in self.mailbox.collect() {
+            self.on_device_event(event);
         }
     }
 
@@ -271,6 +299,7 @@ impl VerbsTransport {
                     self.end(link, Some(Error::new(ErrorKind::Disconnected, text)));
                 }
             }
+            AsyncEvent::LastReceiveReached(number) => self.on_last_receive(number),
             AsyncEvent::PortDown(port) => {
                 tracing::warn!(device = self.device.name(), port, "link down")
             }
@@ -285,6 +314,10 @@ impl VerbsTransport {
             let links = self.lanes.get(index).map_or(&[][..], |lane| &lane.links);
             let mut links = links.iter().copied();
             if let Some(link) = links.find(|&link| self.connections.state(link) == State::Open) {
+                if self.lanes[index].iwarp.is_some() {
+                    let is_replaceable = self.connections.is_replaceable(link);
+                    self.judge_silence(index, if is_replaceable { 1 } else { 4 });
+                }
                 self.probe(link);
             }
         }
@@ -301,9 +334,8 @@ impl VerbsTransport {
             }
             self.attention |= self.prefetched > 0;
         }
-        let has_turns = self.xrc.as_ref().is_some_and(|xrc| !xrc.turns.is_empty());
         if self.prefetched > 0
-            || has_turns
+            || !self.turns.is_empty()
             || self.freed_room
             || !self.ending.is_empty()
             || !self.finished.is_empty()

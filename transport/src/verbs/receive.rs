@@ -273,7 +273,7 @@ impl VerbsTransport {
         }
         if self.connections.state(link) == State::Accepted {
             self.manager.packet_arrived(link);
-            self.opened(link, &[], handler);
+            self.opened(link, &[], &[], handler);
         }
         matches!(self.connections.state(link), State::Open | State::Broken)
     }
@@ -288,14 +288,21 @@ impl VerbsTransport {
         let Some(own) = &mut connection.receives else {
             return;
         };
-        own.deliver(link, completion, handler);
+        let iwarp = self.lanes[connection.lane].iwarp.as_mut();
+        match iwarp
+            .filter(|_| completion.is_message())
+            .and_then(|it| it.intercept(own.packet(completion)))
+        {
+            Some(event) => event.into_iter().for_each(|it| handler.event(link, it)),
+            None => own.deliver(link, completion, handler),
+        }
         // Credits promise that the buffer is back before the poll returns.
         let queue_pair = Some(&self.lanes[connection.lane].queue_pair);
         let posted = own
             .recycle(buffer_of(completion), queue_pair)
             .and_then(|()| own.post(queue_pair));
         if let Err(error) = posted {
-            self.end(link, Some(refused(error)));
+            self.end(link, Some(Error::new(ErrorKind::Disconnected, error)));
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The way out: from a reserved packet to a posted request, and back at its completion.
 
 use rxm_buffers::Slot;
-use rxm_verbs::{Completion, PostError, Status};
+use rxm_verbs::{Completion, Opcode, PostError, Sge, Status};
 
 use super::VerbsTransport;
 use super::connection::State;
@@ -97,8 +97,7 @@ impl VerbsTransport {
         let connection = self.connections.in_state(link, State::Open)?;
         if let Some(packet) = connection.open.take() {
             let lane = &mut self.lanes[connection.lane];
-            lane.backlog
-                .push_back(Work::Packet(packet, connection.route));
+            lane.backlog.push_back(Work::Packet(packet, link));
             lane.queued_packets += 1;
         }
         Some(connection.lane)
@@ -111,7 +110,7 @@ impl VerbsTransport {
         };
         let index = connection.lane;
         let lane = &mut self.lanes[index];
-        if !lane.backlog.is_empty() || lane.room() == 0 {
+        if !lane.backlog.is_empty() || lane.room() == 0 || lane.is_shared {
             return self.flush_backlog(link);
         }
         let Some(packet) = connection.open.take() else {
@@ -120,7 +119,6 @@ impl VerbsTransport {
         let (request, piece) = &mut self.chain.lone;
         let inline = lane.describe(&packet, request, piece);
         lane.number(request, !inline);
-        connection.route.address(request);
         request.sg_list = piece;
         // SAFETY: the slot is registered, and is copied by the post or held until its completion.
         let posted = unsafe { lane.queue_pair.post_send(request) };
@@ -172,9 +170,7 @@ impl VerbsTransport {
             && self.lanes[connection.lane].wants_probe()
         {
             let lane = connection.lane;
-            self.lanes[lane]
-                .backlog
-                .push_back(Work::Probe(connection.route));
+            self.lanes[lane].backlog.push_back(Work::Probe(Some(link)));
             self.pump(lane);
         }
     }
@@ -186,7 +182,11 @@ impl VerbsTransport {
             while !self.chain.is_full()
                 && let Some(work) = self.lanes[index].next_work()
             {
-                holds_slots |= self.append(index, work);
+                match &self.lanes[index] {
+                    lane if lane.iwarp.is_some() => self.append_on_iwarp(index, work),
+                    lane if lane.is_shared => holds_slots |= self.append_on_xrc(index, work),
+                    _ => holds_slots |= self.append(index, work),
+                }
             }
             let lane = &mut self.lanes[index];
             match self.chain.last() {
@@ -208,14 +208,13 @@ impl VerbsTransport {
     }
 
     /// Adds at most one request to the chain. Says whether it holds a slot and is not signalled.
-    fn append(&mut self, index: usize, work: Work) -> bool {
+    #[inline(always)]
+    pub(super) fn append(&mut self, index: usize, work: Work) -> bool {
         let lane = &mut self.lanes[index];
         match work {
-            Work::Packet(packet, route) => {
-                let send = self.chain.lone.0.opcode;
+            Work::Packet(packet, _) => {
                 let (request, pieces) = self.chain.push();
-                (request.opcode, request.num_sge) = (send, 1);
-                route.address(request);
+                (request.opcode, request.num_sge) = (Opcode::SEND, 1);
                 let inline = lane.describe(&packet, request, &mut pieces[0]);
                 lane.number(request, false);
                 lane.queued_packets -= 1;
@@ -237,18 +236,20 @@ impl VerbsTransport {
                 lane.number(request, true);
                 lane.hold(Held::Window { exposure, part });
             }
-            Work::Probe(route) => {
-                let request = self.chain.push().0;
-                route.address(request);
+            Work::Probe(_) => {
+                let (request, pieces) = self.chain.push();
+                pieces[0] = Sge::NOTHING;
                 lane.number(request, true);
             }
+            Work::Note(written) => self.append_note(index, written),
         }
         false
     }
 
+    /// Several drivers refuse a post to a queue pair that has broken, where others flush it.
     #[cold]
     pub(super) fn post_failed(&mut self, lane: usize, error: PostError) {
-        self.break_lane(lane, &Error::new(ErrorKind::System, error));
+        self.break_lane(lane, &Error::new(ErrorKind::Disconnected, error));
     }
 
     #[inline(never)]

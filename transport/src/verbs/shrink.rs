@@ -141,7 +141,7 @@ impl Loopback {
             let mut request = SendRequest::default();
             request.opcode = Opcode::SEND;
             // Some drivers read the first entry of an empty list.
-            request.sg_list = &NOTHING;
+            request.sg_list = &rxm_verbs::Sge::NOTHING;
             request.send_flags.set(SendFlags::SIGNALED, number == BATCH);
             // SAFETY: the request names no memory.
             unsafe { self.queue_pair.post_send(&mut request) }.ok()?;
@@ -149,9 +149,3 @@ impl Loopback {
         Some(BATCH)
     }
 }
-
-static NOTHING: rxm_verbs::Sge = rxm_verbs::Sge {
-    addr: 0,
-    length: 0,
-    lkey: 0,
-};

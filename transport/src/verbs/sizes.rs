@@ -4,6 +4,7 @@ use rxm_verbs::discovery::locked_memory_limit;
 use rxm_verbs::{Context, Limits, QpCapacity};
 
 use super::explain;
+use super::iwarp::{IWARP_REQUEST, SEND_DEPTH};
 use crate::{Config, Error, ErrorKind, ReceiveQueues};
 
 /// Pieces of local memory in one read or write request.
@@ -51,7 +52,11 @@ pub(super) struct Sizes {
 impl Sizes {
     pub(super) fn new(config: &Config, context: &Context) -> Result<Self, Error> {
         let limits = context.limits();
-        let mut max_message = 1 << 30;
+        let mut max_message = if limits.iwarp {
+            config.max_packet.clamp(IWARP_REQUEST, 1 << 30) as u32
+        } else {
+            1 << 30
+        };
         for port in 1..=limits.ports {
             max_message = context
                 .port(port)
@@ -103,7 +108,10 @@ impl Sizes {
             max_send_depth: if limits.soft_roce {
                 depth
             } else {
-                depth_within(limit, 1024, REQUEST_BYTES).min(depth)
+                let most = if limits.iwarp { SEND_DEPTH } else { DEPTH };
+                depth_within(limit, 1024, REQUEST_BYTES)
+                    .min(depth)
+                    .min(most)
             },
             repeats_in_software: limits.soft_roce,
         }

@@ -21,7 +21,7 @@ const PINNED_SLICE: usize = 256 << 10;
 
 enum Slice {
     Copied(Slot, Range<usize>),
-    Pinned { _sink: MemoryRegion },
+    Pinned(MemoryRegion),
 }
 
 #[derive(Default)]
@@ -31,6 +31,8 @@ pub(super) struct Staging {
     free: Vec<Slot>,
     /// Where the next slice starts in the memory.
     offset: usize,
+    /// Why the peer can still write a slice that was pinned in place.
+    stuck: Option<rxm_verbs::Error>,
 }
 
 impl Staging {
@@ -99,28 +101,35 @@ impl Staging {
             lkey: sink.lkey(),
         };
         self.offset += len;
-        self.flight.push_back(Slice::Pinned { _sink: sink });
+        self.flight.push_back(Slice::Pinned(sink));
         Ok(Some(piece))
     }
 
     /// The device is done with the oldest slice. A read's bytes go to its `target`.
     pub(super) fn finish_slice(&mut self, target: Option<&mut Memory>) {
-        if let Some(Slice::Copied(slot, part)) = self.flight.pop_front() {
-            if let Some(target) = target {
-                // SAFETY: the device has filled that many bytes of the slot, and is done with it.
-                let bytes = unsafe { std::slice::from_raw_parts(slot.as_ptr(), part.len()) };
-                target.copy_in(part.start, bytes);
+        match self.flight.pop_front() {
+            Some(Slice::Copied(slot, part)) => {
+                if let Some(target) = target {
+                    // SAFETY: the device has filled that many bytes of the slot, and is done with it.
+                    let bytes = unsafe { std::slice::from_raw_parts(slot.as_ptr(), part.len()) };
+                    target.copy_in(part.start, bytes);
+                }
+                self.free.push(slot);
             }
-            self.free.push(slot);
+            Some(Slice::Pinned(sink)) => {
+                self.stuck = rxm_verbs::release(sink).err().or(self.stuck.take())
+            }
+            None => {}
         }
     }
 
     /// Makes it ready for another transfer. The device has none of its slices any more.
-    pub(super) fn release(&mut self, pool: &mut SendPool) {
+    pub(super) fn release(&mut self, pool: &mut SendPool) -> Result<(), rxm_verbs::Error> {
         while !self.flight.is_empty() {
             self.finish_slice(None);
         }
         self.free.drain(..).for_each(|slot| pool.give(slot));
         self.offset = 0;
+        self.stuck.take().map_or(Ok(()), Err)
     }
 }

@@ -1,15 +1,24 @@
 //! Ending links, in the order that keeps memory safe.
 //!
 //! A link's queue pair is stopped at once. The next poll empties the completion queue, so that what
-//! had arrived is delivered; destroys the queue pair; and only then hands memory back.
+//! had arrived is delivered; destroys the queue pair; and only then hands memory back. If the
+//! driver refuses a step, the memory that it may still reach is leaked.
 
-use rxm_verbs::Status;
+use std::mem::take;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use rxm_verbs::{Status, release};
 
 use super::connection::State;
 use super::errors::error_of;
 use super::lane::{Held, Lane, Work};
-use super::{POLL_BATCH, VerbsTransport};
+use super::{VerbsTransport, iwarp};
+use crate::waiter::sleep_on;
 use crate::{Error, ErrorKind, Event, Handler, Link};
+
+/// A driver that reports no last WQE in this time is not waited for again, until it has.
+const LAST_WQE_PATIENCE: Duration = Duration::from_millis(500);
 
 impl VerbsTransport {
     /// Ends a link. With a `failure` its owner will hear of it, and without, will not.
@@ -46,7 +55,7 @@ impl VerbsTransport {
     }
 
     fn leave_lane(&mut self, link: Link, index: usize) {
-        if !self.xrc.as_mut().is_some_and(|xrc| xrc.leave(link)) {
+        if !(self.wiring.leave)(self, link) {
             return self.stop_lane(index);
         }
         // Only the end of the queue pair takes a transfer's memory back from the device.
@@ -56,7 +65,7 @@ impl VerbsTransport {
             .get(index)
             .is_some_and(|lane| !lane.broken && transfers_of(lane).any(is_ours))
         {
-            let text = "another link on the same XRC initiator ended in the middle of a transfer";
+            let text = "another link on the same queue pair ended in the middle of a transfer";
             self.break_lane(index, &Error::new(ErrorKind::Disconnected, text));
         }
     }
@@ -65,7 +74,7 @@ impl VerbsTransport {
         if let Some(lane) = self.lanes.get_mut(index).filter(|lane| !lane.broken) {
             lane.broken = true;
             // It fails only on a device that is gone, whose queue pairs have stopped anyway.
-            let _ = lane.queue_pair.set_error();
+            lane.draws_receives &= lane.queue_pair.set_error().is_ok();
         }
     }
 
@@ -83,9 +92,9 @@ impl VerbsTransport {
         if status == Status::REM_ACCESS_ERR {
             // Transfers are signalled, so those before the refused one have been retired.
             let oldest = transfers_of(lane).next();
-            oldest
-                .into_iter()
-                .for_each(|id| self.transfers.running[id].refused = true);
+            oldest.into_iter().for_each(|id| {
+                self.transfers.running[id].refusal = Some(ErrorKind::RemoteAccess.into())
+            });
         }
         if !lane.broken {
             self.break_lane(index, &error_of(status));
@@ -94,7 +103,9 @@ impl VerbsTransport {
 
     #[cold]
     pub(super) fn receive_failed(&mut self, link: Link, status: Status) {
-        if self.connections.state(link).is_live() {
+        // iWARP flushes the receives of a request that failed, and only the manager knows why it did.
+        let state = self.connections.state(link);
+        if state.is_live() && state != State::Dialling {
             self.end(link, Some(error_of(status)));
         }
     }
@@ -118,19 +129,40 @@ impl VerbsTransport {
     /// Releases the links that have ended, and reports those that failed.
     pub(super) fn release_ended(&mut self, handler: &mut impl Handler) {
         while !self.ending.is_empty() {
-            let stopped = std::mem::take(&mut self.ending);
-            // Bounded, because live links keep adding to the queue.
-            for _ in 0..=self.completion_pool.capacity() / POLL_BATCH + 1 {
-                let prefetched = self.prefetched > 0;
-                if self.take_completions(handler) < POLL_BATCH && !prefetched {
-                    break;
-                }
-            }
+            let stopped = take(&mut self.ending);
+            self.await_last_receives(handler);
+            self.empty_completion_queue(handler);
             stopped
                 .into_iter()
                 .for_each(|link| self.release(link, handler));
             self.note_freed_room();
         }
+    }
+
+    /// A card may complete a shared receive until it reports a stopped queue pair's last WQE, and
+    /// destroying the queue pair discards that completion, with the buffer. The report takes about
+    /// as long as stopping did, and memory is due back by the end of this poll, so it is waited for.
+    fn await_last_receives(&mut self, handler: &mut impl Handler) {
+        let deadline = Instant::now() + LAST_WQE_PATIENCE;
+        let is_awaited = |(_, lane): (usize, &Lane)| lane.broken && lane.draws_receives;
+        while self.reports_last_wqe && self.dead.is_none() && self.lanes.iter().any(is_awaited) {
+            if Instant::now() >= deadline {
+                tracing::warn!(device = self.device.name(), "no last-WQE event came");
+                self.reports_last_wqe = false;
+            }
+            let events = self.device.protection_domain().context().as_fd();
+            sleep_on([events, self.mailbox.as_fd()], Duration::from_millis(1));
+            self.take_device_events();
+            self.take_completions(handler);
+        }
+    }
+
+    pub(super) fn on_last_receive(&mut self, queue_pair: u32) {
+        self.reports_last_wqe = true;
+        let link = self.connections.by_queue_pair(queue_pair);
+        let lane = link.and_then(|link| self.lanes.get_mut(self.connections.get(link)?.lane));
+        lane.into_iter()
+            .for_each(|lane| lane.draws_receives = false);
     }
 
     fn release(&mut self, link: Link, handler: &mut impl Handler) {
@@ -142,14 +174,21 @@ impl VerbsTransport {
         for &exposure in &connection.exposures {
             self.exposures[exposure].shut();
         }
-        if let Some(xrc) = &mut self.xrc {
-            xrc.release(link);
-        }
+        (self.wiring.release)(self, link);
         if let Some(lane) = self.lanes.get_mut(connection.lane) {
             lane.links.retain(|&other| other != link);
             if lane.links.is_empty() {
                 let lane = self.lanes.remove(connection.lane);
-                self.dismantle(lane, &error);
+                if lane.iwarp.is_some() && connection.failure.as_ref().is_some_and(is_by_peer) {
+                    for id in iwarp::suspects(&lane) {
+                        self.transfers.running[id].refusal = Some(iwarp::suspicion());
+                    }
+                }
+                if !self.dismantle(lane, &error) {
+                    std::mem::forget(connection.receives.take());
+                }
+            } else {
+                lane.discard_work_of(link, |packet| self.pool.give(packet.slot));
             }
         }
         for &exposure in &connection.exposures {
@@ -163,10 +202,15 @@ impl VerbsTransport {
         }
     }
 
-    fn dismantle(&mut self, lane: Lane, error: &Error) {
+    /// Says whether the queue pair is gone.
+    fn dismantle(&mut self, lane: Lane, error: &Error) -> bool {
         let transfers: Vec<_> = transfers_of(&lane).collect();
         self.connections.remove_queue_pair(lane.queue_pair.number());
-        drop(lane.queue_pair);
+        if let Err(cause) = release(lane.queue_pair) {
+            self.has_stray_queue_pair = true;
+            (transfers.into_iter()).for_each(|id| self.leak_transfer(id, &cause));
+            return false;
+        }
         transfers
             .into_iter()
             .for_each(|id| self.fail_transfer(id, error));
@@ -180,7 +224,33 @@ impl VerbsTransport {
                 self.pool.give(packet.slot);
             }
         }
+        true
     }
+}
+
+impl Drop for VerbsTransport {
+    fn drop(&mut self) {
+        for link in self.connections.links(|it| it.state().is_live()) {
+            self.manager.close(link);
+        }
+        // A queue pair cannot be destroyed while windows are bound through it.
+        for mut exposed in self.exposures.drain() {
+            exposed.shut();
+            drop(exposed.into_done(Ok(())));
+        }
+        if release((take(&mut self.lanes), self.xrc.take())).is_err() || self.has_stray_queue_pair {
+            self.pool.leak();
+            std::mem::forget((self.shared.take(), take(&mut self.connections)));
+            return std::mem::forget(take(&mut self.transfers));
+        }
+        let transfers: Vec<_> = self.transfers.running.iter().map(|(id, _)| id).collect();
+        let closed = ErrorKind::Disconnected.into();
+        (transfers.into_iter()).for_each(|id| self.fail_transfer(id, &closed));
+    }
+}
+
+fn is_by_peer(failure: &Error) -> bool {
+    failure.kind() == ErrorKind::Disconnected
 }
 
 /// The lane's unfinished transfers, oldest first.

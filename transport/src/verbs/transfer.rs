@@ -1,10 +1,11 @@
 //! Remote reads and writes, cut into requests that the device accepts.
 
 use rxm_buffers::{Memory, Region};
-use rxm_verbs::{Opcode, SendFlags, SendRequest, Sge};
+use rxm_verbs::{Opcode, SendFlags, SendRequest, Sge, release};
 use slab::Slab;
 
-use super::lane::{Held, Route, Work};
+use super::errors::{Done, hand_back, leak};
+use super::lane::{Held, Work};
 use super::staging::Staging;
 use super::{LocalKey, Pin, VerbsDevice, VerbsTransport};
 use crate::{Access, Error, ErrorKind, Handler, Link, Ranges, Transfer, check};
@@ -103,11 +104,10 @@ pub(super) struct Running {
     lists: Box<Lists>,
     transfer: Transfer,
     pub(super) link: Link,
-    route: Route,
     direction: Direction,
     way: Way,
-    /// Whether the peer's device refused it.
-    pub(super) refused: bool,
+    /// What it ends with in place of the link's error, if the peer's device refused it.
+    pub(super) refusal: Option<Error>,
 }
 
 #[derive(Default)]
@@ -159,6 +159,14 @@ impl Running {
         Ok(())
     }
 
+    /// The data and length that the peer is to hear of.
+    pub(super) fn written(&self) -> Option<(u32, usize)> {
+        match self.direction {
+            Direction::Write(data) => Some((data?, self.len())),
+            Direction::Read => None,
+        }
+    }
+
     pub(super) fn slice_done(&mut self) {
         let target = (self.direction == Direction::Read).then_some(&mut self.transfer.memory);
         self.lists.staging.finish_slice(target);
@@ -169,18 +177,28 @@ fn is_iwarp(device: &VerbsDevice) -> bool {
     device.protection_domain().context().limits().iwarp
 }
 
-fn admit(transfer: &Transfer, direction: Direction, device: &VerbsDevice) -> Result<(), Error> {
-    if matches!(direction, Direction::Write(Some(_))) && is_iwarp(device) {
-        let text = "iWARP cannot carry data with a write";
-        return Err(Error::new(ErrorKind::Unsupported, text));
-    }
-    check::transfer(transfer, direction == Direction::Read)
-}
-
 impl VerbsTransport {
+    /// Returns the link's lane.
+    fn admit(
+        &mut self,
+        link: Link,
+        transfer: &Transfer,
+        direction: Direction,
+    ) -> Result<usize, Error> {
+        check::transfer(transfer, direction == Direction::Read)?;
+        let lane = self.seal(link).ok_or(ErrorKind::Disconnected)?;
+        let iwarp = self.lanes[lane].iwarp.as_ref();
+        if matches!(direction, Direction::Write(Some(_)))
+            && iwarp.is_some_and(|it| !it.can_carry_data())
+        {
+            let text = "on iWARP a write carries data only to an rxm peer";
+            return Err(Error::new(ErrorKind::Unsupported, text));
+        }
+        Ok(lane)
+    }
+
     pub(super) fn queue_transfer(&mut self, link: Link, transfer: Transfer, direction: Direction) {
-        let lane = admit(&transfer, direction, &self.device)
-            .and_then(|()| self.seal(link).ok_or(ErrorKind::Disconnected.into()));
+        let lane = self.admit(link, &transfer, direction);
         let lane = match lane {
             Ok(lane) => lane,
             Err(error) => return self.finish(transfer.token, Err(error), transfer.memory),
@@ -189,14 +207,9 @@ impl VerbsTransport {
             lists: self.transfers.spare.pop().unwrap_or_default(),
             transfer,
             link,
-            route: self
-                .connections
-                .get(link)
-                .map(|connection| connection.route)
-                .unwrap_or_default(),
             direction,
             way: Way::Undecided,
-            refused: false,
+            refusal: None,
         };
         self.lanes[lane]
             .backlog
@@ -276,7 +289,7 @@ impl VerbsTransport {
         }
         let (lane, running) = (&mut self.lanes[lane], &mut self.transfers.running[id]);
         let (request, list) = self.chain.push();
-        running.route.address(request);
+        list[0] = Sge::NOTHING;
         let width = match running.direction {
             Direction::Read => self.sizes.read_pieces,
             Direction::Write(_) => self.sizes.write_pieces,
@@ -311,33 +324,44 @@ impl VerbsTransport {
     }
 
     pub(super) fn transfer_done(&mut self, id: usize, handler: &mut impl Handler) {
-        let (token, memory) = self.retire_transfer(id);
-        handler.done(token, Ok(()), memory);
+        let (token, result, memory) = self.retire_transfer(id, Ok(()));
+        handler.done(token, result, memory);
     }
 
     /// Fails a transfer that the device does not have, or no longer has.
     pub(super) fn fail_transfer(&mut self, id: usize, error: &Error) {
-        let refused = self.transfers.running[id].refused;
-        let error = if refused {
-            ErrorKind::RemoteAccess.into()
-        } else {
-            error.clone()
-        };
-        let (token, memory) = self.retire_transfer(id);
-        self.finish(token, Err(error), memory);
+        let refusal = self.transfers.running[id].refusal.take();
+        let (token, result, memory) =
+            self.retire_transfer(id, Err(refusal.unwrap_or_else(|| error.clone())));
+        self.finish(token, result, memory);
     }
 
-    fn retire_transfer(&mut self, id: usize) -> (u64, Memory) {
+    /// Fails a transfer that a queue pair which could not be destroyed may still have.
+    pub(super) fn leak_transfer(&mut self, id: usize, cause: &rxm_verbs::Error) {
+        let Running {
+            lists, transfer, ..
+        } = self.transfers.running.remove(id);
+        self.finish(
+            transfer.token,
+            Err(leak((lists, transfer.memory), cause)),
+            Memory::None,
+        );
+    }
+
+    fn retire_transfer(&mut self, id: usize, result: Result<(), Error>) -> Done {
         let running = self.transfers.running.remove(id);
-        let mut lists = running.lists;
-        lists.staging.release(&mut self.pool);
+        let needs_sink = running.needs_sink(&self.device);
+        let (mut lists, Transfer { token, memory, .. }) = (running.lists, running.transfer);
+        // No peer can use any other registration of a transfer.
+        let sinks = needs_sink.then(|| release(lists.pins.drain(..)));
+        let ended = (lists.staging.release(&mut self.pool)).and(sinks.unwrap_or(Ok(())));
         lists.pins.clear();
         lists.cursor.pieces.clear();
         (lists.cursor.piece, lists.cursor.range, lists.cursor.offset) = (0, 0, 0);
         if self.transfers.spare.len() < SPARE_LISTS {
             self.transfers.spare.push(lists);
         }
-        (running.transfer.token, running.transfer.memory)
+        hand_back(token, result, memory, ended)
     }
 }
 

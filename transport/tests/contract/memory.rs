@@ -228,8 +228,10 @@ pub(crate) fn wrong_keys_ranges_and_rights_are_refused(network: Network) {
             );
         }
     }
-    for grant in grants {
-        assert!(grant.revoke().as_slice() == Some(&[7; LEN]));
+    // iWARP checks a write segment by segment, so what was in range has landed.
+    let spared = if pair.b.transport.is_iwarp() { 1 } else { LEN };
+    for (grant, spared) in grants.into_iter().zip([LEN, spared]) {
+        assert!(grant.revoke().as_slice().unwrap()[..spared] == [7; LEN][..spared]);
     }
 }
 

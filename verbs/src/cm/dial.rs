@@ -11,8 +11,7 @@ use std::time::Duration;
 
 use super::id::Shared;
 use super::{Channel, Id, Knock, Parameters, PortSpace};
-use crate::queue_pair::Lifetime;
-use crate::{Error, QueuePair};
+use crate::{Error, Lifetime};
 
 const PATIENCE: Duration = Duration::from_secs(2);
 const STACK: usize = 256 << 10;
@@ -52,7 +51,7 @@ impl Id {
     #[doc(hidden)]
     pub fn dial(
         &mut self,
-        queue_pair: &QueuePair,
+        queue_pair: Arc<Lifetime>,
         parameters: &Parameters,
         data: &[u8],
         token: u64,
@@ -71,10 +70,10 @@ impl Id {
             token,
             local,
             peer,
-            is_synchronous: queue_pair.context().limits().soft_iwarp,
+            is_synchronous: queue_pair.context.limits().soft_iwarp,
         };
         let state = Arc::new(State {
-            objects: Mutex::new(Some((self.shared.clone(), queue_pair.lifetime()))),
+            objects: Mutex::new(Some((self.shared.clone(), queue_pair))),
             news: Mutex::new(None),
         });
         let ((_wanted, wanted), theirs) = (mpsc::channel(), state.clone());

@@ -5,8 +5,8 @@
 //! [`remote_srqn`](crate::SendRequest::remote_srqn), and that may be any queue of the target's
 //! [`XrcDomain`], whichever process made it. [`Initiators`] decides who shares which initiator.
 //!
-//! The layouts are checked against the C headers and the sharing against a model. None of the calls
-//! has met a device that has XRC.
+//! The layouts are checked against the C headers and the sharing against a model. The calls have met
+//! an imitation of XRC, and no device that has it.
 
 mod domain;
 mod sharing;

@@ -3,15 +3,17 @@
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 use hashbrown::HashMap;
 use ibcm::{Backend, EventKind, Id, Offer, Path, QpType, Qpn, RejectReason, Rep, Req, ServiceId};
 use rxm_verbs::cm::{Knock, Parameters, Priority};
-use rxm_verbs::{Context, QpAttributes, QpMask, QpState};
+use rxm_verbs::{Context, Lifetime, QpAttributes, QpMask, QpState};
 
 use super::roce::RocePort;
-use super::{Knocks, Manager, Notice, ack_timeout};
+use super::sources::Sources;
+use super::{Delayed, Manager, Notice, ack_timeout};
 use crate::verbs::errors::{self, explain, refusal};
 use crate::{Config, Error, ErrorKind, Link};
 
@@ -24,11 +26,12 @@ pub(super) struct IbCm {
     links: HashMap<ibcm::Handle, Link>,
     /// Links that are owed [`Notice::Resolved`].
     resolved: VecDeque<Link>,
-    knocks: Knocks,
+    knocks: Delayed,
     listener: Option<Id>,
     device: ibcm::Device,
     port: RocePort,
     local: SocketAddr,
+    sources: Sources,
     ack_timeout: u8,
     priority: Priority,
 }
@@ -68,7 +71,8 @@ impl IbCm {
             sessions: HashMap::new(),
             links: HashMap::new(),
             resolved: VecDeque::new(),
-            knocks: Knocks::default(),
+            knocks: Delayed::default(),
+            sources: Sources::new(config)?,
             listener: Some(listener),
             device,
             port,
@@ -225,7 +229,12 @@ impl Manager for IbCm {
     }
 
     fn resolve(&mut self, link: Link, peer: SocketAddr) -> Result<(), Error> {
-        let mut path = self.port.path(self.local.ip(), peer)?;
+        let mut path = self.port.path(
+            self.sources
+                .toward(peer)
+                .map_or(self.local.ip(), |it| it.ip()),
+            peer,
+        )?;
         path.traffic_class = self.priority.traffic_class.unwrap_or(0);
         path.service_level = self.priority.service_level.unwrap_or(0);
         let id = self.device.create_id(0).map_err(translate)?;
@@ -250,6 +259,7 @@ impl Manager for IbCm {
     fn connect(
         &mut self,
         link: Link,
+        _: Arc<Lifetime>,
         ours: &Parameters,
         data: &[u8],
         now: Duration,
@@ -265,7 +275,7 @@ impl Manager for IbCm {
         (req.offer, req.retry_count) = (Offer::from(ours), ours.retry_count);
         session.id.send_req(&req, data).map_err(translate)?;
         session.stage = Stage::AwaitsAnswer;
-        self.knocks.schedule(link, now);
+        self.knocks.schedule(link, now + Knock::AFTER);
         Ok(())
     }
 

@@ -7,11 +7,12 @@
 
 use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 use std::time::Duration;
 
 use hashbrown::HashMap;
 use rxm_verbs::cm::Parameters;
-use rxm_verbs::{CompletionQueue, Context, ProtectionDomain};
+use rxm_verbs::{CompletionQueue, Context, Lifetime, ProtectionDomain};
 use rxm_verbs::{QpAttributes, QpCapacity, QpMask, QpState, QueuePair};
 use rxm_wire::cm::{PrivateData, strip_length_byte};
 use rxm_wire::key::PADDED_LEN;
@@ -41,7 +42,8 @@ struct Dial {
     /// The step for the next request.
     step: Vec<u8>,
     decoy: Option<QueuePair>,
-    /// The link's own queue pair.
+    /// The link's own queue pair, and what it can do.
+    queue_pair: Arc<Lifetime>,
     ours: Parameters,
 }
 
@@ -84,7 +86,7 @@ impl Keyed {
         let dial = self.dials.get_mut(&link).ok_or(ErrorKind::Disconnected)?;
         if dial.connector.awaits_answer() {
             let data = frame(&dial.step, &[]);
-            return self.inner.connect(link, &dial.ours, &data, now);
+            return (self.inner).connect(link, dial.queue_pair.clone(), &dial.ours, &data, now);
         }
         let least = QpCapacity {
             max_send_wr: 1,
@@ -97,8 +99,15 @@ impl Keyed {
         let decoy = QueuePair::new(domain, queue, queue, None, least).map_err(explain)?;
         let (attributes, mask) = self.inner.attributes(link, QpState::INIT)?;
         decoy.modify(&attributes, mask).map_err(explain)?;
-        let parameters = Parameters::for_queue_pair(dial.decoy.insert(decoy));
-        (self.inner).connect(link, &parameters, &frame(&dial.step, &[]), now)
+        let decoy = dial.decoy.insert(decoy);
+        let parameters = Parameters::for_queue_pair(decoy);
+        (self.inner).connect(
+            link,
+            decoy.lifetime(),
+            &parameters,
+            &frame(&dial.step, &[]),
+            now,
+        )
     }
 
     /// What the transport is told of news about a link that is proving the key.
@@ -215,6 +224,7 @@ impl Manager for Keyed {
     fn connect(
         &mut self,
         link: Link,
+        queue_pair: Arc<Lifetime>,
         ours: &Parameters,
         data: &[u8],
         now: Duration,
@@ -229,6 +239,7 @@ impl Manager for Keyed {
             target,
             step,
             decoy: None,
+            queue_pair,
             ours: *ours,
         };
         self.dials.insert(link, dial);

@@ -4,15 +4,17 @@ mod ib_cm;
 mod keyed;
 mod rdma_cm;
 mod roce;
+mod sources;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ibcm::Backend;
-use rxm_verbs::cm::{Channel, Knock, Parameters};
-use rxm_verbs::{Context, QpAttributes, QpMask, QpState};
+use rxm_verbs::cm::{Channel, Parameters};
+use rxm_verbs::{Context, Lifetime, QpAttributes, QpMask, QpState};
 
 use self::ib_cm::IbCm;
 use self::keyed::Keyed;
@@ -77,7 +79,7 @@ pub fn silence_limit(liveness: Duration) -> Duration {
     probe_interval(liveness) + 7 * Duration::from_nanos(4096 << short_ack_timeout(liveness))
 }
 
-/// A connection manager. It exchanges addresses and private data, and never touches a queue pair.
+/// A connection manager. It exchanges addresses and private data, and never moves a queue pair.
 ///
 /// Private data passes through as it travels: with its length byte, and perhaps padded. After an
 /// error or a final notice the transport calls [`close`](Self::close).
@@ -109,6 +111,7 @@ pub(super) trait Manager: Send {
     fn connect(
         &mut self,
         link: Link,
+        queue_pair: Arc<Lifetime>,
         ours: &Parameters,
         data: &[u8],
         now: Duration,
@@ -159,13 +162,13 @@ pub(super) enum Notice {
     Handled,
 }
 
-/// The requests that have been sent, in the order in which each is due a [`Knock`].
+/// Links that each wait equally long for something, such as a [`Knock`](rxm_verbs::cm::Knock).
 #[derive(Default)]
-struct Knocks(VecDeque<(Duration, Link)>);
+struct Delayed(VecDeque<(Duration, Link)>);
 
-impl Knocks {
-    fn schedule(&mut self, link: Link, now: Duration) {
-        self.0.push_back((now + Knock::AFTER, link));
+impl Delayed {
+    fn schedule(&mut self, link: Link, due: Duration) {
+        self.0.push_back((due, link));
     }
 
     fn deadline(&self) -> Option<Duration> {

@@ -3,14 +3,16 @@
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 use hashbrown::HashMap;
 use ibcm::RejectReason;
 use rxm_verbs::cm::{self, Channel, EventKind, Id, Knock, Parameters, PortSpace, Priority};
-use rxm_verbs::{Context, QpAttributes, QpMask, QpState};
+use rxm_verbs::{Context, Lifetime, QpAttributes, QpMask, QpState};
 
-use super::{Knocks, Manager, Notice, ack_timeout};
+use super::sources::Sources;
+use super::{Delayed, Manager, Notice, ack_timeout};
 use crate::verbs::errors::{self, explain};
 use crate::{Config, Error, ErrorKind, Link, TransportKind};
 
@@ -20,10 +22,15 @@ const KNOCK: u64 = 1 << 31;
 const LISTENER: u64 = u64::MAX;
 /// How often to look whether a port that went down is back.
 const PORT_CHECK: Duration = Duration::from_millis(500);
+/// How long an acceptor on iWARP waits for the connector to send first. siw's connector fails its
+/// handshake if anything comes right behind the reply.
+const ACCEPTORS_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) struct RdmaCm {
     sessions: HashMap<Link, Session>,
-    knocks: Knocks,
+    knocks: Delayed,
+    /// Accepted links on iWARP, which open at their first packet or else when this is due.
+    held: Delayed,
     /// Ids that were closed while their port was down. Their goodbye would be lost, and Soft-RoCE
     /// never hears a connection message again once it has failed to send one.
     parked: Vec<Id>,
@@ -31,6 +38,7 @@ pub(super) struct RdmaCm {
     listener: Option<Id>,
     channel: Channel,
     local: SocketAddr,
+    sources: Sources,
     device: Context,
     ack_timeout: u8,
     priority: Priority,
@@ -62,7 +70,9 @@ impl RdmaCm {
         })?;
         Ok(Self {
             sessions: HashMap::new(),
-            knocks: Knocks::default(),
+            knocks: Delayed::default(),
+            held: Delayed::default(),
+            sources: Sources::new(config)?,
             parked: Vec::new(),
             parked_until: None,
             local: listener.local_address().unwrap_or(config.address),
@@ -94,14 +104,8 @@ impl RdmaCm {
     }
 
     fn start_resolving(&self, token: u64, peer: SocketAddr) -> Result<Id, rxm_verbs::Error> {
-        let mut source = self.local;
-        source.set_port(0);
         let id = Id::new(&self.channel, PortSpace::Tcp, token)?;
-        id.resolve_address(
-            (!source.ip().is_unspecified()).then_some(source),
-            peer,
-            RESOLVE_TIMEOUT,
-        )?;
+        id.resolve_address(self.sources.toward(peer), peer, RESOLVE_TIMEOUT)?;
         Ok(id)
     }
 
@@ -123,8 +127,13 @@ impl RdmaCm {
                 .get(&link)
                 .filter(|session| session.awaits_answer);
             if let Some(peer) = waiting.and_then(|session| session.id.peer_address()) {
-                let knock =
-                    Knock::start(&self.channel, link.to_word() | KNOCK, self.local, peer).ok();
+                let knock = Knock::start(
+                    &self.channel,
+                    link.to_word() | KNOCK,
+                    self.sources.toward(peer).unwrap_or(self.local),
+                    peer,
+                )
+                .ok();
                 self.sessions
                     .entry(link)
                     .and_modify(|session| session.knock = knock);
@@ -135,6 +144,12 @@ impl RdmaCm {
     /// A knock that fails says nothing: the request itself ends in an answer or a time-out.
     fn on_knock(&mut self, link: Link, event: &cm::Event) -> Option<Notice> {
         let session = self.sessions.get_mut(&link)?;
+        if let Some(news) = session.id.dial_news() {
+            return Some(news.map_or_else(
+                |cause| Notice::Lost(failed_dial(cause)),
+                |()| Notice::Reached,
+            ));
+        }
         let answered = session.knock.take_if(|knock| knock.advance(&event.kind));
         answered.map(|_| Notice::Reached)
     }
@@ -159,10 +174,13 @@ impl RdmaCm {
         }))
     }
 
-    fn on_session(&mut self, link: Link, event: cm::Event) -> Option<Notice> {
+    fn on_session(&mut self, link: Link, event: cm::Event, now: Duration) -> Option<Notice> {
         let session = self.sessions.get_mut(&link)?;
         let was_dialling = std::mem::take(&mut session.awaits_answer);
         session.knock = None;
+        if !matches!(event.kind, EventKind::AddressChanged) {
+            session.id.end_dial();
+        }
         let cause = io::Error::from_raw_os_error(event.status.saturating_abs());
         Some(match event.kind {
             EventKind::AddressResolved => Notice::Lost(self.resolve_route(link).err()?),
@@ -175,6 +193,10 @@ impl RdmaCm {
                 peer: event.parameters,
                 data: event.data,
             },
+            EventKind::Established if !was_dialling && self.device.limits().iwarp => {
+                self.held.schedule(link, now + ACCEPTORS_WAIT);
+                return None;
+            }
             EventKind::Established => Notice::Established { data: event.data },
             EventKind::Rejected if was_dialling => refusal(event),
             EventKind::Rejected => Notice::Lost(errors::peer_gave_up()),
@@ -233,6 +255,14 @@ fn refuse_loopback(device: &Context) -> Result<(), Error> {
     Err(Error::new(ErrorKind::Unavailable, text))
 }
 
+/// siw makes its TCP connection inside the call.
+fn failed_dial(error: rxm_verbs::Error) -> Error {
+    match io::Error::from_raw_os_error(error.errno()).kind() {
+        io::ErrorKind::ConnectionRefused => errors::refusal(RejectReason::INVALID_SERVICE_ID),
+        _ => no_path(error),
+    }
+}
+
 fn no_path(error: rxm_verbs::Error) -> Error {
     match explain(error) {
         error if error.kind() == ErrorKind::OutOfResources => error,
@@ -265,8 +295,12 @@ impl Manager for RdmaCm {
     }
 
     fn deadline(&self) -> Option<Duration> {
-        let knock = self.knocks.deadline();
-        knock.into_iter().chain(self.parked_until).min()
+        let all = [
+            self.knocks.deadline(),
+            self.held.deadline(),
+            self.parked_until,
+        ];
+        all.into_iter().flatten().min()
     }
 
     fn next(&mut self, now: Duration, vacant: Link) -> Result<Option<(Link, Notice)>, Error> {
@@ -275,10 +309,15 @@ impl Manager for RdmaCm {
             let (link, notice) = match event.token {
                 LISTENER => (vacant, self.on_listener(event, vacant)?),
                 token if token & KNOCK != 0 => (link, self.on_knock(link, &event)),
-                _ => (link, self.on_session(link, event)),
+                _ => (link, self.on_session(link, event, now)),
             };
             if let Some(notice) = notice {
                 return Ok(Some((link, notice)));
+            }
+        }
+        while let Some(link) = self.held.take_due(now) {
+            if self.sessions.contains_key(&link) {
+                return Ok(Some((link, Notice::Established { data: Vec::new() })));
             }
         }
         self.knock_where_due(now);
@@ -303,15 +342,19 @@ impl Manager for RdmaCm {
     fn connect(
         &mut self,
         link: Link,
+        queue_pair: Arc<Lifetime>,
         ours: &Parameters,
         data: &[u8],
         now: Duration,
     ) -> Result<(), Error> {
-        self.id(link)?.connect(ours, data).map_err(explain)?;
-        self.sessions
-            .entry(link)
-            .and_modify(|session| session.awaits_answer = true);
-        self.knocks.schedule(link, now);
+        let session = (self.sessions.get_mut(&link)).ok_or(ErrorKind::Disconnected)?;
+        session.awaits_answer = true;
+        if self.device.limits().iwarp {
+            let news = link.to_word() | KNOCK;
+            return (session.id.dial(queue_pair, ours, data, news)).map_err(explain);
+        }
+        session.id.connect(ours, data).map_err(explain)?;
+        self.knocks.schedule(link, now + Knock::AFTER);
         Ok(())
     }
 

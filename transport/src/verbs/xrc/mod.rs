@@ -3,7 +3,8 @@
 //! One handshake sets up both directions. Each side says in an [`Offer`] whether it sends through a
 //! new initiator or a connected one, and the other side makes or opens the target. A connector waits
 //! for an initiator that is being connected. An acceptor makes one of its own instead, since two
-//! hosts whose acceptors waited for their connectors could wait for each other.
+//! hosts whose acceptors waited for their connectors could wait for each other. A connector whose
+//! peer is slow to answer keeps its initiator to itself, and holds up nobody.
 //!
 //! The connection manager wants a queue-pair number for each link, so each reserves one with a queue
 //! pair that is never used. Packets carry the receiver's as their immediate value.
@@ -14,21 +15,35 @@ use std::fs::File;
 use std::net::IpAddr;
 use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::time::Duration;
 
 use hashbrown::HashMap;
 use rxm_verbs::cm::Parameters;
 use rxm_verbs::xrc::{Departure, Initiators, Turn, XrcDomain};
-use rxm_verbs::{Completion, CompletionQueue, QpCapacity, QueuePair, SharedReceiveQueue};
+use rxm_verbs::{Completion, CompletionQueue, Opcode, QpCapacity, QueuePair, SharedReceiveQueue};
 
 use self::offer::{Offer, Sends};
 use super::connection::Handshake;
-use super::lane::Route;
-use super::{VerbsDevice, VerbsTransport, explain};
+use super::handshake::{Statement, Wiring};
+use super::lane::Work;
+use super::{VerbsDevice, VerbsTransport, explain, with_room};
 use crate::{Error, ErrorKind, Link};
 
-/// What a request's private data holds.
-const MAX_REQUEST: usize = 56;
+pub(super) const WIRING: Wiring = Wiring {
+    unpack: offer::unpack,
+    request: VerbsTransport::xrc_request,
+    reached: |transport, link| {
+        if let Sends::From(_) = transport.xrc().ends[&link].sends {
+            transport.leave_initiator(link);
+        }
+    },
+    respond: VerbsTransport::xrc_response,
+    complete: VerbsTransport::xrc_activate,
+    opening: |transport, link, _| transport.share_initiator(link),
+    leave: VerbsTransport::leave_initiator,
+    release: |transport, link| transport.xrc().release(link),
+    // A window serves only the queue pair that binds it, and a target can bind none.
+    has_windows: false,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Destination {
@@ -51,6 +66,8 @@ struct Ends {
     sends: Sends,
     /// The target that a new initiator has been connected to.
     peer_target: u32,
+    /// The peer's receive queue, and its number for the link.
+    route: (u32, u32),
 }
 
 pub(super) struct Xrc {
@@ -58,10 +75,8 @@ pub(super) struct Xrc {
     /// The links that receive through each target. They all lead to the same transport.
     by_target: HashMap<u32, Vec<Link>>,
     initiators: Initiators<Destination, Link, Shared>,
-    /// Links that have inherited the turn to connect.
-    pub(super) turns: Vec<Link>,
     receive_queue: u32,
-    pub(super) domain: XrcDomain,
+    domain: XrcDomain,
 }
 
 /// The file through which one user's processes share their targets. It stays empty.
@@ -115,15 +130,10 @@ impl Xrc {
             ends: HashMap::new(),
             by_target: HashMap::new(),
             initiators: Initiators::default(),
-            turns: Vec::new(),
             receive_queue,
             domain,
         };
         Ok((xrc, queue))
-    }
-
-    pub(super) fn is_offered(request: &[u8]) -> bool {
-        Offer::find(request).is_some()
     }
 
     /// The link that a receive belongs to. A peer cannot name one that is not its own.
@@ -141,17 +151,7 @@ impl Xrc {
         self.by_target.get(&target).map_or(&[], Vec::as_slice)
     }
 
-    /// Takes an ended link out of the sharing, and says whether others still use its lane.
-    pub(super) fn leave(&mut self, link: Link) -> bool {
-        match self.initiators.leave(link) {
-            Departure::StillShared => return true,
-            Departure::TurnPassed(next) => self.turns.push(next),
-            Departure::Alone | Departure::Last(_) => {}
-        }
-        false
-    }
-
-    pub(super) fn release(&mut self, link: Link) {
+    fn release(&mut self, link: Link) {
         if let Some(target) = self.ends.remove(&link).and_then(|ends| ends.target)
             && let Some(links) = self.by_target.get_mut(&target.number())
         {
@@ -163,7 +163,7 @@ impl Xrc {
     }
 
     /// What we state in a request or a response.
-    fn offer(&self, link: Link, framed: &[u8]) -> (Parameters, Vec<u8>) {
+    fn offer(&self, link: Link, framed: &[u8]) -> Statement {
         let ends = &self.ends[&link];
         let target = ends.target.as_ref().map_or(0, QueuePair::number);
         let offer = Offer {
@@ -197,7 +197,13 @@ impl VerbsTransport {
                 Sends::To(target)
             }
             Turn::Connect => {
-                let lane = self.add_lane(link)?;
+                let (xrc, own) = (
+                    self.xrc().domain.clone(),
+                    self.device.protection_domain().clone(),
+                );
+                let lane = self.add_lane(|queue, capacity| xrc.initiator(&own, queue, capacity))?;
+                self.lanes[lane].is_shared = true;
+                self.board(link, lane);
                 Sends::From(self.lanes[lane].queue_pair.number())
             }
         };
@@ -212,7 +218,8 @@ impl VerbsTransport {
             self.device.protection_domain(),
             self.completion_pool.first(),
         );
-        let reserved = QueuePair::new(domain, queue, queue, None, least).map_err(explain)?;
+        let reserved =
+            with_room(|| QueuePair::new(domain, queue, queue, None, least)).map_err(explain)?;
         self.xrc().ends.insert(
             link,
             Ends {
@@ -220,17 +227,19 @@ impl VerbsTransport {
                 target: None,
                 sends,
                 peer_target: 0,
+                route: (0, 0),
             },
         );
         Ok(true)
     }
 
     /// Our request, or `None` while it is not this link's turn.
-    pub(super) fn xrc_request(
+    fn xrc_request(
         &mut self,
         link: Link,
         ours: &Handshake,
-    ) -> Result<Option<(Parameters, Vec<u8>)>, Error> {
+        framed: &[u8],
+    ) -> Result<Option<Statement>, Error> {
         if !self.join(link, Destination::Host(ours.remote))? {
             return Ok(None);
         }
@@ -239,24 +248,19 @@ impl VerbsTransport {
         xrc.ends
             .entry(link)
             .and_modify(|ends| ends.target = Some(target));
-        let (parameters, data) = xrc.offer(link, &ours.data);
-        if data.len() > MAX_REQUEST {
-            let text = format_args!(
-                "the private data is {} bytes too long for XRC",
-                data.len() - MAX_REQUEST
-            );
-            return Err(Error::new(ErrorKind::InvalidInput, text));
-        }
+        let (parameters, data) = xrc.offer(link, framed);
+        let too_long = || Error::new(ErrorKind::InvalidInput, "too much private data for XRC");
+        let data = offer::pack(&data).ok_or_else(too_long)?;
         Ok(Some((parameters, data)))
     }
 
     /// Our response to the request in `theirs`.
-    pub(super) fn xrc_response(
+    fn xrc_response(
         &mut self,
         link: Link,
         theirs: &Handshake,
         framed: &[u8],
-    ) -> Result<(Parameters, Vec<u8>), Error> {
+    ) -> Result<Statement, Error> {
         let host = Destination::Host(theirs.remote);
         let is_taken = self.xrc().initiators.is_connecting(host);
         self.join(
@@ -273,25 +277,16 @@ impl VerbsTransport {
     }
 
     /// Connects whichever of the link's initiator and target are new.
-    pub(super) fn xrc_activate(
-        &mut self,
-        link: Link,
-        peer: &Parameters,
-        data: &[u8],
-    ) -> Result<(), Error> {
+    fn xrc_activate(&mut self, link: Link, peer: &Parameters, data: &[u8]) -> Result<(), Error> {
         let offer = Offer::find(data).ok_or_else(no_offer)?;
         let connection = self.connections.get(link).ok_or(ErrorKind::Disconnected)?;
-        connection.route = Route {
-            receive_queue: offer.receive_queue,
-            link: peer.qp_num,
-        };
         let lane = connection.lane;
         let ends = self
             .xrc()
             .ends
             .get_mut(&link)
             .ok_or(ErrorKind::Disconnected)?;
-        ends.peer_target = offer.target;
+        (ends.peer_target, ends.route) = (offer.target, (offer.receive_queue, peer.qp_num));
         let (sends, prepared) = (ends.sends, ends.target.take());
         if let Sends::From(_) = sends {
             self.activate(
@@ -327,7 +322,7 @@ impl VerbsTransport {
     }
 
     /// If the link has connected an initiator, starts those who waited for it.
-    pub(super) fn xrc_opened(&mut self, link: Link, now: Duration) {
+    fn share_initiator(&mut self, link: Link) {
         let (Some(xrc), Some(connection)) = (&mut self.xrc, self.connections.get(link)) else {
             return;
         };
@@ -335,15 +330,36 @@ impl VerbsTransport {
             lane: connection.lane,
             target: xrc.ends[&link].peer_target,
         };
-        for waiter in xrc.initiators.connected(link, shared).unwrap_or_default() {
-            self.request_if_resolving(waiter, now);
-        }
+        (self.turns).extend(xrc.initiators.connected(link, shared).unwrap_or_default());
+        self.attention = true;
     }
 
-    /// Starts the links whose predecessors have failed.
-    pub(super) fn xrc_take_turns(&mut self, now: Duration) {
-        while let Some(link) = self.xrc.as_mut().and_then(|xrc| xrc.turns.pop()) {
-            self.request_if_resolving(link, now);
+    /// Takes a link out of the sharing, and says whether others still use its lane.
+    fn leave_initiator(&mut self, link: Link) -> bool {
+        let departure = self.xrc().initiators.leave(link);
+        if let Departure::TurnPassed(next) = departure {
+            self.turns.push_back(next);
         }
+        matches!(departure, Departure::StillShared)
+    }
+
+    /// Like [`append`](Self::append), and addresses the request to its link's receive queue.
+    #[cold]
+    pub(super) fn append_on_xrc(&mut self, lane: usize, work: Work) -> bool {
+        let link = match work {
+            Work::Packet(_, link) | Work::Probe(Some(link)) => link,
+            Work::Transfer(id) => self.transfers.running[id].link,
+            _ => unreachable!("only a link's own queue pair has other work"),
+        };
+        let (route, before) = (self.xrc().ends[&link].route, self.chain.len());
+        let holds_slot = self.append(lane, work);
+        if let Some((request, _)) = self.chain.after(before) {
+            request.remote_srqn = route.0;
+            if request.opcode == Opcode::SEND {
+                request.opcode = Opcode::SEND_WITH_IMM;
+                request.set_immediate(route.1);
+            }
+        }
+        holds_slot
     }
 }

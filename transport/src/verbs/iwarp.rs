@@ -1,0 +1,306 @@
+//! What iWARP does differently. It runs over TCP, and each difference has its remedy here.
+//!
+//! | On iWARP | So |
+//! |---|---|
+//! | A send or write completes once TCP has it, and on siw even ahead of an earlier read | An empty read follows each write, and is the probe. Nothing completes past a read that has not |
+//! | There is no time-out for acknowledgements | A read that stays unanswered ends the link |
+//! | The acceptor must not send first | Its link opens at the first packet. An rxm connector sends a greeting for that |
+//! | A write carries no data | Between rxm peers a packet follows it with the data |
+//! | A refusal only ends the connection | The transfers that were under way are blamed. A link's first ones go alone, so that repeating them finds the culprit |
+//!
+//! An acceptor appends `rxi1` and a random marker to its private data. Packets of this module start
+//! with the marker, which alone is the greeting.
+
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
+
+use rxm_verbs::cm::Parameters;
+use rxm_verbs::{Opcode, SendFlags, Sge};
+
+use super::VerbsTransport;
+use super::connection::Handshake;
+use super::errors::no_answer;
+use super::handshake::{RELIABLE, Wiring};
+use super::lane::{Held, Lane, Work};
+use crate::{Error, ErrorKind, Event, Link};
+
+/// The longest read or write request, so that a long transfer keeps showing progress.
+pub const IWARP_REQUEST: usize = 1 << 20;
+/// The send queue's depth. A receive queue of the usual depth then outlasts one burst of a sender
+/// that has no credits, which is fatal otherwise.
+pub(super) const SEND_DEPTH: u32 = 64;
+
+const MAGIC: &[u8; 4] = b"rxi1";
+type Marker = [u8; 8];
+/// The marker, a write's data, and its length; both little-endian.
+pub(super) type Note = [u8; 20];
+
+pub(super) const WIRING: Wiring = Wiring {
+    respond,
+    opening,
+    ..RELIABLE
+};
+
+/// One lane's state.
+pub(super) struct Iwarp {
+    marker: Option<Marker>,
+    /// Whether the peer knows the marker.
+    is_greeted: bool,
+    order: Order,
+    /// The sweeps since a read last completed.
+    silent_sweeps: u32,
+    /// How many more transfers go alone.
+    on_trial: u32,
+    /// The transfer of which only a part has been posted.
+    begun: Option<usize>,
+}
+
+/// Puts completions back in the order of their requests' numbers.
+#[derive(Default)]
+struct Order {
+    /// The reads that have not completed. They do so in order, and so do all other requests.
+    reads: VecDeque<u32>,
+    latest: u32,
+    completed: u32,
+    /// The last read that has completed. The peer has all that came before.
+    confirmed: u32,
+}
+
+fn is_after(one: u32, other: u32) -> bool {
+    one.wrapping_sub(other) as i32 > 0
+}
+
+impl Order {
+    /// Returns the number up to which all requests have completed now.
+    fn complete(&mut self, number: u32) -> u32 {
+        if self.reads.pop_front_if(|read| *read == number).is_some() {
+            (self.completed, self.confirmed) = (number, number);
+        }
+        if is_after(number, self.latest) {
+            self.latest = number;
+        }
+        if (self.reads.front()).is_none_or(|&read| is_after(read, self.latest)) {
+            self.completed = self.latest;
+        }
+        self.completed
+    }
+}
+
+impl Iwarp {
+    pub(super) fn new() -> Box<Self> {
+        Box::new(Self {
+            marker: None,
+            is_greeted: false,
+            order: Order::default(),
+            silent_sweeps: 0,
+            on_trial: SEND_DEPTH,
+            begun: None,
+        })
+    }
+
+    /// Returns the number up to which all requests have completed now.
+    #[cold]
+    pub(super) fn complete(&mut self, number: u32) -> u32 {
+        // Without a read under way, the probe was only waiting for room.
+        if self.order.reads.front().is_none_or(|&read| read == number) {
+            self.silent_sweeps = 0;
+        }
+        self.order.complete(number)
+    }
+
+    /// Each sweep leaves a read under way. Returns how many there have been since an answer.
+    fn count_sweep(&mut self) -> u32 {
+        self.silent_sweeps += 1;
+        self.silent_sweeps
+    }
+
+    pub(super) fn confirmed(&self) -> u32 {
+        self.order.confirmed
+    }
+
+    pub(super) fn awaits_read(&self) -> bool {
+        !self.order.reads.is_empty()
+    }
+
+    pub(super) fn can_carry_data(&self) -> bool {
+        self.is_greeted
+    }
+
+    /// `None` if the packet is the owner's. Otherwise the event that it stands for, if any.
+    #[cold]
+    pub(super) fn intercept(&mut self, packet: &[u8]) -> Option<Option<Event<'static>>> {
+        let rest = packet.strip_prefix(&self.marker?)?;
+        self.is_greeted = true;
+        Some(rest.split_first_chunk().and_then(|(data, len)| {
+            Some(Event::Written {
+                data: u32::from_le_bytes(*data).into(),
+                len: u64::from_le_bytes(len.try_into().ok()?) as usize,
+            })
+        }))
+    }
+}
+
+fn state_of(transport: &mut VerbsTransport, link: Link) -> Option<(usize, &mut Iwarp)> {
+    let lane = transport.connections.get(link)?.lane;
+    Some((lane, transport.lanes.get_mut(lane)?.iwarp.as_mut()?))
+}
+
+fn respond(
+    transport: &mut VerbsTransport,
+    link: Link,
+    theirs: &Handshake,
+    framed: &[u8],
+) -> Result<(Parameters, Vec<u8>), Error> {
+    let marker = RandomState::new().hash_one(link).to_le_bytes();
+    let data = [framed, MAGIC, &marker].concat();
+    let response = (RELIABLE.respond)(transport, link, theirs, &data)?;
+    if let Some((_, iwarp)) = state_of(transport, link) {
+        iwarp.marker = Some(marker);
+    }
+    Ok(response)
+}
+
+/// A connector sends at once. A card holds back what an acceptor sends until something has come,
+/// so another program is sent a read, which it does not notice.
+fn opening(transport: &mut VerbsTransport, link: Link, accept: &[u8]) {
+    let Some((lane, iwarp)) = state_of(transport, link).filter(|it| it.1.marker.is_none()) else {
+        return;
+    };
+    let trailer = (accept.split_first()).and_then(|(&len, rest)| rest.get(len.into()..));
+    iwarp.marker = trailer.and_then(|it| it.strip_prefix(MAGIC)?.first_chunk().copied());
+    iwarp.is_greeted = iwarp.marker.is_some();
+    let first = match iwarp.is_greeted {
+        true => Work::Note(None),
+        false => Work::Probe(None),
+    };
+    transport.lanes[lane].backlog.push_back(first);
+    transport.pump(lane);
+}
+
+/// The transfers that the peer may have refused.
+pub(super) fn suspects(lane: &Lane) -> impl Iterator<Item = usize> {
+    let begun = lane.iwarp.as_ref().and_then(|iwarp| iwarp.begun);
+    posted_transfers(lane).chain(begun)
+}
+
+fn posted_transfers(lane: &Lane) -> impl Iterator<Item = usize> {
+    lane.flight.iter().filter_map(|(_, held)| match held {
+        Held::Transfer(id) => Some(*id),
+        _ => None,
+    })
+}
+
+pub(super) fn suspicion() -> Error {
+    let text = "the peer ended the connection during this operation, which is how iWARP refuses a \
+                key, range or access right";
+    Error::new(ErrorKind::RemoteAccess, text)
+}
+
+impl VerbsTransport {
+    /// Like [`append`](Self::append). Every request that holds a slot is signalled, since siw
+    /// sends from the memory of any other after it has moved on.
+    #[cold]
+    pub(super) fn append_on_iwarp(&mut self, index: usize, work: Work) {
+        let (lane, before) = (&mut self.lanes[index], self.chain.len());
+        let transfer = match work {
+            Work::Transfer(id) => Some(id),
+            _ => None,
+        };
+        let is_on_trial = lane.iwarp.as_ref().is_some_and(|it| it.on_trial > 0);
+        if transfer.is_some() && is_on_trial && posted_transfers(lane).next().is_some() {
+            lane.stalled = true;
+            return lane.backlog.push_front(work);
+        }
+        let is_probe = matches!(work, Work::Probe(_));
+        let holds_slot = self.append(index, work);
+        let lane = &mut self.lanes[index];
+        if let (Some(id), Some(iwarp)) = (transfer, &mut lane.iwarp) {
+            let goes_on = matches!(lane.backlog.front(), Some(&Work::Transfer(next)) if next == id);
+            iwarp.begun = goes_on.then_some(id);
+            iwarp.on_trial = iwarp.on_trial.saturating_sub((!goes_on).into());
+        }
+        let Some((request, list)) = self.chain.after(before) else {
+            return;
+        };
+        if request.num_sge == 0 {
+            (request.num_sge, list[0]) = (1, Sge::NOTHING);
+            if is_probe || request.opcode == Opcode::RDMA_READ {
+                request.set_empty_read();
+            }
+        }
+        match (request.opcode, transfer) {
+            (Opcode::RDMA_READ, _) => {
+                lane.signal(request);
+                let number = lane.last_number();
+                (lane.iwarp.iter_mut()).for_each(|it| it.order.reads.push_back(number));
+            }
+            (opcode, Some(id)) => {
+                request.opcode = Opcode::RDMA_WRITE;
+                request.send_flags.remove(SendFlags::SIGNALED);
+                lane.backlog.push_front(Work::Probe(None));
+                if opcode == Opcode::RDMA_WRITE_WITH_IMM {
+                    let written = self.transfers.running[id].written();
+                    lane.backlog.push_front(Work::Note(written));
+                }
+            }
+            _ if holds_slot => lane.signal(request),
+            _ => {}
+        }
+    }
+
+    /// Adds the greeting, or the packet for a write's data and length. It is never signalled, since
+    /// that would complete the write before it.
+    #[cold]
+    pub(super) fn append_note(&mut self, index: usize, written: Option<(u32, usize)>) {
+        let lane = &mut self.lanes[index];
+        let marker = lane.iwarp.as_ref().and_then(|it| it.marker);
+        let (data, len) = written.unwrap_or_default();
+        let mut note = Note::default();
+        note[..8].copy_from_slice(&marker.unwrap_or_default());
+        note[8..12].copy_from_slice(&data.to_le_bytes());
+        note[12..].copy_from_slice(&(len as u64).to_le_bytes());
+        let request = (self.chain).push_note(note, written.map_or(8, |_| note.len()));
+        lane.number(request, false);
+        request.send_flags = SendFlags::INLINE;
+    }
+
+    /// Ends a link whose reads have gone unanswered from one sweep through `patience` more.
+    #[cold]
+    pub(super) fn judge_silence(&mut self, index: usize, patience: u32) {
+        if (self.lanes[index].iwarp.as_mut()).is_some_and(|it| it.count_sweep() > patience) {
+            self.break_lane(index, &no_answer("a read has had no answer"));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_answer_ends_a_silence() {
+        let mut iwarp = Iwarp::new();
+        iwarp.order.reads.extend([1, 3]);
+        assert_eq!(iwarp.count_sweep(), 1);
+        iwarp.complete(2);
+        assert_eq!(iwarp.count_sweep(), 2);
+        iwarp.complete(1);
+        assert_eq!(iwarp.count_sweep(), 1);
+    }
+
+    #[test]
+    fn nothing_completes_past_a_read_that_has_not() {
+        for base in [0, u32::MAX - 3] {
+            let at = |offset: u32| base.wrapping_add(offset);
+            let mut order = Order {
+                reads: [3, 6].map(at).into(),
+                latest: base,
+                completed: base,
+                confirmed: base,
+            };
+            let steps = [1, 4, 3, 7, 6, 8].map(|number| order.complete(at(number)));
+            assert_eq!(steps, [1, 1, 4, 4, 7, 8].map(at));
+            assert_eq!(order.confirmed, at(6));
+        }
+    }
+}
