@@ -10,7 +10,7 @@ use clap::ValueEnum;
 use xshell::{Shell, cmd};
 
 use crate::artifacts::Artifact;
-use crate::guest::{Device, Guest, Pair};
+use crate::guest::{Device, Guest, Pair, cards};
 use crate::{install, memcheck};
 
 /// A hang guard for one suite, far above what any needs.
@@ -23,6 +23,9 @@ const ARGUMENTS: [&str; 2] = ["--ignored", "--test-threads=1"];
 pub(crate) enum Place {
     Host,
     SoftRoce,
+    /// Soft-RoCE under the stand-in for cards.
+    Cards,
+    SoftIwarp,
     /// The first of two Soft-RoCE guests.
     Pair,
 }
@@ -31,7 +34,24 @@ pub(crate) enum Place {
 const PLACES: &[(&str, Place)] = &[
     ("host", Place::Host),
     ("rxe_pair", Place::Pair),
+    ("rxe_cards", Place::Cards),
     ("rxe", Place::SoftRoce),
+    ("siw", Place::SoftIwarp),
+];
+
+/// Suites of which a part runs on soft-iWARP too, with the filters that choose it.
+const ALSO_ON_SOFT_IWARP: &[(&str, &[&str])] = &[
+    ("transport/tests/rxe.rs", &["shared_queue::"]),
+    (
+        "rxm/tests/rxe_conformance.rs",
+        &[
+            "verbs::a_wrong_key",
+            "verbs::the_target_hears",
+            "verbs::every_size",
+            "verbs::close_",
+            "verbs::messages_sent",
+        ],
+    ),
 ];
 
 /// The end of a file's name, and the variable that leads its suite to something which
@@ -53,7 +73,7 @@ pub(crate) struct Program {
 }
 
 /// A test program with ignored tests.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub(crate) struct Suite {
     /// Its source file, from the top of the workspace.
     pub(crate) name: String,
@@ -64,6 +84,8 @@ pub(crate) struct Suite {
     program: PathBuf,
     /// Its crate's folder, where Cargo would run it.
     directory: PathBuf,
+    /// Chooses among its tests.
+    filters: Vec<String>,
 }
 
 /// The test programs among what was `built`, in order of name.
@@ -98,7 +120,21 @@ pub(crate) fn discover(sh: &Shell, built: &[Artifact]) -> Result<Vec<Suite>> {
             valgrind: false,
             program,
             directory: found.directory,
+            filters: Vec::new(),
         }));
+    }
+    for (name, filters) in ALSO_ON_SOFT_IWARP {
+        let Some(mut suite) = suites.iter().find(|it| it.name == *name).cloned() else {
+            continue;
+        };
+        let program = &suite.program;
+        for filter in *filters {
+            let list = cmd!(sh, "{program} --list --ignored --format terse {filter}");
+            ensure!(!list.read()?.is_empty(), "{name} has no test like {filter}");
+        }
+        (suite.name, suite.place) = (format!("{name} on siw"), Place::SoftIwarp);
+        suite.filters = filters.iter().map(|&it| it.into()).collect();
+        suites.push(suite);
     }
     Ok(suites)
 }
@@ -141,8 +177,14 @@ impl Suite {
     pub(crate) fn run(&self, sh: &Shell) -> Result<()> {
         match self.place {
             Place::Host => self.run_on_host(sh),
-            Place::SoftRoce => {
-                let mut guest = Guest::soft_roce(LIMIT)?;
+            Place::SoftRoce | Place::Cards | Place::SoftIwarp => {
+                let mut guest = match self.place {
+                    Place::SoftIwarp => Guest::with_device(Device::Siw, LIMIT)?,
+                    _ => Guest::soft_roce(LIMIT)?,
+                };
+                if self.place == Place::Cards {
+                    guest.imitate(cards::PROFILES[0])?;
+                }
                 self.settle_in(&mut guest);
                 self.run_through(|command| guest.run(command))
             }
@@ -161,6 +203,7 @@ impl Suite {
         let mut job = Command::new(std::env::current_exe()?);
         job.args(["suite", &self.name, place.get_name()])
             .args([&self.program, &self.directory])
+            .args(&self.filters)
             .args(self.valgrind.then_some("--valgrind"));
         Ok(job)
     }
@@ -192,6 +235,7 @@ impl Suite {
         }
         command.push(self.program.as_os_str());
         command.extend(ARGUMENTS.map(OsStr::new));
+        command.extend(self.filters.iter().map(OsStr::new));
         command
     }
 }
@@ -205,6 +249,8 @@ mod tests {
         let place = |file| place_of(Some(file), "a: test\n").unwrap();
         assert_eq!(place("host_libfabric"), Some(Place::Host));
         assert_eq!(place("rxe_pair_cm"), Some(Place::Pair));
+        assert_eq!(place("rxe_cards"), Some(Place::Cards));
+        assert_eq!(place("siw"), Some(Place::SoftIwarp));
         assert_eq!(place("rxe"), Some(Place::SoftRoce));
         assert_eq!(place_of(Some("matching"), "").unwrap(), None);
     }
@@ -226,6 +272,7 @@ mod tests {
                 valgrind: false,
                 program: PathBuf::new(),
                 directory: PathBuf::new(),
+                filters: Vec::new(),
             };
             let mut suites = names.iter().map(suite).collect();
             let notices = leave_out(&mut suites, |_| is_set);

@@ -46,7 +46,7 @@ enum Step {
     Memcheck,
     /// The ignored tests of each tests/host*.rs, on this host
     Host,
-    /// The ignored tests of each tests/rxe*.rs, in a Soft-RoCE guest; of rxe_pair*.rs, in two
+    /// The ignored tests of each tests/rxe*.rs and siw*.rs, in a guest; of rxe_pair*.rs, in two
     Rxe,
     /// `cargo xtask soak --only host`, until each kind of fault has struck once
     Soak,
@@ -81,7 +81,7 @@ impl Options {
     fn wants_suite(&self, suite: &Suite) -> bool {
         let step = match suite.place {
             Place::Host => Step::Host,
-            Place::SoftRoce | Place::Pair => Step::Rxe,
+            Place::SoftRoce | Place::Cards | Place::SoftIwarp | Place::Pair => Step::Rxe,
         };
         self.wants(step) && suite.name.contains(self.suite.as_deref().unwrap_or(""))
     }

@@ -1,0 +1,87 @@
+//! Both endpoints on soft-iWARP, in what iWARP does differently.
+
+#[path = "../../rxm/tests/bed/mod.rs"]
+#[allow(dead_code, reason = "the conformance suite uses the rest")]
+mod bed;
+#[path = "rxe_cards/scenarios.rs"]
+mod scenarios;
+
+use std::process::Command;
+use std::time::Duration;
+
+use rxm::{ErrorKind, Tag};
+
+use self::bed::*;
+use self::scenarios::{Rings, pair, ring, verbs};
+
+macro_rules! scenarios {
+    ($($scenario:ident),*) => {$(
+        #[test]
+        #[ignore = "needs a soft-iWARP guest"]
+        fn $scenario() {
+            scenarios::$scenario();
+        }
+    )*};
+}
+
+scenarios!(
+    messages_and_remote_memory,
+    the_ring_endpoint,
+    more_peers_than_one_completion_queue_holds,
+    the_default_bind_serves_verbs_and_dials_tcp,
+    a_busy_peer_is_waited_for_or_left
+);
+
+#[test]
+#[ignore = "needs a soft-iWARP guest"]
+fn a_shared_key_is_proven() {
+    let key = rxm::SharedKey::new([1; 16]).unwrap();
+    scenarios::remote_memory(&mut pair(&verbs().key(key)));
+}
+
+/// Loses all that the guest sends to itself, until it is dropped.
+struct Silence;
+
+impl Silence {
+    fn begin() -> Self {
+        let first_program = std::fs::read("/proc/1/cmdline").unwrap();
+        let is_guest = first_program.ends_with(b"xtask\0agent\0");
+        assert!(is_guest, "run this through `cargo xtask rxe --device siw`");
+        tc("qdisc add dev lo root netem loss 100%");
+        Self
+    }
+}
+
+impl Drop for Silence {
+    fn drop(&mut self) {
+        tc("qdisc delete dev lo root");
+    }
+}
+
+fn tc(arguments: &str) {
+    let status = Command::new("tc").args(arguments.split(' ')).status();
+    assert!(status.unwrap().success());
+}
+
+#[test]
+#[ignore = "needs a soft-iWARP guest"]
+fn silence_is_noticed_and_what_only_tcp_has_is_not_confirmed() {
+    let liveness = Duration::from_secs(2);
+    let (mut waiting, mut closing) = (pair(&verbs().liveness(liveness)), pair(&verbs()));
+    let mut rings = Rings::new(&ring().liveness(liveness));
+    rings.deliver(8);
+    let _silence = Silence::begin();
+
+    closing.a.send_copy(closing.to_b, Tag(1), b"lost").unwrap();
+    assert!(
+        closing
+            .a
+            .close(Duration::from_millis(300))
+            .result()
+            .is_err()
+    );
+    waiting.a.recv(waiting.to_b, Tag(1), room(8), 0).unwrap();
+    assert_eq!(error_kind(&waiting.at_a()), ErrorKind::Unreachable);
+    rings.a.recv(rings.to_b, Tag(1), room(8), 0).unwrap();
+    assert_eq!(error_kind(&rings.at_a()), ErrorKind::Unreachable);
+}
