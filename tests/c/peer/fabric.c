@@ -38,7 +38,11 @@ static void choose_provider(const char *provider, const char *host, const char *
 	hints->domain_attr->cq_data_size = 0;
 	version = FI_VERSION(1, 5);
 #endif
-	MUST(fi_getinfo(version, host, port, FI_SOURCE, hints, &fabric.info));
+	if (fi_getinfo(version, host, port, FI_SOURCE, hints, &fabric.info)) {
+		/* On iWARP newer versions promise no remote data, since a write carries none. */
+		hints->domain_attr->cq_data_size = 0;
+		MUST(fi_getinfo(version, host, port, FI_SOURCE, hints, &fabric.info));
+	}
 	fi_freeinfo(hints);
 }
 

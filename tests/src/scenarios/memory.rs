@@ -1,6 +1,9 @@
 //! Remote reads and writes.
 
+use std::time::Instant;
+
 use super::{Payload, ping};
+use crate::peer::PATIENCE;
 use crate::{Line, Operation, Peer, pattern};
 
 const GRANTED: usize = (1 << 20) + 100;
@@ -79,8 +82,10 @@ pub fn writes(initiator: &mut Peer, target: &mut Peer) {
     let initial = Payload::new(GRANTED);
     let grant = Granted::new(target, &initial.to_string());
     let mut model = initial.bytes();
+    let is_hasty = initiator.is_libfabric_on_iwarp();
+    let has_data = !target.is_ring() && !is_hasty && !target.is_libfabric_on_iwarp();
     for (offset, parts) in PIECES {
-        let with_data = (!target.is_ring()).then_some(Some(0x8765_4321));
+        let with_data = has_data.then_some(Some(0x8765_4321));
         for data in [None].into_iter().chain(with_data) {
             let payload = Payload::new(parts.iter().sum());
             pattern::fill(&mut model[offset..][..payload.len], payload.seed);
@@ -94,6 +99,9 @@ pub fn writes(initiator: &mut Peer, target: &mut Peer) {
                 initiator.done(write);
             } else {
                 initiator.done(write);
+                if is_hasty {
+                    ping(initiator, target);
+                }
                 grant.assert_holds(target, &model);
             }
         }
@@ -107,6 +115,15 @@ pub fn write_without_the_right(initiator: &mut Peer, target: &mut Peer) {
     let grant = Granted::new(target, &format!("{payload} read_only=1"));
     let command = format!("write {} {}", grant.at(0), Payload::new(100));
     let write = initiator.post_for(target.address, &command);
-    initiator.expect(write, "failed");
+    if initiator.is_libfabric_on_iwarp() {
+        // Either may have any answer. That of the read comes after the write has met its fate.
+        let read = initiator.post_for(target.address, &format!("read {} len=1", grant.at(0)));
+        for operation in [write, read] {
+            let deadline = Instant::now() + PATIENCE;
+            initiator.answer_by(operation, deadline).unwrap();
+        }
+    } else {
+        initiator.expect(write, "failed");
+    }
     grant.assert_holds(target, &payload.bytes());
 }

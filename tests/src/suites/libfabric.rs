@@ -45,7 +45,8 @@ pub(super) fn meet(
         Opener::Both { .. } => exchange::all_to_all(&mut [&mut rxm, c], sizes),
     }
     if !rxm.is_ring() {
-        let credits = setup.credits && theirs.credits;
+        // On iWARP rxm always offers them.
+        let credits = (setup.credits || c.is_libfabric_on_iwarp()) && theirs.credits;
         assert_connection(&mut rxm, c, setup.transport, credits);
     }
     rxm
