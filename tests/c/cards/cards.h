@@ -164,7 +164,6 @@ bool pin(struct device *, size_t bytes, struct ibv_mr **ballast);
 void unpin(struct ibv_mr *ballast);
 void raise_event(struct qp *, enum ibv_event_type, uint64_t delay);
 void drop_events(struct qp *);
-void flush_begun_receives(struct device *);
 
 /* queues.c */
 extern struct qps all_qps;

@@ -169,7 +169,8 @@ void drop_events(struct qp *qp)
 	set_timer(qp->device);
 }
 
-void flush_begun_receives(struct device *device)
+/* As late as a card may do it, so that only a program that waits for the event gets them back. */
+static void flush_begun_receives(struct device *device)
 {
 	struct event *event;
 

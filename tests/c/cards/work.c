@@ -106,7 +106,6 @@ static int poll_cq(struct ibv_cq *real, int room, struct ibv_wc *into)
 	thread_polls = true;
 	FAILS(ibv_poll_cq, -1);
 	pull(cq);
-	flush_begun_receives(cq->device);
 	while (count < room && (request = TAILQ_FIRST(&cq->ready))) {
 		TAILQ_REMOVE(&cq->ready, request, link);
 		cq->count--;
