@@ -9,6 +9,8 @@ use crate::{artifacts, head_start, install, manual, memcheck, package, portable,
 
 /// All tests share one build: optimised enough for an emulated guest, and quick to compile.
 pub(crate) const BUILD: [&str; 3] = ["--all-features", "--profile", "suite"];
+/// The one package outside the workspace.
+const OUTSIDER: &str = "--manifest-path=bench/tls/Cargo.toml";
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -113,11 +115,22 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 
 fn lint(sh: &Shell, options: &Options, report: &mut Report) {
     if options.wants(Step::Fmt) {
-        report.step("fmt", || Ok(cmd!(sh, "cargo fmt --all --check").run()?));
+        report.step("fmt", || {
+            cmd!(sh, "cargo fmt --all --check").run()?;
+            Ok(cmd!(sh, "cargo fmt --check {OUTSIDER}").run()?)
+        });
     }
     if options.wants(Step::Clippy) {
         let clippy = cmd!(sh, "cargo clippy --all-targets --all-features").args(options.scope());
-        report.step("clippy", || Ok(clippy.args(["--", "-Dwarnings"]).run()?));
+        let target = crate::target_dir(sh);
+        let outsider = cmd!(sh, "cargo clippy --locked {OUTSIDER} --target-dir {target}");
+        let outsider = outsider.args(["--no-default-features", "--features=ring"]);
+        report.step("clippy", || {
+            let mut all = [clippy]
+                .into_iter()
+                .chain(options.packages.is_empty().then_some(outsider));
+            Ok(all.try_for_each(|it| it.args(["--", "-Dwarnings"]).run())?)
+        });
     }
     if options.wants(Step::Doc) {
         let doc = cmd!(sh, "cargo doc --no-deps --lib --all-features").args(options.scope());

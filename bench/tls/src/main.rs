@@ -1,4 +1,8 @@
 //! The echo service of `framed.rs` over rustls, with its default provider and cipher suite.
+#![cfg_attr(
+    feature = "ring",
+    expect(deprecated, reason = "ring stands in only for clippy")
+)]
 
 #[path = "../../src/framed.rs"]
 mod framed;
@@ -10,7 +14,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+#[cfg(not(feature = "ring"))]
 use tokio_rustls::rustls::crypto::aws_lc_rs::default_provider;
+#[cfg(feature = "ring")]
+use tokio_rustls::rustls::crypto::ring::default_provider;
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
