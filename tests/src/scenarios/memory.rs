@@ -51,9 +51,10 @@ impl Granted {
     }
 }
 
-/// libfabric's own RDM endpoint takes no lists.
+/// libfabric's own RDM endpoint takes no lists, and on iWARP it cannot read into one.
 fn len_field(initiator: &Peer, parts: &[usize]) -> String {
-    if initiator.is_ring() && initiator.greeting.has("provider") {
+    let is_own_rdm = initiator.is_ring() && initiator.greeting.has("provider");
+    if is_own_rdm || initiator.is_libfabric_on_iwarp() {
         return format!("len={}", parts.iter().sum::<usize>());
     }
     let parts: Vec<_> = parts.iter().map(usize::to_string).collect();

@@ -43,6 +43,10 @@ pub fn gather_and_scatter(from: &mut Peer, to: &mut Peer) {
         let four = format!("1,{},7,{}", len / 2, len / 2 - 8);
         let three = format!("{},3,{}", len / 5, len - len / 5 - 3);
         for (gather, scatter) in [(&four, &whole), (&whole, &three), (&four, &three)] {
+            // It reads into a whole list at once, and siw fills only the first part.
+            if to.is_libfabric_on_iwarp() && len == ONE_OF_EACH[2] && scatter != &whole {
+                continue;
+            }
             let payload = Payload::new(len);
             let receive = to.post(&format!("recv tag=1 len={scatter}"));
             let command = format!("send tag=1 seed={} len={gather}", payload.seed);
