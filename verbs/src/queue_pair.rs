@@ -120,8 +120,6 @@ pub struct QueuePair {
     /// The attributes that its kind does not have.
     absent: QpMask,
     lifetime: Arc<Lifetime>,
-    /// Counts the values of this type among the holders of `lifetime`.
-    handles: Arc<()>,
     context: Context,
 }
 
@@ -149,7 +147,7 @@ impl Drop for Lifetime {
 
 impl Drop for QueuePair {
     fn drop(&mut self) {
-        if Arc::strong_count(&self.handles) == 1 && Arc::strong_count(&self.lifetime) > 1 {
+        if Arc::strong_count(&self.lifetime) > 1 {
             // It has never been connected, and this flushes its receives and sees that it never is.
             _ = self.set_error();
         }
@@ -219,7 +217,6 @@ impl QueuePair {
             capacity,
             shared_receives: false,
             absent: QpMask::empty(),
-            handles: Arc::default(),
             lifetime: Arc::new(Lifetime {
                 raw,
                 parents: Some(Box::new(parents)),

@@ -67,10 +67,8 @@ fn forbid_cross_process_reads() {
     };
     rustix::thread::set_no_new_privs(true).unwrap();
     // SAFETY: the program is valid for the call, which copies it.
-    assert_eq!(
-        unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) },
-        0
-    );
+    let code = unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) };
+    assert_eq!(code, 0);
 }
 
 #[test]
