@@ -39,6 +39,23 @@ fn a_shared_key_is_proven() {
     scenarios::remote_memory(&mut pair(&verbs().key(key)));
 }
 
+/// Each side's proofs of arrival come while the other is in the middle of a write.
+#[test]
+#[ignore = "needs a soft-iWARP guest"]
+fn long_writes_cross_without_breaking_the_link() {
+    const LEN: usize = (12 << 20) + 1;
+    let mut pair = pair(&verbs());
+    let grants = [&pair.a, &pair.b].map(|it| it.grant(room(LEN), .., rxm::Access::Write).unwrap());
+    pair.exchange();
+    (pair.a.write(pair.to_b, grants[1].key(), pattern(LEN, 1), 0)).unwrap();
+    (pair.b.write(pair.to_a, grants[0].key(), pattern(LEN, 2), 0)).unwrap();
+    [pair.at_a(), pair.at_b()]
+        .into_iter()
+        .for_each(|done| drop(done.ok().unwrap()));
+    assert_eq!(pair.a.statistics().resumptions, 0);
+    assert!(grants.map(|it| contents(&it.revoke())) == [2, 1].map(|seed| pattern(LEN, seed)));
+}
+
 /// Loses all that the guest sends to itself, until it is dropped.
 struct Silence;
 

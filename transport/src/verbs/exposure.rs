@@ -51,6 +51,8 @@ pub(super) struct Exposed {
     /// Its place in its link's list.
     position: usize,
     withdrawn: bool,
+    /// Whether the peer may write it.
+    pub(super) is_sink: bool,
     /// Why the peer may still reach the memory.
     stuck: Option<Box<rxm_verbs::Error>>,
 }
@@ -119,6 +121,7 @@ impl VerbsTransport {
             link,
             position,
             withdrawn: false,
+            is_sink: access != Access::Read,
             stuck: None,
         };
         self.lanes[lane]

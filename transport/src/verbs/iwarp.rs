@@ -2,14 +2,15 @@
 //!
 //! | On iWARP | So |
 //! |---|---|
-//! | A send or write completes once TCP has it, and on siw even ahead of an earlier read | An empty read follows each write, and is the probe. Nothing completes past a read that has not |
+//! | A send or write completes once TCP has it, and on siw even ahead of an earlier read | A short read follows each write, and is the probe. Nothing completes past a read that has not |
+//! | siw answers an empty read from the list of whatever it was sending when that came, and fails | Between rxm peers the read is of one byte, the *beacon*. Another peer gets one only while it has no cause to send for long |
 //! | There is no time-out for acknowledgements | A read that stays unanswered ends the link |
 //! | The acceptor must not send first | Its link opens at the first packet. An rxm connector sends a greeting for that |
 //! | A write carries no data | Between rxm peers a packet follows it with the data |
 //! | A refusal only ends the connection | The transfers that were under way are blamed. A link's first ones go alone, so that repeating them finds the culprit |
 //!
-//! An acceptor appends `rxi1` and a random marker to its private data. Packets of this module start
-//! with the marker, which alone is the greeting.
+//! An acceptor appends `rxi1`, a random marker and its beacon to its private data. Packets of this
+//! module start with the marker. The first is the greeting, with the connector's beacon.
 
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
@@ -18,6 +19,7 @@ use rxm_verbs::cm::Parameters;
 use rxm_verbs::{Opcode, SendFlags, Sge};
 
 use super::VerbsTransport;
+use super::beacon::Target;
 use super::connection::Handshake;
 use super::errors::no_answer;
 use super::handshake::{RELIABLE, Wiring};
@@ -32,7 +34,7 @@ pub(super) const SEND_DEPTH: u32 = 64;
 
 const MAGIC: &[u8; 4] = b"rxi1";
 type Marker = [u8; 8];
-/// The marker, a write's data, and its length; both little-endian.
+/// The marker, and then a beacon, or a write's data and its length; both little-endian.
 pub(super) type Note = [u8; 20];
 
 pub(super) const WIRING: Wiring = Wiring {
@@ -44,8 +46,8 @@ pub(super) const WIRING: Wiring = Wiring {
 /// One lane's state.
 pub(super) struct Iwarp {
     marker: Option<Marker>,
-    /// Whether the peer knows the marker.
-    is_greeted: bool,
+    /// The beacon of a peer that knows the marker.
+    beacon: Option<Target>,
     order: Order,
     /// The sweeps since a read last completed.
     silent_sweeps: u32,
@@ -90,7 +92,7 @@ impl Iwarp {
     pub(super) fn new() -> Box<Self> {
         Box::new(Self {
             marker: None,
-            is_greeted: false,
+            beacon: None,
             order: Order::default(),
             silent_sweeps: 0,
             on_trial: SEND_DEPTH,
@@ -123,14 +125,17 @@ impl Iwarp {
     }
 
     pub(super) fn can_carry_data(&self) -> bool {
-        self.is_greeted
+        self.beacon.is_some()
     }
 
     /// `None` if the packet is the owner's. Otherwise the event that it stands for, if any.
     #[cold]
     pub(super) fn intercept(&mut self, packet: &[u8]) -> Option<Option<Event<'static>>> {
         let rest = packet.strip_prefix(&self.marker?)?;
-        self.is_greeted = true;
+        if self.beacon.is_none() {
+            self.beacon = Target::parse(rest);
+            return Some(None);
+        }
         Some(rest.split_first_chunk().and_then(|(data, len)| {
             Some(Event::Written {
                 data: u32::from_le_bytes(*data).into(),
@@ -152,7 +157,7 @@ fn respond(
     framed: &[u8],
 ) -> Result<(Parameters, Vec<u8>), Error> {
     let marker = RandomState::new().hash_one(link).to_le_bytes();
-    let data = [framed, MAGIC, &marker].concat();
+    let data = [framed, MAGIC, &marker, &transport.own_beacon()].concat();
     let response = (RELIABLE.respond)(transport, link, theirs, &data)?;
     if let Some((_, iwarp)) = state_of(transport, link) {
         iwarp.marker = Some(marker);
@@ -167,9 +172,10 @@ fn opening(transport: &mut VerbsTransport, link: Link, accept: &[u8]) {
         return;
     };
     let trailer = (accept.split_first()).and_then(|(&len, rest)| rest.get(len.into()..));
-    iwarp.marker = trailer.and_then(|it| it.strip_prefix(MAGIC)?.first_chunk().copied());
-    iwarp.is_greeted = iwarp.marker.is_some();
-    let first = match iwarp.is_greeted {
+    let parts = trailer.and_then(|it| it.strip_prefix(MAGIC)?.split_first_chunk());
+    let known = parts.and_then(|(&marker, rest)| Some((marker, Target::parse(rest)?)));
+    (iwarp.marker, iwarp.beacon) = known.unzip();
+    let first = match known.is_some() {
         true => Work::Note(None),
         false => Work::Probe(None),
     };
@@ -201,17 +207,22 @@ impl VerbsTransport {
     /// sends from the memory of any other after it has moved on.
     #[cold]
     pub(super) fn append_on_iwarp(&mut self, index: usize, work: Work) {
+        let is_probe = matches!(work, Work::Probe(_));
+        let beacon = self.lanes[index].iwarp.as_ref().and_then(|it| it.beacon);
+        let may_read = beacon.is_some() || !(is_probe && self.is_being_written(index));
         let (lane, before) = (&mut self.lanes[index], self.chain.len());
         let transfer = match work {
             Work::Transfer(id) => Some(id),
             _ => None,
         };
         let is_on_trial = lane.iwarp.as_ref().is_some_and(|it| it.on_trial > 0);
-        if transfer.is_some() && is_on_trial && posted_transfers(lane).next().is_some() {
+        let is_being_read = lane.iwarp.as_ref().is_some_and(|it| it.awaits_read());
+        if (transfer.is_some() && is_on_trial && posted_transfers(lane).next().is_some())
+            || (is_probe && beacon.is_none() && is_being_read)
+        {
             lane.stalled = true;
             return lane.backlog.push_front(work);
         }
-        let is_probe = matches!(work, Work::Probe(_));
         let holds_slot = self.append(index, work);
         let lane = &mut self.lanes[index];
         if let (Some(id), Some(iwarp)) = (transfer, &mut lane.iwarp) {
@@ -224,8 +235,15 @@ impl VerbsTransport {
         };
         if request.num_sge == 0 {
             (request.num_sge, list[0]) = (1, Sge::NOTHING);
-            if is_probe || request.opcode == Opcode::RDMA_READ {
+            if !may_read {
+                // An empty write, which proves nothing. Some cards refuse the key 0.
+                request.rkey = 1;
+            } else if is_probe || request.opcode == Opcode::RDMA_READ {
                 request.set_empty_read();
+                if let Some((theirs, ours)) = beacon.zip(self.beacon.as_ref()) {
+                    (request.remote_addr, request.rkey) = (theirs.address, theirs.key);
+                    list[0] = ours.sink();
+                }
             }
         }
         match (request.opcode, transfer) {
@@ -248,18 +266,34 @@ impl VerbsTransport {
         }
     }
 
+    /// Whether the peer has been asked to write a message.
+    fn is_being_written(&mut self, index: usize) -> bool {
+        let link = self.lanes[index].links.first();
+        let connection = link.and_then(|&link| self.connections.get(link));
+        connection.is_some_and(|it| it.exposures.iter().any(|&id| self.exposures[id].is_sink))
+    }
+
+    fn own_beacon(&self) -> [u8; 12] {
+        self.beacon
+            .as_ref()
+            .map(|it| it.to_bytes())
+            .unwrap_or_default()
+    }
+
     /// Adds the greeting, or the packet for a write's data and length. It is never signalled, since
     /// that would complete the write before it.
     #[cold]
     pub(super) fn append_note(&mut self, index: usize, written: Option<(u32, usize)>) {
+        let mut note = Note::default();
+        note[8..].copy_from_slice(&self.own_beacon());
+        if let Some((data, len)) = written {
+            note[8..12].copy_from_slice(&data.to_le_bytes());
+            note[12..].copy_from_slice(&(len as u64).to_le_bytes());
+        }
         let lane = &mut self.lanes[index];
         let marker = lane.iwarp.as_ref().and_then(|it| it.marker);
-        let (data, len) = written.unwrap_or_default();
-        let mut note = Note::default();
         note[..8].copy_from_slice(&marker.unwrap_or_default());
-        note[8..12].copy_from_slice(&data.to_le_bytes());
-        note[12..].copy_from_slice(&(len as u64).to_le_bytes());
-        let request = (self.chain).push_note(note, written.map_or(8, |_| note.len()));
+        let request = self.chain.push_note(note);
         lane.number(request, false);
         request.send_flags = SendFlags::INLINE;
     }

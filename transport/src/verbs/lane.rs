@@ -326,12 +326,12 @@ impl Chain {
     }
 
     /// Appends a request that sends the start of `note`, if it is made inline.
-    pub(super) fn push_note(&mut self, note: Note, len: usize) -> &mut SendRequest {
+    pub(super) fn push_note(&mut self, note: Note) -> &mut SendRequest {
         self.notes[self.len] = note;
         let addr = self.notes[self.len].as_ptr().expose_provenance() as u64;
         let (request, list) = self.push();
         (request.opcode, request.num_sge) = (Opcode::SEND, 1);
-        (list[0].addr, list[0].length) = (addr, len as u32);
+        (list[0].addr, list[0].length) = (addr, note.len() as u32);
         request
     }
 

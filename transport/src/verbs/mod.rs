@@ -3,6 +3,7 @@
 //! A packet is one SEND. Each link sends through a [`Lane`], and all work completes on one queue
 //! while the device has one that large, so an idle poll is one call into the driver.
 
+mod beacon;
 mod connection;
 mod device;
 mod errors;
@@ -68,6 +69,8 @@ pub(crate) struct VerbsTransport {
     lanes: Slab<Lane>,
     xrc: Option<Xrc>,
     wiring: &'static Wiring,
+    /// Only on iWARP.
+    beacon: Option<beacon::Beacon>,
     shrinker: Shrinker,
     /// `None` when each link has receives of its own.
     shared: Option<Receives>,
@@ -142,6 +145,10 @@ impl VerbsTransport {
             express: Express::new(),
             xrc,
             wiring,
+            beacon: (limits
+                .iwarp
+                .then(|| beacon::Beacon::new(device.protection_domain())))
+            .transpose()?,
             shrinker: Shrinker::default(),
             shared,
             connections: Connections::default(),
