@@ -1,6 +1,8 @@
 /* auth_key, and FI_RXMRS_KEY_FILE. */
 #include "test.h"
 
+#include <sys/mman.h>
+
 #define KEY "the key of the C tests"
 #define OTHER "the key of another job"
 
@@ -32,7 +34,7 @@ TEST(an_endpoints_auth_key_takes_the_place_of_its_domains)
 
 TEST(a_key_file_is_the_default_auth_key)
 {
-	FILE *file = tmpfile();
+	FILE *file = fdopen(memfd_create("key", 0), "w");
 	char path[32];
 
 	CHECK(file && fputs(KEY "\r\n", file) >= 0 && !fflush(file));
