@@ -43,8 +43,11 @@ const INHERITED: &[&str] = &[
 ];
 
 /// Gives the guest the interface `v0`, one end of a veth pair that leads nowhere.
+///
+/// A device is taken from its clients in the reverse order of their loading. uverbs then waits for
+/// our process, so rdma_cm, which reports the removal, has to be loaded after it.
 const INTERFACE_SETUP: &str = r#"
-modprobe -a veth rdma_ucm ib_umad
+modprobe -a veth ib_uverbs rdma_ucm ib_umad
 ip -batch - <<END
 link add v0 mtu 9000 type veth peer name v1 mtu 9000
 address add $RXM_TEST_ADDR/24 dev v0
