@@ -56,8 +56,10 @@ pub(super) fn device_gone(name: &str) -> Error {
     Error::new(ErrorKind::Unavailable, text)
 }
 
-pub(super) fn error_of(status: Status) -> Error {
+pub(super) fn error_of(status: Status, is_iwarp: bool) -> Error {
     let kind = match status {
+        // siw gives this to the request that it was sending when the peer ended the connection.
+        Status::LOC_QP_OP_ERR if is_iwarp => ErrorKind::Disconnected,
         Status::RETRY_EXC_ERR | Status::LOC_QP_OP_ERR => ErrorKind::Unreachable,
         Status::LOC_LEN_ERR => ErrorKind::Protocol,
         _ => ErrorKind::Disconnected,

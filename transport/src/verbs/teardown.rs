@@ -15,7 +15,7 @@ use super::errors::error_of;
 use super::lane::{Held, Lane, Work};
 use super::{VerbsTransport, iwarp};
 use crate::waiter::sleep_on;
-use crate::{Error, ErrorKind, Event, Handler, Link};
+use crate::{Error, ErrorKind, Event, Handler, Link, Transport};
 
 /// A driver that reports no last WQE in this time is not waited for again, until it has.
 const LAST_WQE_PATIENCE: Duration = Duration::from_millis(500);
@@ -97,7 +97,7 @@ impl VerbsTransport {
             });
         }
         if !lane.broken {
-            self.break_lane(index, &error_of(status));
+            self.break_lane(index, &error_of(status, lane.iwarp.is_some()));
         }
     }
 
@@ -106,7 +106,7 @@ impl VerbsTransport {
         // iWARP flushes the receives of a request that failed, and only the manager knows why it did.
         let state = self.connections.state(link);
         if state.is_live() && state != State::Dialling {
-            self.end(link, Some(error_of(status)));
+            self.end(link, Some(error_of(status, self.is_iwarp())));
         }
     }
 

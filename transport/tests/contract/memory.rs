@@ -222,10 +222,9 @@ pub(crate) fn wrong_keys_ranges_and_rights_are_refused(network: Network) {
                 true => pair.a.write(ab, 1, vec![1; LEN], key.into(), None),
                 false => pair.a.read(ab, 1, vec![1; LEN], key.into()),
             }
-            assert!(
-                pair.done(1) == (Err(ErrorKind::RemoteAccess), vec![1; LEN]),
-                "{key:?}"
-            );
+            let (outcome, memory) = pair.done(1);
+            assert_eq!(outcome, Err(ErrorKind::RemoteAccess), "{key:?}");
+            assert!(memory == [1; LEN], "{key:?}");
         }
     }
     // iWARP checks a write segment by segment, so what was in range has landed.

@@ -246,16 +246,14 @@ impl Worker {
         Instant::now() < deadline
     }
 
-    fn index_of(&self, peer: Option<Peer>) -> usize {
-        let index = self
-            .partners
-            .iter()
-            .position(|partner| Some(partner.peer) == peer);
-        index.expect("only workers are on this network")
+    fn index_of(&self, peer: Option<Peer>) -> Option<usize> {
+        (self.partners.iter()).position(|partner| Some(partner.peer) == peer)
     }
 
     fn complete(&mut self, completion: Completion) {
-        let index = self.index_of(completion.peer);
+        let Some(index) = self.index_of(completion.peer) else {
+            panic!("an operation names another handle than it was given: {completion:?}");
+        };
         let partner = &mut self.partners[index];
         self.tally.failed_operations += u64::from(completion.error.is_some());
         match completion.operation {
@@ -274,21 +272,27 @@ impl Worker {
         }
     }
 
-    /// Any call may lose a peer, so this comes before each post.
+    /// Any call may lose a peer, so this comes before each post. A worker that calls before its
+    /// address is known to lead to it also gets a handle of its own, whose events add nothing.
     fn take_events(&mut self) {
         while let Some(event) = self.endpoint.next_event() {
             match event {
                 PeerEvent::Connected {
                     peer, transport, ..
                 } => {
-                    let other = self.partners[self.index_of(Some(peer))].number;
+                    let Some(index) = self.index_of(Some(peer)) else {
+                        continue;
+                    };
+                    let other = self.partners[index].number;
                     let is_far = host_of(other) != host_of(self.number);
                     // A neighbour that is just starting may be met on the last transport first.
                     assert!(transport == self.transports[1] || !is_far, "{event:?}");
                     self.tally.connections += 1;
                 }
                 PeerEvent::Lost { peer, error, .. } => {
-                    let index = self.index_of(Some(peer));
+                    let Some(index) = self.index_of(Some(peer)) else {
+                        continue;
+                    };
                     self.partners[index].lose();
                     println!("lost peer={} {error:?}", self.partners[index].number);
                 }
