@@ -82,10 +82,11 @@ impl<T: Transport> Endpoint<T> {
 
     #[inline(never)]
     fn flush_if_clear(&mut self, slot: u32, label: impl Labelled, bytes: &[u8]) -> Option<Fate> {
-        if !self.sender(slot)?.is_clear_for(HEADER_LEN + bytes.len()) {
+        let mut sender = self.sender(slot)?;
+        if !sender.is_clear_for(HEADER_LEN + bytes.len()) {
             return None;
         }
-        self.queue_and_flush(slot, label, bytes)
+        sender.queue_and_flush(label.into(), bytes)
     }
 
     #[inline(always)]
@@ -117,18 +118,7 @@ impl<T: Transport> Endpoint<T> {
         if sender.eager_now(label.into(), bytes) {
             return Some(Fate::Left);
         }
-        self.queue_and_flush(slot, label, bytes)
-    }
-
-    #[inline(never)]
-    fn queue_and_flush(&mut self, slot: u32, label: impl Labelled, bytes: &[u8]) -> Option<Fate> {
-        let mut sender = self.sender(slot)?;
-        sender.queue(label.into(), bytes)?;
-        Some(if sender.try_flush() {
-            Fate::Left
-        } else {
-            Fate::Leaving
-        })
+        sender.queue_and_flush(label.into(), bytes)
     }
 
     /// The peer's sender, if a message of `len` bytes is to go in one packet, and next.
@@ -158,6 +148,16 @@ impl<T: Transport> Sender<'_, T> {
             |_, payload| rxm_buffers::copy(bytes, payload),
         );
         queued.then_some(())
+    }
+
+    #[inline(always)]
+    fn queue_and_flush(&mut self, label: Label, bytes: &[u8]) -> Option<Fate> {
+        self.queue(label, bytes)?;
+        Some(if self.try_flush() {
+            Fate::Left
+        } else {
+            Fate::Leaving
+        })
     }
 }
 

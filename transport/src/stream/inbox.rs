@@ -92,7 +92,7 @@ impl<P: Pipe> Connection<P> {
     }
 
     /// Handles a bounded amount of what has arrived, and says whether anything had.
-    #[inline]
+    #[inline(always)]
     pub(super) fn receive(
         &mut self,
         scratch: &mut Scratch,
@@ -122,7 +122,7 @@ impl<P: Pipe> Connection<P> {
     }
 
     /// Returns how many bytes came, and whether more are likely to be waiting.
-    #[inline]
+    #[inline(always)]
     fn receive_frames(
         &mut self,
         scratch: &mut Scratch,
@@ -164,7 +164,7 @@ impl<P: Pipe> Connection<P> {
     }
 
     /// Acts on the start of `bytes`, and returns how many it used: none if it needs more.
-    #[inline]
+    #[inline(always)]
     fn consume(
         &mut self,
         bytes: &mut [u8],
