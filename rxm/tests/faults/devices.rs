@@ -149,10 +149,12 @@ fn a_removed_device_fails_everything_and_a_new_one_can_be_used() {
     in_child(|| {
         let mut pair = across(&verbs().connect_timeout(Duration::from_secs(3)));
         wait_on_b(&mut pair);
+        pair.a.send_copy(pair.to_b, Tag(2), b"unread").unwrap();
         // Soft-RoCE is gone only when this process is.
         guest.run("rdma link delete near >/dev/null 2>&1 &");
         let start = Instant::now();
-        let errors = [(); 2].map(|()| failure(&mut pair.a));
+        // The receive, the send, and the report that the unread message may be missing.
+        let errors = [(); 3].map(|()| failure(&mut pair.a));
         eprintln!("removal: after {:.1?}: {}", start.elapsed(), errors[0]);
         pair.a.send(pair.to_b, Tag(1), room(8), 0).unwrap();
         for error in errors.into_iter().chain([failure(&mut pair.a)]) {
@@ -160,6 +162,11 @@ fn a_removed_device_fails_everything_and_a_new_one_can_be_used() {
                 error.to_string().contains("near failed or was removed"),
                 "{error}"
             );
+        }
+        // All that may be left is to publish these errors as metrics.
+        if let Some(left) = pair.a.next_timeout() {
+            assert!(left <= Duration::from_secs(1), "{left:?}");
+            pair.a.wait(Duration::from_millis(1500)).unwrap_err();
         }
         assert_eq!(pair.a.next_timeout(), None);
     });
