@@ -23,7 +23,7 @@ pub(super) const GRANTED: usize = 300_000;
 /// Requests that are served at once.
 const DEPTH: usize = 4;
 /// How soon a server sees that it should stop.
-const GLANCE: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// So that many endpoints in one process pin little.
 pub(super) fn lean(builder: &Builder) -> Builder {
@@ -72,7 +72,7 @@ fn answer_all(mut endpoint: Endpoint, description: &[u8], stop: &AtomicBool) {
             vacant -= 1;
         }
         crate::key::report_refusals(&mut endpoint);
-        match endpoint.wait(GLANCE) {
+        match endpoint.wait(POLL_INTERVAL) {
             Ok(done) if done.data == Some(DISMISS) => stop.store(true, Ordering::Relaxed),
             Ok(done) if done.context == 1 => {
                 vacant += usize::from(!answer(&mut endpoint, done, description))
