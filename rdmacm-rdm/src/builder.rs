@@ -188,7 +188,7 @@ impl Builder {
     }
 
     /// Listens at `address`, an IPv4 address of an RDMA device. Port 0 picks a free one. Peers
-    /// know an endpoint by one address, so `0.0.0.0` stands for the host's first such address.
+    /// know an endpoint by one address, so `0.0.0.0` stands for the host's best such address.
     pub fn bind(self, address: impl ToSocketAddrs) -> Result<Endpoint, Error> {
         let mut settings = self.check()?;
         let verbs = Verbs::bind(address, self.domain, &mut settings)?;

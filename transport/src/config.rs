@@ -67,8 +67,8 @@ pub struct Config {
     pub priority: Priority,
     /// The most incoming connections that may be waiting for their request to arrive.
     pub max_half_open: usize,
-    /// Whether shared memory may try `process_vm_readv` for large messages. It never does if a
-    /// system-call filter is in place as a link opens; turn it off if one that kills comes later.
+    /// Whether shared memory may try `process_vm_readv` for large messages. It never does in a
+    /// thread that has a system-call filter.
     pub cross_process_reads: bool,
     /// What both ends of every link prove before its request is reported.
     pub key: Option<SharedKey>,

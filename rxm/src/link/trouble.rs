@@ -1,4 +1,4 @@
-//! ConnRequests that fail or go unanswered, and what the user is told of them.
+//! Connection requests that fail or go unanswered, and what the user is told of them.
 
 use std::collections::VecDeque;
 use std::time::Duration;
