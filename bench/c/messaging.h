@@ -39,7 +39,7 @@ static struct operation *operations(size_t count, size_t len)
 	return all;
 }
 
-/* Registrations are not withdrawn, since only the counted rows on verbs make any. */
+/* Registrations are never released, since only the counted rows on verbs make any. */
 static void discard(struct operation *all)
 {
 	if (all)

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use memmap2::MmapMut;
 
-use crate::recycler::Shelf;
+use crate::recycler::FreeList;
 use crate::shareable::ShareableFile;
 
 /// One contiguous allocation, shared by the buffers that were cut from it.
@@ -38,7 +38,7 @@ enum Backing {
     /// The same, with all `size` of its bytes initialised, and where it goes back to.
     Recycled {
         size: usize,
-        shelf: Weak<Mutex<Shelf>>,
+        free_list: Weak<Mutex<FreeList>>,
     },
     Shareable(ShareableFile),
     DmaBuf {
@@ -82,11 +82,15 @@ impl Block {
     }
 
     /// The first `len` of `bytes`.
-    pub(crate) fn recycled(bytes: Vec<u8>, len: usize, shelf: Weak<Mutex<Shelf>>) -> Arc<Self> {
+    pub(crate) fn recycled(
+        bytes: Vec<u8>,
+        len: usize,
+        free_list: Weak<Mutex<FreeList>>,
+    ) -> Arc<Self> {
         let size = bytes.len();
         assert!(len <= size && size == bytes.capacity());
         let base = ManuallyDrop::new(bytes).as_mut_ptr();
-        Self::new(base, len, true, Backing::Recycled { size, shelf })
+        Self::new(base, len, true, Backing::Recycled { size, free_list })
     }
 
     pub(crate) fn mapped(mut map: MmapMut) -> Arc<Self> {
@@ -229,12 +233,12 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        let shelf = match &self.backing {
-            Backing::Recycled { shelf, .. } => shelf.upgrade(),
+        let free_list = match &self.backing {
+            Backing::Recycled { free_list, .. } => free_list.upgrade(),
             _ => None,
         };
-        if let (Some(bytes), Some(shelf)) = (self.take_vec(), shelf) {
-            Shelf::put(&shelf, bytes);
+        if let (Some(bytes), Some(free_list)) = (self.take_vec(), free_list) {
+            FreeList::put(&free_list, bytes);
         }
     }
 }

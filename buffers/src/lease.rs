@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::{Block, DeviceBuffer, Memory, Region, SharedBuffer};
 
-/// Memory whose parts are out on loan. It is whole again once all of them are back, and is leaked if
+/// Memory whose parts are leased out. It is whole again once all of them are back, and is leaked if
 /// they never are.
 #[derive(Debug)]
 pub struct Lease {

@@ -57,7 +57,7 @@ pub use raw::copy_racing;
 pub use recycler::Recycler;
 pub use region::Region;
 pub use shared::SharedBuffer;
-pub use slab::{SlabPool, Slot};
+pub use slab::{SlabBuffer, SlabPool};
 pub use view::View;
 #[doc(hidden)]
 pub use view::{cold_path, copy};

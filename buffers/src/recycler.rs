@@ -10,22 +10,22 @@ const MOST_BYTES: usize = 16 << 20;
 const MOST_KEPT: usize = 256;
 
 #[derive(Debug, Default)]
-pub(crate) struct Shelf {
+pub(crate) struct FreeList {
     /// Oldest first.
     idle: VecDeque<Vec<u8>>,
     bytes: usize,
     takes_back: bool,
 }
 
-impl Shelf {
-    pub(crate) fn put(shelf: &Mutex<Self>, bytes: Vec<u8>) {
-        if let Ok(mut shelf) = shelf.try_lock()
-            && shelf.takes_back
+impl FreeList {
+    pub(crate) fn put(free_list: &Mutex<Self>, bytes: Vec<u8>) {
+        if let Ok(mut free_list) = free_list.try_lock()
+            && free_list.takes_back
         {
-            shelf.bytes += bytes.len();
-            shelf.idle.push_back(bytes);
-            while shelf.bytes > MOST_BYTES || shelf.idle.len() > MOST_KEPT {
-                shelf.bytes -= shelf.idle.pop_front().map_or(0, |oldest| oldest.len());
+            free_list.bytes += bytes.len();
+            free_list.idle.push_back(bytes);
+            while free_list.bytes > MOST_BYTES || free_list.idle.len() > MOST_KEPT {
+                free_list.bytes -= free_list.idle.pop_front().map_or(0, |oldest| oldest.len());
             }
         }
     }
@@ -41,7 +41,7 @@ impl Shelf {
 /// Spares a steady flow of messages the clearing of new memory, and its page faults. Nobody waits for
 /// its lock: the heap serves whoever finds that taken.
 #[derive(Debug, Default)]
-pub struct Recycler(Arc<Mutex<Shelf>>);
+pub struct Recycler(Arc<Mutex<FreeList>>);
 
 impl Recycler {
     /// A buffer of `len` bytes, which hold zeros or what an earlier one of these held. Its allocation
@@ -56,8 +56,8 @@ impl Recycler {
 
     /// Frees what is idle, and keeps nothing until the next [`take`](Self::take). Says whether it did.
     pub fn rest(&self) -> bool {
-        let shelf = self.0.try_lock();
-        shelf.map(|mut it| *it = Shelf::default()).is_ok()
+        let free_list = self.0.try_lock();
+        free_list.map(|mut it| *it = FreeList::default()).is_ok()
     }
 }
 

@@ -82,11 +82,11 @@ impl Peer {
     fn use_memory(&mut self, link: Link, input: &mut Input<'_>, forger: &mut Forger) {
         let memory = Memory::from(vec![0; 2048]);
         if input.flag() {
-            if let Ok(exposure) = self
+            if let Ok(window) = self
                 .transport
-                .expose(link, 0, memory, 2048, Access::ReadWrite)
+                .open_window(link, 0, memory, 2048, Access::ReadWrite)
             {
-                forger.learn_key(exposure.ranges[0]);
+                forger.learn_key(window.ranges[0]);
             }
             return;
         }

@@ -12,7 +12,7 @@ use crate::arguments::{array, copy_bytes, room, timeout};
 use crate::fabric::Fabric;
 use crate::handle::{Handle, Object};
 use crate::sleep::{self, WaitObject};
-use crate::state::Bell;
+use crate::state::Wakeup;
 use crate::status::*;
 use crate::strerror::strerror;
 
@@ -25,7 +25,7 @@ enum Event {
 pub(crate) struct Events {
     queue: Mutex<VecDeque<Event>>,
     /// Rings for as long as the queue is not empty.
-    bell: Bell,
+    wakeup: Wakeup,
 }
 
 impl Events {
@@ -36,7 +36,7 @@ impl Events {
     fn push(&self, event: Event) {
         let mut queue = self.lock();
         queue.push_back(event);
-        self.bell.ring();
+        self.wakeup.set();
     }
 
     pub(crate) fn report(&self, kind: u32, entry: EqEntry) {
@@ -60,7 +60,7 @@ impl Events {
             queue.pop_front();
         }
         if queue.is_empty() {
-            self.bell.silence();
+            self.wakeup.clear();
         }
         Ok(len)
     }
@@ -98,7 +98,7 @@ impl Object for EventQueue {
     }
 
     unsafe fn control(&self, command: c_int, argument: *mut c_void) -> Result<()> {
-        let descriptor = || Ok(self.events.bell.raw());
+        let descriptor = || Ok(self.events.wakeup.raw());
         // SAFETY: the caller's promise.
         unsafe { self.wait_object.control(command, argument, descriptor) }
     }
@@ -119,7 +119,7 @@ pub(crate) extern "C" fn open(
             wait_object: WaitObject::new(attributes.wait_obj)?,
             events: Arc::new(Events {
                 queue: Mutex::default(),
-                bell: Bell::new()?,
+                wakeup: Wakeup::new()?,
             }),
             api_version: fabric.head.api_version,
             _fabric: fabric.users.clone(),
@@ -165,7 +165,7 @@ unsafe extern "C" fn sread(
             });
             let left = timeout(milliseconds).checked_sub(start.elapsed());
             let left = left.filter(|_| outcome == Err(AGAIN));
-            if left.is_none_or(|left| sleep::on([queue.events.bell.as_fd()], left)) {
+            if left.is_none_or(|left| sleep::on([queue.events.wakeup.as_fd()], left)) {
                 return outcome;
             }
         }

@@ -18,13 +18,13 @@
 //! valid for what its page says, and posted memory is left alone until its operation completes.
 //! Comments call this the caller's promise.
 
-/// Fills a table of functions. Each slot gets the function of its own name, whose signature the
-/// compiler checks, and the slots after a semicolon answer `-FI_ENOSYS`.
+/// Fills a table of functions. Each entry gets the function of its own name, whose signature the
+/// compiler checks, and the entries after a semicolon answer `-FI_ENOSYS`.
 macro_rules! table {
-    ($type:ident { $($slot:ident)* $(; $($absent:ident)*)? }) => {
+    ($type:ident { $($entry:ident)* $(; $($absent:ident)*)? }) => {
         $crate::abi::$type {
             size: size_of::<$crate::abi::$type<()>>(),
-            $($slot,)*
+            $($entry,)*
             $($($absent: {
                 extern "C" fn absent() -> isize {
                     $crate::status::not_offered(stringify!($type), stringify!($absent))

@@ -1,8 +1,8 @@
 //! A lock that costs a lone thread no atomic instruction.
 //!
-//! It is biased towards the thread that has been using it. That thread only marks its seat as
-//! taken, with a plain store. Any other takes a mutex, ends the bias, makes every thread pass a
-//! memory barrier with `membarrier(2)`, and waits for the seat to be empty.
+//! It is biased towards the thread that has been using it. That thread only sets its own
+//! flag, with a plain store. Any other takes a mutex, ends the bias, makes every thread pass a
+//! memory barrier with `membarrier(2)`, and waits for that flag to be clear.
 
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering, compiler_fence};
@@ -15,20 +15,20 @@ use rustix::thread::{MembarrierCommand, membarrier};
 const STREAK: u32 = 10_000;
 
 /// Each thread has its own, since one that has lost the bias may still store to it.
-struct Seat {
+struct ThreadFlag {
     thread: usize,
     taken: AtomicBool,
 }
 
 /// No thread has the id zero.
-static NOBODY: Seat = Seat {
+static NOBODY: ThreadFlag = ThreadFlag {
     thread: 0,
     taken: AtomicBool::new(false),
 };
 
 pub(crate) struct Lock {
-    /// [`NOBODY`], or one of the seats in `turns`.
-    favoured: AtomicPtr<Seat>,
+    /// [`NOBODY`], or one of the flags in `turns`.
+    favoured: AtomicPtr<ThreadFlag>,
     turns: Mutex<Turns>,
 }
 
@@ -37,18 +37,18 @@ pub(crate) struct Turns {
     may_bias: bool,
     last: usize,
     streak: u32,
-    seats: Vec<Arc<Seat>>,
+    flags: Vec<Arc<ThreadFlag>>,
 }
 
 pub(crate) enum Held<'a> {
-    Seat(&'a AtomicBool),
+    Bias(&'a AtomicBool),
     Mutex { _guard: MutexGuard<'a, Turns> },
 }
 
 impl Drop for Held<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Self::Seat(taken) = self {
+        if let Self::Bias(taken) = self {
             taken.store(false, Ordering::Release);
         }
     }
@@ -74,7 +74,7 @@ impl Lock {
                 may_bias,
                 last: 0,
                 streak: 0,
-                seats: Vec::new(),
+                flags: Vec::new(),
             }),
         }
     }
@@ -82,16 +82,16 @@ impl Lock {
     /// A thread that holds it must not ask again.
     #[inline(always)]
     pub(crate) fn hold(&self) -> Held<'_> {
-        let seat = self.favoured();
-        if seat.thread == this_thread() {
-            seat.taken.store(true, Ordering::Relaxed);
+        let flag = self.favoured();
+        if flag.thread == this_thread() {
+            flag.taken.store(true, Ordering::Relaxed);
             // With the `membarrier` in `end_bias` this is a full fence: either that thread sees
-            // the seat taken, or this one sees that the bias has ended.
+            // the flag set, or this one sees that the bias has ended.
             compiler_fence(Ordering::SeqCst);
-            if ptr::eq(self.favoured(), seat) {
-                return Held::Seat(&seat.taken);
+            if ptr::eq(self.favoured(), flag) {
+                return Held::Bias(&flag.taken);
             }
-            seat.taken.store(false, Ordering::Release);
+            flag.taken.store(false, Ordering::Release);
         }
         Held::Mutex {
             _guard: self.queue_up(),
@@ -99,8 +99,8 @@ impl Lock {
     }
 
     #[inline(always)]
-    fn favoured(&self) -> &Seat {
-        // SAFETY: a seat is static, or is kept in `turns` for as long as the lock lives.
+    fn favoured(&self) -> &ThreadFlag {
+        // SAFETY: a flag is static, or is kept in `turns` for as long as the lock lives.
         unsafe { &*self.favoured.load(Ordering::Acquire) }
     }
 
@@ -124,14 +124,14 @@ impl Lock {
 
     /// The mutex is held.
     fn end_bias(&self) {
-        let seat = self.favoured();
-        if ptr::eq(seat, &NOBODY) {
+        let flag = self.favoured();
+        if ptr::eq(flag, &NOBODY) {
             return;
         }
         self.favoured
             .store(ptr::from_ref(&NOBODY).cast_mut(), Ordering::SeqCst);
         membarrier(MembarrierCommand::PrivateExpedited).expect("the process has registered for it");
-        while seat.taken.load(Ordering::Acquire) {
+        while flag.taken.load(Ordering::Acquire) {
             std::thread::yield_now();
         }
     }
@@ -140,14 +140,14 @@ impl Lock {
         if !turns.may_bias {
             return;
         }
-        let known = turns.seats.iter().position(|seat| seat.thread == thread);
+        let known = turns.flags.iter().position(|flag| flag.thread == thread);
         let place = known.unwrap_or_else(|| {
             let taken = AtomicBool::new(false);
-            turns.seats.push(Arc::new(Seat { thread, taken }));
-            turns.seats.len() - 1
+            turns.flags.push(Arc::new(ThreadFlag { thread, taken }));
+            turns.flags.len() - 1
         });
-        let seat = Arc::as_ptr(&turns.seats[place]);
-        self.favoured.store(seat.cast_mut(), Ordering::Release);
+        let flag = Arc::as_ptr(&turns.flags[place]);
+        self.favoured.store(flag.cast_mut(), Ordering::Release);
     }
 }
 

@@ -65,7 +65,7 @@ fn run(domain: &Shared, stop: &AtomicBool) {
             None => return,
             Some(Ok(true)) => {
                 sleep.wait(None, Duration::MAX);
-                if domain.enter_quietly(|state| sleep.rise(state)) {
+                if domain.enter_quietly(|state| sleep.end_sleep(state)) {
                     std::thread::sleep(COURTESY);
                 }
             }

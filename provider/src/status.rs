@@ -168,10 +168,10 @@ pub(crate) fn status(work: impl FnOnce() -> Result<()>) -> c_int {
 }
 
 /// The result of an operation that the provider does not have.
-pub(crate) fn not_offered(table: &str, slot: &str) -> isize {
+pub(crate) fn not_offered(table: &str, entry: &str) -> isize {
     count(|| {
         Err(NOT_OFFERED.because(format_args!(
-            "the operation `{slot}` of {table} is not offered"
+            "the operation `{entry}` of {table} is not offered"
         )))
     })
 }

@@ -11,14 +11,14 @@ use std::mem::ManuallyDrop;
 #[derive(Debug)]
 pub(crate) struct Fifo<T> {
     /// Those before `head` are `None`, and the others are not.
-    slots: Vec<ManuallyDrop<Option<T>>>,
+    entries: Vec<ManuallyDrop<Option<T>>>,
     head: usize,
 }
 
 impl<T> Default for Fifo<T> {
     fn default() -> Self {
         Self {
-            slots: Vec::new(),
+            entries: Vec::new(),
             head: 0,
         }
     }
@@ -27,18 +27,18 @@ impl<T> Default for Fifo<T> {
 impl<T> Fifo<T> {
     #[inline]
     pub(crate) fn len(&self) -> usize {
-        self.slots.len() - self.head
+        self.entries.len() - self.head
     }
 
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.slots.is_empty()
+        self.entries.is_empty()
     }
 
     /// Whether the next push needs no call.
     #[inline]
     pub(crate) fn has_room(&self) -> bool {
-        self.slots.len() != self.slots.capacity()
+        self.entries.len() != self.entries.capacity()
     }
 
     #[inline(always)]
@@ -48,7 +48,7 @@ impl<T> Fifo<T> {
         while !self.has_room() {
             self.make_room();
         }
-        self.slots.push(value);
+        self.entries.push(value);
     }
 
     /// A push that makes no call.
@@ -59,37 +59,37 @@ impl<T> Fifo<T> {
     pub(crate) fn push_within(&mut self, value: T) {
         let value = ManuallyDrop::new(Some(value));
         assert!(self.has_room(), "the queue is full");
-        self.slots.push(value);
+        self.entries.push(value);
     }
 
     /// Empties `later` into this queue.
     pub(crate) fn append(&mut self, later: &mut Self) {
-        while self.slots.capacity() - self.slots.len() < later.len() {
+        while self.entries.capacity() - self.entries.len() < later.len() {
             self.make_room();
         }
         later.compact();
-        self.slots.append(&mut later.slots);
+        self.entries.append(&mut later.entries);
     }
 
     /// Moving values only when that frees half of the vector keeps a push at constant cost.
     #[cold]
     #[inline(never)]
     fn make_room(&mut self) {
-        if self.head > self.slots.capacity() / 2 {
+        if self.head > self.entries.capacity() / 2 {
             self.compact();
         } else {
-            self.slots.reserve(self.slots.capacity() + 1);
+            self.entries.reserve(self.entries.capacity() + 1);
         }
     }
 
     /// Frees the room that is not in use.
     pub(crate) fn shrink(&mut self) {
         self.compact();
-        self.slots.shrink_to_fit();
+        self.entries.shrink_to_fit();
     }
 
     fn compact(&mut self) {
-        self.slots.drain(..std::mem::take(&mut self.head));
+        self.entries.drain(..std::mem::take(&mut self.head));
     }
 
     #[inline]
@@ -98,20 +98,20 @@ impl<T> Fifo<T> {
     }
 
     pub(crate) fn position(&self, mut wanted: impl FnMut(&T) -> bool) -> Option<usize> {
-        let mut values = self.slots[self.head..].iter();
-        values.position(|slot| slot.as_ref().is_some_and(&mut wanted))
+        let mut values = self.entries[self.head..].iter();
+        values.position(|entry| entry.as_ref().is_some_and(&mut wanted))
     }
 
     #[inline]
     pub(crate) fn get_mut(&mut self, position: usize) -> Option<&mut T> {
-        self.slots.get_mut(self.head + position)?.as_mut()
+        self.entries.get_mut(self.head + position)?.as_mut()
     }
 
     /// It moves the values ahead of that one.
     #[inline]
     pub(crate) fn remove(&mut self, position: usize) -> Option<T> {
         if position > 0 {
-            self.slots[self.head..][..=position].rotate_right(1);
+            self.entries[self.head..][..=position].rotate_right(1);
         }
         self.pop()
     }
@@ -123,16 +123,16 @@ impl<T> Fifo<T> {
 
     #[inline(always)]
     pub(crate) fn pop_if(&mut self, wanted: impl FnOnce(&mut T) -> bool) -> Option<T> {
-        let (next, end) = (self.head + 1, self.slots.len());
-        let slot = self.slots.get_mut(self.head)?;
-        if !wanted(slot.as_mut()?) {
+        let (next, end) = (self.head + 1, self.entries.len());
+        let entry = self.entries.get_mut(self.head)?;
+        if !wanted(entry.as_mut()?) {
             return None;
         }
-        let value = slot.take();
+        let value = entry.take();
         self.head = next;
         if next == end {
             self.head = 0;
-            self.slots.clear();
+            self.entries.clear();
         }
         value
     }
@@ -183,7 +183,7 @@ mod tests {
             }
             fifo.pop();
         }
-        assert!(fifo.slots.capacity() < 5 * fifo.len());
+        assert!(fifo.entries.capacity() < 5 * fifo.len());
     }
 
     #[test]

@@ -159,7 +159,7 @@ pub(crate) trait Fabric {
     ///
     /// # Safety
     /// The region's buffer stays alive and unchanged until the registration is dropped.
-    unsafe fn expose(&mut self, region: &Region) -> Result<(u32, Self::Registration), Error>;
+    unsafe fn open_window(&mut self, region: &Region) -> Result<(u32, Self::Registration), Error>;
 
     fn command(&mut self, command: Command);
 

@@ -97,7 +97,7 @@ impl Simulated {
             let wake = self
                 .client
                 .next_timeout()
-                .map(|nap| self.network.now() + nap);
+                .map(|delay| self.network.now() + delay);
             let next = wake
                 .into_iter()
                 .chain(self.network.next_arrival())

@@ -45,7 +45,7 @@ fn growth<T: Transport>(
 }
 
 #[test]
-fn a_stream_exposes_the_whole_list() {
+fn a_window_on_a_stream_covers_the_whole_list() {
     for kind in [TransportKind::Tcp, TransportKind::Shm] {
         for extensions in [true, false] {
             let builder = || Endpoint::builder().transport(kind).extensions(extensions);
@@ -55,7 +55,7 @@ fn a_stream_exposes_the_whole_list() {
     }
 }
 
-/// A simulated device exposes four parts, as a real one does.
+/// A window covers four parts on a simulated device, as on a real one.
 fn on_a_device(builder: &Builder, parts: (usize, usize), options: Options) -> usize {
     let network = Network::new(1, Conditions::default());
     let ends = [1, 2].map(|number| {

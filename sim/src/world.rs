@@ -25,7 +25,7 @@ pub(crate) struct World {
     pub(crate) rng: Rng,
     pub(crate) network: Network,
     pub(crate) conditions: Conditions,
-    /// Whether exposures fail now, which only rxm peers can always work around.
+    /// Whether rendezvous windows fail now, which only rxm peers can always work around.
     pub(crate) pins_little: bool,
     pub(crate) nodes: Vec<Node>,
     pub(crate) book: Book,

@@ -35,11 +35,13 @@ pub(crate) fn transfer(transfer: &Transfer, reads: bool) -> Result<(), Error> {
 }
 
 #[inline]
-pub(crate) fn exposure(memory: &Memory, len: usize, access: Access) -> Result<(), Error> {
+pub(crate) fn window(memory: &Memory, len: usize, access: Access) -> Result<(), Error> {
     if !(1..=memory.len()).contains(&len) {
-        Err(invalid("an exposure covers some or all of its memory"))
+        Err(invalid(
+            "a rendezvous window covers some or all of its memory",
+        ))
     } else if access != Access::Read && !memory.is_writable() {
-        Err(invalid("read-only memory cannot be exposed for writing"))
+        Err(invalid("read-only memory cannot be opened for writing"))
     } else {
         Ok(())
     }

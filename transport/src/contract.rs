@@ -35,7 +35,7 @@ mod sealed {
 /// bytes of every earlier write on its link.
 ///
 /// # Memory
-/// Memory that [`read`](Self::read), [`write`](Self::write) or [`expose`](Self::expose) took
+/// Memory that [`read`](Self::read), [`write`](Self::write) or [`open_window`](Self::open_window) took
 /// comes back through [`Handler::done`] exactly once, when neither the device nor the peer can
 /// reach it any more. When a link ends, all its memory comes back with an error by the end of the
 /// next poll, and after the `Closed` if there is one. Dropping a transport frees memory only after
@@ -219,26 +219,26 @@ pub trait Transport: Sealed {
         Err(memory)
     }
 
-    /// The most parts of memory that one exposure on this link can cover.
-    fn exposable_parts(&self, _link: Link) -> usize {
+    /// The most parts of memory that one rendezvous window on this link can cover.
+    fn max_window_parts(&self, _link: Link) -> usize {
         crate::MAX_RANGES
     }
 
     /// Lets the link's peer read or write the first `len` bytes of `memory`, which are not none
-    /// and lie in no more [parts](Self::exposable_parts) than it takes. The ranges hold exactly those
+    /// and lie in no more [parts](Self::max_window_parts) than it takes. The ranges hold exactly those
     /// bytes, none is empty, and they work by the time a packet reserved later arrives.
-    fn expose(
+    fn open_window(
         &mut self,
         link: Link,
         token: u64,
         memory: Memory,
         len: usize,
         access: Access,
-    ) -> Result<Exposure, Failure>;
+    ) -> Result<RendezvousWindow, Failure>;
 
-    /// Ends an exposure; it needs no flush. Its memory comes back with success. If the peer is
+    /// Ends a window; it needs no flush. Its memory comes back with success. If the peer is
     /// still in the middle of using it, the link is broken first.
-    fn withdraw(&mut self, link: Link, exposure: u32);
+    fn invalidate(&mut self, link: Link, window: u32);
 
     /// Does a bounded amount of work and reports what happened. Its cost does not grow with idle
     /// links.
@@ -288,7 +288,7 @@ pub trait Handler {
         self.packet(link, copy);
     }
 
-    /// A read, write or exposure is over, and here is its memory.
+    /// A read, write or rendezvous window is over, and here is its memory.
     fn done(&mut self, token: u64, result: Result<(), Error>, memory: Memory);
 
     /// Something rarer happened on a link.
@@ -400,14 +400,14 @@ pub struct Part {
 /// Memory that a link's peer can reach.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct Exposure {
-    /// What to [withdraw](Transport::withdraw).
+pub struct RendezvousWindow {
+    /// What to [invalidate](Transport::invalidate).
     pub id: u32,
     /// What to tell the peer. No grant has any of the keys.
     pub ranges: Ranges,
 }
 
-impl Exposure {
+impl RendezvousWindow {
     /// Describes memory that the owner has opened to the peer by itself.
     pub fn new(id: u32, ranges: Ranges) -> Self {
         Self { id, ranges }

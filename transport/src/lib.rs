@@ -80,7 +80,7 @@ mod waiter;
 mod wake_set;
 
 pub use config::{Config, ConnectionManager, ReceiveQueues};
-pub use contract::{Event, Exposure, Handler, Idle, Part, Transfer, Transport};
+pub use contract::{Event, Handler, Idle, Part, RendezvousWindow, Transfer, Transport};
 #[doc(hidden)]
 pub use domain::is_issued_key;
 pub use domain::{Cell, Domain, Grant, Pool};
@@ -97,7 +97,7 @@ use verbs::VerbsTransport;
 pub mod device {
     pub use crate::verbs::with_room;
     pub use crate::verbs::{
-        Beacon, IWARP_REQUEST, LocalKey, Pin, VerbsDevice, ack_timeout, explain, leak,
+        AckRegion, IWARP_REQUEST, LocalKey, Pin, VerbsDevice, ack_timeout, explain, leak,
         silence_limit,
     };
 }

@@ -11,17 +11,17 @@ use crate::Error;
 use crate::fork::Descriptor;
 
 /// Keeps a time-out within what the kernel takes; the sleeper then goes round again.
-const LONGEST_NAP: Duration = Duration::from_secs(24 * 60 * 60);
+const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// The transport contract's limit.
 const MAX_DESCRIPTORS: usize = 16;
 
-/// Sleeps until one of up to 16 `descriptors` is readable, or for `nap`. A signal or a failure only
+/// Sleeps until one of up to 16 `descriptors` is readable, or for `delay`. A signal or a failure only
 /// ends the sleep early.
-pub fn sleep_on<'a>(descriptors: impl IntoIterator<Item = BorrowedFd<'a>>, nap: Duration) {
+pub fn sleep_on<'a>(descriptors: impl IntoIterator<Item = BorrowedFd<'a>>, delay: Duration) {
     let mut descriptors = descriptors.into_iter().peekable();
     let Some(&first) = descriptors.peek() else {
-        return std::thread::sleep(nap.min(Duration::from_millis(1)));
+        return std::thread::sleep(delay.min(Duration::from_millis(1)));
     };
     let mut watched: [_; MAX_DESCRIPTORS] =
         std::array::from_fn(|_| PollFd::from_borrowed_fd(first, PollFlags::IN));
@@ -30,7 +30,7 @@ pub fn sleep_on<'a>(descriptors: impl IntoIterator<Item = BorrowedFd<'a>>, nap: 
         *place = PollFd::from_borrowed_fd(fd, PollFlags::IN);
         count += 1;
     }
-    _ = rustix::event::poll(&mut watched[..count], Some(&timespec(nap)));
+    _ = rustix::event::poll(&mut watched[..count], Some(&timespec(delay)));
 }
 
 /// A set that reports each of `sources` by its number while it is readable. A forked child does not
@@ -66,10 +66,12 @@ impl Waiter {
         Ok(self.0.insert(watch).epoll.as_fd())
     }
 
-    /// Makes the descriptor, if there is one, readable after `nap`, which is not zero. Any earlier
+    /// Makes the descriptor, if there is one, readable after `delay`, which is not zero. Any earlier
     /// expiry is forgotten.
-    pub fn set_timer(&mut self, nap: Option<Duration>) -> std::io::Result<()> {
-        self.0.as_mut().map_or(Ok(()), |watch| watch.set_timer(nap))
+    pub fn set_timer(&mut self, delay: Option<Duration>) -> std::io::Result<()> {
+        self.0
+            .as_mut()
+            .map_or(Ok(()), |watch| watch.set_timer(delay))
     }
 }
 
@@ -95,12 +97,13 @@ impl Watch {
         })
     }
 
-    fn set_timer(&mut self, nap: Option<Duration>) -> std::io::Result<()> {
-        let changes = std::mem::replace(&mut self.timer_running, nap.is_some()) || nap.is_some();
+    fn set_timer(&mut self, delay: Option<Duration>) -> std::io::Result<()> {
+        let changes =
+            std::mem::replace(&mut self.timer_running, delay.is_some()) || delay.is_some();
         if changes && self.process == std::process::id() {
             let setting = Itimerspec {
                 it_interval: timespec(Duration::ZERO),
-                it_value: timespec(nap.unwrap_or_default()),
+                it_value: timespec(delay.unwrap_or_default()),
             };
             rustix::time::timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &setting)?;
         }
@@ -109,7 +112,7 @@ impl Watch {
 }
 
 pub(crate) fn timespec(time: Duration) -> Timespec {
-    let time = time.min(LONGEST_NAP);
+    let time = time.min(LONGEST_SLEEP);
     Timespec {
         tv_sec: time.as_secs() as _,
         tv_nsec: time.subsec_nanos() as _,

@@ -17,13 +17,13 @@ use crate::waiter::{epoll_over, timespec};
 const TIMER: u64 = 0;
 const WORK: u64 = 1;
 
-/// A transport's descriptors, a timer and a bell, behind one descriptor. Every call may be made
+/// A transport's descriptors, a timer and an eventfd, behind one descriptor. Every call may be made
 /// while another thread sleeps on it. None can fail, except harmlessly in a forked child.
 #[derive(Debug)]
 pub struct WakeSet {
     epoll: Descriptor,
     timer: Descriptor,
-    bell: Descriptor,
+    wakeup: Descriptor,
 }
 
 /// Why a sleep on a [`WakeSet`] ended.
@@ -31,7 +31,7 @@ pub struct WakeSet {
 pub enum Wake {
     /// The timer, and nothing else.
     Timer,
-    /// The transport or the bell.
+    /// The transport or a call of [`WakeSet::wake`].
     Work,
 }
 
@@ -45,13 +45,18 @@ impl WakeSet {
         let epoll = epoll_over(transport.map(|fd| (fd, WORK)))?;
         let timer =
             Descriptor::open(|| timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC))?;
-        let bell = Descriptor::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))?;
+        let wakeup =
+            Descriptor::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))?;
         // Edge-triggered, so that neither has to be read.
-        for (fd, number) in [(&timer, TIMER), (&bell, WORK)] {
+        for (fd, number) in [(&timer, TIMER), (&wakeup, WORK)] {
             let edge = EventFlags::IN | EventFlags::ET;
             epoll::add(&epoll, fd, EventData::new_u64(number), edge)?;
         }
-        Ok(Self { epoll, timer, bell })
+        Ok(Self {
+            epoll,
+            timer,
+            wakeup,
+        })
     }
 
     /// Stops or resumes watching the descriptors that the set was made with.
@@ -63,18 +68,18 @@ impl WakeSet {
         }
     }
 
-    /// Has the timer expire once, after `nap`, which is not zero.
-    pub fn set_timer(&self, nap: Duration) {
+    /// Has the timer expire once, after `delay`, which is not zero.
+    pub fn set_timer(&self, delay: Duration) {
         let setting = Itimerspec {
             it_interval: Timespec::default(),
-            it_value: timespec(nap),
+            it_value: timespec(delay),
         };
         _ = timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &setting);
     }
 
     /// Ends the present sleep, or the next.
-    pub fn ring(&self) {
-        _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+    pub fn wake(&self) {
+        _ = rustix::io::write(&self.wakeup, &1u64.to_ne_bytes());
     }
 
     /// Sleeps until there is a reason to wake, and takes it.

@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use rxm_transport::{Access, ErrorKind, Transport, TransportKind};
 
 use crate::contract::Network;
-use crate::contract::memory::{expose, shareable};
+use crate::contract::memory::{open_window, shareable};
 use crate::contract::side::{Pair, Side, pattern};
 
 fn network() -> Network {
@@ -22,23 +22,23 @@ contract_tests!(network());
 fn large_transfers_need_no_reads_across_processes() {
     let mut network = network();
     network.config.cross_process_reads = false;
-    contract::memory::exposures_are_read_and_written(network);
+    contract::memory::windows_are_read_and_written(network);
 }
 
 #[test]
-fn memory_withdrawn_while_it_is_lent_is_not_delivered() {
+fn memory_invalidated_while_it_is_lent_is_not_delivered() {
     let (mut pair, ab, ba) = Pair::linked(network());
-    let exposure = expose(
+    let window = open_window(
         &mut pair,
         ba,
         1,
         shareable(&pattern(1, 1 << 20)),
         Access::Read,
     );
-    pair.a.read(ab, 2, vec![0; 1 << 20], exposure.ranges);
+    pair.a.read(ab, 2, vec![0; 1 << 20], window.ranges);
     pair.b.kept_house = None;
     pair.b.poll();
-    pair.b.transport.withdraw(ba, exposure.id);
+    pair.b.transport.invalidate(ba, window.id);
     assert_eq!(pair.done(1).0, Ok(()));
     assert_eq!(pair.done(2).0, Err(ErrorKind::Disconnected));
 }
@@ -48,10 +48,10 @@ fn each_new_block_is_read_and_not_the_one_it_replaces() {
     let (mut pair, ab, ba) = Pair::linked(network());
     for round in 0..300 {
         let bytes = pattern(round, 40_000);
-        let exposure = expose(&mut pair, ba, 1, shareable(&bytes), Access::Read);
-        pair.a.read(ab, 2, vec![0; bytes.len()], exposure.ranges);
+        let window = open_window(&mut pair, ba, 1, shareable(&bytes), Access::Read);
+        pair.a.read(ab, 2, vec![0; bytes.len()], window.ranges);
         pair.expect(2, &bytes);
-        pair.b.transport.withdraw(ba, exposure.id);
+        pair.b.transport.invalidate(ba, window.id);
         pair.expect(1, &bytes);
     }
 }

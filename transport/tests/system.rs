@@ -14,7 +14,7 @@ use rxm_transport::TransportKind::{self, Shm, Tcp};
 use rxm_transport::{Access, Config, ErrorKind, Idle, System, Transport};
 
 use crate::contract::Network;
-use crate::contract::memory::{expose, shareable};
+use crate::contract::memory::{open_window, shareable};
 use crate::contract::side::{Pair, Seen, Side, pattern};
 
 fn turn() -> MutexGuard<'static, ()> {
@@ -177,9 +177,9 @@ fn an_idle_link_gives_its_shared_memory_back() {
 
     let bytes = pattern(1, 1 << 20);
     for (token, source) in [(1, bytes.clone().into()), (3, shareable(&bytes))] {
-        let exposure = expose(&mut pair, ba, token, source, Access::Read);
+        let window = open_window(&mut pair, ba, token, source, Access::Read);
         pair.a
-            .read(ab, token + 1, vec![0; bytes.len()], exposure.ranges);
+            .read(ab, token + 1, vec![0; bytes.len()], window.ranges);
         pair.expect(token + 1, &bytes);
     }
     assert!(resident_shared_kib() > 1024);

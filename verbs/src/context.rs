@@ -37,7 +37,7 @@ pub struct Port {
     pub active_mtu: u32,
     /// Bytes in one work request.
     pub max_message: u32,
-    /// Slots in its GID table.
+    /// Entries in its GID table.
     pub gid_table_len: u32,
 }
 

@@ -19,23 +19,23 @@ pub struct RemoteBuffer {
 /// Up to four [`RemoteBuffer`]s, which it dereferences to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct BufferList {
-    slots: [RemoteBuffer; Self::CAPACITY],
+    entries: [RemoteBuffer; Self::CAPACITY],
     count: u8,
 }
 
 impl BufferList {
     /// The most entries that a list holds.
     pub const CAPACITY: usize = 4;
-    pub(crate) const SLOT_LEN: usize = 24;
-    pub(crate) const SLOTS_LEN: usize = Self::CAPACITY * Self::SLOT_LEN;
-    /// All slots, the count byte and padding.
-    pub(crate) const LEN: usize = Self::SLOTS_LEN + 8;
+    pub(crate) const ENTRY_LEN: usize = 24;
+    pub(crate) const ENTRIES_LEN: usize = Self::CAPACITY * Self::ENTRY_LEN;
+    /// All entries, the count byte and padding.
+    pub(crate) const LEN: usize = Self::ENTRIES_LEN + 8;
 
     /// A list of `buffers`, or `None` if they are more than [`CAPACITY`](Self::CAPACITY).
     #[inline]
     pub fn new(buffers: &[RemoteBuffer]) -> Option<Self> {
         let mut list = Self::default();
-        list.slots
+        list.entries
             .get_mut(..buffers.len())?
             .copy_from_slice(buffers);
         list.count = buffers.len() as u8;
@@ -53,24 +53,28 @@ impl BufferList {
     #[inline]
     pub(crate) fn parse(body: &[u8]) -> Result<Self, Error> {
         let (body, _) = block::<{ Self::LEN }>("the buffer list", body)?;
-        Self::parse_slots(body, body[Self::SLOTS_LEN])
+        Self::parse_entries(body, body[Self::ENTRIES_LEN])
     }
 
-    pub(crate) fn parse_slots(bytes: &[u8], count: u8) -> Result<Self, Error> {
+    pub(crate) fn parse_entries(bytes: &[u8], count: u8) -> Result<Self, Error> {
         if usize::from(count) > Self::CAPACITY {
             return Err(Error::invalid("the number of listed buffers", count));
         }
         let (used, _) = split(
             "the buffer list",
             bytes,
-            u64::from(count) * Self::SLOT_LEN as u64,
+            u64::from(count) * Self::ENTRY_LEN as u64,
         )?;
         let mut list = Self {
             count,
             ..Self::default()
         };
-        for (slot, bytes) in list.slots.iter_mut().zip(used.chunks_exact(Self::SLOT_LEN)) {
-            *slot = RemoteBuffer {
+        for (entry, bytes) in list
+            .entries
+            .iter_mut()
+            .zip(used.chunks_exact(Self::ENTRY_LEN))
+        {
+            *entry = RemoteBuffer {
                 addr: get_u64(bytes, 0),
                 len: get_u64(bytes, 8),
                 key: get_u64(bytes, 16),
@@ -81,15 +85,15 @@ impl BufferList {
 
     /// Writes the body of a rendezvous packet at `at`, and returns its end.
     pub(crate) fn emit(&self, out: &mut [u8], at: usize) -> usize {
-        let at = self.emit_slots(Self::CAPACITY, out, at);
+        let at = self.emit_entries(Self::CAPACITY, out, at);
         put(out, at, &[self.count, 0, 0, 0, 0, 0, 0, 0])
     }
 
-    /// Writes the first `slots` slots, used or not, at `at`, and returns their end.
-    pub(crate) fn emit_slots(&self, slots: usize, out: &mut [u8], at: usize) -> usize {
-        self.slots[..slots]
+    /// Writes the first `count` entries, used or not, at `at`, and returns their end.
+    pub(crate) fn emit_entries(&self, count: usize, out: &mut [u8], at: usize) -> usize {
+        self.entries[..count]
             .iter()
-            .flat_map(|slot| [slot.addr, slot.len, slot.key])
+            .flat_map(|entry| [entry.addr, entry.len, entry.key])
             .fold(at, |at, word| put(out, at, &word.to_ne_bytes()))
     }
 }
@@ -103,7 +107,7 @@ impl From<RemoteBuffer> for BufferList {
             count: 1,
             ..Self::default()
         };
-        list.slots[0] = buffer;
+        list.entries[0] = buffer;
         list
     }
 }
@@ -113,6 +117,6 @@ impl Deref for BufferList {
 
     #[inline]
     fn deref(&self) -> &[RemoteBuffer] {
-        &self.slots[..usize::from(self.count)]
+        &self.entries[..usize::from(self.count)]
     }
 }

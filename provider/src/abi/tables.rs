@@ -12,32 +12,32 @@ type Absent = extern "C" fn() -> isize;
 /// Where a new object goes.
 type New<'a> = Out<'a, *mut Fid>;
 
-macro_rules! slot {
+macro_rules! entry {
     () => { Absent };
     (($($argument:ty),*) $result:ty) => { unsafe extern "C" fn($($argument),*) -> $result };
 }
 
-/// Declares tables, each with its C name. A slot without a signature is one that we do not offer.
+/// Declares tables, each with its C name. An entry without a signature is one that we do not offer.
 macro_rules! tables {
-    ($($name:ident = $c:literal { $($slot:ident $(($($argument:ty),*) -> $result:ty)?;)* })*) => {
+    ($($name:ident = $c:literal { $($entry:ident $(($($argument:ty),*) -> $result:ty)?;)* })*) => {
         $(
             #[repr(C)]
             pub(crate) struct $name<O> {
                 pub(crate) size: usize,
-                $(pub(crate) $slot: slot!($(($($argument),*) $result)?),)*
+                $(pub(crate) $entry: entry!($(($($argument),*) $result)?),)*
                 pub(crate) object: PhantomData<fn(&O)>,
             }
         )*
 
-        /// Each slot's offset, and the size of the result of a call with our arguments.
+        /// Each entry's offset, and the size of the result of a call with our arguments.
         #[cfg(test)]
         pub(super) fn facts(facts: &mut Vec<(String, u64)>) {
             $($(
-                let (slot, offset) = (stringify!($slot), std::mem::offset_of!($name<()>, $slot));
-                facts.push((format!("offsetof(struct {}, {slot})", $c), offset as u64));
+                let (entry, offset) = (stringify!($entry), std::mem::offset_of!($name<()>, $entry));
+                facts.push((format!("offsetof(struct {}, {entry})", $c), offset as u64));
                 $(
                     let arguments = [$(in_c(stringify!($argument))),*].join(", ");
-                    let call = format!("sizeof(((struct {} *)0)->{slot}({arguments}))", $c);
+                    let call = format!("sizeof(((struct {} *)0)->{entry}({arguments}))", $c);
                     facts.push((call, size_of::<$result>() as u64));
                 )?
             )*)*

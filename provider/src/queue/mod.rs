@@ -16,7 +16,7 @@ use crate::handle::{Handle, Object};
 use crate::info::ERROR_TEXT_SIZE;
 use crate::shared::Member;
 use crate::sleep::WaitObject;
-use crate::state::{Backlog, Bell, Outlet, Reader, State};
+use crate::state::{Backlog, Outlet, Reader, State, Wakeup};
 use crate::status::*;
 use crate::strerror::strerror;
 
@@ -25,7 +25,7 @@ pub(crate) struct Queue {
     entry_size: usize,
     wait_object: WaitObject,
     /// Outside the state, since a signal comes from another thread in every threading model.
-    signal: OnceLock<Bell>,
+    signal: OnceLock<Wakeup>,
     /// The latest error's text, for a program that has no room of its own. It never moves, because
     /// a program that reuses its entry hands it back as if it were such room.
     text: Box<UnsafeCell<[u8; ERROR_TEXT_SIZE]>>,
@@ -36,17 +36,17 @@ impl Queue {
         Outlet::Queue(self.member.key)
     }
 
-    fn signal(&self) -> Result<&Bell> {
+    fn signal(&self) -> Result<&Wakeup> {
         match self.signal.get() {
-            Some(bell) => Ok(bell),
-            None => Bell::new().map(|bell| self.signal.get_or_init(|| bell)),
+            Some(wakeup) => Ok(wakeup),
+            None => Wakeup::new().map(|wakeup| self.signal.get_or_init(|| wakeup)),
         }
     }
 
     pub(crate) fn try_wait(&self) -> Result<()> {
         self.wait_object.check()?;
         let (signal, key) = (self.signal()?, self.member.key);
-        if signal.silence() {
+        if signal.clear() {
             return Err(AGAIN);
         }
         self.member
@@ -215,5 +215,5 @@ unsafe extern "C" fn sreadfrom(
 }
 
 extern "C" fn signal(queue: &Handle<Queue>) -> c_int {
-    status(|| queue.signal().map(Bell::ring))
+    status(|| queue.signal().map(Wakeup::set))
 }

@@ -1,8 +1,8 @@
 //! Sleeping: in a blocking call, in the progress thread, or in the program's own `poll`.
 //!
-//! A sleeper arms its endpoints and sleeps on their descriptors and on a bell, without the lock.
-//! Any other call into the domain may undo that arming, so it rings every bell. One sleeper's look
-//! at the endpoints rings only those for whom it found something, or two would wake each other
+//! A sleeper arms its endpoints and sleeps on their descriptors and on an eventfd, without the lock.
+//! Any other call into the domain may undo that arming, so it wakes every sleeper. One sleeper's look
+//! at the endpoints wakes only those for whom it found something, or two would wake each other
 //! for ever.
 
 mod try_wait;
@@ -16,7 +16,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 
 pub(crate) use self::wait_object::WaitObject;
 use crate::shared::Shared;
-use crate::state::{Bell, Outlet, State, Watch};
+use crate::state::{Outlet, State, Wakeup, Watch};
 use crate::status::{INTERRUPTED, Result};
 
 /// Sleeps until a descriptor is readable or the time is up. Says whether a signal ended it.
@@ -65,14 +65,14 @@ impl State {
 
     /// Wakes those for whom there is something.
     pub(crate) fn wake_due(&mut self) {
-        self.sleepers.asleep.retain(|(bell, watch)| {
+        self.sleepers.asleep.retain(|(wakeup, watch)| {
             let due = match *watch {
                 Watch::Entry { queue } => !self.queues[queue].is_empty(),
                 Watch::Change { counter, from } => self.counters[counter].counts() != from,
                 Watch::Work => false,
             };
             if due {
-                bell.ring();
+                wakeup.set();
             }
             !due
         });
@@ -82,7 +82,7 @@ impl State {
 /// One thread's sleeps.
 #[derive(Default)]
 pub(crate) struct Sleep {
-    bell: Option<Arc<Bell>>,
+    wakeup: Option<Arc<Wakeup>>,
     /// Copies, which outlive an endpoint that another thread closes.
     descriptors: Vec<Arc<OwnedFd>>,
 }
@@ -90,40 +90,43 @@ pub(crate) struct Sleep {
 impl Sleep {
     /// Says whether it is safe to [`wait`](Self::wait).
     pub(crate) fn prepare(&mut self, state: &mut State, watch: Watch) -> Result<bool> {
-        let bell = match self
-            .bell
+        let wakeup = match self
+            .wakeup
             .clone()
-            .or_else(|| state.sleepers.spare_bells.pop())
+            .or_else(|| state.sleepers.spare_wakeups.pop())
         {
-            Some(bell) => bell,
-            None => Arc::new(Bell::new()?),
+            Some(wakeup) => wakeup,
+            None => Arc::new(Wakeup::new()?),
         };
-        self.bell = Some(bell.clone());
+        self.wakeup = Some(wakeup.clone());
         let Some(descriptors) = state.arm(watch)? else {
             return Ok(false);
         };
         self.descriptors = descriptors;
-        state.sleepers.asleep.push((bell, watch));
+        state.sleepers.asleep.push((wakeup, watch));
         Ok(true)
     }
 
     /// Says whether a signal of the process ended it.
-    pub(crate) fn wait(&self, signal: Option<&Bell>, limit: Duration) -> bool {
-        let bells = self
-            .bell
+    pub(crate) fn wait(&self, signal: Option<&Wakeup>, limit: Duration) -> bool {
+        let wakeups = self
+            .wakeup
             .as_deref()
             .into_iter()
             .chain(signal)
-            .map(Bell::as_fd);
-        on(bells.chain(self.descriptors.iter().map(AsFd::as_fd)), limit)
+            .map(Wakeup::as_fd);
+        on(
+            wakeups.chain(self.descriptors.iter().map(AsFd::as_fd)),
+            limit,
+        )
     }
 
     /// Follows each wait. Says whether another call into the domain ended it.
-    pub(crate) fn rise(&mut self, state: &mut State) -> bool {
+    pub(crate) fn end_sleep(&mut self, state: &mut State) -> bool {
         self.descriptors.clear();
-        self.bell
+        self.wakeup
             .as_ref()
-            .is_some_and(|bell| state.sleepers.rise(bell))
+            .is_some_and(|wakeup| state.sleepers.end_sleep(wakeup))
     }
 }
 
@@ -135,12 +138,12 @@ enum Step<R> {
 
 impl Shared {
     /// Calls `ready`, which makes progress, until it returns something. `None` means that the
-    /// time is up or `signal` has rung. A signal of the process ends it with [`INTERRUPTED`].
+    /// time is up or `signal` is set. A signal of the process ends it with [`INTERRUPTED`].
     pub(crate) fn block<R>(
         &self,
         outlet: Outlet,
         limit: Duration,
-        signal: Option<&Bell>,
+        signal: Option<&Wakeup>,
         mut ready: impl FnMut(&mut State) -> Option<R>,
     ) -> Result<Option<R>> {
         let (start, mut sleep, mut slept) = (Instant::now(), Sleep::default(), false);
@@ -150,9 +153,9 @@ impl Shared {
             let step = self.enter_quietly(|state| {
                 let woke = std::mem::take(&mut slept);
                 if woke {
-                    sleep.rise(state);
+                    sleep.end_sleep(state);
                 }
-                let is_signalled = |bell: &Bell| (woke || bell.seems_rung()) && bell.silence();
+                let is_signalled = |wakeup: &Wakeup| (woke || wakeup.seems_set()) && wakeup.clear();
                 let step = match ready(state) {
                     None if interrupted => Step::Done(Err(INTERRUPTED)),
                     None if waited < limit && !signal.is_some_and(is_signalled) => {
@@ -161,7 +164,7 @@ impl Shared {
                     found => Step::Done(Ok(found)),
                 };
                 if let Step::Done(_) = step {
-                    state.sleepers.spare_bells.extend(sleep.bell.take());
+                    state.sleepers.spare_wakeups.extend(sleep.wakeup.take());
                     state.sleepers.wake_all();
                 }
                 state.wake_due();

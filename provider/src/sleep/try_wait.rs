@@ -3,7 +3,7 @@
 use std::os::fd::{AsRawFd, RawFd};
 
 use crate::shared::Shared;
-use crate::state::{Bell, Exported, Outlet, State};
+use crate::state::{Exported, Outlet, State, Wakeup};
 use crate::status::{AGAIN, Result};
 
 impl Shared {
@@ -11,12 +11,12 @@ impl Shared {
     pub(crate) fn try_wait(
         &self,
         outlet: Outlet,
-        signal: Option<&Bell>,
+        signal: Option<&Wakeup>,
         is_ready: impl FnOnce(&mut State) -> bool,
     ) -> Result<()> {
         self.enter_quietly(|state| {
-            let bell = state.exported(outlet, signal)?.bell.clone();
-            state.sleepers.rise(&bell);
+            let wakeup = state.exported(outlet, signal)?.wakeup.clone();
+            state.sleepers.end_sleep(&wakeup);
             state.advance(outlet);
             let watch = state.watch(outlet);
             let armed = if is_ready(state) {
@@ -28,7 +28,7 @@ impl Shared {
                 .and_then(|descriptors| descriptors.ok_or(AGAIN))
                 .and_then(|descriptors| state.exported(outlet, signal)?.follow(descriptors));
             match outcome {
-                Ok(()) => state.sleepers.asleep.push((bell, watch)),
+                Ok(()) => state.sleepers.asleep.push((wakeup, watch)),
                 Err(_) => state.sleepers.wake_all(),
             }
             state.wake_due();
@@ -37,13 +37,13 @@ impl Shared {
     }
 
     /// The descriptor that the program sleeps on after `fi_trywait`.
-    pub(crate) fn descriptor(&self, outlet: Outlet, signal: Option<&Bell>) -> Result<RawFd> {
+    pub(crate) fn descriptor(&self, outlet: Outlet, signal: Option<&Wakeup>) -> Result<RawFd> {
         self.enter_quietly(|state| Ok(state.exported(outlet, signal)?.epoll.as_raw_fd()))
     }
 }
 
 impl State {
-    fn exported(&mut self, outlet: Outlet, signal: Option<&Bell>) -> Result<&mut Exported> {
+    fn exported(&mut self, outlet: Outlet, signal: Option<&Wakeup>) -> Result<&mut Exported> {
         let place = &mut self.feed(outlet).exported;
         let exported = place.take().map_or_else(|| Exported::new(signal), Ok)?;
         Ok(place.insert(exported))

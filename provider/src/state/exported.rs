@@ -5,27 +5,27 @@ use std::sync::Arc;
 
 use rustix::event::epoll;
 
-use super::bell::Bell;
+use super::wakeup::Wakeup;
 use crate::status::Result;
 
-/// One descriptor for a bell and for all the endpoints of a queue or a counter.
+/// One descriptor for a wake-up eventfd and for all the endpoints of a queue or a counter.
 pub(crate) struct Exported {
     pub(crate) epoll: OwnedFd,
-    pub(crate) bell: Arc<Bell>,
+    pub(crate) wakeup: Arc<Wakeup>,
     followed: Vec<Arc<OwnedFd>>,
 }
 
 impl Exported {
-    pub(crate) fn new(signal: Option<&Bell>) -> Result<Self> {
+    pub(crate) fn new(signal: Option<&Wakeup>) -> Result<Self> {
         let exported = Self {
             epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
-            bell: Arc::new(Bell::new()?),
+            wakeup: Arc::new(Wakeup::new()?),
             followed: Vec::new(),
         };
         signal
             .into_iter()
-            .chain([&*exported.bell])
-            .try_for_each(|bell| exported.add(bell))?;
+            .chain([&*exported.wakeup])
+            .try_for_each(|wakeup| exported.add(wakeup))?;
         Ok(exported)
     }
 

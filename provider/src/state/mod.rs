@@ -2,7 +2,6 @@
 
 mod addresses;
 mod backlog;
-mod bell;
 mod binding;
 mod completion;
 mod counting;
@@ -13,12 +12,12 @@ mod read;
 mod registration;
 mod sleepers;
 mod table;
+mod wakeup;
 
 use slab::Slab;
 
 pub(crate) use self::addresses::unknown_address;
 pub(crate) use self::backlog::{Backlog, Entry, Fault, Reader};
-pub(crate) use self::bell::Bell;
 pub(crate) use self::completion::received;
 pub(crate) use self::counting::{Counting, Counts};
 pub(crate) use self::exported::Exported;
@@ -29,6 +28,7 @@ pub(crate) use self::registration::{ALWAYS_COPIED, Registration, block_for};
 use self::sleepers::Sleepers;
 pub(crate) use self::sleepers::Watch;
 pub(crate) use self::table::Table;
+pub(crate) use self::wakeup::Wakeup;
 use crate::status::{BUSY, Result, require};
 
 #[derive(Default)]

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::bell::Bell;
 use super::counting::Counts;
+use super::wakeup::Wakeup;
 
 /// What a sleeper waits for.
 #[derive(Clone, Copy)]
@@ -21,29 +21,29 @@ pub(crate) enum Watch {
 
 #[derive(Default)]
 pub(crate) struct Sleepers {
-    pub(crate) asleep: Vec<(Arc<Bell>, Watch)>,
-    pub(crate) spare_bells: Vec<Arc<Bell>>,
+    pub(crate) asleep: Vec<(Arc<Wakeup>, Watch)>,
+    pub(crate) spare_wakeups: Vec<Arc<Wakeup>>,
 }
 
 impl Sleepers {
     #[inline(always)]
     pub(crate) fn wake_all(&mut self) {
         if !self.asleep.is_empty() {
-            self.ring_all();
+            self.set_all();
         }
     }
 
     #[cold]
-    fn ring_all(&mut self) {
-        self.asleep.drain(..).for_each(|(bell, _)| bell.ring());
+    fn set_all(&mut self) {
+        self.asleep.drain(..).for_each(|(wakeup, _)| wakeup.set());
     }
 
-    /// Ends the sleep on `bell`, and says whether that had been rung.
-    pub(crate) fn rise(&mut self, bell: &Arc<Bell>) -> bool {
+    /// Ends the sleep on `wakeup`, and says whether that had been set.
+    pub(crate) fn end_sleep(&mut self, wakeup: &Arc<Wakeup>) -> bool {
         let place = self
             .asleep
             .iter()
-            .position(|(other, _)| Arc::ptr_eq(other, bell));
-        place.map(|place| self.asleep.swap_remove(place)).is_none() && bell.silence()
+            .position(|(other, _)| Arc::ptr_eq(other, wakeup));
+        place.map(|place| self.asleep.swap_remove(place)).is_none() && wakeup.clear()
     }
 }

@@ -6,7 +6,7 @@
 //! |---|---|---|
 //! | The user posts a receive | [`Receiver`] | takes a matching unexpected message, or queues a [`Receive`] |
 //! | A message arrives | [`MatchState::match_arrival`] | finds the oldest posted receive that accepts it |
-//! | An operation is in flight | [`Report`] | is its request: the completion so far, with its memory |
+//! | An operation is in flight | [`PendingCompletion`] | holds its completion so far, with its memory |
 //! | Its packets wait for a flush | [`Unflushed`] | holds the unflushed sends of one peer |
 //! | It ends | [`MatchState::deliver`] | queues or only counts the completion, as its [`CompletionPolicy`] says |
 //!
@@ -29,9 +29,9 @@ mod expected;
 mod injector;
 mod memory;
 mod multi;
+mod pending;
 mod receive;
 mod receiver;
-mod report;
 mod tally;
 mod unflushed;
 
@@ -47,9 +47,9 @@ use slab::Slab;
 pub use self::injector::Injector;
 pub use self::memory::{Allocator, release};
 use self::multi::Multi;
+pub use self::pending::{CompletionPolicy, PendingCompletion};
 pub use self::receive::{Receive, Source, check_destination, check_writable};
 pub use self::receiver::{Early, Receiver};
-pub use self::report::{CompletionPolicy, Report};
 pub use self::tally::{Tally, UnexpectedMemory};
 pub use self::unflushed::Unflushed;
 use crate::{Closed, Completion, CompletionQueue, Counter, Error, ErrorKind, Posted};
@@ -131,12 +131,12 @@ impl MatchState {
 
     /// Ends an operation.
     #[inline(always)]
-    pub fn deliver(&mut self, report: Report) {
-        let Report {
+    pub fn deliver(&mut self, pending: PendingCompletion) {
+        let PendingCompletion {
             completion,
             policy,
             multi,
-        } = report;
+        } = pending;
         if policy == CompletionPolicy::Nobody {
             completion.discard();
         } else if policy == CompletionPolicy::Calls {

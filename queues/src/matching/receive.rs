@@ -3,7 +3,7 @@
 use rxm_buffers::Memory;
 use rxm_cmap::Peer;
 
-use super::{CompletionPolicy, MatchState, Report};
+use super::{CompletionPolicy, MatchState, PendingCompletion};
 use crate::{Completion, Envelope, Error, ErrorKind, Label, Life, Operation, Options};
 
 /// The sender of a message.
@@ -67,7 +67,7 @@ impl Receive {
 
     /// Sizes the memory for a message of `size` bytes, which has yet to be put there.
     #[inline(always)]
-    pub fn matched(mut self, peer: Option<Peer>, label: Label, size: u64) -> Report {
+    pub fn matched(mut self, peer: Option<Peer>, label: Label, size: u64) -> PendingCompletion {
         let len = self
             .memory
             .resize(usize::try_from(size).unwrap_or(usize::MAX));
@@ -76,7 +76,7 @@ impl Receive {
         if len as u64 != size && self.policy != CompletionPolicy::Nobody {
             completion.error = Some(Error::truncated(size, len));
         }
-        Report {
+        PendingCompletion {
             completion,
             policy: self.policy,
             multi: self.multi,
@@ -148,10 +148,10 @@ impl MatchState {
             return self.fail_multi(multi, error, receive.tagged);
         }
         let (source, tagged) = (receive.source, receive.tagged);
-        let mut report = receive.matched(source, Label::default(), 0);
-        report.completion.wanted_tag = tagged;
-        report.fail(error);
-        self.deliver(report);
+        let mut pending = receive.matched(source, Label::default(), 0);
+        pending.completion.wanted_tag = tagged;
+        pending.fail(error);
+        self.deliver(pending);
     }
 
     /// Ends the oldest posted receive that has this context, and says whether there was one.

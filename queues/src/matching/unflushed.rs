@@ -2,7 +2,7 @@
 
 use std::mem::ManuallyDrop;
 
-use super::{CompletionPolicy, MatchState, Report};
+use super::{CompletionPolicy, MatchState, PendingCompletion};
 use crate::Operation;
 use crate::entries::Entries;
 
@@ -12,7 +12,7 @@ pub struct Unflushed {
     /// The oldest ones, for as long as they are sends that the user hears of. They are kept
     /// as the completion queue keeps them, so that it can take them over in one copy.
     sends: Entries,
-    others: Vec<Report>,
+    others: Vec<PendingCompletion>,
 }
 
 impl Unflushed {
@@ -22,20 +22,20 @@ impl Unflushed {
         self.others.shrink_to_fit();
     }
 
-    /// Adds a report behind all others.
+    /// Adds one behind all others.
     #[inline(always)]
-    pub fn push(&mut self, report: Report) {
-        let completion = &report.completion;
-        if (completion.operation, report.policy) == (Operation::Send, CompletionPolicy::User)
+    pub fn push(&mut self, pending: PendingCompletion) {
+        let completion = &pending.completion;
+        if (completion.operation, pending.policy) == (Operation::Send, CompletionPolicy::User)
             && completion.error.is_none()
             && self.others.is_empty()
         {
-            return self.sends.push::<false>(report.completion);
+            return self.sends.push::<false>(pending.completion);
         }
         // A `push` would keep it out of registers on the other path too.
-        let report = ManuallyDrop::new(report);
-        let report = || ManuallyDrop::into_inner(report);
-        self.others.extend(std::iter::once_with(report));
+        let pending = ManuallyDrop::new(pending);
+        let pending = || ManuallyDrop::into_inner(pending);
+        self.others.extend(std::iter::once_with(pending));
     }
 
     /// How many wait.
@@ -50,9 +50,10 @@ impl Unflushed {
         self.sends.is_empty() && self.others.is_empty()
     }
 
-    /// The reports of receives among them.
-    pub fn receives(&self) -> impl Iterator<Item = &Report> {
-        let is_receive = |report: &&Report| report.completion.operation == Operation::Receive;
+    /// The receives among them.
+    pub fn receives(&self) -> impl Iterator<Item = &PendingCompletion> {
+        let is_receive =
+            |pending: &&PendingCompletion| pending.completion.operation == Operation::Receive;
         self.others.iter().filter(is_receive)
     }
 
@@ -64,9 +65,9 @@ impl Unflushed {
     }
 
     /// All of them, to be ended in another way.
-    pub fn into_reports(mut self) -> impl Iterator<Item = Report> {
+    pub fn into_pending(mut self) -> impl Iterator<Item = PendingCompletion> {
         let sends = std::iter::from_fn(move || self.sends.pop());
-        sends.map(Report::for_user).chain(self.others)
+        sends.map(PendingCompletion::for_user).chain(self.others)
     }
 }
 
@@ -78,16 +79,16 @@ mod tests {
     use super::*;
     use crate::{Counter, Options};
 
-    fn report(operation: Operation, context: u64) -> Report {
+    fn pending(operation: Operation, context: u64) -> PendingCompletion {
         let peer = Peer::from_bits(1 << 32).unwrap();
-        Report::outbound(operation, peer, 0, Memory::None, Options::new(context))
+        PendingCompletion::outbound(operation, peer, 0, Memory::None, Options::new(context))
     }
 
     fn mixed(first: u64, sends: u64) -> Unflushed {
         let mut unflushed = Unflushed::default();
-        (first..first + sends).for_each(|at| unflushed.push(report(Operation::Send, at)));
-        unflushed.push(report(Operation::Receive, first + sends));
-        unflushed.push(report(Operation::Send, first + sends + 1));
+        (first..first + sends).for_each(|at| unflushed.push(pending(Operation::Send, at)));
+        unflushed.push(pending(Operation::Receive, first + sends));
+        unflushed.push(pending(Operation::Send, first + sends + 1));
         unflushed
     }
 
@@ -95,7 +96,7 @@ mod tests {
     fn they_follow_the_unread_completions_in_order_and_are_counted() {
         for (unread, sends) in (0..10).flat_map(|unread| (0..20).map(move |n| (unread, n))) {
             let (mut matching, counter) = (MatchState::new(1, 0), Counter::new());
-            (0..unread).for_each(|at| matching.deliver(report(Operation::Read, at)));
+            (0..unread).for_each(|at| matching.deliver(pending(Operation::Read, at)));
             matching.completions.count(Operation::Send, counter.clone());
             let mut unflushed = mixed(unread, sends);
             unflushed.deliver(&mut matching);
@@ -108,7 +109,7 @@ mod tests {
 
     #[test]
     fn they_fail_in_order() {
-        let reports = mixed(0, 5).into_reports();
-        assert!(reports.map(|report| report.completion.context).eq(0..7));
+        let pending = mixed(0, 5).into_pending();
+        assert!(pending.map(|pending| pending.completion.context).eq(0..7));
     }
 }

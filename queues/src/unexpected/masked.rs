@@ -48,9 +48,9 @@ impl ShapeIndex {
         };
         let place = self.filed.insert(Filed { pattern, message });
         self.by_pattern.append(&mut self.filed, place);
-        let slot = message as usize;
-        self.places.resize(self.places.len().max(slot + 1), 0);
-        self.places[slot] = place;
+        let at = message as usize;
+        self.places.resize(self.places.len().max(at + 1), 0);
+        self.places[at] = place;
     }
 
     fn remove(&mut self, message: u32, envelope: Envelope) {

@@ -103,7 +103,7 @@ impl Fabric for Verbs {
             .map(|key| (key.lkey, key.pin))
     }
 
-    unsafe fn expose(&mut self, region: &Region) -> Result<(u32, Pin), Error> {
+    unsafe fn open_window(&mut self, region: &Region) -> Result<(u32, Pin), Error> {
         let whole = 0..region.len();
         // SAFETY: the caller's promise, and peers may only read.
         let registration = unsafe {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rxm_buffers::Region;
 use rxm_queues::{Error, ErrorKind};
-use rxm_transport::device::{Beacon, explain};
+use rxm_transport::device::{AckRegion, explain};
 use rxm_verbs::cm::Id;
 use rxm_verbs::{
     Access, CompletionPool, CompletionQueue, CompletionShare, MemoryRegion, Opcode, PostError,
@@ -28,7 +28,7 @@ pub(crate) struct VerbsPort {
     id: LinkId,
     inline: u32,
     /// Only on iWARP: where the reads that prove arrival land, and what they read if they can.
-    beacon: Option<Arc<Beacon>>,
+    ack_region: Option<Arc<AckRegion>>,
     readable: Option<Target>,
     distrusts_reads: bool,
     /// Reused, so that only what differs is written.
@@ -53,7 +53,7 @@ impl VerbsPort {
     unsafe fn post_confirmed(&mut self) -> Result<(), Error> {
         let (mut first, mut read) = (self.request, self.request);
         read.set_empty_read();
-        let sink = self.beacon.as_ref().map(|it| it.sink());
+        let sink = self.ack_region.as_ref().map(|it| it.sink());
         if let Some((sink, byte)) = sink.as_ref().zip(self.readable) {
             (read.sg_list, read.remote_addr, read.rkey) = (sink, byte.address, byte.key);
         }
@@ -109,7 +109,7 @@ impl Port for VerbsPort {
             SendFlags::INLINE,
             work.may_inline && work.local.length <= self.inline,
         );
-        if signalled && self.beacon.is_some() {
+        if signalled && self.ack_region.is_some() {
             // SAFETY: the caller's promise.
             return unsafe { self.post_confirmed() };
         }
@@ -136,7 +136,7 @@ impl Port for VerbsPort {
 pub(crate) struct PortFactory {
     domain: ProtectionDomain,
     completions: CompletionPool,
-    beacon: Option<Arc<Beacon>>,
+    ack_region: Option<Arc<AckRegion>>,
     links: Slab<()>,
     generation: u32,
     settings: Settings,
@@ -148,9 +148,9 @@ impl PortFactory {
         completions: CompletionPool,
         settings: Settings,
     ) -> Result<Self, Error> {
-        let beacon = settings.is_iwarp().then(|| Beacon::new(&domain));
+        let ack_region = settings.is_iwarp().then(|| AckRegion::new(&domain));
         Ok(Self {
-            beacon: beacon.transpose()?.map(Arc::new),
+            ack_region: ack_region.transpose()?.map(Arc::new),
             domain,
             completions,
             links: Slab::new(),
@@ -203,7 +203,7 @@ impl PortFactory {
         cm_id.prepare(&queue_pair).map_err(explain)?;
         let mut port = VerbsPort {
             inline: queue_pair.capacity().max_inline_data,
-            beacon: self.beacon.clone(),
+            ack_region: self.ack_region.clone(),
             readable: None,
             distrusts_reads: self.settings.distrusts_reads,
             queue_pair: Arc::new(queue_pair),

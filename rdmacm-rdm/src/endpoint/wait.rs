@@ -10,7 +10,7 @@ use crate::{Completion, Counter, Endpoint, Error, ErrorKind};
 
 /// The write that frees a full ring wakes nobody. So a sender that waits for it sleeps for a
 /// quarter of the time that it has waited, within these bounds.
-const STALLED_NAPS: (Duration, Duration) = (Duration::from_micros(1), Duration::from_millis(10));
+const STALLED_SLEEPS: (Duration, Duration) = (Duration::from_micros(1), Duration::from_millis(10));
 /// The step of the coarse clock, at most. A shorter sleep for one of its times could spin.
 const CLOCK_STEP: Duration = Duration::from_millis(10);
 
@@ -57,9 +57,12 @@ impl Endpoint {
             if busy {
                 last_busy = waited;
             } else if waited - last_busy >= self.engine.settings.spin
-                && let Some(nap) = self.prepare_to_sleep()
+                && let Some(delay) = self.prepare_to_sleep()
             {
-                sleep_on(self.engine.fabric.descriptors(), nap.min(timeout - waited));
+                sleep_on(
+                    self.engine.fabric.descriptors(),
+                    delay.min(timeout - waited),
+                );
             }
         }
     }
@@ -77,7 +80,7 @@ impl Endpoint {
         self.engine.matching.completions.is_empty()
             && self
                 .prepare_to_sleep()
-                .is_some_and(|nap| self.waiter.set_timer(Some(nap)).is_ok())
+                .is_some_and(|delay| self.waiter.set_timer(Some(delay)).is_ok())
     }
 
     /// Asks for a wake-up, and returns how long a sleep may last, unless something has happened.
@@ -89,7 +92,7 @@ impl Endpoint {
         }
         // Whatever ends the sleep may be news of a connection.
         self.housekept = None;
-        let (shortest, longest) = STALLED_NAPS;
+        let (shortest, longest) = STALLED_SLEEPS;
         let stalled = self.engine.take_stall().then(|| {
             let since = self.idle_since.get_or_insert_with(Instant::now);
             (since.elapsed() / 4).min(longest)

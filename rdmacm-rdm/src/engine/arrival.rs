@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use rxm_buffers::ring::ReceiveRing;
 use rxm_buffers::{Buffer, BytePool, Memory};
-use rxm_queues::matching::{Early, Report, Source};
+use rxm_queues::matching::{Early, PendingCompletion, Source};
 use rxm_queues::{Envelope, Error, ErrorKind, Label, Tag};
 use rxm_transport::RemoteKey;
 use rxm_wire::rdm::{HEADER_LEN, Packet, Rts};
@@ -134,20 +134,20 @@ impl<F: Fabric> Engine<F> {
             .expect("packets remove no link")
             .rings
             .receive;
-        let Some(mut report) = matched else {
+        let Some(mut pending) = matched else {
             let mut bytes = self.matching.pool.take(len);
             ring.copy_out(HEADER_LEN, &mut bytes);
             return self.keep(envelope, Body::Bytes(bytes));
         };
-        scatter(ring, &mut report.completion.memory);
-        self.matching.deliver(report);
+        scatter(ring, &mut pending.completion.memory);
+        self.matching.deliver(pending);
         Ok(())
     }
 
     #[inline(never)]
     fn on_offer(&mut self, id: LinkId, envelope: Envelope, rts: Rts) -> Result<(), Error> {
         match self.match_arrival(id, envelope, rts.len)? {
-            Some(report) => self.fetch(id, rts, report),
+            Some(pending) => self.fetch(id, rts, pending),
             None => self.keep(envelope, Body::Offer(id, rts))?,
         }
         Ok(())
@@ -159,7 +159,7 @@ impl<F: Fabric> Engine<F> {
         id: LinkId,
         envelope: Envelope,
         size: u64,
-    ) -> Result<Option<Report>, Error> {
+    ) -> Result<Option<PendingCompletion>, Error> {
         let pending = || find(&mut self.links, id).map_or(0, |link| link.pending());
         let receive = self.matching.match_arrival(envelope, size, pending)?;
         let peer = self.addresses.peer_at(envelope.source);
@@ -167,15 +167,15 @@ impl<F: Fabric> Engine<F> {
     }
 
     /// Reads as much of an offered message as its receive holds.
-    pub(super) fn fetch(&mut self, id: LinkId, rts: Rts, mut report: Report) {
+    pub(super) fn fetch(&mut self, id: LinkId, rts: Rts, mut pending: PendingCompletion) {
         let Some(link) = find(&mut self.links, id) else {
             let text = "the sender was lost before the message was fetched";
-            report.fail(Error::new(ErrorKind::Disconnected, text));
-            return self.matching.deliver(report);
+            pending.fail(Error::new(ErrorKind::Disconnected, text));
+            return self.matching.deliver(pending);
         };
         let remote = RemoteKey {
             address: rts.address,
-            len: report.completion.len as u64,
+            len: pending.completion.len as u64,
             key: rts.key.into(),
         };
         let stage = match remote.len {
@@ -187,7 +187,7 @@ impl<F: Fabric> Engine<F> {
                 offer: Some(rts.id),
             },
         };
-        link.fetch(Op::new(report, stage));
+        link.fetch(Op::new(pending, stage));
         self.serve(id);
     }
 

@@ -153,7 +153,7 @@ impl Fabric for Fake {
             .map(|key| (key.0, Some(key)))
     }
 
-    unsafe fn expose(&mut self, region: &Region) -> Result<(u32, Key), Error> {
+    unsafe fn open_window(&mut self, region: &Region) -> Result<(u32, Key), Error> {
         self.net
             .borrow()
             .register(region, 0..region.len())

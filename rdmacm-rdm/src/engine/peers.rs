@@ -227,7 +227,7 @@ impl<F: Fabric> Engine<F> {
             std::mem::take(&mut peer.engaged),
         );
         for mut op in waiting {
-            op.report.fail(cause.clone());
+            op.pending.fail(cause.clone());
             op.finish(&mut self.matching);
         }
         self.matching.fail_receives_from(peer_index, &cause);

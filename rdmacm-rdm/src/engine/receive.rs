@@ -42,14 +42,14 @@ impl<F: Fabric> Receiver for Engine<F> {
         let tally = &mut self.peers[envelope.source as usize].tally;
         self.matching.unexpected.remove(tally, body.cost());
         let peer = self.addresses.peer_at(envelope.source);
-        let mut report = receive.matched(peer, Label::new(envelope.tag, None), body.size());
+        let mut pending = receive.matched(peer, Label::new(envelope.tag, None), body.size());
         match body {
             Body::Bytes(bytes) => {
-                report.fill(0, &bytes);
+                pending.fill(0, &bytes);
                 self.matching.pool.give(bytes);
-                self.matching.deliver(report);
+                self.matching.deliver(pending);
             }
-            Body::Offer(link, rts) => self.fetch(link, rts, report),
+            Body::Offer(link, rts) => self.fetch(link, rts, pending),
         }
         self.addresses.release(envelope.source);
     }

@@ -4,7 +4,7 @@ use std::mem::ManuallyDrop;
 
 use rxm_buffers::Memory;
 use rxm_cmap::Peer;
-use rxm_queues::matching::{MAX_COPIED, Report, check_writable};
+use rxm_queues::matching::{MAX_COPIED, PendingCompletion, check_writable};
 use rxm_queues::{Error, ErrorKind, Failure, Label, Operation, Options};
 use rxm_transport::{Ranges, RemoteKey};
 
@@ -40,14 +40,14 @@ impl<F: Fabric> Engine<F> {
             Some(bytes) => self.try_send(peer_index, label, bytes, options),
             None => false,
         };
-        let report = || {
+        let pending = || {
             let memory = ManuallyDrop::into_inner(memory);
-            Report::outbound(Operation::Send, peer, len, memory, options).labelled(label)
+            PendingCompletion::outbound(Operation::Send, peer, len, memory, options).labelled(label)
         };
         let delivered = options.delivered;
         match sent {
-            true => self.matching.deliver(report()),
-            false => self.enqueue(peer_index, Op::new(report(), Stage::Message { delivered })),
+            true => self.matching.deliver(pending()),
+            false => self.enqueue(peer_index, Op::new(pending(), Stage::Message { delivered })),
         }
         Ok(())
     }
@@ -61,15 +61,15 @@ impl<F: Fabric> Engine<F> {
         options: Options,
     ) -> Result<(), Error> {
         let peer_index = self.admit_message(peer, label)?;
-        let report = || {
-            Report::outbound(Operation::Send, peer, bytes.len(), Memory::None, options)
+        let pending = || {
+            PendingCompletion::outbound(Operation::Send, peer, bytes.len(), Memory::None, options)
                 .labelled(label)
         };
         if !self.try_send(peer_index, label, bytes, options) {
             return self.enqueue_copy(
                 peer_index,
                 Op::new(
-                    report(),
+                    pending(),
                     Stage::Message {
                         delivered: options.delivered,
                     },
@@ -80,7 +80,7 @@ impl<F: Fabric> Engine<F> {
         if options.silent {
             self.matching.completions.count_success(Operation::Send);
         } else {
-            self.matching.deliver(report());
+            self.matching.deliver(pending());
         }
         Ok(())
     }
@@ -131,8 +131,9 @@ impl<F: Fabric> Engine<F> {
         };
         match usable.and_then(|()| self.admit_transfer(direction, peer, remote, memory.len())) {
             Ok(stage) => {
-                let report = Report::outbound(operation, peer, memory.len(), memory, options);
-                self.enqueue(peer.slot(), Op::new(report, stage));
+                let pending =
+                    PendingCompletion::outbound(operation, peer, memory.len(), memory, options);
+                self.enqueue(peer.slot(), Op::new(pending, stage));
                 Ok(())
             }
             Err(error) => Err(Failure::new(error, memory)),
@@ -147,8 +148,9 @@ impl<F: Fabric> Engine<F> {
         options: Options,
     ) -> Result<(), Error> {
         let stage = self.admit_transfer(Direction::Write, peer, remote, bytes.len())?;
-        let report = Report::outbound(Operation::Write, peer, bytes.len(), Memory::None, options);
-        self.enqueue_copy(peer.slot(), Op::new(report, stage), bytes)
+        let pending =
+            PendingCompletion::outbound(Operation::Write, peer, bytes.len(), Memory::None, options);
+        self.enqueue_copy(peer.slot(), Op::new(pending, stage), bytes)
     }
 
     /// The index of `peer`, if it can take another operation.

@@ -23,7 +23,7 @@ use crate::settings::Settings;
 /// test sees it do so.
 const FIRST_SERIAL: u64 = u32::MAX as u64 - 8;
 
-struct Pending<F: Fabric> {
+struct Entry<F: Fabric> {
     /// Lets the peer read an offered message. Declared first, so that it ends before the memory.
     registration: Option<F::Registration>,
     op: Op,
@@ -41,7 +41,7 @@ pub(crate) struct Link<F: Fabric> {
     send_key: u32,
     bounce_key: u32,
     packet_opcode: Opcode,
-    ops: Slab<Pending<F>>,
+    ops: Slab<Entry<F>>,
     serial: u64,
     /// The user's sends, reads and writes that have not been posted in full, in order.
     postponed: VecDeque<usize>,
@@ -144,7 +144,7 @@ impl<F: Fabric> Link<F> {
     fn adopt(&mut self, op: Op) -> usize {
         self.serial += 1;
         self.copied += op.copy.len();
-        self.ops.insert(Pending {
+        self.ops.insert(Entry {
             registration: None,
             op,
             serial: self.serial,
@@ -152,7 +152,7 @@ impl<F: Fabric> Link<F> {
     }
 
     fn finish(&mut self, key: usize, matching: &mut MatchState) {
-        let Pending {
+        let Entry {
             registration,
             mut op,
             ..
@@ -161,7 +161,7 @@ impl<F: Fabric> Link<F> {
         if registration.is_some() {
             op.keep_if(release(registration));
         }
-        self.tally.finished(&op.report.completion);
+        self.tally.finished(&op.pending.completion);
         op.finish(matching);
     }
 
@@ -235,7 +235,7 @@ impl<F: Fabric> Link<F> {
             op.keep_if(release(flight.registration));
         }
         if let Some((slot, read_to)) = flight.bounce {
-            read_to.inspect(|&offset| op.report.fill(offset, &slot));
+            read_to.inspect(|&offset| op.pending.fill(offset, &slot));
             self.rings.bounce.give(slot);
         }
         match op.stage {
@@ -257,7 +257,7 @@ impl<F: Fabric> Link<F> {
             && let Some((key, _)) = self.queue.land().and_then(|flight| flight.op)
             && refused
         {
-            self.ops[key].op.report.completion.error =
+            self.ops[key].op.pending.completion.error =
                 Some(Error::new(ErrorKind::RemoteAccess, status));
         }
         let advice = "both ends need the same slot count, slot size and eager mode";
@@ -284,9 +284,9 @@ impl<F: Fabric> Link<F> {
         if stopped.is_err() {
             std::mem::forget(self.rings);
         }
-        let mut ops: Vec<_> = self.ops.into_iter().map(|(_, pending)| pending).collect();
-        ops.sort_unstable_by_key(|pending| pending.serial);
-        for Pending {
+        let mut ops: Vec<_> = self.ops.into_iter().map(|(_, entry)| entry).collect();
+        ops.sort_unstable_by_key(|entry| entry.serial);
+        for Entry {
             registration,
             mut op,
             ..
@@ -295,11 +295,11 @@ impl<F: Fabric> Link<F> {
             op.keep_if(release(registration).and(stopped.clone()));
             if !matches!(op.stage, Stage::Acknowledging { .. }) {
                 let refusal = op
-                    .report
+                    .pending
                     .completion
                     .error
                     .take_if(|own| own.kind() == ErrorKind::RemoteAccess);
-                op.report.fail(refusal.unwrap_or_else(|| cause.clone()));
+                op.pending.fail(refusal.unwrap_or_else(|| cause.clone()));
             }
             op.finish(matching);
         }

@@ -1,7 +1,7 @@
 //! An operation that could not be finished in the call that posted it.
 
 use rxm_buffers::Memory;
-use rxm_queues::matching::{MatchState, Report};
+use rxm_queues::matching::{MatchState, PendingCompletion};
 use rxm_transport::Ranges;
 use rxm_transport::device::leak;
 
@@ -34,7 +34,7 @@ pub(crate) enum Direction {
 
 #[derive(Debug)]
 pub(crate) struct Op {
-    pub(crate) report: Report,
+    pub(crate) pending: PendingCompletion,
     pub(crate) stage: Stage,
     /// A pool buffer whose bytes stand in for the user's.
     pub(crate) copy: Memory,
@@ -43,9 +43,9 @@ pub(crate) struct Op {
 }
 
 impl Op {
-    pub(crate) fn new(report: Report, stage: Stage) -> Self {
+    pub(crate) fn new(pending: PendingCompletion, stage: Stage) -> Self {
         Self {
-            report,
+            pending,
             stage,
             copy: Memory::None,
             kept: None,
@@ -53,13 +53,13 @@ impl Op {
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.report.completion.len
+        self.pending.completion.len
     }
 
     /// The bytes that the operation moves.
     pub(crate) fn memory(&self) -> &Memory {
         match &self.copy {
-            Memory::None => &self.report.completion.memory,
+            Memory::None => &self.pending.completion.memory,
             copy => copy,
         }
     }
@@ -74,15 +74,15 @@ impl Op {
     pub(crate) fn finish(mut self, matching: &mut MatchState) {
         if let Some(cause) = self.kept.take() {
             let memory = match self.copy {
-                Memory::None => &mut self.report.completion.memory,
+                Memory::None => &mut self.pending.completion.memory,
                 _ => &mut self.copy,
             };
             let error = leak(std::mem::take(memory), &cause);
-            self.report.fail(error);
+            self.pending.fail(error);
         }
         if let Memory::Buffer(copy) = self.copy {
             matching.pool.give(copy);
         }
-        matching.deliver(self.report);
+        matching.deliver(self.pending);
     }
 }

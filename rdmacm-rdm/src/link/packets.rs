@@ -38,7 +38,7 @@ impl<F: Fabric> Link<F> {
         &mut self,
         packet: Packet,
         flight: Option<Flight<F>>,
-        fill: impl FnOnce(&slab::Slab<super::Pending<F>>, &mut [u8]),
+        fill: impl FnOnce(&slab::Slab<super::Entry<F>>, &mut [u8]),
     ) {
         let transfer = self.rings.send.push(packet.wire_len(), |slot| {
             packet.emit(slot);
@@ -80,10 +80,10 @@ impl<F: Fabric> Link<F> {
         settings: &Settings,
     ) {
         let op = &mut self.ops[key].op;
-        let (tag, len) = (op.report.completion.tag.map(|tag| tag.0), op.len());
+        let (tag, len) = (op.pending.completion.tag.map(|tag| tag.0), op.len());
         if len > settings.eager_limit() || (op.memory().is_device() && len > 0) {
             if let Err(cause) = self.offer(key, tag, fabric, matching) {
-                self.ops[key].op.report.fail(cause);
+                self.ops[key].op.pending.fail(cause);
                 self.finish(key, matching);
             }
             return;
@@ -107,19 +107,19 @@ impl<F: Fabric> Link<F> {
         fabric: &mut F,
         matching: &mut MatchState,
     ) -> Result<(), Error> {
-        let pending = &mut self.ops[key];
-        self.copied += gather(&mut pending.op, matching);
-        let region = &pending.op.memory().regions()[0];
+        let entry = &mut self.ops[key];
+        self.copied += gather(&mut entry.op, matching);
+        let region = &entry.op.memory().regions()[0];
         // SAFETY: the operation owns the buffer, and the registration ends before the operation does.
-        let (remote_key, registration) = unsafe { fabric.expose(region) }?;
+        let (remote_key, registration) = unsafe { fabric.open_window(region) }?;
         let rts = Rts {
             tag,
             address: region.as_ptr().expose_provenance() as u64,
             key: remote_key,
             len: region.len() as u64,
-            id: offer_id(key, pending.serial),
+            id: offer_id(key, entry.serial),
         };
-        (pending.registration, pending.op.stage) = (Some(registration), Stage::Offered);
+        (entry.registration, entry.op.stage) = (Some(registration), Stage::Offered);
         self.send_packet(Packet::Rts(rts), None, |_, _| {});
         Ok(())
     }
@@ -127,8 +127,8 @@ impl<F: Fabric> Link<F> {
     /// The receiver is done with the offer `id`. False if we made no such offer.
     pub(crate) fn on_acknowledged(&mut self, id: u64, matching: &mut MatchState) -> bool {
         let key = id as u32 as usize;
-        let offered = self.ops.get(key).is_some_and(|pending| {
-            matches!(pending.op.stage, Stage::Offered) && offer_id(key, pending.serial) == id
+        let offered = self.ops.get(key).is_some_and(|entry| {
+            matches!(entry.op.stage, Stage::Offered) && offer_id(key, entry.serial) == id
         });
         if offered {
             self.finish(key, matching);

@@ -133,7 +133,7 @@ impl<F: Fabric> Link<F> {
     #[cold]
     fn abandon_transfer(&mut self, key: usize, offer: Option<u64>, cause: Error) -> bool {
         let op = &mut self.ops[key].op;
-        op.report.fail(cause);
+        op.pending.fail(cause);
         op.stage = Stage::Finishing { offer };
         self.post_nothing(Some((key, true)));
         true

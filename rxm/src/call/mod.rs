@@ -38,7 +38,7 @@ pub(crate) struct Calls {
     server: Server,
     /// Replies whose calls have been cancelled.
     to_recall: Vec<Ticket>,
-    /// Something has happened that [`tend_calls`](crate::Endpoint::tend_calls) has to follow up.
+    /// Something has happened that [`service_calls`](crate::Endpoint::service_calls) has to follow up.
     is_due: bool,
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Ticket, UNHEARD};
 use crate::label::{CallHeader, CallKind};
-use crate::matching::{CompletionPolicy, Report, release};
+use crate::matching::{CompletionPolicy, PendingCompletion, release};
 use crate::operation::Posted;
 use crate::{Endpoint, Error, ErrorKind, Life, Memory, Operation, Options, Peer};
 
@@ -97,15 +97,16 @@ impl Endpoint {
         let (life, slot) = to;
         let options = Options::new(context).only_to(life);
         let peer = (self.core.handle(slot)).expect("a slot that is in use has a handle");
-        let mut report = Report::outbound(Operation::Send, peer, body.len(), body, options);
-        report.policy = CompletionPolicy::Calls;
+        let mut pending =
+            PendingCompletion::outbound(Operation::Send, peer, body.len(), body, options);
+        pending.policy = CompletionPolicy::Calls;
         let stage = Posted::Message { delivered: false };
-        self.enqueue(slot, stage, report.labelled(header.label()), None, options);
+        self.enqueue(slot, stage, pending.labelled(header.label()), None, options);
     }
 
     /// Acts on what has happened to calls and requests. Adds the callers that can go on to `woken`.
     #[inline]
-    pub(crate) fn tend_calls(&mut self, woken: &mut Vec<Waker>) {
+    pub(crate) fn service_calls(&mut self, woken: &mut Vec<Waker>) {
         if self.core.calls.is_due || !self.core.matching.for_calls.is_empty() {
             self.follow_up_calls();
             woken.append(&mut self.core.calls.client.woken);

@@ -59,7 +59,7 @@ impl PeerState {
             let mut operations = self
                 .ops
                 .iter()
-                .map(|(_, op)| op.report.completion.operation);
+                .map(|(_, op)| op.pending.completion.operation);
             return !self.ops.any_replies() && operations.all(is_inbound);
         }
         // libfabric can crash if it is disconnected while it sends segments.
@@ -209,7 +209,7 @@ impl<T: Transport> Endpoint<T> {
             }
         }
         self.core.end_all_dials();
-        self.tend_links();
+        self.service_links();
         self.progress();
         unconfirmed
     }

@@ -114,7 +114,7 @@ impl<T: Transport> Endpoint<T> {
             .count()
             > 0
         {
-            self.tend_links();
+            self.service_links();
             self.transport.poll(self.core.now, true, &mut self.core);
             self.core
                 .peers
@@ -125,7 +125,7 @@ impl<T: Transport> Endpoint<T> {
         any_lent
     }
 
-    /// Says whether the transport still has borrowed memory. An exposure on a stream is
+    /// Says whether the transport still has borrowed memory. A rendezvous window on a stream is
     /// invalidated, so that the peer's read is denied and it asks for a write. Anything else takes
     /// a new link.
     fn recall_borrowed(&mut self, slot: u32) -> bool {
@@ -141,11 +141,11 @@ impl<T: Transport> Endpoint<T> {
             any_lent |= op.has_lent_borrowed();
             match (op.stage, stream) {
                 _ if !op.has_lent_borrowed() || op.is_recalled() => {}
-                (Stage::Awaiting(Awaiting::Match { exposure: Some(id) }), Some(link))
+                (Stage::Awaiting(Awaiting::Match { window: Some(id) }), Some(link))
                     if id != GRANTED =>
                 {
-                    self.transport.withdraw(link, id);
-                    op.stage = Stage::Awaiting(Awaiting::Match { exposure: None });
+                    self.transport.invalidate(link, id);
+                    op.stage = Stage::Awaiting(Awaiting::Match { window: None });
                     state.ops.recall(index);
                 }
                 (Stage::Abandoned | Stage::Lent(Lent::Invalidation(_)), _) => {}

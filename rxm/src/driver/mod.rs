@@ -176,7 +176,7 @@ impl<T: Transport> Endpoint<T> {
     /// Returns `false` if the transport has to be polled again first.
     #[inline(never)]
     fn do_housekeeping(&mut self, polls_left: &mut u32) -> bool {
-        self.tend_links();
+        self.service_links();
         self.answer_requests();
         #[cfg(feature = "metrics")]
         self.publish_if_due();
@@ -189,11 +189,11 @@ impl<T: Transport> Endpoint<T> {
         }
         if is_due || core.map.needs_attention() {
             core.expire_dials();
-            self.tend_links();
+            self.service_links();
         }
         self.expire_timers();
         self.core.warn_of_silent_listeners();
-        self.core.tend_quota();
+        self.core.service_quota();
         if self.core.closing.is_some() {
             self.serve_marked();
             self.close_finished_sessions();
@@ -211,7 +211,7 @@ impl<T: Transport> Endpoint<T> {
         while let Some(slot) = self.core.timers.take_tick(self.core.now) {
             self.core.on_tick(slot);
             self.core.mark_if_due(slot);
-            self.tend_links();
+            self.service_links();
             // A held request may have waited for that session to end.
             self.answer_requests();
         }

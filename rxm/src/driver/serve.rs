@@ -58,14 +58,14 @@ impl<T: Transport> Endpoint<T> {
     #[inline(never)]
     fn serve_with_bulk(&mut self, slot: u32, flush: bool) {
         self.collect_bulk(slot);
-        self.tend_rails(slot);
+        self.service_rails(slot);
         self.serve_queues(slot, flush);
     }
 
     /// Gives operations their memory back from finished jobs and ended grants.
     pub(super) fn collect_bulk(&mut self, slot: u32) {
         // A link that has been given up is closed first, or the peer could meet a revoked key on it.
-        self.tend_links();
+        self.service_links();
         self.core.revoke_grants(slot);
         self.collect_slices(slot);
     }
@@ -77,7 +77,7 @@ impl<T: Transport> Endpoint<T> {
             || state.session.receive_window.is_due()
             || !state.session.is_extended()
         {
-            self.tend_session(slot);
+            self.service_session(slot);
         }
         let Some(mut sender) = self.sender(slot) else {
             return;
@@ -99,7 +99,7 @@ impl<T: Transport> Endpoint<T> {
 
     /// Sees to the session itself: its window, its greeting and its replay.
     #[inline(never)]
-    fn tend_session(&mut self, slot: u32) {
+    fn service_session(&mut self, slot: u32) {
         let state = &self.core.peers[slot];
         if !state.session.has_link() {
             return;

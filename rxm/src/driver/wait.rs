@@ -10,7 +10,7 @@ use rxm_transport::{Idle, Transport};
 use crate::{Completion, Counter, Endpoint, Error, ErrorKind, matching};
 
 /// The transport's clock moves in steps, so a shorter sleep for one of its deadlines would spin.
-const SHORTEST_NAP: Duration = Duration::from_millis(1);
+const SHORTEST_SLEEP: Duration = Duration::from_millis(1);
 
 /// Reading the clock takes longer than a poll of shared memory, so a wait that has at least this
 /// long to spin reads it only after so many polls.
@@ -113,10 +113,10 @@ impl<T: Transport> Endpoint<T> {
             if waited < streak.polls_until {
                 std::thread::yield_now();
             } else if waited >= self.core.settings.spin
-                && let Idle::Until(nap) = self.prepare_to_sleep()
+                && let Idle::Until(delay) = self.prepare_to_sleep()
             {
-                let nap = nap.unwrap_or(Duration::MAX).min(timeout - waited);
-                sleep_on(self.transport.descriptors(), nap);
+                let delay = delay.unwrap_or(Duration::MAX).min(timeout - waited);
+                sleep_on(self.transport.descriptors(), delay);
                 streak.slept(waited..start.elapsed(), self.core.settings.spin);
             }
         }
@@ -140,10 +140,10 @@ impl<T: Transport> Endpoint<T> {
 
     /// Like [`arm`](Self::arm), for a sleeper that leaves completions and events to others.
     pub(crate) fn arm_for_work(&mut self) -> bool {
-        let Idle::Until(nap) = self.prepare_to_sleep() else {
+        let Idle::Until(delay) = self.prepare_to_sleep() else {
             return false;
         };
-        self.waiter.set_timer(nap).is_ok()
+        self.waiter.set_timer(delay).is_ok()
     }
 
     /// A descriptor that can be slept on while the endpoint is in other hands.
@@ -158,14 +158,14 @@ impl<T: Transport> Endpoint<T> {
     pub fn next_timeout(&mut self) -> Option<Duration> {
         match self.prepare_to_sleep() {
             Idle::Busy => Some(Duration::ZERO),
-            Idle::Until(nap) => nap,
+            Idle::Until(delay) => delay,
         }
     }
 
     /// Like [`Transport::arm`], with the time left in place of the deadline.
     fn prepare_to_sleep(&mut self) -> Idle {
         self.core.polls.request_housekeeping();
-        self.core.tend_quota();
+        self.core.service_quota();
         let has_work = self.core.peers.any_marked() || !self.core.deferring.is_empty();
         if has_work || self.core.map.needs_attention() {
             self.serve_marked();
@@ -191,7 +191,7 @@ impl<T: Transport> Endpoint<T> {
             core.closing.as_ref().and_then(|it| it.next_look(now)),
         ];
         let deadline = deadlines.into_iter().flatten().min();
-        Idle::Until(deadline.map(|deadline| deadline.saturating_sub(now).max(SHORTEST_NAP)))
+        Idle::Until(deadline.map(|deadline| deadline.saturating_sub(now).max(SHORTEST_SLEEP)))
     }
 }
 

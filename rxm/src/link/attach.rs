@@ -312,7 +312,7 @@ impl<T: Transport> Endpoint<T> {
                 Err(error) => return self.end_session_now(slot, error, Ending::Fault),
             }
         }
-        self.tend_rails(slot);
+        self.service_rails(slot);
         if self.core.peers[slot].links.ready().is_none()
             && self.core.peers[slot].links.attached() == Some(link)
         {

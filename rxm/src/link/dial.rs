@@ -26,7 +26,7 @@ impl<T: Transport> Endpoint<T> {
     pub(crate) fn dial(&mut self, slot: u32) {
         self.core.now = self.transport.now();
         self.core.want(slot);
-        self.tend_links();
+        self.service_links();
     }
 
     pub(crate) fn request(
@@ -139,7 +139,7 @@ impl PeerState {
 }
 
 impl Core {
-    /// The dial starts by the next `tend_links`.
+    /// The dial starts by the next `service_links`.
     pub(crate) fn start_dialling(&mut self, slot: u32) {
         self.map.change().connect(slot, self.now);
     }

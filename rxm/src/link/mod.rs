@@ -59,7 +59,7 @@ impl<T: Transport> Endpoint<T> {
     /// Dials and closes what the connection map has decided. Each poll does that, so only a caller
     /// that cannot wait for the next one calls it.
     #[inline]
-    pub(crate) fn tend_links(&mut self) {
+    pub(crate) fn service_links(&mut self) {
         if self.core.map.needs_attention() {
             self.apply_link_actions();
         }

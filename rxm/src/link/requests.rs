@@ -170,7 +170,7 @@ impl<T: Transport> Endpoint<T> {
         }
         let placed = core.place(caller);
         // What the new link replaces is closed before the peer hears of it.
-        self.tend_links();
+        self.service_links();
         let (slot, offer) = placed?;
         let route = source_digest(request.remote.ip());
         let offer = offer.map(|offer| Offer {

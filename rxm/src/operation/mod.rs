@@ -9,7 +9,7 @@ use rxm_buffers::Position;
 
 pub(crate) use self::queues::{Operations, Reply};
 pub(crate) use self::stage::{Awaiting, Direction, Due, Lent, Posted, Sliced, Stage, Then};
-use crate::matching::Report;
+use crate::matching::PendingCompletion;
 use crate::remote::Pages;
 use crate::{Buffer, Memory, Operation};
 
@@ -20,7 +20,7 @@ pub(crate) struct Op {
     /// How much of the session's stream had been sent when it went out.
     pub(crate) position: u64,
     pub(crate) stage: Stage,
-    pub(crate) report: Report,
+    pub(crate) pending: PendingCompletion,
     /// A pool buffer that stands in for the user's memory, or holds an atomic's operands.
     pub(crate) copy: Memory,
     /// The capacity of `copy`, also while that is lent; zero if there is none.
@@ -48,12 +48,12 @@ pub(crate) struct Op {
 }
 
 impl Op {
-    fn new(stage: Stage, report: Report) -> Self {
+    fn new(stage: Stage, pending: PendingCompletion) -> Self {
         Self {
             serial: 0,
             position: 0,
             stage,
-            report,
+            pending,
             copy: Memory::None,
             copied: 0,
             cursor: Position::default(),
@@ -90,7 +90,7 @@ impl Op {
     }
 
     pub(crate) fn is_receive(&self) -> bool {
-        self.report.completion.operation == Operation::Receive
+        self.pending.completion.operation == Operation::Receive
     }
 
     /// Its session has ended while its memory is lent.
@@ -105,7 +105,7 @@ impl Op {
 
     /// Puts memory of its own in place of any that came from a `from_raw` and is not lent.
     pub(crate) fn stop_borrowing(&mut self) {
-        let completion = &mut self.report.completion;
+        let completion = &mut self.pending.completion;
         if completion.memory.is_borrowed() {
             let mut own = vec![0; completion.memory.len()];
             if matches!(completion.operation, Operation::Send | Operation::Write) {
@@ -122,7 +122,7 @@ impl Op {
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.report.completion.len
+        self.pending.completion.len
     }
 
     /// The memory that the bytes travel from or to.
@@ -130,7 +130,7 @@ impl Op {
         if self.copied > 0 {
             &mut self.copy
         } else {
-            &mut self.report.completion.memory
+            &mut self.pending.completion.memory
         }
     }
 
@@ -164,7 +164,7 @@ impl Op {
         self.lent = false;
         *self.memory() = memory;
         // A receive may have failed while its memory was away, and must show no bytes then.
-        let completion = &mut self.report.completion;
+        let completion = &mut self.pending.completion;
         if completion.operation == Operation::Receive {
             completion.memory.resize(completion.len);
         }

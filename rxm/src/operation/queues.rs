@@ -8,7 +8,7 @@ use rxm_wire::atomic::Response;
 use slab::Slab;
 
 use super::{Awaiting, Due, Op, Posted, Stage};
-use crate::matching::{MatchState, Report};
+use crate::matching::{MatchState, PendingCompletion};
 use crate::session::HEADER_COST;
 use crate::{Buffer, Error, ErrorKind, Memory};
 
@@ -78,8 +78,13 @@ impl Operations {
         }
     }
 
-    pub(crate) fn begin(&mut self, stage: Stage, report: Report, copy: Option<Buffer>) -> u32 {
-        let mut op = Op::new(stage, report);
+    pub(crate) fn begin(
+        &mut self,
+        stage: Stage,
+        pending: PendingCompletion,
+        copy: Option<Buffer>,
+    ) -> u32 {
+        let mut op = Op::new(stage, pending);
         if let Some(copy) = copy {
             op.set_copy(copy);
         }
@@ -102,10 +107,10 @@ impl Operations {
         op
     }
 
-    /// Removes an operation, and returns its report.
-    pub(crate) fn end(&mut self, index: u32, matching: &mut MatchState) -> Report {
+    /// Removes an operation, and returns its completion.
+    pub(crate) fn end(&mut self, index: u32, matching: &mut MatchState) -> PendingCompletion {
         let mut op = self.remove(index);
-        let completion = &mut op.report.completion;
+        let completion = &mut op.pending.completion;
         // A batch has been the send of its notice.
         if let Some(pages) = op.pages.as_ref().filter(|_| completion.error.is_none()) {
             completion.len = pages.plan().len() as usize;
@@ -113,11 +118,11 @@ impl Operations {
         let is_receive = op.is_receive();
         if let Memory::Buffer(copy) = op.copy {
             if is_receive {
-                op.report.fill(0, &copy);
+                op.pending.fill(0, &copy);
             }
             matching.pool.give(copy);
         }
-        op.report
+        op.pending
     }
 
     pub(crate) fn set_copy(&mut self, index: u32, copy: Buffer) {
@@ -299,7 +304,7 @@ impl Operations {
     /// that was posted after the batch.
     pub(crate) fn post_notice(&mut self, index: u32) -> bool {
         let op = &mut self[index];
-        op.report.completion.len = op.copy.len();
+        op.pending.completion.len = op.copy.len();
         (op.stage, op.fenced) = (Stage::Posted(Posted::Message { delivered: false }), false);
         let is_notice = |&it: &u32| {
             let op = &self.all[it as usize];

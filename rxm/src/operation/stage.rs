@@ -1,6 +1,6 @@
 //! Where an operation is, and what it does next. Each queue has an enum of its own.
 
-use rxm_transport::{Exposure, Ranges};
+use rxm_transport::{Ranges, RendezvousWindow};
 use rxm_wire::atomic::Action;
 
 use crate::Access;
@@ -18,7 +18,7 @@ pub(crate) enum Stage {
         what: Sliced,
         from: u64,
     },
-    /// The session is gone and the report is final, but the transport still has the memory.
+    /// The session is gone and the completion is final, but the transport still has the memory.
     Abandoned,
 }
 
@@ -36,9 +36,9 @@ pub(crate) enum Posted {
     },
     /// A send that has left, and must ask for a delivery ack.
     AckRequest,
-    /// A send whose RTS must leave. Without an exposure, the receiver has to answer with a CTS.
+    /// A send whose RTS must leave. Without a rendezvous window, the receiver has to answer with a CTS.
     Rts {
-        exposure: Option<Exposure>,
+        window: Option<RendezvousWindow>,
         delivered: bool,
     },
     Transfer(Direction, Ranges),
@@ -57,14 +57,14 @@ pub(crate) enum Due {
         msg_id: u64,
         source: Option<Ranges>,
     },
-    /// A receive whose CTS must leave. Without an exposure it asks for the bytes in packets.
+    /// A receive whose CTS must leave. Without a rendezvous window it asks for the bytes in packets.
     Cts {
         msg_id: u64,
-        exposure: Option<Exposure>,
+        window: Option<RendezvousWindow>,
     },
     /// The peer's access to the memory must end.
     Invalidate {
-        exposure: u32,
+        window: u32,
         then: Then,
     },
     /// A send that must be written into the peer's receive.
@@ -88,14 +88,14 @@ pub(crate) enum Awaiting {
     /// A send whose segments have no copy for resending. A poll ends it without the ack too.
     Ack,
     AtomicResponse(Action),
-    /// A send whose RTS has left. Any exposure is gone if that was on an earlier link.
+    /// A send whose RTS has left. Any rendezvous window is gone if that was on an earlier link.
     Match {
-        exposure: Option<u32>,
+        window: Option<u32>,
     },
     /// A receive whose CTS has left.
     WriteFin {
         msg_id: u64,
-        exposure: Option<u32>,
+        window: Option<u32>,
     },
     /// A receive whose rendezvous a broken link interrupted. The peer's replay may hold its FIN.
     Replay {
@@ -131,7 +131,7 @@ pub(crate) enum Sliced {
     },
 }
 
-/// What follows the invalidation of an exposure.
+/// What follows the invalidation of a rendezvous window.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Then {
     Finish,
@@ -169,7 +169,7 @@ impl Stage {
         )
     }
 
-    /// Whether the report is final, so that losing the session cannot change it any more.
+    /// Whether the completion is final, so that losing the session cannot change it any more.
     pub(crate) fn is_decided(&self) -> bool {
         matches!(
             self.interrupted(),
@@ -192,7 +192,7 @@ impl Stage {
                 Due::Invalidate { .. } | Due::Write(_) | Due::Copy { .. } | Due::WriteFin,
             )
             | Self::Lent(Lent::Invalidation(_) | Lent::Write) => {
-                Self::Awaiting(Awaiting::Match { exposure: None })
+                Self::Awaiting(Awaiting::Match { window: None })
             }
             Self::Due(Due::Fetch { msg_id, .. } | Due::Cts { msg_id, .. })
             | Self::Lent(Lent::Read { msg_id })

@@ -17,8 +17,8 @@ const SLACK: usize = 1024;
 type Name = (bool, u64);
 
 fn name_of(op: &Op) -> Name {
-    let is_for_call = op.report.policy == CompletionPolicy::Calls;
-    (is_for_call, op.report.completion.context)
+    let is_for_call = op.pending.policy == CompletionPolicy::Calls;
+    (is_for_call, op.pending.completion.context)
 }
 
 /// Outbound operations by context. It is built by the first cancel, and kept up only until it has
@@ -105,7 +105,7 @@ impl<T: Transport> Endpoint<T> {
                         .ops
                         .reply(Reply::Notice(Packet::Cancel { conn_id, msg_id }));
                 }
-                // Its memory is exposed already. The sender sees the flag before the RTS leaves.
+                // Its window is open already. The sender sees the flag before the RTS leaves.
                 Stage::Posted(Posted::Rts { .. }) => op.cancelled = true,
                 // A link that broke has yet to hand its memory back.
                 Stage::Posted(Posted::Message { .. }) if op.is_lent() => op.cancelled = true,

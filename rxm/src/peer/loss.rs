@@ -32,7 +32,7 @@ impl Core {
         self.end_session(slot, explain(cause), ending);
     }
 
-    /// The links are closed by the next `tend_links`.
+    /// The links are closed by the next `service_links`.
     #[cold]
     pub(crate) fn end_session(&mut self, slot: u32, error: Error, ending: Ending) {
         self.map.hold(slot);
@@ -128,14 +128,14 @@ impl Core {
     /// Says whether any operation had failed already, for a reason of its own.
     fn fail_everything(&mut self, slot: u32, error: &Error, is_libfabric: bool) -> bool {
         let mut any_failed =
-            (self.peers[slot].ops.iter()).any(|(_, op)| op.report.completion.error.is_some());
-        for mut report in self.peers[slot].outbox.fail(error) {
-            any_failed |= report.completion.error.is_some();
+            (self.peers[slot].ops.iter()).any(|(_, op)| op.pending.completion.error.is_some());
+        for mut pending in self.peers[slot].outbox.fail(error) {
+            any_failed |= pending.completion.error.is_some();
             // A receive has its message, and only waited for the sender to be told.
-            if report.completion.operation != Operation::Receive {
-                report.fail(error.clone());
+            if pending.completion.operation != Operation::Receive {
+                pending.fail(error.clone());
             }
-            self.matching.deliver(report);
+            self.matching.deliver(pending);
         }
         self.fail_operations(slot, error, is_libfabric);
         if self.settings.watch_sources || self.peers[slot].has_died {
@@ -160,9 +160,9 @@ impl Core {
         {
             let op = state.op(index);
             if is_libfabric && matches!(op.stage, Stage::Lent(Lent::Read { .. })) {
-                op.report.fail(suspect_write_mode(error));
+                op.pending.fail(suspect_write_mode(error));
             } else if !op.stage.is_decided() {
-                op.report.fail(error.clone());
+                op.pending.fail(error.clone());
             }
             if op.is_lent() {
                 // Nothing is repeated to a libfabric peer, so its one link has to decide.
@@ -231,7 +231,7 @@ impl<T: Transport> Endpoint<T> {
     #[cold]
     pub(crate) fn end_session_now(&mut self, slot: u32, error: Error, ending: Ending) {
         self.core.end_session(slot, error, ending);
-        self.tend_links();
+        self.service_links();
     }
 }
 

@@ -159,13 +159,13 @@ impl PeerState {
     }
 
     pub(crate) fn finish(&mut self, index: u32, matching: &mut MatchState) {
-        let report = self.ops.end(index, matching);
-        matching.deliver(report);
+        let pending = self.ops.end(index, matching);
+        matching.deliver(pending);
     }
 
     pub(crate) fn fail(&mut self, index: u32, error: &Error, matching: &mut MatchState) {
         let error = error.about(self.address);
-        self.op(index).report.fail(error);
+        self.op(index).pending.fail(error);
         self.finish(index, matching);
     }
 }

@@ -166,7 +166,7 @@ impl<T: Transport> Endpoint<T> {
         if !state.session.exists() && state.pending() == 0 {
             state.wanted = false;
             self.core.stop_dialling(slot);
-            self.tend_links();
+            self.service_links();
         }
         _ = self.remove_peer(peer);
     }

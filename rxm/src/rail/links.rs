@@ -118,14 +118,14 @@ impl<T: Transport> Endpoint<T> {
             ..offer
         };
         let ours = core.identity.side(slot, kind, Some(offer));
-        self.tend_links();
+        self.service_links();
         self.transport.accept(link, &ours.to_bytes());
         Some(())
     }
 
     /// Does what the rails of a session need of the transport.
     #[inline(never)]
-    pub(crate) fn tend_rails(&mut self, slot: u32) {
+    pub(crate) fn service_rails(&mut self, slot: u32) {
         let state = &mut self.core.peers[slot];
         let main = state.links.attached().filter(|_| state.session.has_link());
         let (Some(main), Some(partner)) = (main, state.session.partner().copied()) else {
@@ -147,7 +147,7 @@ impl<T: Transport> Endpoint<T> {
         let dials = partner.dialled && self.core.closing.is_none();
         if dials && rails.term.tickets.is_some() {
             self.learn_routes(&mut rails);
-            (0..rails.routes.len()).for_each(|at| self.tend_route(slot, &mut rails, at));
+            (0..rails.routes.len()).for_each(|at| self.service_route(slot, &mut rails, at));
         }
         let back = (dials && partner.direct).then(|| self.route_to_return_to(slot, &mut rails));
         self.core.peers[slot].rails = Some(rails);
@@ -247,7 +247,7 @@ impl<T: Transport> Endpoint<T> {
         }
     }
 
-    fn tend_route(&mut self, slot: u32, rails: &mut Rails, at: usize) {
+    fn service_route(&mut self, slot: u32, rails: &mut Rails, at: usize) {
         let (now, route) = (self.core.now, &rails.routes[at]);
         match route.state {
             State::Idle(_) if at == rails.main || rails.is_spare(at) => return,
@@ -318,7 +318,7 @@ impl<T: Transport> Endpoint<T> {
         if let Some(rails) = &mut self.core.peers[slot].rails {
             rails.main = at;
         }
-        self.tend_links();
+        self.service_links();
     }
 }
 

@@ -9,7 +9,7 @@ use super::Body;
 use crate::endpoint::Core;
 use crate::error::{not_agreed, violation};
 use crate::label::{is_call, label_of};
-use crate::matching::{Receive, Report};
+use crate::matching::{PendingCompletion, Receive};
 use crate::operation::{Awaiting, Reply, Stage};
 use crate::session::cost;
 use crate::{Error, Label};
@@ -141,11 +141,11 @@ impl Core {
         payload: View<'_>,
     ) -> Result<(), Error> {
         let (size, cost) = (payload.len() as u64, cost(payload.len()));
-        let Some(mut report) = self.match_arrival(slot, label, size, cost)? else {
+        let Some(mut pending) = self.match_arrival(slot, label, size, cost)? else {
             return self.keep_eager(slot, label, payload);
         };
-        report.fill_from(0, payload);
-        self.matching.deliver(report);
+        pending.fill_from(0, payload);
+        self.matching.deliver(pending);
         Ok(())
     }
 
@@ -167,7 +167,7 @@ impl Core {
         label: Label,
         size: u64,
         cost: usize,
-    ) -> Result<Option<Report>, Error> {
+    ) -> Result<Option<PendingCompletion>, Error> {
         self.charge_arrival(slot, cost)?;
         let state = &mut self.peers[slot];
         state.tally.received(size);
@@ -179,20 +179,20 @@ impl Core {
             true => self.match_call(slot, label, size),
             false => (self.matching).match_arrival(envelope, size, || state.pending())?,
         };
-        Ok(receive.map(|receive| self.report_for(receive, slot, label, size)))
+        Ok(receive.map(|receive| self.pending_for(receive, slot, label, size)))
     }
 
     #[inline]
-    pub(crate) fn report_for(
+    pub(crate) fn pending_for(
         &self,
         receive: Receive,
         slot: u32,
         label: Label,
         size: u64,
-    ) -> Report {
-        let mut report = receive.matched(self.handle(slot), label, size);
-        report.completion.life = self.peers[slot].session.life();
-        report
+    ) -> PendingCompletion {
+        let mut pending = receive.matched(self.handle(slot), label, size);
+        pending.completion.life = self.peers[slot].session.life();
+        pending
     }
 
     #[inline]

@@ -35,7 +35,7 @@ impl Core {
 
     /// Gives those who wait for room their turn, and asks for unused windows if room is short.
     #[inline]
-    pub(crate) fn tend_quota(&mut self) {
+    pub(crate) fn service_quota(&mut self) {
         if self.quota.is_tight() {
             self.share_out();
         }

@@ -7,7 +7,7 @@ use crate::session::Ending;
 use crate::{Error, ErrorKind, Memory, Operation};
 
 impl Core {
-    /// An operation's transfer or exposure is over.
+    /// An operation's transfer or rendezvous window is over.
     pub(crate) fn on_memory_back(
         &mut self,
         slot: u32,
@@ -34,7 +34,7 @@ impl Core {
             (Stage::Sliced { .. }, result) => self.on_sliced_done(slot, index, result, recalled),
             _ if recalled => {}
             (Stage::Lent(lent), result) => self.on_rendezvous_step(slot, index, lent, result),
-            // An exposure has failed. Its operation ends with the rest of the session.
+            // A rendezvous window has failed. Its operation ends with the rest of the session.
             (_, Err(error)) => self.end_session(slot, error, Ending::Fault),
             (stage, Ok(())) => unreachable!("memory came back by itself in {stage:?}"),
         }
@@ -68,7 +68,7 @@ impl Core {
         }
         op.strikes = op.strikes.saturating_add(1);
         let names_a_key = matches!(
-            op.report.completion.operation,
+            op.pending.completion.operation,
             Operation::Read | Operation::Write
         );
         match names_a_key && (is_libfabric || op.strikes >= STRIKES) {

@@ -131,7 +131,7 @@ impl<T: Transport> Endpoint<T> {
     fn await_source(&mut self, slot: u32) {
         self.core.now = self.transport.now();
         self.core.await_source(slot);
-        self.tend_links();
+        self.service_links();
     }
 
     #[inline(never)]

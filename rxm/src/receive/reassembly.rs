@@ -7,7 +7,7 @@ use rxm_wire::{Segment, SegmentKind};
 use crate::endpoint::Core;
 use crate::error::violation;
 use crate::label::label_of;
-use crate::matching::{Receive, Report};
+use crate::matching::{PendingCompletion, Receive};
 use crate::operation::{Awaiting, Stage};
 use crate::receive::Body;
 use crate::session::cost;
@@ -67,7 +67,7 @@ impl Core {
         }
         match sink {
             Sink::Receive(index) => {
-                state.op(index).report.fill_from(offset, bytes);
+                state.op(index).pending.fill_from(offset, bytes);
                 if last {
                     state.finish(index, &mut self.matching);
                 }
@@ -86,11 +86,11 @@ impl Core {
         let (label, size) = (label_of(segment.message.envelope), segment.message.size);
         let msg_id = segment.msg_id;
         let matched = self.match_arrival(slot, label, size, cost(size as usize))?;
-        let discard = || self.report_for(Receive::discarding(), slot, label, size);
+        let discard = || self.pending_for(Receive::discarding(), slot, label, size);
         let sink = match matched.or_else(|| self.matching.is_closing().then(discard)) {
-            Some(report) => Sink::Receive(self.peers[slot].ops.begin(
+            Some(pending) => Sink::Receive(self.peers[slot].ops.begin(
                 Stage::Awaiting(Awaiting::Segments),
-                report,
+                pending,
                 None,
             )),
             None => {
@@ -111,11 +111,11 @@ impl Core {
     }
 
     /// Sends the rest of an unexpected message to the receive that has now matched it.
-    pub(crate) fn redirect_assembly(&mut self, slot: u32, msg_id: u64, report: Report) {
+    pub(crate) fn redirect_assembly(&mut self, slot: u32, msg_id: u64, pending: PendingCompletion) {
         let state = &mut self.peers[slot];
         let index = state
             .ops
-            .begin(Stage::Awaiting(Awaiting::Segments), report, None);
+            .begin(Stage::Awaiting(Awaiting::Segments), pending, None);
         for assembly in state
             .inbox
             .assemblies

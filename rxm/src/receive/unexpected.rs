@@ -267,19 +267,19 @@ impl Core {
             life,
             ..
         } = stored;
-        let mut report = receive.matched(self.handle(slot), Label::new(tag, data), size);
-        report.completion.life = life;
+        let mut pending = receive.matched(self.handle(slot), Label::new(tag, data), size);
+        pending.completion.life = life;
         match body {
             Body::Short(bytes) => {
-                report.fill(0, &bytes[..size as usize]);
-                self.matching.deliver(report);
+                pending.fill(0, &bytes[..size as usize]);
+                self.matching.deliver(pending);
             }
             Body::Bytes { bytes, unfinished } => {
-                report.fill(0, &bytes);
+                pending.fill(0, &bytes);
                 self.matching.pool.give(bytes);
                 match unfinished {
-                    Some(msg_id) => self.redirect_assembly(slot, msg_id, report),
-                    None => self.matching.deliver(report),
+                    Some(msg_id) => self.redirect_assembly(slot, msg_id, pending),
+                    None => self.matching.deliver(pending),
                 }
             }
             Body::Rts {
@@ -290,11 +290,11 @@ impl Core {
                 let session = &self.peers[slot].session;
                 let is_readable =
                     session.is_open() && link == Some(session.receipts.present_link());
-                self.begin_fetch(slot, msg_id, is_readable.then_some(source), report);
+                self.begin_fetch(slot, msg_id, is_readable.then_some(source), pending);
             }
             Body::Failed(error) => {
-                report.fail(error);
-                self.matching.deliver(report);
+                pending.fail(error);
+                self.matching.deliver(pending);
             }
         }
         self.map.release(slot);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rxm_transport::{Part, Transport};
 
-use crate::matching::{MatchState, Report};
+use crate::matching::{MatchState, PendingCompletion};
 use crate::operation::{Posted, Stage};
 use crate::peer::PeerState;
 use crate::slice::Plan;
@@ -203,13 +203,13 @@ impl<T: Transport> Endpoint<T> {
         options: Options,
     ) -> Result<(), Error> {
         let slot = self.core.admit(peer, options.life)?;
-        let (mut report, mut copy) = (
-            Report::outbound(operation, peer, batch.len(), Memory::None, options),
+        let (mut pending, mut copy) = (
+            PendingCompletion::outbound(operation, peer, batch.len(), Memory::None, options),
             None,
         );
         if let Some((label, message)) = &batch.notice {
-            (report, copy) = (
-                report.labelled(*label),
+            (pending, copy) = (
+                pending.labelled(*label),
                 Some(self.copy_for(slot, &[message])?),
             );
         }
@@ -221,7 +221,7 @@ impl<T: Transport> Endpoint<T> {
             },
             notifies: copy.is_some(),
         });
-        let index = self.core.peers[slot].ops.begin(stage, report, copy);
+        let index = self.core.peers[slot].ops.begin(stage, pending, copy);
         self.core.peers[slot].op(index).pages = Some(batch.pages.clone());
         self.enqueue_begun(slot, index, options);
         Ok(())
@@ -238,7 +238,7 @@ impl PeerState {
         matching: &mut MatchState,
     ) {
         let op = &self.ops[index];
-        self.tally.finished(&op.report.completion);
+        self.tally.finished(&op.pending.completion);
         if let Some(pages) = op.pages.clone().filter(|_| self.reports_access()) {
             let mut ranges = Vec::from_iter(pages.plan.first_ranges());
             ranges.sort_unstable_by_key(|range| range.key);

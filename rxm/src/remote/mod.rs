@@ -14,7 +14,7 @@ pub(crate) use self::batch::Pages;
 pub(crate) use self::order::WriteOrder;
 use crate::endpoint::Core;
 use crate::error::earlier_write_failed;
-use crate::matching::{Report, check_writable};
+use crate::matching::{PendingCompletion, check_writable};
 use crate::operation::{Direction, Lent, Posted, Stage, token};
 use crate::rail::{Lookup, Rails};
 use crate::send::{Sender, Step};
@@ -119,9 +119,10 @@ impl<T: Transport> Endpoint<T> {
         let stage = Posted::Transfer(Direction::Write(data), remote);
         let slot = self.core.admit(peer, options.life)?;
         let copy = self.copy_for(slot, &[bytes])?;
-        let report = Report::outbound(Operation::Write, peer, bytes.len(), Memory::None, options);
+        let pending =
+            PendingCompletion::outbound(Operation::Write, peer, bytes.len(), Memory::None, options);
         self.core.peers[slot].note_transfer(&self.core.matching);
-        self.enqueue(slot, stage, report, Some(copy), options);
+        self.enqueue(slot, stage, pending, Some(copy), options);
         Ok(())
     }
 
@@ -135,9 +136,10 @@ impl<T: Transport> Endpoint<T> {
     ) -> Result<(), Failure> {
         match stage.and_then(|stage| Ok((self.core.admit(peer, options.life)?, stage))) {
             Ok((slot, stage)) => {
-                let report = Report::outbound(operation, peer, memory.len(), memory, options);
+                let pending =
+                    PendingCompletion::outbound(operation, peer, memory.len(), memory, options);
                 self.core.peers[slot].note_transfer(&self.core.matching);
-                self.enqueue(slot, stage, report, None, options);
+                self.enqueue(slot, stage, pending, None, options);
                 Ok(())
             }
             Err(error) => Err(Failure::new(error, memory)),

@@ -121,7 +121,7 @@ impl PeerState {
                 return self.fail(index, &earlier_write_failed(), matching);
             }
         }
-        self.tally.finished(&op.report.completion);
+        self.tally.finished(&op.pending.completion);
         if let Stage::Lent(Lent::Transfer(direction, remote)) = op.stage
             && !op.has_copy()
         {

@@ -7,7 +7,7 @@ use super::remote_keys;
 use crate::endpoint::Core;
 use crate::error::violation;
 use crate::label::label_of;
-use crate::matching::Report;
+use crate::matching::PendingCompletion;
 use crate::operation::{Awaiting, Due, Lent, Stage, Then};
 use crate::receive::Body;
 use crate::session::{Ending, HEADER_COST};
@@ -34,8 +34,8 @@ impl Core {
                 ));
             }
         };
-        if let Some(report) = self.match_arrival(slot, label, message.size, HEADER_COST)? {
-            self.begin_fetch(slot, msg_id, link.map(|_| source), report);
+        if let Some(pending) = self.match_arrival(slot, label, message.size, HEADER_COST)? {
+            self.begin_fetch(slot, msg_id, link.map(|_| source), pending);
             return Ok(());
         }
         let body = Body::Rts {
@@ -71,33 +71,33 @@ impl Core {
     }
 
     pub(crate) fn on_declined(&mut self, slot: u32, msg_id: u64) -> Result<(), Error> {
-        let (index, exposure) = self.answered_send(slot, msg_id)?;
+        let (index, window) = self.answered_send(slot, msg_id)?;
         let state = &mut self.peers[slot];
         let error = match state.op(index).cancelled {
             true => ErrorKind::Cancelled.into(),
             false => Error::new(ErrorKind::Disconnected, "the peer closed its endpoint"),
         };
         let error = error.about(state.address);
-        state.op(index).report.fail(error);
-        self.after_exposure(slot, index, exposure, Then::Finish);
+        state.op(index).pending.fail(error);
+        self.after_window(slot, index, window, Then::Finish);
         Ok(())
     }
 
-    /// The send that an answer to an RTS names, and its exposure.
+    /// The send that an answer to an RTS names, and its rendezvous window.
     fn answered_send(&mut self, slot: u32, msg_id: u64) -> Result<(u32, Option<u32>), Error> {
-        let Some((index, Stage::Awaiting(Awaiting::Match { exposure }))) =
+        let Some((index, Stage::Awaiting(Awaiting::Match { window }))) =
             self.peers[slot].ops.named(msg_id)
         else {
             return Err(violation("a rendezvous reply names no announced message"));
         };
         self.note_answer(slot, index);
-        Ok((index, exposure))
+        Ok((index, window))
     }
 
-    /// Ends an operation's exposure, if it has one, and goes on as `then` says.
-    fn after_exposure(&mut self, slot: u32, index: u32, exposure: Option<u32>, then: Then) {
-        match (exposure, then) {
-            (Some(exposure), _) => self.advance(slot, index, Due::Invalidate { exposure, then }),
+    /// Ends an operation's rendezvous window, if it has one, and goes on as `then` says.
+    fn after_window(&mut self, slot: u32, index: u32, window: Option<u32>, then: Then) {
+        match (window, then) {
+            (Some(window), _) => self.advance(slot, index, Due::Invalidate { window, then }),
             (None, Then::Finish) if self.peers[slot].op(index).is_lent() => {
                 self.advance(slot, index, Due::Complete)
             }
@@ -115,7 +115,7 @@ impl Core {
         slot: u32,
         msg_id: u64,
         source: Option<Ranges>,
-        report: Report,
+        pending: PendingCompletion,
     ) {
         let state = &mut self.peers[slot];
         if let Some(suspension) = state.session.suspension() {
@@ -123,7 +123,7 @@ impl Core {
             suspension.set_idle(false);
         }
         let step = Due::Fetch { msg_id, source };
-        let index = state.ops.begin(Stage::Due(step), report, None);
+        let index = state.ops.begin(Stage::Due(step), pending, None);
         state.ops.advance(index, step);
     }
 
@@ -134,7 +134,7 @@ impl Core {
         msg_id: u64,
         targets: Option<&BufferList>,
     ) -> Result<(), Error> {
-        let (index, exposure) = self.answered_send(slot, msg_id)?;
+        let (index, window) = self.answered_send(slot, msg_id)?;
         let then = match targets {
             None => Then::Finish,
             Some(targets) if targets.is_empty() && self.peers[slot].session.is_extended() => {
@@ -148,7 +148,7 @@ impl Core {
                 Then::Write(ranges.ok_or_else(|| violation("a list of write targets is invalid"))?)
             }
         };
-        self.after_exposure(slot, index, exposure, then);
+        self.after_window(slot, index, window, then);
         Ok(())
     }
 
@@ -170,7 +170,7 @@ impl Core {
             | Stage::Awaiting(Awaiting::Replay { msg_id }) => msg_id == id,
             _ => false,
         });
-        let Some(op) = op.filter(|op| !op.is_lent() && !op.report.completion.memory.is_device())
+        let Some(op) = op.filter(|op| !op.is_lent() && !op.pending.completion.memory.is_device())
         else {
             return Err(violation("a slice names no receive that asked for it"));
         };
@@ -186,11 +186,11 @@ impl Core {
         let state = &mut self.peers[slot];
         let index = state.rendezvous.ids().cts_sent.remove(&done);
         let named = index.and_then(|index| Some((index, state.ops.get(index)?.stage)));
-        let (index, exposure) = match named {
-            Some((index, Stage::Awaiting(Awaiting::WriteFin { msg_id, exposure })))
+        let (index, window) = match named {
+            Some((index, Stage::Awaiting(Awaiting::WriteFin { msg_id, window })))
                 if msg_id == done =>
             {
-                (index, exposure)
+                (index, window)
             }
             // The bytes landed on an earlier link.
             Some((index, Stage::Awaiting(Awaiting::Replay { msg_id }))) if msg_id == done => {
@@ -198,7 +198,7 @@ impl Core {
             }
             _ => return Err(violation("a write-done packet names no receive")),
         };
-        self.after_exposure(slot, index, exposure, Then::Finish);
+        self.after_window(slot, index, window, Then::Finish);
         Ok(())
     }
 
@@ -213,7 +213,7 @@ impl Core {
         let is_extended = self.peers[slot].session.is_extended();
         match (lent, result) {
             (Lent::Invalidation(then @ Then::Finish), _) | (Lent::Invalidation(then), Ok(())) => {
-                self.after_exposure(slot, index, None, then);
+                self.after_window(slot, index, None, then);
             }
             // The sender has moved the message; see `recall_borrowed`.
             (Lent::Read { msg_id }, Err(error))

@@ -1,14 +1,14 @@
-//! Messages that are opened to the peer by a grant, since an exposure works on one link only.
+//! Messages that are opened to the peer by a grant, since a window works on one link only.
 
 use std::collections::HashMap;
 
-use rxm_transport::{Exposure, Transport};
+use rxm_transport::{RendezvousWindow, Transport};
 
 use crate::endpoint::Core;
 use crate::send::Sender;
 use crate::{Access, Error, ErrorKind, Grant, Memory, TransportKind};
 
-/// The id of such an exposure, which no transport gives.
+/// The id of such a rendezvous window, which no transport gives.
 pub(crate) const GRANTED: u32 = u32::MAX;
 
 /// One peer's, by the index of their operation.
@@ -33,10 +33,14 @@ impl Grants {
 }
 
 impl<T: Transport> Sender<'_, T> {
-    /// `None` means that an exposure is as good, or all that can be had. A grant costs a device a
+    /// `None` means that a window is as good, or all that can be had. A grant costs a device a
     /// registration, so on verbs it is made only while a rail is up.
     #[inline]
-    pub(super) fn grant_for_rails(&mut self, index: u32, access: Access) -> Option<Exposure> {
+    pub(super) fn grant_for_rails(
+        &mut self,
+        index: u32,
+        access: Access,
+    ) -> Option<RendezvousWindow> {
         let is_cheap = self.link.kind() == TransportKind::Tcp
             && !self.transport.kinds().contains(&TransportKind::Verbs);
         self.peer
@@ -48,14 +52,14 @@ impl<T: Transport> Sender<'_, T> {
         let len = Some(op.len()).filter(|&len| len >= self.settings.slice_limit / 2)?;
         match self.transport.domain().grant(op.lend(), ..len, access) {
             Ok(grant) => {
-                let exposure = Exposure::new(GRANTED, grant.key().into());
+                let window = RendezvousWindow::new(GRANTED, grant.key().into());
                 self.peer
                     .rendezvous
                     .grants
                     .get_or_insert_default()
                     .open
                     .insert(index, grant);
-                Some(exposure)
+                Some(window)
             }
             Err(failure) => {
                 op.take_back(failure.memory);
@@ -64,16 +68,16 @@ impl<T: Transport> Sender<'_, T> {
         }
     }
 
-    /// Ends an operation's exposure. Its memory comes back later.
-    pub(super) fn invalidate(&mut self, index: u32, exposure: u32) {
+    /// Ends an operation's rendezvous window. Its memory comes back later.
+    pub(super) fn invalidate(&mut self, index: u32, window: u32) {
         match &mut self.peer.rendezvous.grants {
-            Some(grants) if exposure == GRANTED => {
+            Some(grants) if window == GRANTED => {
                 let grant = grants.open.remove(&index);
                 grants
                     .ended
                     .extend(grant.map(|grant| (index, grant, Ok(()))));
             }
-            _ => self.transport.withdraw(self.link, exposure),
+            _ => self.transport.invalidate(self.link, window),
         }
     }
 }

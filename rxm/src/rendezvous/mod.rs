@@ -1,9 +1,9 @@
 //! Messages that stay with their sender until a receive has matched them.
 //!
-//! The sender exposes its memory and announces it with an RTS. The receiver then either reads it
-//! and sends a FIN, or exposes its own and sends a CTS, upon which the sender writes and sends the
-//! FIN. A side that cannot pin its memory, or has it in too many parts, lists none, and if neither
-//! can, the bytes are copied into data packets (`Packet::Slice`).
+//! The sender opens a rendezvous window on its memory and sends an RTS. The receiver either reads
+//! it and sends a FIN, or opens a window of its own and sends a CTS, upon which the sender writes
+//! and sends the FIN. A side that cannot pin its memory, or has it in too many parts, lists none,
+//! and if neither can, the bytes are copied into data packets (`Packet::Slice`).
 //!
 //! The protocol has no packet for failure, so a transfer that fails by itself after the RTS
 //! ends the session. This file has our steps, and `arrival` has the peer's.
@@ -13,7 +13,7 @@ mod granted;
 mod state;
 
 use rxm_buffers::Region;
-use rxm_transport::{Exposure, Link, MAX_RANGES, Ranges, Transport};
+use rxm_transport::{Link, MAX_RANGES, Ranges, RendezvousWindow, Transport};
 use rxm_wire::{BufferList, HEADER_LEN, Packet, RemoteBuffer};
 
 pub(crate) use self::granted::GRANTED;
@@ -25,10 +25,10 @@ use crate::session::HEADER_COST;
 use crate::{Access, Error, ErrorKind, Memory, RemoteKey, Rendezvous};
 
 impl<T: Transport> Sender<'_, T> {
-    pub(crate) fn expose_source(&mut self, index: u32, delivered: bool) -> Step {
-        let exposure = match self.expose(index, Access::Read) {
+    pub(crate) fn open_send_window(&mut self, index: u32, delivered: bool) -> Step {
+        let window = match self.open_window(index, Access::Read) {
             Ok(None) => return Step::Blocked,
-            Ok(exposure) => exposure,
+            Ok(window) => window,
             Err(error) if !self.can_copy_after(index, &error) => return self.refuse(index, &error),
             Err(_) if self.peer.session.is_extended() => None,
             // libfabric knows no data packets, but takes segments of a message of any length.
@@ -37,14 +37,11 @@ impl<T: Transport> Sender<'_, T> {
             }
             Err(error) => return self.refuse(index, &error),
         };
-        self.peer.op(index).stage = Stage::Posted(Posted::Rts {
-            exposure,
-            delivered,
-        });
+        self.peer.op(index).stage = Stage::Posted(Posted::Rts { window, delivered });
         Step::Again
     }
 
-    /// Whether memory that could not be exposed only lacks room under the locked-memory limit, or
+    /// Whether memory that got no window only lacks room under the locked-memory limit, or
     /// in the packet that lists its parts.
     fn can_copy_after(&mut self, index: u32, error: &Error) -> bool {
         error.kind() == ErrorKind::OutOfResources && !self.peer.op(index).memory().is_device()
@@ -63,16 +60,20 @@ impl<T: Transport> Sender<'_, T> {
         self.went_out(index, Stage::Lent(Lent::Confirmation))
     }
 
-    fn is_exposable(&mut self, index: u32) -> bool {
+    fn fits_window(&mut self, index: u32) -> bool {
         let op = self.peer.op(index);
         let len = op.len();
-        (1..=self.transport.exposable_parts(self.link))
+        (1..=self.transport.max_window_parts(self.link))
             .contains(&op.memory().pieces(0, len).count())
     }
 
     /// `None` means that the link has ended, which the next poll reports.
-    fn expose(&mut self, index: u32, access: Access) -> Result<Option<Exposure>, Error> {
-        if !self.is_exposable(index) {
+    fn open_window(
+        &mut self,
+        index: u32,
+        access: Access,
+    ) -> Result<Option<RendezvousWindow>, Error> {
+        if !self.fits_window(index) {
             // A libfabric sender writes a message whole, into at most four ranges.
             let is_forced = access == Access::Write && !self.peer.session.is_extended();
             if !is_forced && self.peer.op(index).len() > 0 {
@@ -82,18 +83,18 @@ impl<T: Transport> Sender<'_, T> {
         }
         let op = self.peer.op(index);
         if access == Access::Write {
-            clear_if_recycled(&mut op.report.completion.memory);
+            clear_if_recycled(&mut op.pending.completion.memory);
         }
-        if let Some(exposure) = self.grant_for_rails(index, access) {
-            return Ok(Some(exposure));
+        if let Some(window) = self.grant_for_rails(index, access) {
+            return Ok(Some(window));
         }
         let op = self.peer.op(index);
-        // An empty range cannot be exposed, so a receive with no room takes one byte.
+        // A window cannot be empty, so a receive with no room takes one byte.
         let (len, memory) = (op.len().max(1), op.lend());
-        let exposed =
+        let opened =
             self.transport
-                .expose(self.link, token(self.slot, index), memory, len, access);
-        exposed.map(Some).or_else(|failure| {
+                .open_window(self.link, token(self.slot, index), memory, len, access);
+        opened.map(Some).or_else(|failure| {
             op.take_back(failure.memory);
             match failure.error.kind() {
                 ErrorKind::Disconnected => Ok(None),
@@ -102,7 +103,7 @@ impl<T: Transport> Sender<'_, T> {
         })
     }
 
-    /// Gives a receive a bounce buffer, since its own memory has to be exposed and cannot be.
+    /// Gives a receive a bounce buffer, since it needs a window and its own memory fits none.
     fn use_bounce_buffer(&mut self, index: u32) {
         let op = self.peer.op(index);
         if !op.has_copy() {
@@ -113,19 +114,19 @@ impl<T: Transport> Sender<'_, T> {
         }
     }
 
-    pub(crate) fn send_rts(&mut self, index: u32, exposure: Option<Exposure>) -> Step {
+    pub(crate) fn send_rts(&mut self, index: u32, window: Option<RendezvousWindow>) -> Step {
         let op = self.peer.op(index);
         if op.cancelled {
-            let Some(exposure) = exposure else {
+            let Some(window) = window else {
                 return self.refuse(index, &ErrorKind::Cancelled.into());
             };
-            op.report.fail(ErrorKind::Cancelled.into());
-            self.invalidate(index, exposure.id);
+            op.pending.fail(ErrorKind::Cancelled.into());
+            self.invalidate(index, window.id);
             return self.wait_in(index, Stage::Lent(Lent::Invalidation(Then::Finish)));
         }
-        let (label, len, msg_id) = (op.report.label(), op.len(), op.id(index));
+        let (label, len, msg_id) = (op.pending.label(), op.len(), op.id(index));
         let message = self.peer.terms.message(label, len);
-        let buffers = listed(exposure);
+        let buffers = listed(window);
         if !self.packet(&Packet::Rendezvous {
             message,
             msg_id,
@@ -137,7 +138,7 @@ impl<T: Transport> Sender<'_, T> {
         self.went_out(
             index,
             Stage::Awaiting(Awaiting::Match {
-                exposure: exposure.map(|it| it.id),
+                window: window.map(|it| it.id),
             }),
         )
     }
@@ -147,8 +148,8 @@ impl<T: Transport> Sender<'_, T> {
         let conn_id = self.conn_id();
         Ok(match step {
             Due::Fetch { msg_id, source } => self.fetch(index, msg_id, source)?,
-            Due::Cts { msg_id, exposure } => {
-                let buffers = listed(exposure);
+            Due::Cts { msg_id, window } => {
+                let buffers = listed(window);
                 if !self.link_packet(&Packet::WriteTargets {
                     conn_id,
                     msg_id,
@@ -164,12 +165,12 @@ impl<T: Transport> Sender<'_, T> {
                     index,
                     Stage::Awaiting(Awaiting::WriteFin {
                         msg_id,
-                        exposure: exposure.map(|it| it.id),
+                        window: window.map(|it| it.id),
                     }),
                 )
             }
-            Due::Invalidate { exposure, then } => {
-                self.invalidate(index, exposure);
+            Due::Invalidate { window, then } => {
+                self.invalidate(index, window);
                 self.wait_in(index, Stage::Lent(Lent::Invalidation(then)))
             }
             Due::Write(remote) => {
@@ -195,17 +196,17 @@ impl<T: Transport> Sender<'_, T> {
         // packets.
         let must_write = source.is_none()
             || (self.settings.rendezvous == Rendezvous::Write
-                && (!self.peer.session.is_extended() || self.is_exposable(index)));
+                && (!self.peer.session.is_extended() || self.fits_window(index)));
         let next = match source.and_then(|it| Ranges::covering(it.iter().copied(), len)) {
-            _ if must_write && needs_bytes => match self.expose(index, Access::Write) {
+            _ if must_write && needs_bytes => match self.open_window(index, Access::Write) {
                 Ok(None) => return Ok(Step::Blocked),
-                Ok(exposure) => Due::Cts { msg_id, exposure },
+                Ok(window) => Due::Cts { msg_id, window },
                 Err(error)
                     if self.peer.session.is_extended() && self.can_copy_after(index, &error) =>
                 {
                     Due::Cts {
                         msg_id,
-                        exposure: None,
+                        window: None,
                     }
                 }
                 Err(error) => return Err(error),
@@ -292,8 +293,8 @@ fn clear_if_recycled(memory: &mut Memory) {
     }
 }
 
-fn listed(exposure: Option<Exposure>) -> BufferList {
-    exposure.map_or_else(BufferList::default, |it| buffer_list(&it.ranges, 1))
+fn listed(window: Option<RendezvousWindow>) -> BufferList {
+    window.map_or_else(BufferList::default, |it| buffer_list(&it.ranges, 1))
 }
 
 /// The wire's form of `ranges`, with lengths in elements of `unit` bytes.

@@ -5,7 +5,7 @@
 //! instructions in a stream of 8-byte messages.
 //!
 //! The buffer leaves before anything that is posted after it. Its messages already have their
-//! reports in the outbox's `unflushed`. While it holds any, the peer is marked, is owed an
+//! completions in the outbox's `unflushed`. While it holds any, the peer is marked, is owed an
 //! `Event::Ready` or waits for a link, so it is always flushed.
 
 use rxm_transport::{Link, Transport};

@@ -82,10 +82,10 @@ impl PeerState {
             self.outbox.deferred.segments.pop_front();
             if is_last {
                 copies = all;
-                let report = self.ops.end(index, matching);
+                let pending = self.ops.end(index, matching);
                 match is_acked {
-                    true => matching.deliver(report),
-                    false => self.outbox.unflushed.push(report),
+                    true => matching.deliver(pending),
+                    false => self.outbox.unflushed.push(pending),
                 }
             }
         }

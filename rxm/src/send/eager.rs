@@ -9,7 +9,7 @@ use rxm_transport::Transport;
 use rxm_wire::{HEADER_LEN, Record};
 
 use crate::label::envelope_of;
-use crate::matching::Report;
+use crate::matching::PendingCompletion;
 use crate::peer::PeerState;
 use crate::send::Sender;
 use crate::session::{SHORT_LEN, cost};
@@ -145,14 +145,14 @@ impl<T: Transport> Endpoint<T> {
     }
 
     #[inline(always)]
-    pub(super) fn complete(&mut self, slot: u32, sent: Sent, report: Report) {
+    pub(super) fn complete(&mut self, slot: u32, sent: Sent, pending: PendingCompletion) {
         match sent {
-            Sent::Flushed => self.core.matching.deliver(report),
+            Sent::Flushed => self.core.matching.deliver(pending),
             Sent::Unflushed => {
                 // Code to drop it if the index panics would keep it out of registers.
-                let report = ManuallyDrop::new(report);
+                let pending = ManuallyDrop::new(pending);
                 let unflushed = &mut self.core.peers[slot].outbox.unflushed;
-                unflushed.push(ManuallyDrop::into_inner(report));
+                unflushed.push(ManuallyDrop::into_inner(pending));
             }
         }
     }

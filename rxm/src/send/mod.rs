@@ -240,7 +240,7 @@ impl<T: Transport> Sender<'_, T> {
             Posted::Message { delivered } => self.start_message(index, delivered),
             Posted::Segments { sent, delivered } => self.send_segments(index, sent, delivered),
             Posted::AckRequest => self.ask_delivery(index),
-            Posted::Rts { exposure, .. } => self.send_rts(index, exposure),
+            Posted::Rts { window, .. } => self.send_rts(index, window),
             Posted::Transfer(direction, remote) => self.start_transfer(index, direction, remote),
             Posted::Atomic(action, targets) => self.send_atomic(index, action, targets),
             Posted::Batch { access, notifies } => {
@@ -251,7 +251,7 @@ impl<T: Transport> Sender<'_, T> {
 
     fn start_message(&mut self, index: u32, delivered: bool) -> Step {
         let op = self.peer.op(index);
-        let (len, envelope) = (op.len(), envelope_of(op.report.label()));
+        let (len, envelope) = (op.len(), envelope_of(op.pending.label()));
         if op.cancelled {
             return self.refuse(index, &ErrorKind::Cancelled.into());
         }
@@ -269,7 +269,7 @@ impl<T: Transport> Sender<'_, T> {
         match has_payload {
             true if len <= self.settings.eager_limit => self.send_whole(index, delivered),
             true => self.start_segments(index, delivered),
-            false => self.expose_source(index, delivered),
+            false => self.open_send_window(index, delivered),
         }
     }
 
@@ -286,7 +286,7 @@ impl<T: Transport> Sender<'_, T> {
 
     fn send_whole(&mut self, index: u32, delivered: bool) -> Step {
         let op = self.peer.op(index);
-        let (label, len) = (op.report.label(), op.len());
+        let (label, len) = (op.pending.label(), op.len());
         let queued = self.with_memory(index, |sender, memory| match memory.as_slice() {
             Some(bytes) => sender.queue(label, &bytes[..len]),
             // Even device memory can be sent, if it is empty.
@@ -297,7 +297,7 @@ impl<T: Transport> Sender<'_, T> {
             return Step::Blocked;
         }
 
-        if delivered || self.peer.op(index).report.policy == CompletionPolicy::Calls {
+        if delivered || self.peer.op(index).pending.policy == CompletionPolicy::Calls {
             let whole = self.peer.terms.eager_header_len(label) + len;
             self.peer.session.resend.excuse(whole);
         }
@@ -346,8 +346,8 @@ impl<T: Transport> Sender<'_, T> {
     }
 
     pub(crate) fn finish_on_flush(&mut self, index: u32) -> Step {
-        let report = self.peer.ops.end(index, self.matching);
-        self.peer.outbox.unflushed.push(report);
+        let pending = self.peer.ops.end(index, self.matching);
+        self.peer.outbox.unflushed.push(pending);
         Step::Done
     }
 

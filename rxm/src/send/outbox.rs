@@ -4,7 +4,7 @@ use super::coalesce::Coalescer;
 use super::deferred::Deferred;
 use super::replay::Replay;
 use crate::Error;
-use crate::matching::{Injector, Report, Unflushed};
+use crate::matching::{Injector, PendingCompletion, Unflushed};
 
 #[derive(Debug, Default)]
 pub(crate) struct Outbox {
@@ -39,10 +39,13 @@ impl Outbox {
     }
 
     /// The session has ended with `error`. Returns the operations whose packets have not left.
-    pub(crate) fn fail(&mut self, error: &Error) -> impl Iterator<Item = Report> + use<> {
+    pub(crate) fn fail(
+        &mut self,
+        error: &Error,
+    ) -> impl Iterator<Item = PendingCompletion> + use<> {
         self.coalescer = Coalescer::default();
         self.injector.fail(error);
-        std::mem::take(&mut self.unflushed).into_reports()
+        std::mem::take(&mut self.unflushed).into_pending()
     }
 
     pub(crate) fn shrink(&mut self) {

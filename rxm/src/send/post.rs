@@ -6,7 +6,7 @@ use rxm_transport::Transport;
 use rxm_wire::HEADER_LEN;
 
 use crate::label::envelope_of;
-use crate::matching::{MAX_COPIED, Report};
+use crate::matching::{MAX_COPIED, PendingCompletion};
 use crate::operation::{Posted, Stage};
 use crate::session::{HEADER_COST, cost};
 use crate::{Buffer, Endpoint, Error, ErrorKind, Failure, Label, Memory, Operation, Options, Peer};
@@ -41,13 +41,13 @@ impl<T: Transport> Endpoint<T> {
             Some(bytes) => self.try_eager(slot, label, bytes, options),
             None => None,
         };
-        let report = || {
+        let pending = || {
             let memory = ManuallyDrop::into_inner(memory);
-            Report::outbound(Operation::Send, peer, len, memory, options).labelled(label)
+            PendingCompletion::outbound(Operation::Send, peer, len, memory, options).labelled(label)
         };
         match sent {
-            Some(sent) => self.complete(slot, sent, report()),
-            None => self.enqueue(slot, message(options), report(), None, anew(options)),
+            Some(sent) => self.complete(slot, sent, pending()),
+            None => self.enqueue(slot, message(options), pending(), None, anew(options)),
         }
         Ok(())
     }
@@ -64,11 +64,12 @@ impl<T: Transport> Endpoint<T> {
             Ok(slot) => slot,
             Err(error) => return Err(Failure::new(error, memory)),
         };
-        let report = Report::outbound(Operation::Send, peer, memory.len(), memory, options);
+        let pending =
+            PendingCompletion::outbound(Operation::Send, peer, memory.len(), memory, options);
         self.enqueue(
             slot,
             message(options),
-            report.labelled(label),
+            pending.labelled(label),
             None,
             options,
         );
@@ -100,7 +101,7 @@ impl<T: Transport> Endpoint<T> {
         if let Some(slot) = self.core.admit_usual(peer, options.life)
             && let Some(sent) = self.try_eager(slot, label, bytes, options)
         {
-            self.complete(slot, sent, copy_report(peer, label, bytes.len(), options));
+            self.complete(slot, sent, pending_copy(peer, label, bytes.len(), options));
             return Ok(());
         }
         self.copy_in_turn(
@@ -121,8 +122,8 @@ impl<T: Transport> Endpoint<T> {
     ) -> Result<(), Error> {
         let slot = self.core.admit(peer, options.life)?;
         let copy = self.copy_for(slot, &[bytes])?;
-        let report = copy_report(peer, label, bytes.len(), options);
-        self.enqueue(slot, message(options), report, Some(copy), options);
+        let pending = pending_copy(peer, label, bytes.len(), options);
+        self.enqueue(slot, message(options), pending, Some(copy), options);
         Ok(())
     }
 
@@ -145,7 +146,7 @@ impl<T: Transport> Endpoint<T> {
             self.complete(
                 slot,
                 sent,
-                copy_report(peer, label, bytes.len(), NO_COMPLETION),
+                pending_copy(peer, label, bytes.len(), NO_COMPLETION),
             );
             return Ok(());
         }
@@ -205,13 +206,13 @@ impl<T: Transport> Endpoint<T> {
         &mut self,
         slot: u32,
         posted: Posted,
-        report: Report,
+        pending: PendingCompletion,
         copy: Option<Buffer>,
         options: Options,
     ) {
         let index = self.core.peers[slot]
             .ops
-            .begin(Stage::Posted(posted), report, copy);
+            .begin(Stage::Posted(posted), pending, copy);
         self.enqueue_begun(slot, index, options);
     }
 
@@ -273,6 +274,6 @@ fn message(options: Options) -> Posted {
 }
 
 #[inline]
-fn copy_report(peer: Peer, label: Label, len: usize, options: Options) -> Report {
-    Report::outbound(Operation::Send, peer, len, Memory::None, options).labelled(label)
+fn pending_copy(peer: Peer, label: Label, len: usize, options: Options) -> PendingCompletion {
+    PendingCompletion::outbound(Operation::Send, peer, len, Memory::None, options).labelled(label)
 }

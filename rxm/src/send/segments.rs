@@ -132,7 +132,7 @@ impl<T: Transport> Sender<'_, T> {
     fn describe_segment(&mut self, index: u32, sent: usize, head: &mut [u8]) -> Range<usize> {
         let full = self.full_segment();
         let op = self.peer.op(index);
-        let (label, size, msg_id) = (op.report.label(), op.len(), op.id(index));
+        let (label, size, msg_id) = (op.pending.label(), op.len(), op.id(index));
         let len = full.min(size - sent);
         let kind = match sent {
             0 => SegmentKind::First,
@@ -154,7 +154,7 @@ impl<T: Transport> Sender<'_, T> {
     /// completes its message, and nothing answers that.
     fn note_segment(&mut self, index: u32, payload: Range<usize>, delivered: bool) {
         let op = self.peer.op(index);
-        if delivered || op.report.policy == CompletionPolicy::Calls || payload.end < op.len() {
+        if delivered || op.pending.policy == CompletionPolicy::Calls || payload.end < op.len() {
             self.peer.session.resend.excuse(HEADER_LEN + payload.len());
         }
     }

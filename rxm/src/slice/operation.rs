@@ -51,7 +51,7 @@ impl<T: Transport> Sender<'_, T> {
             Access::Read => self.peer.ops.receives(),
             _ => self.peer.ops.len() as u32,
         };
-        // Any other key is that of an exposure, which works on its own link only.
+        // Any other key is that of a rendezvous window, which works on its own link only.
         let is_granted = self.peer.rails.is_some() && remote.iter().all(|it| is_issued_key(it.key));
         let is_sliced = is_granted || self.is_worth_slicing(index, count);
         if is_sliced {
@@ -105,7 +105,7 @@ impl<T: Transport> Sender<'_, T> {
     ) -> Step {
         let op = self.peer.op(index);
         op.stage = Stage::Sliced { access, what, from };
-        let failure = op.report.completion.error.clone();
+        let failure = op.pending.completion.error.clone();
         let failure = failure.or(op.cancelled.then(|| ErrorKind::Cancelled.into()));
         let mut job = match (what, op.pages.clone()) {
             (Sliced::Transfer(remote), _) => self.lease_job(index, access, remote, from),
@@ -207,10 +207,10 @@ impl Core {
             unreachable!("{:?} has no slices", op.stage);
         };
         if recalled {
-            return result.unwrap_or_else(|error| op.report.fail(error));
+            return result.unwrap_or_else(|error| op.pending.fail(error));
         }
         let is_plain_write =
-            op.report.completion.operation == Operation::Write && op.pages.is_none();
+            op.pending.completion.operation == Operation::Write && op.pages.is_none();
         state.ops.pop_posted(index);
         match (result, what) {
             (Err(error), _) if is_plain_write => {

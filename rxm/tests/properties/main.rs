@@ -52,7 +52,7 @@ fn settle(network: &Network, endpoints: &mut [Simulated]) {
     for _ in 0..10_000 {
         endpoints.iter_mut().for_each(Endpoint::progress);
         let deadlines = endpoints.iter_mut().filter_map(Endpoint::next_timeout);
-        let deadline = deadlines.min().map(|nap| network.now() + nap);
+        let deadline = deadlines.min().map(|delay| network.now() + delay);
         match deadline.into_iter().chain(network.next_arrival()).min() {
             Some(time) => network.advance_to(time),
             None => return,

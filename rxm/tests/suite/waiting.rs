@@ -94,7 +94,7 @@ pub(crate) fn a_closed_endpoint_sleeps(fixture: &Fixture) {
     pair.exchange();
     pair.b.begin_close();
     pair.until(|pair| pair.b.is_closed().then_some(()));
-    let long = |nap: Duration| nap > Duration::from_millis(1);
+    let long = |delay: Duration| delay > Duration::from_millis(1);
     pair.until(|pair| pair.b.next_timeout().is_none_or(long).then_some(()));
 }
 

@@ -131,17 +131,17 @@ impl Case {
     }
 }
 
-/// Gives each case a slot of its own in one grant, and returns what the slots hold afterwards.
+/// Gives each case a cell of its own in one grant, and returns what the cells hold afterwards.
 fn apply_all(initiator: &mut Peer, target: &mut Peer, cases: &[Case]) -> Vec<Vec<u8>> {
-    const SLOT: usize = 72;
-    let mut initial = vec![0xee; cases.len() * SLOT];
-    for (case, slot) in cases.iter().zip(initial.chunks_mut(SLOT)) {
+    const CELL: usize = 72;
+    let mut initial = vec![0xee; cases.len() * CELL];
+    for (case, cell) in cases.iter().zip(initial.chunks_mut(CELL)) {
         let values = case.encode(VALUES[0]);
-        slot[..values.len()].copy_from_slice(&values);
+        cell[..values.len()].copy_from_slice(&values);
     }
     let grant = Granted::new(target, &format!("bytes={}", hex(&initial)));
     let post = |(index, case): (usize, &Case)| {
-        let command = format!("atomic {} {}", grant.at(index * SLOT), case.fields());
+        let command = format!("atomic {} {}", grant.at(index * CELL), case.fields());
         initiator.post_for(target.address, &command)
     };
     let atomics: Vec<_> = cases.iter().enumerate().map(post).collect();
@@ -151,5 +151,5 @@ fn apply_all(initiator: &mut Peer, target: &mut Peer, cases: &[Case]) -> Vec<Vec
             assert_eq!(fetched, case.encode(VALUES[0]), "{case:?}");
         }
     }
-    grant.contents(target).chunks(SLOT).map(Vec::from).collect()
+    grant.contents(target).chunks(CELL).map(Vec::from).collect()
 }

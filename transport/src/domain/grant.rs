@@ -8,7 +8,7 @@ use rxm_buffers::{Memory, Region, copy_racing};
 use rxm_queues::Counter;
 
 use super::further::FurtherKeys;
-use super::table::{Granted, Turns, is_exposure_key};
+use super::table::{Granted, Turns, is_window_key};
 use super::{DeviceKey, needs_a_device};
 use crate::remote::bounds_within;
 use crate::verbs::leak;
@@ -41,7 +41,7 @@ impl Domain {
         let error = if self.0.device.is_some() {
             let text = "an RDMA device chooses its keys and addresses itself";
             Error::new(ErrorKind::Unsupported, text)
-        } else if is_exposure_key(key) {
+        } else if is_window_key(key) {
             let text = format_args!("the key {key:#x} is reserved, like all that start with 0xfe");
             Error::new(ErrorKind::InvalidInput, text)
         } else {

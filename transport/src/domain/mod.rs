@@ -17,7 +17,7 @@ pub use self::grant::Grant;
 pub use self::pool::{Cell, Pool};
 use self::table::Grants;
 pub use self::table::is_issued_key;
-pub(crate) use self::table::{EXPOSURE_KEYS, is_exposure_key};
+pub(crate) use self::table::{WINDOW_KEYS, is_window_key};
 use crate::verbs::VerbsDevice;
 use crate::{Access, Error, ErrorKind};
 

@@ -51,15 +51,16 @@ impl Turns {
     }
 }
 
-/// The top byte of the keys that TCP and shared memory give to exposures. No grant has it.
-pub(crate) const EXPOSURE_KEYS: u64 = 0xfe << 56;
+/// The top byte of the keys that TCP and shared memory give to rendezvous windows. No grant has it.
+pub(crate) const WINDOW_KEYS: u64 = 0xfe << 56;
 
 #[inline]
-pub(crate) fn is_exposure_key(key: u64) -> bool {
-    key >> 56 == EXPOSURE_KEYS >> 56
+pub(crate) fn is_window_key(key: u64) -> bool {
+    key >> 56 == WINDOW_KEYS >> 56
 }
 
-/// Whether a domain chose this key for a grant, so that it works on every link. No exposure has one.
+/// Whether a domain chose this key for a grant, so that it works on every link. No window has
+/// one.
 #[inline]
 pub fn is_issued_key(key: u64) -> bool {
     (1..1 << 31).contains(&(key >> 32))

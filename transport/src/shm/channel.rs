@@ -31,7 +31,7 @@ pub(crate) enum Note {
     Hello(Route),
     /// Look at the rings.
     Wake,
-    /// It carries a block of the sender's memory, which replaces the one in this slot.
+    /// It carries a block of the sender's memory, which replaces the one at this index.
     Share(u8),
     /// The shared blocks are no longer needed.
     Forget,
@@ -50,7 +50,7 @@ impl Note {
                 })
             }
             b"W" => Self::Wake,
-            [b'S', slot] => Self::Share(*slot),
+            [b'S', index] => Self::Share(*index),
             b"F" => Self::Forget,
             b"X" => Self::Full,
             _ => return None,
@@ -62,7 +62,7 @@ impl Note {
         match self {
             Self::Hello(Route { remote, local }) => write!(rest, "H{remote} {local}"),
             Self::Wake => rest.write_all(b"W"),
-            Self::Share(slot) => rest.write_all(&[b'S', slot]),
+            Self::Share(index) => rest.write_all(&[b'S', index]),
             Self::Forget => rest.write_all(b"F"),
             Self::Full => rest.write_all(b"X"),
         }

@@ -82,7 +82,7 @@ impl Duplex {
         for _ in 0..NOTES {
             match Note::receive(socket) {
                 Ok((Note::Wake, _)) => {}
-                Ok((Note::Share(slot), file)) => self.importer.share(slot, file),
+                Ok((Note::Share(index), file)) => self.importer.share(index, file),
                 Ok((Note::Forget, _)) => self.importer.forget_blocks(),
                 Ok((Note::Full, _)) => _ = self.ending.get_or_insert(Ending::Full),
                 Err(Errno::AGAIN) => return,

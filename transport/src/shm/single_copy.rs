@@ -26,8 +26,8 @@ const MIN_PAST_CACHE: usize = 4 << 10;
 /// Where exported bytes lie.
 #[derive(Clone, Copy)]
 pub(super) enum Source {
-    /// In the block in this slot, once this many blocks have been shared.
-    Block { slot: u8, shares: u64 },
+    /// In the block at this index, once this many blocks have been shared.
+    Block { index: u8, shares: u64 },
     /// In the exporter's process, for as long as the word at `seal_address` there holds `seal`.
     Process { seal_address: u64, seal: u64 },
 }
@@ -43,7 +43,7 @@ pub(super) struct Export {
 impl Export {
     pub(super) fn to_words(self) -> [u64; 5] {
         match self.source {
-            Source::Block { slot, shares } => [self.start, self.len, 0, slot.into(), shares],
+            Source::Block { index, shares } => [self.start, self.len, 0, index.into(), shares],
             Source::Process { seal_address, seal } => [self.start, self.len, 1, seal_address, seal],
         }
     }
@@ -51,7 +51,7 @@ impl Export {
     pub(super) fn from_words([start, len, kind, first, second]: [u64; 5]) -> Self {
         let source = match kind {
             0 => Source::Block {
-                slot: first as u8,
+                index: first as u8,
                 shares: second,
             },
             _ => Source::Process {
@@ -68,13 +68,13 @@ struct Life(Arc<()>);
 
 /// The writer's side.
 pub(super) struct Exporter {
-    /// The blocks that the peer has mapped, by slot.
+    /// The blocks that the peer has mapped, by index.
     shared: Vec<Weak<()>>,
     shares: u64,
     /// Changed for each export from the process. A reader that finds the expected value here after
     /// its copy has read this very process, and not a fork of it or a later one with its id.
     seal: Box<AtomicU64>,
-    /// Whether the peer has taken a whole export from the block in each slot.
+    /// Whether the peer has taken a whole export from the block at each index.
     proven: [bool; 256],
     exports_blocks: bool,
     exports_from_process: bool,
@@ -99,10 +99,10 @@ impl Exporter {
             .region
             .filter(|_| span.len >= MIN_MAPPED || span.outlasts_reading)?;
         let block = region.block().filter(|_| self.exports_blocks)?;
-        let slot = self.share(block, socket)?;
+        let index = self.share(block, socket)?;
         Some(Export {
             source: Source::Block {
-                slot,
+                index,
                 shares: self.shares,
             },
             start: (span.start.addr() - block.base().addr()) as u64,
@@ -123,43 +123,43 @@ impl Exporter {
         })
     }
 
-    /// The slot in which the peer has `block`, or will once it reads its socket.
+    /// The index at which the peer has `block`, or will once it reads its socket.
     fn share(&mut self, block: &Block, socket: &OwnedFd) -> Option<u8> {
         let file = block.memfd()?;
         let Life(life) = block
             .attachment(0)
             .unwrap_or_else(|| block.attach(0, Life(Arc::new(()))));
-        if let Some(slot) = self
+        if let Some(index) = self
             .shared
             .iter()
             .position(|shared| shared.as_ptr() == Arc::as_ptr(life))
         {
-            return Some(slot as u8);
+            return Some(index as u8);
         }
-        // Taking the slot of a freed block makes the peer let go of that block's pages.
+        // Taking the index of a freed block makes the peer let go of that block's pages.
         let freed = self
             .shared
             .iter()
             .position(|shared| shared.strong_count() == 0);
-        let slot = u8::try_from(freed.unwrap_or(self.shared.len())).ok()?;
-        Note::Share(slot).send(socket, Some(file)).ok()?;
-        (self.shares, self.proven[usize::from(slot)]) = (self.shares + 1, false);
+        let index = u8::try_from(freed.unwrap_or(self.shared.len())).ok()?;
+        Note::Share(index).send(socket, Some(file)).ok()?;
+        (self.shares, self.proven[usize::from(index)]) = (self.shares + 1, false);
         match freed {
             Some(freed) => self.shared[freed] = Arc::downgrade(life),
             None => self.shared.push(Arc::downgrade(life)),
         }
-        Some(slot)
+        Some(index)
     }
 
     pub(super) fn taken(&mut self, export: Export) {
-        if let Source::Block { slot, .. } = export.source {
-            self.proven[usize::from(slot)] = true;
+        if let Source::Block { index, .. } = export.source {
+            self.proven[usize::from(index)] = true;
         }
     }
 
     /// Whether the reader has the export's block mapped, and so cannot decline it.
     pub(super) fn is_sure(&self, export: Export) -> bool {
-        matches!(export.source, Source::Block { slot, .. } if self.proven[usize::from(slot)])
+        matches!(export.source, Source::Block { index, .. } if self.proven[usize::from(index)])
     }
 
     /// The reader could not take all of an export, so it gets no more of that kind.
@@ -202,12 +202,12 @@ impl Importer {
         }
     }
 
-    pub(super) fn share(&mut self, slot: u8, file: Option<OwnedFd>) {
-        let slot = usize::from(slot);
+    pub(super) fn share(&mut self, index: u8, file: Option<OwnedFd>) {
+        let index = usize::from(index);
         self.shares += 1;
         self.blocks
-            .resize_with(self.blocks.len().max(slot + 1), || None);
-        self.blocks[slot] = file.and_then(|file| {
+            .resize_with(self.blocks.len().max(index + 1), || None);
+        self.blocks[index] = file.and_then(|file| {
             MmapOptions::new()
                 .len(sealed_len(&file).ok()?)
                 .map_raw_read_only(&file)
@@ -245,8 +245,8 @@ impl Importer {
     ) -> Option<()> {
         let start = usize::try_from(export.start.checked_add(offset)?).ok()?;
         match export.source {
-            Source::Block { slot, shares } => {
-                let block = self.blocks.get(usize::from(slot))?.as_ref()?;
+            Source::Block { index, shares } => {
+                let block = self.blocks.get(usize::from(index))?.as_ref()?;
                 (shares <= self.shares && start.checked_add(len)? <= block.len()).then_some(())?;
                 let copy = match len >= MIN_PAST_CACHE && self.reuse.is_cold(to.addr(), len) {
                     true => copy_past_cache,

@@ -166,7 +166,7 @@ proptest! {
     /// Headers get the right stamp, so that what follows the stamp is believed as far as it can be.
     #[test]
     fn scribbling_stays_inside_the_segment(
-        slots in vec((awkward(), prop::array::uniform5(awkward()), awkward()), 1..40),
+        cells in vec((awkward(), prop::array::uniform5(awkward()), awkward()), 1..40),
     ) {
         let (mut a, mut b, [ring, back]) = ends(libc::pid_t::MAX);
         let block = Memory::from(Buffer::shareable(1 << 16).unwrap());
@@ -175,7 +175,7 @@ proptest! {
         prop_assert_eq!(b.receive(&mut to), Some(to.len()));
 
         let (filler, mut position) = (Memory::from(vec![0; 15_000]), LINE);
-        for (len, export, consumed) in slots {
+        for (len, export, consumed) in cells {
             let len = len & u64::from(u32::MAX);
             let export = export.map(u64::to_ne_bytes);
             // SAFETY: the words lie in one line.

@@ -71,7 +71,7 @@ impl State {
                 let timed_out = end.fails_fast.then_some(Frame::Hangup(ErrorKind::TimedOut));
                 port.is_device().then_some(Frame::Silence).or(timed_out)
             }
-            Frame::Room | Frame::Withdrawn(_) | Frame::Silence => Some(frame),
+            Frame::Room | Frame::Invalidated(_) | Frame::Silence => Some(frame),
             _ if is_cut => {
                 self.cables.delayed.push((port, frame));
                 let sender = self.end(port)?.peer?;

@@ -4,29 +4,29 @@ use rxm_buffers::Memory;
 
 use super::state::{Port, State};
 use super::wire::Frame;
-use crate::{Access, Exposure, Ranges, RemoteKey};
+use crate::{Access, Ranges, RemoteKey, RendezvousWindow};
 
 /// Memory that a link's peer can reach.
-pub(super) struct Exposed {
+pub(super) struct OpenWindow {
     pub(super) id: u32,
     pub(super) token: u64,
     pub(super) memory: Memory,
-    pub(super) withdrawn: bool,
+    pub(super) invalidated: bool,
     len: usize,
     access: Access,
 }
 
-impl Exposed {
+impl OpenWindow {
     pub(super) fn new(id: u32, token: u64, memory: Memory, len: usize, access: Access) -> Self {
         assert!(
             (1..=memory.len()).contains(&len),
-            "cannot expose {len} bytes of {memory:?}"
+            "cannot open a window on {len} bytes of {memory:?}"
         );
         Self {
             id,
             token,
             memory,
-            withdrawn: false,
+            invalidated: false,
             len,
             access,
         }
@@ -42,13 +42,13 @@ impl Exposed {
     }
 
     /// One range for each part, as on a device; or one for a longer list, as on a stream.
-    pub(super) fn exposure(&self) -> Exposure {
+    pub(super) fn window(&self) -> RendezvousWindow {
         let parts = self.memory.pieces(0, self.len).scan(0, |end, (_, share)| {
             let start = std::mem::replace(end, *end + share.len() as u64);
             self.whole().slice(start..*end)
         });
         let ranges = Ranges::covering(parts, self.len as u64).unwrap_or(self.whole().into());
-        Exposure {
+        RendezvousWindow {
             id: self.id,
             ranges,
         }
@@ -120,27 +120,27 @@ impl State {
         ranges.iter().filter(|range| range.len > 0).all(|&range| {
             let (part, rest) = std::mem::take(&mut bytes).split_at_mut(range.len as usize);
             bytes = rest;
-            self.touch_exposed(port, range, access, part).is_some()
+            self.touch_window(port, range, access, part).is_some()
                 || self.touch_granted(port, range, access, part)
         })
     }
 
-    fn touch_exposed(
+    fn touch_window(
         &mut self,
         port: Port,
         range: RemoteKey,
         access: Access,
         bytes: &mut [u8],
     ) -> Option<()> {
-        let exposed = self
+        let opened = self
             .end(port)?
-            .exposed
+            .windows
             .iter_mut()
             .find(|it| it.whole().key == range.key)?;
-        let offset = exposed.whole().offset_of(range)? as usize;
-        (exposed.access.allows(access) && !exposed.withdrawn).then(|| match access {
-            Access::Read => exposed.memory.copy_out(offset, bytes),
-            _ => exposed.memory.copy_in(offset, bytes),
+        let offset = opened.whole().offset_of(range)? as usize;
+        (opened.access.allows(access) && !opened.invalidated).then(|| match access {
+            Access::Read => opened.memory.copy_out(offset, bytes),
+            _ => opened.memory.copy_in(offset, bytes),
         })
     }
 

@@ -51,9 +51,9 @@ pub struct Conditions {
     pub max_delay: Duration,
     /// The longest time until a host notices that a link has gone silent.
     pub liveness: Duration,
-    /// How many in 256 connects, accepts, exposures, reads and writes fail for lack of resources.
+    /// How many in 256 connects, accepts, rendezvous windows, reads and writes fail for lack of resources.
     pub failure_rate: u8,
-    /// How many in 256 exposures fail besides, as under a low locked-memory limit.
+    /// How many in 256 rendezvous windows fail besides, as under a low locked-memory limit.
     pub unpinnable_rate: u8,
 }
 

@@ -13,7 +13,7 @@ impl End {
     /// Returns the frame, unless a pause keeps it for later.
     fn hold_back(&mut self, frame: Frame) -> Option<Frame> {
         match &mut self.held {
-            Some(held) if !matches!(frame, Frame::Room | Frame::Withdrawn(_)) => held.push(frame),
+            Some(held) if !matches!(frame, Frame::Room | Frame::Invalidated(_)) => held.push(frame),
             _ => return Some(frame),
         }
         None
@@ -109,11 +109,11 @@ impl State {
                     transfer.memory,
                 );
             }
-            Frame::Withdrawn(id) => {
-                let exposed = end
-                    .exposed
-                    .swap_remove(end.exposed.iter().position(|it| it.id == id)?);
-                handler.done(exposed.token, Ok(()), exposed.memory);
+            Frame::Invalidated(id) => {
+                let opened = end
+                    .windows
+                    .swap_remove(end.windows.iter().position(|it| it.id == id)?);
+                handler.done(opened.token, Ok(()), opened.memory);
             }
             Frame::Room => {
                 if end.blocked && self.transmit(port) {

@@ -9,7 +9,7 @@ use hashbrown::{HashMap, HashSet};
 use rxm_buffers::Memory;
 
 use super::cables::Cables;
-use super::memory::Exposed;
+use super::memory::OpenWindow;
 use super::routes::Routes;
 use super::wire::{Flight, Frame};
 use super::{Conditions, Host};
@@ -69,7 +69,7 @@ pub(super) struct End {
     pub(super) last_arrival: Duration,
     /// Reads and writes that await their replies, oldest first.
     pub(super) transfers: VecDeque<Transfer>,
-    pub(super) exposed: Vec<Exposed>,
+    pub(super) windows: Vec<OpenWindow>,
 }
 
 impl End {
@@ -124,7 +124,7 @@ pub(super) struct State {
     pub(super) conditions: Conditions,
     pub(super) nodes: Vec<Node>,
     pub(super) flights: BinaryHeap<Flight>,
-    /// Counts flights and exposures, to order the first and name the second.
+    /// Counts flights and rendezvous windows, to order the first and name the second.
     pub(super) serial: u64,
     pub(super) isolated: HashSet<SocketAddr>,
     pub(super) listeners: HashMap<SocketAddr, usize>,
@@ -222,7 +222,7 @@ impl State {
             travelling: 0,
             last_arrival: Duration::ZERO,
             transfers: VecDeque::new(),
-            exposed: Vec::new(),
+            windows: Vec::new(),
         });
         Port { node, link }
     }
@@ -235,14 +235,14 @@ impl State {
     pub(super) fn close_with(&mut self, port: Port, news: Frame) {
         self.send(port, news);
         let node = &mut self.nodes[port.node];
-        let slot = node.ends.get_mut(port.link.index());
-        let Some(end) = slot.and_then(|slot| slot.take_if(|end| end.link == port.link)) else {
+        let entry = node.ends.get_mut(port.link.index());
+        let Some(end) = entry.and_then(|entry| entry.take_if(|end| end.link == port.link)) else {
             return;
         };
         node.free.push(port.link.index() as u32);
         let transfers = end.transfers.into_iter().map(|it| (it.token, it.memory));
-        let exposed = end.exposed.into_iter().map(|it| (it.token, it.memory));
+        let opened = end.windows.into_iter().map(|it| (it.token, it.memory));
         let lost = |(token, memory)| (token, Err(ErrorKind::Disconnected.into()), memory);
-        node.finished.extend(transfers.chain(exposed).map(lost));
+        node.finished.extend(transfers.chain(opened).map(lost));
     }
 }

@@ -118,20 +118,20 @@ fn a_credit_overrun_is_caught() {
 }
 
 #[test]
-fn a_device_serves_reads_without_a_poll_and_only_until_the_withdrawal() {
+fn a_device_serves_reads_without_a_poll_and_only_until_the_invalidation() {
     let (network, mut client, mut server) = connected(TransportKind::Verbs, |_| {});
-    let exposure = server
+    let window = server
         .transport
-        .expose(server.link, 1, vec![7, 8].into(), 2, Access::Read)
+        .open_window(server.link, 1, vec![7, 8].into(), 2, Access::Read)
         .unwrap();
     let mut read = |token| {
-        let transfer = Transfer::new(token, vec![0; 2].into(), exposure.ranges);
+        let transfer = Transfer::new(token, vec![0; 2].into(), window.ranges);
         client.transport.read(client.link, transfer);
         client.transport.flush(client.link);
         client.hear(&network)
     };
     assert_eq!(read(2), ["2 Ok(()) [7, 8]"]);
-    server.transport.withdraw(server.link, exposure.id);
+    server.transport.invalidate(server.link, window.id);
     assert_eq!(server.hear(&network), ["1 Ok(()) [7, 8]"]);
     assert_eq!(
         read(3),
@@ -144,7 +144,7 @@ fn a_broken_link_delivers_what_arrived_then_closes_then_hands_memory_back() {
     let (network, mut client, mut server) = connected(TransportKind::Tcp, |_| {});
     server
         .transport
-        .expose(server.link, 1, vec![7].into(), 1, Access::Write)
+        .open_window(server.link, 1, vec![7].into(), 1, Access::Write)
         .unwrap();
     client.send(1);
     network.advance_to(network.now() + Duration::from_secs(1));

@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use rxm_buffers::Memory;
 
-use super::memory::Exposed;
+use super::memory::OpenWindow;
 use super::state::{End, Port, Stage, State};
 use super::wire::Frame;
 use super::{Host, Network};
 use crate::{
-    Access, Domain, Error, ErrorKind, Exposure, Failure, Handler, Idle, Link, Listener, MAX_RANGES,
-    Part, Ranges, RemoteKey, Transfer, Transport, TransportKind,
+    Access, Domain, Error, ErrorKind, Failure, Handler, Idle, Link, Listener, MAX_RANGES, Part,
+    Ranges, RemoteKey, RendezvousWindow, Transfer, Transport, TransportKind,
 };
 
 const MAX_PRIVATE_DATA: usize = 55;
@@ -370,52 +370,52 @@ impl Transport for SimTransport {
         Ok(())
     }
 
-    fn exposable_parts(&self, link: Link) -> usize {
+    fn max_window_parts(&self, link: Link) -> usize {
         match link.kind() {
             TransportKind::Verbs => MAX_RANGES,
             _ => usize::MAX,
         }
     }
 
-    fn expose(
+    fn open_window(
         &mut self,
         link: Link,
         token: u64,
         memory: Memory,
         len: usize,
         access: Access,
-    ) -> Result<Exposure, Failure> {
+    ) -> Result<RendezvousWindow, Failure> {
         let parts = memory.pieces(0, len).count();
-        assert!(parts <= self.exposable_parts(link), "{parts} parts");
+        assert!(parts <= self.max_window_parts(link), "{parts} parts");
         let (mut state, port) = self.at(link);
         state.serial += 1;
-        let exposed = Exposed::new(state.serial as u32, token, memory, len, access);
+        let opened = OpenWindow::new(state.serial as u32, token, memory, len, access);
         if state.conditions.unpinnable_rate > 0
             && state.rng.u8(..) < state.conditions.unpinnable_rate
         {
-            return Err(Failure::new(ErrorKind::OutOfResources, exposed.memory));
+            return Err(Failure::new(ErrorKind::OutOfResources, opened.memory));
         }
         match usable(&mut state, port) {
             Ok(end) => {
-                let exposure = exposed.exposure();
-                end.exposed.push(exposed);
-                Ok(exposure)
+                let window = opened.window();
+                end.windows.push(opened);
+                Ok(window)
             }
-            Err(error) => Err(Failure::new(error, exposed.memory)),
+            Err(error) => Err(Failure::new(error, opened.memory)),
         }
     }
 
-    fn withdraw(&mut self, link: Link, exposure: u32) {
+    fn invalidate(&mut self, link: Link, window: u32) {
         let (mut state, port) = self.at(link);
         let Some(end) = state.end(port) else { return };
-        let exposed = end
-            .exposed
+        let opened = end
+            .windows
             .iter_mut()
-            .find(|it| it.id == exposure && !it.withdrawn);
-        exposed
-            .expect("only a live exposure is withdrawn")
-            .withdrawn = true;
-        state.launch_soon(port, Frame::Withdrawn(exposure));
+            .find(|it| it.id == window && !it.invalidated);
+        opened
+            .expect("only a live window is invalidated")
+            .invalidated = true;
+        state.launch_soon(port, Frame::Invalidated(window));
     }
 
     fn poll(&mut self, _now: Duration, housekeeping: bool, handler: &mut impl Handler) {

@@ -53,7 +53,7 @@ pub(super) enum Frame {
     Denied,
     /// Ends the oldest read, with its bytes, or write. `None` is an access error.
     Reply(Option<Vec<u8>>),
-    Withdrawn(u32),
+    Invalidated(u32),
     /// A blocked link may have room again.
     Room,
 }
@@ -205,7 +205,7 @@ impl State {
         let Some(end) = self.end(port) else { return };
         match frame {
             _ if frame.ends_the_link() => end.cut_off(),
-            Frame::Room | Frame::Withdrawn(_) => {}
+            Frame::Room | Frame::Invalidated(_) => {}
             _ if end.audible == 0 => return,
             _ => (end.incoming, end.audible) = (end.incoming - 1, end.audible - 1),
         }

@@ -13,7 +13,7 @@ use super::outbox::Outbox;
 use super::pipe::Pipe;
 use super::proof::Proving;
 use super::share::{Budget, Share};
-use crate::domain::is_exposure_key;
+use crate::domain::is_window_key;
 use crate::{Access, Domain, Error, Link, Transfer};
 
 /// The most reads and writes that await an answer, which keeps far below what a peer will queue.
@@ -239,15 +239,15 @@ impl<P: Pipe> Connection<P> {
         } else {
             // A grant can be revoked while it is read, so its reader asks for a status.
             self.outbox.push_header(Frame {
-                ack_wanted: !ranges.iter().all(|range| is_exposure_key(range.key)),
+                ack_wanted: !ranges.iter().all(|range| is_window_key(range.key)),
                 ..Frame::new(FrameKind::ReadRequest(ranges), 0)
             });
         }
     }
 
-    /// Whether the peer is in the middle of reading or writing an exposure.
-    pub(super) fn is_using(&self, exposure: u32) -> bool {
-        self.memory.exposure_key(exposure).is_some_and(|key| {
+    /// Whether the peer is in the middle of reading or writing a rendezvous window.
+    pub(super) fn is_using(&self, window: u32) -> bool {
+        self.memory.window_key(window).is_some_and(|key| {
             self.outbox.uses_key(key)
                 || self
                     .inbox

@@ -7,8 +7,8 @@ use rxm_buffers::{Memory, Position};
 use slab::Slab;
 
 use super::pipe::Span;
-use crate::domain::{EXPOSURE_KEYS, is_exposure_key};
-use crate::{Access, Domain, Exposure, RemoteKey};
+use crate::domain::{WINDOW_KEYS, is_window_key};
+use crate::{Access, Domain, RemoteKey, RendezvousWindow};
 
 /// Names some bytes. They are looked up again for each step, since a grant may end at any time.
 #[derive(Clone, Copy)]
@@ -44,7 +44,7 @@ impl Place {
     /// Its range, if that is to be looked for among the domain's grants.
     fn granted(self) -> Option<RemoteKey> {
         match self {
-            Self::Named(range) if !is_exposure_key(range.key) => Some(range),
+            Self::Named(range) if !is_window_key(range.key) => Some(range),
             _ => None,
         }
     }
@@ -73,7 +73,7 @@ impl Awaited {
     }
 }
 
-pub(super) struct Exposed {
+pub(super) struct OpenWindow {
     pub(super) token: u64,
     pub(super) memory: Memory,
     pub(super) range: RemoteKey,
@@ -87,9 +87,9 @@ pub(super) struct LinkMemory {
     awaited: VecDeque<Awaited>,
     /// The number of the first of `awaited`.
     answered: u64,
-    exposed: Slab<Exposed>,
-    /// Keeps a withdrawn key from opening the next exposure in its slot.
-    exposures_made: u32,
+    windows: Slab<OpenWindow>,
+    /// Keeps an invalidated key from opening the next rendezvous window with its id.
+    windows_made: u32,
 }
 
 impl LinkMemory {
@@ -98,8 +98,8 @@ impl LinkMemory {
             domain,
             awaited: VecDeque::new(),
             answered: 0,
-            exposed: Slab::new(),
-            exposures_made: 0,
+            windows: Slab::new(),
+            windows_made: 0,
         }
     }
 
@@ -146,40 +146,40 @@ impl LinkMemory {
     }
 
     /// However many parts the memory has, the peer sees one range that starts at zero.
-    pub(super) fn expose(
+    pub(super) fn open_window(
         &mut self,
         token: u64,
         memory: Memory,
         len: usize,
         access: Access,
-    ) -> Exposure {
-        self.exposures_made = self.exposures_made.wrapping_add(1);
-        let id = self.exposed.vacant_key() as u32;
-        let key = EXPOSURE_KEYS | u64::from(self.exposures_made & 0xff_ffff) << 32 | u64::from(id);
+    ) -> RendezvousWindow {
+        self.windows_made = self.windows_made.wrapping_add(1);
+        let id = self.windows.vacant_key() as u32;
+        let key = WINDOW_KEYS | u64::from(self.windows_made & 0xff_ffff) << 32 | u64::from(id);
         let range = RemoteKey {
             address: 0,
             len: len as u64,
             key,
         };
-        self.exposed.insert(Exposed {
+        self.windows.insert(OpenWindow {
             token,
             memory,
             range,
             access,
             position: Cell::default(),
         });
-        Exposure {
+        RendezvousWindow {
             id,
             ranges: range.into(),
         }
     }
 
-    pub(super) fn exposure_key(&self, id: u32) -> Option<u64> {
-        Some(self.exposed.get(id as usize)?.range.key)
+    pub(super) fn window_key(&self, id: u32) -> Option<u64> {
+        Some(self.windows.get(id as usize)?.range.key)
     }
 
-    pub(super) fn withdraw(&mut self, id: u32) -> Option<Exposed> {
-        self.exposed.try_remove(id as usize)
+    pub(super) fn invalidate(&mut self, id: u32) -> Option<OpenWindow> {
+        self.windows.try_remove(id as usize)
     }
 
     /// Whether the peer may use all of `range`. As on verbs, an empty range needs no key.
@@ -222,7 +222,7 @@ impl LinkMemory {
         })
     }
 
-    /// The bytes of a transfer or an exposure.
+    /// The bytes of a transfer or a rendezvous window.
     #[inline]
     fn find(&self, place: Place, access: Access) -> Option<Span<'_>> {
         let (memory, position, offset, len) = match place {
@@ -235,14 +235,14 @@ impl LinkMemory {
                 (&awaited.memory, &awaited.position, offset, len)
             }
             Place::Named(range) => {
-                let exposed = self.exposed.get(range.key as u32 as usize)?;
-                let offset = exposed
+                let opened = self.windows.get(range.key as u32 as usize)?;
+                let offset = opened
                     .range
                     .offset_of(range)
-                    .filter(|_| exposed.access.allows(access))?;
+                    .filter(|_| opened.access.allows(access))?;
                 (
-                    &exposed.memory,
-                    &exposed.position,
+                    &opened.memory,
+                    &opened.position,
                     offset as usize,
                     range.len as usize,
                 )
@@ -265,7 +265,7 @@ impl LinkMemory {
 
     pub(super) fn shrink(&mut self) {
         self.awaited.shrink_to_fit();
-        self.exposed.shrink_to_fit();
+        self.windows.shrink_to_fit();
     }
 
     /// Every token and its memory.
@@ -275,9 +275,9 @@ impl LinkMemory {
             .into_iter()
             .map(|transfer| (transfer.token, transfer.memory));
         awaited.chain(
-            self.exposed
+            self.windows
                 .into_iter()
-                .map(|(_, exposed)| (exposed.token, exposed.memory)),
+                .map(|(_, opened)| (opened.token, opened.memory)),
         )
     }
 }

@@ -45,12 +45,12 @@ use crate::fork::Descriptor;
 use crate::key::{Connector, Terms};
 use crate::waiter::epoll_over;
 use crate::{
-    Access, Config, Domain, Error, ErrorKind, Event, Exposure, Failure, Handler, Idle, Link,
-    Transfer, Transport, TransportKind, check,
+    Access, Config, Domain, Error, ErrorKind, Event, Failure, Handler, Idle, Link,
+    RendezvousWindow, Transfer, Transport, TransportKind, check,
 };
 
 /// Something for the next poll to tell.
-enum Report {
+enum Notification {
     Done(u64, Result<(), Error>, Memory),
     Event(Link, Event<'static>),
     Severed(Link, End),
@@ -62,7 +62,7 @@ pub(crate) struct Stream<P: Pipe> {
     links: Table<Connection<P>>,
     schedule: Schedule,
     retries: Retries,
-    reports: VecDeque<Report>,
+    notifications: VecDeque<Notification>,
     scratch: Scratch,
     budget: Budget,
     epoll: Descriptor,
@@ -84,7 +84,7 @@ impl<P: Pipe> Stream<P> {
             links: Table::new(P::KIND),
             schedule: Schedule::default(),
             retries: Retries::default(),
-            reports: VecDeque::new(),
+            notifications: VecDeque::new(),
             scratch: Scratch::new::<P>(config.max_packet),
             budget: Budget::default(),
             listener: Listener::new(socket, &epoll, config.listens)?,
@@ -134,13 +134,15 @@ impl<P: Pipe> Stream<P> {
         // Within one host the pipe is open by now, and the request need not wait for a poll.
         match connection.open() {
             Ok(true) => {
-                self.reports.push_back(Report::Event(link, Event::Reached));
+                self.notifications
+                    .push_back(Notification::Event(link, Event::Reached));
                 self.flush(link);
             }
             Ok(false) => {
                 let awaiting = connection.pipe.awaiting();
                 if awaiting != Awaiting::Network {
-                    self.reports.push_back(Report::Event(link, Event::Reached));
+                    self.notifications
+                        .push_back(Notification::Event(link, Event::Reached));
                 }
                 match awaiting {
                     Awaiting::Retry => self.retries.add(link),
@@ -213,8 +215,8 @@ impl<P: Pipe> Transport for Stream<P> {
 
     fn accept(&mut self, link: Link, data: &[u8]) {
         if self.decide(link, HandshakeKind::Accept, data) {
-            self.reports
-                .push_back(Report::Event(link, Event::Established { data: &[] }));
+            self.notifications
+                .push_back(Notification::Event(link, Event::Established { data: &[] }));
         }
     }
 
@@ -229,7 +231,7 @@ impl<P: Pipe> Transport for Stream<P> {
             .into_iter()
             .flat_map(Connection::into_memory)
         {
-            self.reports.push_back(Report::Done(
+            self.notifications.push_back(Notification::Done(
                 token,
                 Err(ErrorKind::Disconnected.into()),
                 memory,
@@ -324,28 +326,28 @@ impl<P: Pipe> Transport for Stream<P> {
         self.submit(link, transfer, Access::Write, data);
     }
 
-    fn exposable_parts(&self, _link: Link) -> usize {
+    fn max_window_parts(&self, _link: Link) -> usize {
         usize::MAX
     }
 
-    fn expose(
+    fn open_window(
         &mut self,
         link: Link,
         token: u64,
         memory: Memory,
         len: usize,
         access: Access,
-    ) -> Result<Exposure, Failure> {
-        self.open_exposure(link, token, memory, len, access)
+    ) -> Result<RendezvousWindow, Failure> {
+        self.add_window(link, token, memory, len, access)
     }
 
-    fn withdraw(&mut self, link: Link, exposure: u32) {
-        self.withdraw_exposure(link, exposure);
+    fn invalidate(&mut self, link: Link, window: u32) {
+        self.invalidate_window(link, window);
     }
 
     #[inline]
     fn poll(&mut self, now: Duration, housekeeping: bool, handler: &mut impl Handler) {
-        if !self.reports.is_empty() {
+        if !self.notifications.is_empty() {
             self.report(handler);
         }
         // A link that ends leaves the list, and its successor then waits for the next poll.
@@ -362,7 +364,7 @@ impl<P: Pipe> Transport for Stream<P> {
 
     #[inline(always)]
     fn fast_poll(&mut self, handler: &mut impl Handler) -> bool {
-        if self.schedule.countdown == 0 || !self.reports.is_empty() {
+        if self.schedule.countdown == 0 || !self.notifications.is_empty() {
             return false;
         }
         let served = |&link| {

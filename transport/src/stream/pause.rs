@@ -5,7 +5,7 @@
 use rustix::event::epoll::EventFlags;
 
 use super::pipe::Pipe;
-use super::{Report, Stream};
+use super::{Notification, Stream};
 use crate::Link;
 
 impl<P: Pipe> Stream<P> {
@@ -43,7 +43,7 @@ impl<P: Pipe> Stream<P> {
         if let Err(error) = connection.register(&self.epoll, interest) {
             self.sever(link, error);
         } else if !connection.pipe.watch_room(wants_room) {
-            self.reports.push_back(Report::Writable(link));
+            self.notifications.push_back(Notification::Writable(link));
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::connection::{Connection, State};
 use super::inbox::{End, Scratch};
 use super::pipe::Pipe;
-use super::{Report, Stream};
+use super::{Notification, Stream};
 use crate::{Error, ErrorKind, Event, Handler, Link};
 
 /// Enough calls to empty any pipe that has been shut, should its peer keep on filling it.
@@ -61,18 +61,18 @@ impl<P: Pipe> Stream<P> {
     /// Tells the handler what happened outside polls.
     #[inline(never)]
     pub(super) fn report(&mut self, handler: &mut impl Handler) {
-        while let Some(report) = self.reports.pop_front() {
-            match report {
-                Report::Done(token, result, memory) => handler.done(token, result, memory),
-                Report::Event(link, event) if self.links.get(link).is_some() => {
+        while let Some(notification) = self.notifications.pop_front() {
+            match notification {
+                Notification::Done(token, result, memory) => handler.done(token, result, memory),
+                Notification::Event(link, event) if self.links.get(link).is_some() => {
                     handler.event(link, event)
                 }
-                Report::Event(..) => {}
-                Report::Writable(link) => {
+                Notification::Event(..) => {}
+                Notification::Writable(link) => {
                     self.service(link, handler);
                     self.settle(link);
                 }
-                Report::Severed(link, end) => {
+                Notification::Severed(link, end) => {
                     if let Some(connection) = self.links.get(link)
                         && connection.state == State::Established
                     {

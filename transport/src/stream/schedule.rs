@@ -13,7 +13,7 @@ use super::connection::Connection;
 use super::inbox::End;
 use super::listener::LISTENER;
 use super::pipe::{Awaiting, Pipe};
-use super::{Report, Stream};
+use super::{Notification, Stream};
 use crate::{Error, Handler, Idle, Link};
 
 /// A polled link is watched again after one to two of these without traffic.
@@ -284,7 +284,7 @@ impl<P: Pipe> Stream<P> {
         let mut polled = std::mem::take(&mut self.schedule.polled);
         polled.retain(|&link| !self.watch(link));
         self.schedule.polled = polled;
-        if !self.schedule.polled.is_empty() || !self.reports.is_empty() {
+        if !self.schedule.polled.is_empty() || !self.notifications.is_empty() {
             return Idle::Busy;
         }
         let upkeep = (!self.schedule.tended.is_empty()).then_some(self.schedule.next_upkeep);
@@ -302,8 +302,8 @@ impl<P: Pipe> Stream<P> {
     pub(super) fn sever(&mut self, link: Link, error: Error) {
         if let Some(connection) = self.links.get(link) {
             connection.pipe.shut();
-            self.reports
-                .push_back(Report::Severed(link, End::Closed(error)));
+            self.notifications
+                .push_back(Notification::Severed(link, End::Closed(error)));
         }
     }
 }

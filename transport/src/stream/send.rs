@@ -2,7 +2,7 @@
 
 use super::connection::Connection;
 use super::pipe::Pipe;
-use super::{Report, Stream};
+use super::{Notification, Stream};
 use crate::{Event, Link, Transport};
 
 impl<P: Pipe> Stream<P> {
@@ -68,7 +68,8 @@ impl<P: Pipe> Stream<P> {
             return false;
         };
         if connection.resume() {
-            self.reports.push_back(Report::Event(link, Event::Ready));
+            self.notifications
+                .push_back(Notification::Event(link, Event::Ready));
         }
         let left = !connection.outbox.holds_packets();
         connection.stalled |= !left;

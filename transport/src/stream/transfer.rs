@@ -1,11 +1,13 @@
-//! The reads, writes and exposures that the owner asks for.
+//! The reads, writes and rendezvous windows that the owner asks for.
 
 use rxm_buffers::Memory;
 
 use super::connection::{Connection, Operation};
 use super::pipe::Pipe;
-use super::{Report, Stream};
-use crate::{Access, Error, ErrorKind, Exposure, Failure, Link, Transfer, Transport, check};
+use super::{Notification, Stream};
+use crate::{
+    Access, Error, ErrorKind, Failure, Link, RendezvousWindow, Transfer, Transport, check,
+};
 
 impl<P: Pipe> Stream<P> {
     /// The connection on which `memory` may be used.
@@ -34,49 +36,50 @@ impl<P: Pipe> Stream<P> {
                 access,
                 data,
             }),
-            Err(error) => {
-                self.reports
-                    .push_back(Report::Done(transfer.token, Err(error), transfer.memory))
-            }
+            Err(error) => self.notifications.push_back(Notification::Done(
+                transfer.token,
+                Err(error),
+                transfer.memory,
+            )),
         }
     }
 
-    pub(super) fn open_exposure(
+    pub(super) fn add_window(
         &mut self,
         link: Link,
         token: u64,
         memory: Memory,
         len: usize,
         access: Access,
-    ) -> Result<Exposure, Failure> {
-        let checked = check::exposure(&memory, len, access);
+    ) -> Result<RendezvousWindow, Failure> {
+        let checked = check::window(&memory, len, access);
         match checked.and_then(|()| self.admit_memory(link, &memory)) {
-            Ok(connection) => Ok(connection.memory.expose(token, memory, len, access)),
+            Ok(connection) => Ok(connection.memory.open_window(token, memory, len, access)),
             Err(error) => Err(Failure::new(error, memory)),
         }
     }
 
-    pub(super) fn withdraw_exposure(&mut self, link: Link, exposure: u32) {
+    pub(super) fn invalidate_window(&mut self, link: Link, window: u32) {
         // The pipe may have finished with the memory without our having asked since.
         if self
             .links
             .get(link)
-            .is_some_and(|connection| connection.is_using(exposure))
+            .is_some_and(|connection| connection.is_using(window))
         {
             self.flush(link);
         }
         let Some(connection) = self.links.get(link) else {
             return;
         };
-        let in_use = connection.is_using(exposure);
-        let Some(exposed) = connection.memory.withdraw(exposure) else {
+        let in_use = connection.is_using(window);
+        let Some(opened) = connection.memory.invalidate(window) else {
             return;
         };
         if in_use {
             let text = "a transfer was abandoned while the peer was in the middle of it";
             self.sever(link, Error::new(ErrorKind::Disconnected, text));
         }
-        self.reports
-            .push_back(Report::Done(exposed.token, Ok(()), exposed.memory));
+        self.notifications
+            .push_back(Notification::Done(opened.token, Ok(()), opened.memory));
     }
 }

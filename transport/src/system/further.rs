@@ -13,8 +13,9 @@ use rxm_verbs::discovery::{Host, locked_memory_limit};
 use super::{Interfaces, not_in_use, sooner};
 use crate::link::FURTHER_DEVICES;
 use crate::{
-    Access, Config, ConnectionManager, Error, ErrorKind, Event, Exposure, Failure, Handler, Idle,
-    Link, Listener, Part, ReceiveQueues, Transfer, Transport, TransportKind, VerbsTransport,
+    Access, Config, ConnectionManager, Error, ErrorKind, Event, Failure, Handler, Idle, Link,
+    Listener, Part, ReceiveQueues, RendezvousWindow, Transfer, Transport, TransportKind,
+    VerbsTransport,
 };
 
 /// The locked-memory limit that each further device needs. Its packet buffers grow to half of that,
@@ -212,8 +213,8 @@ forward! {
     fn read(transfer: Transfer);
     fn write(transfer: Transfer, data: Option<u32>);
     fn transfer_parts(purpose: (u64, Access), memory: Memory, remote: (u64, &[Part])) -> Result<(), Memory>;
-    fn expose(token: u64, memory: Memory, len: usize, access: Access) -> Result<Exposure, Failure>;
-    fn withdraw(exposure: u32);
+    fn open_window(token: u64, memory: Memory, len: usize, access: Access) -> Result<RendezvousWindow, Failure>;
+    fn invalidate(window: u32);
 }
 
 /// Gives the owner its own names for the links of the device at `place`.

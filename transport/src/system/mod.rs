@@ -19,8 +19,8 @@ use crate::link::Carrier;
 use crate::shm::Shm;
 use crate::tcp::Tcp;
 use crate::{
-    Access, Domain, Error, ErrorKind, Exposure, Failure, Handler, Idle, Link, Listener, Part,
-    Transfer, Transport, TransportKind, VerbsTransport,
+    Access, Domain, Error, ErrorKind, Failure, Handler, Idle, Link, Listener, Part,
+    RendezvousWindow, Transfer, Transport, TransportKind, VerbsTransport,
 };
 
 /// Every transport that works at one address, all listening on the same port number.
@@ -297,33 +297,33 @@ impl Transport for System {
         )
     }
 
-    fn exposable_parts(&self, link: Link) -> usize {
+    fn max_window_parts(&self, link: Link) -> usize {
         let parts = match link.kind() {
-            TransportKind::Shm => self.shm.as_ref().map(|it| it.exposable_parts(link)),
-            TransportKind::Tcp => self.tcp.as_ref().map(|it| it.exposable_parts(link)),
+            TransportKind::Shm => self.shm.as_ref().map(|it| it.max_window_parts(link)),
+            TransportKind::Tcp => self.tcp.as_ref().map(|it| it.max_window_parts(link)),
             _ => None,
         };
         parts.unwrap_or(crate::MAX_RANGES)
     }
 
-    fn expose(
+    fn open_window(
         &mut self,
         link: Link,
         token: u64,
         memory: Memory,
         len: usize,
         access: Access,
-    ) -> Result<Exposure, Failure> {
+    ) -> Result<RendezvousWindow, Failure> {
         on_link!(
             self,
             link,
-            |it| it.expose(link, token, memory, len, access),
+            |it| it.open_window(link, token, memory, len, access),
             Err(Failure::new(not_in_use(link.kind()), memory))
         )
     }
 
-    fn withdraw(&mut self, link: Link, exposure: u32) {
-        on_link!(self, link, |it| it.withdraw(link, exposure), ())
+    fn invalidate(&mut self, link: Link, window: u32) {
+        on_link!(self, link, |it| it.invalidate(link, window), ())
     }
 
     #[inline]

@@ -17,7 +17,7 @@ pub(super) type Subscribers = Mutex<Vec<Weak<Inbox>>>;
 #[derive(Debug)]
 pub(super) struct Inbox {
     events: Mutex<Vec<AsyncEvent>>,
-    bell: OwnedFd,
+    wakeup: OwnedFd,
 }
 
 /// One transport's copy of the events. Whoever reads the device first delivers to all.
@@ -33,11 +33,11 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl AsyncEvents {
     pub(super) fn new(context: &Context, subscribers: &Arc<Subscribers>) -> Result<Self, Error> {
-        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+        let wakeup = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
             .map_err(|cause| Error::system("creating an eventfd", cause))?;
         let inbox = Arc::new(Inbox {
             events: Mutex::default(),
-            bell,
+            wakeup,
         });
         let mut all = lock(subscribers);
         all.retain(|other| other.strong_count() > 0);
@@ -63,7 +63,7 @@ impl AsyncEvents {
             }
         }
         // It fails only if the eventfd is not readable.
-        let _ = rustix::io::read(&self.inbox.bell, &mut [0; 8]);
+        let _ = rustix::io::read(&self.inbox.wakeup, &mut [0; 8]);
         std::mem::take(&mut lock(&self.inbox.events))
     }
 
@@ -74,7 +74,7 @@ impl AsyncEvents {
                 events.push(event);
             }
             // EAGAIN means that the eventfd is readable already.
-            let _ = rustix::io::write(&inbox.bell, &1u64.to_ne_bytes());
+            let _ = rustix::io::write(&inbox.wakeup, &1u64.to_ne_bytes());
         }
     }
 }
@@ -82,6 +82,6 @@ impl AsyncEvents {
 impl AsFd for AsyncEvents {
     /// Readable when another transport has delivered something.
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.inbox.bell.as_fd()
+        self.inbox.wakeup.as_fd()
     }
 }

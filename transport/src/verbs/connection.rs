@@ -58,7 +58,7 @@ pub(super) struct Connection {
     pub(super) open: Option<Packet>,
     /// Its own receive buffers, when there is no shared queue.
     pub(super) receives: Option<Box<Receives>>,
-    pub(super) exposures: Vec<usize>,
+    pub(super) windows: Vec<usize>,
     pub(super) handshake: Option<Box<Handshake>>,
     /// What to report when its resources have been released.
     pub(super) failure: Option<Error>,
@@ -88,7 +88,7 @@ impl Connection {
             lease: Lease::default(),
             open: None,
             receives: None,
-            exposures: Vec::new(),
+            windows: Vec::new(),
             handshake,
             failure: None,
         }

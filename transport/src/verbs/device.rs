@@ -277,15 +277,15 @@ impl VerbsDevice {
             .map_err(refusal(len))
     }
 
-    /// Adds registered slots to `pool`.
-    pub(super) fn grow(&self, pool: &mut SlabPool, slots: usize) -> Result<(), Error> {
+    /// Adds registered buffers to `pool`.
+    pub(super) fn grow(&self, pool: &mut SlabPool, count: usize) -> Result<(), Error> {
         let register = |block: &Block| {
             Ok(self
                 .registration(block)
                 .map_err(std::io::Error::other)?
                 .lkey())
         };
-        pool.grow(slots, register).map_err(|error: std::io::Error| {
+        pool.grow(count, register).map_err(|error: std::io::Error| {
             error
                 .downcast()
                 .unwrap_or_else(|error| Error::system("mapping packet buffers", error))

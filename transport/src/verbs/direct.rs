@@ -126,11 +126,11 @@ impl VerbsTransport {
     pub(super) fn post_packet(&mut self, link: Link, index: usize, packet: Packet) -> bool {
         let (sq, direct) = (&mut self.send_queues[index], &mut *self.direct);
         let inline = sq.describe(&packet, &mut direct.request, &mut direct.piece);
-        // SAFETY: the slot is registered, and is copied by the post or held until its completion.
+        // SAFETY: the buffer is registered, and is copied by the post or held until its completion.
         let posted = unsafe { direct.post_numbered(sq, !inline) };
         match inline {
-            true => self.pool.give(packet.slot),
-            false => sq.hold(Held::Slot(packet.slot)),
+            true => self.pool.give(packet.buffer),
+            false => sq.hold(Held::Buffer(packet.buffer)),
         }
         self.check_post(link, posted)
     }

@@ -3,14 +3,14 @@
 //! | On iWARP | So |
 //! |---|---|
 //! | A send or write completes once TCP has it, and on siw even ahead of an earlier read | A short read follows each write, and is the keepalive. Nothing completes past a read that has not |
-//! | siw answers an empty read from the list of whatever it was sending when that came, and fails | Between rxm peers the read is of one byte, the *beacon*. Another peer gets an empty one only for a proof that the owner needs, and an empty write as keepalive |
+//! | siw answers an empty read from the list of whatever it was sending when that came, and fails | Between rxm peers the read is of one byte, the *ack region*. Another peer gets an empty one only for a proof that the owner needs, and an empty write as keepalive |
 //! | There is no time-out for acknowledgements | A keepalive that stays unanswered ends the link. On siw an empty write is unanswered while TCP repeats it |
 //! | The acceptor must not send first | Its link opens at the first packet. An rxm connector sends a greeting for that |
 //! | A write carries no data | Between rxm peers a packet follows it with the data |
 //! | A refusal only ends the connection | The transfers that were under way are blamed. A link's first ones go alone, so that repeating them finds the culprit |
 //!
-//! An acceptor appends `rxi1`, a random marker and its beacon to its private data. Packets of this
-//! module start with the marker. The first is the greeting, with the connector's beacon.
+//! An acceptor appends `rxi1`, a random marker and its ack region to its private data. Packets of this
+//! module start with the marker. The first is the greeting, with the connector's ack region.
 
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
@@ -19,7 +19,7 @@ use rxm_verbs::cm::Parameters;
 use rxm_verbs::{Opcode, SendFlags, Sge};
 
 use super::VerbsTransport;
-use super::beacon::Target;
+use super::ack_region::Target;
 use super::connection::Handshake;
 use super::errors::no_answer;
 use super::handshake::{RELIABLE, Wiring};
@@ -35,7 +35,7 @@ pub(super) const SEND_DEPTH: u32 = 64;
 
 const MAGIC: &[u8; 4] = b"rxi1";
 type Marker = [u8; 8];
-/// The marker, and then a beacon, or a write's data and its length; both little-endian.
+/// The marker, and then an ack region, or a write's data and its length; both little-endian.
 pub(super) type Note = [u8; 20];
 
 pub(super) const WIRING: Wiring = Wiring {
@@ -47,8 +47,8 @@ pub(super) const WIRING: Wiring = Wiring {
 /// One send queue's state.
 pub(super) struct Iwarp {
     marker: Option<Marker>,
-    /// The beacon of a peer that knows the marker.
-    beacon: Option<Target>,
+    /// The ack region of a peer that knows the marker.
+    ack_region: Option<Target>,
     order: Order,
     /// The sweeps since the peer's host last answered.
     silent_sweeps: u32,
@@ -95,7 +95,7 @@ impl Iwarp {
     pub(super) fn new(is_soft: bool) -> Box<Self> {
         Box::new(Self {
             marker: None,
-            beacon: None,
+            ack_region: None,
             order: Order::default(),
             silent_sweeps: 0,
             is_soft,
@@ -117,7 +117,7 @@ impl Iwarp {
 
     /// Whether only the state of the kernel's TCP connection tells that the peer's host is there.
     fn relies_on_tcp(&self) -> bool {
-        self.is_soft && self.beacon.is_none()
+        self.is_soft && self.ack_region.is_none()
     }
 
     /// Each sweep leaves a keepalive under way. Returns how many there have been since an answer.
@@ -135,15 +135,15 @@ impl Iwarp {
     }
 
     pub(super) fn is_to_rxm(&self) -> bool {
-        self.beacon.is_some()
+        self.ack_region.is_some()
     }
 
     /// `None` if the packet is the owner's. Otherwise the event that it stands for, if any.
     #[cold]
     pub(super) fn intercept(&mut self, packet: &[u8]) -> Option<Option<Event<'static>>> {
         let rest = packet.strip_prefix(&self.marker?)?;
-        if self.beacon.is_none() {
-            self.beacon = Target::parse(rest);
+        if self.ack_region.is_none() {
+            self.ack_region = Target::parse(rest);
             return Some(None);
         }
         Some(rest.split_first_chunk().and_then(|(data, len)| {
@@ -167,7 +167,7 @@ fn respond(
     framed: &[u8],
 ) -> Result<(Parameters, Vec<u8>), Error> {
     let marker = RandomState::new().hash_one(link).to_le_bytes();
-    let data = [framed, MAGIC, &marker, &transport.own_beacon()].concat();
+    let data = [framed, MAGIC, &marker, &transport.own_ack_region()].concat();
     let response = (RELIABLE.respond)(transport, link, theirs, &data)?;
     if let Some((_, iwarp)) = state_of(transport, link) {
         iwarp.marker = Some(marker);
@@ -184,7 +184,7 @@ fn opening(transport: &mut VerbsTransport, link: Link, accept: &[u8]) {
     let trailer = (accept.split_first()).and_then(|(&len, rest)| rest.get(len.into()..));
     let parts = trailer.and_then(|it| it.strip_prefix(MAGIC)?.split_first_chunk());
     let known = parts.and_then(|(&marker, rest)| Some((marker, Target::parse(rest)?)));
-    (iwarp.marker, iwarp.beacon) = known.unzip();
+    (iwarp.marker, iwarp.ack_region) = known.unzip();
     let first = match known.is_some() {
         true => Work::Note(None),
         false => Work::Keepalive,
@@ -213,18 +213,18 @@ pub(super) fn suspicion() -> Error {
 }
 
 impl VerbsTransport {
-    /// Like [`append`](Self::append). Every request that holds a slot is signalled, since siw
+    /// Like [`append`](Self::append). Every request that holds a buffer is signalled, since siw
     /// sends from the memory of any other after it has moved on.
     #[cold]
     pub(super) fn append_on_iwarp(&mut self, index: usize, work: Work) {
         let is_ack_request = matches!(work, Work::AckRequest(_));
-        let beacon = self.send_queues[index]
+        let ack_region = self.send_queues[index]
             .iwarp
             .as_ref()
-            .and_then(|it| it.beacon);
+            .and_then(|it| it.ack_region);
         let may_read = match work {
             Work::Keepalive => false,
-            _ => beacon.is_some() || !(is_ack_request && self.is_being_written(index)),
+            _ => ack_region.is_some() || !(is_ack_request && self.is_being_written(index)),
         };
         let (sq, before) = (&mut self.send_queues[index], self.chain.len());
         let transfer = match work {
@@ -234,12 +234,12 @@ impl VerbsTransport {
         let is_on_trial = sq.iwarp.as_ref().is_some_and(|it| it.on_trial > 0);
         let is_being_read = sq.iwarp.as_ref().is_some_and(|it| it.awaits_read());
         if (transfer.is_some() && is_on_trial && posted_transfers(sq).next().is_some())
-            || (is_ack_request && beacon.is_none() && is_being_read)
+            || (is_ack_request && ack_region.is_none() && is_being_read)
         {
             sq.stalled = true;
             return sq.backlog.push_front(work);
         }
-        let holds_slot = self.append(index, work);
+        let holds_buffer = self.append(index, work);
         let sq = &mut self.send_queues[index];
         if let (Some(id), Some(iwarp)) = (transfer, &mut sq.iwarp) {
             let goes_on = matches!(sq.backlog.front(), Some(&Work::Transfer(next)) if next == id);
@@ -257,7 +257,7 @@ impl VerbsTransport {
                 request.rkey = 1;
             } else if is_ack_request || request.opcode == Opcode::RDMA_READ {
                 request.set_empty_read();
-                if let Some((theirs, ours)) = beacon.zip(self.beacon.as_ref()) {
+                if let Some((theirs, ours)) = ack_region.zip(self.ack_region.as_ref()) {
                     (request.remote_addr, request.rkey) = (theirs.address, theirs.key);
                     list[0] = ours.sink();
                 }
@@ -269,7 +269,7 @@ impl VerbsTransport {
                 let number = sq.last_number();
                 (sq.iwarp.iter_mut()).for_each(|it| it.order.reads.push_back(number));
             }
-            (_, Some(id)) if beacon.is_none() && !self.transfers.running[id].needs_proof() => {
+            (_, Some(id)) if ack_region.is_none() && !self.transfers.running[id].needs_proof() => {
                 sq.signal(request)
             }
             (opcode, Some(id)) => {
@@ -281,7 +281,7 @@ impl VerbsTransport {
                     sq.backlog.push_front(Work::Note(written));
                 }
             }
-            _ if holds_slot => sq.signal(request),
+            _ if holds_buffer => sq.signal(request),
             _ => {}
         }
     }
@@ -290,11 +290,11 @@ impl VerbsTransport {
     fn is_being_written(&mut self, index: usize) -> bool {
         let link = self.send_queues[index].links.first();
         let connection = link.and_then(|&link| self.connections.get(link));
-        connection.is_some_and(|it| it.exposures.iter().any(|&id| self.exposures[id].is_sink))
+        connection.is_some_and(|it| it.windows.iter().any(|&id| self.windows[id].is_sink))
     }
 
-    fn own_beacon(&self) -> [u8; 12] {
-        self.beacon
+    fn own_ack_region(&self) -> [u8; 12] {
+        self.ack_region
             .as_ref()
             .map(|it| it.to_bytes())
             .unwrap_or_default()
@@ -305,7 +305,7 @@ impl VerbsTransport {
     #[cold]
     pub(super) fn append_note(&mut self, index: usize, written: Option<(u32, usize)>) {
         let mut note = Note::default();
-        note[8..].copy_from_slice(&self.own_beacon());
+        note[8..].copy_from_slice(&self.own_ack_region());
         if let Some((data, len)) = written {
             note[8..12].copy_from_slice(&data.to_le_bytes());
             note[12..].copy_from_slice(&(len as u64).to_le_bytes());

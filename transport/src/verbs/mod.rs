@@ -3,15 +3,14 @@
 //! A packet is one SEND. Each link sends through a [`SendQueue`], and all work completes on one queue
 //! while the device has one that large, so an idle poll is one call into the driver.
 
+mod ack_region;
 mod async_events;
-mod beacon;
 mod choice;
 mod connection;
 mod cursor;
 mod device;
 mod direct;
 mod errors;
-mod exposure;
 mod handshake;
 mod iwarp;
 mod manager;
@@ -28,6 +27,7 @@ mod sizes;
 mod staging;
 mod teardown;
 mod transfer;
+mod window;
 pub(crate) mod xrc;
 
 use std::collections::VecDeque;
@@ -40,14 +40,13 @@ use rxm_verbs::{Completion, CompletionChannel, CompletionPool, CompletionQueue};
 use rxm_verbs::{Poller, SharedReceiveQueue};
 use slab::Slab;
 
+pub use self::ack_region::AckRegion;
 use self::async_events::AsyncEvents;
-pub use self::beacon::Beacon;
 use self::connection::Connections;
 pub use self::device::{LocalKey, VerbsDevice};
 use self::direct::Direct;
 use self::errors::Done;
 pub use self::errors::{explain, leak};
-use self::exposure::Exposed;
 use self::handshake::Wiring;
 pub use self::iwarp::IWARP_REQUEST;
 use self::manager::Manager;
@@ -60,8 +59,9 @@ use self::send_queue::{Chain, SendQueue};
 use self::shrink::Shrinker;
 use self::sizes::{FIRST_COMPLETIONS, Sizes};
 use self::transfer::Transfers;
+use self::window::OpenWindow;
 use self::xrc::Xrc;
-use crate::{Access, Config, Domain, Error, Exposure, Failure, Handler, Idle, Link};
+use crate::{Access, Config, Domain, Error, Failure, Handler, Idle, Link, RendezvousWindow};
 use crate::{Listener, Part, ReceiveQueues, Transfer, Transport, TransportKind};
 
 /// Completions taken from the device in one call.
@@ -75,16 +75,16 @@ pub(crate) struct VerbsTransport {
     xrc: Option<Xrc>,
     wiring: &'static Wiring,
     /// Only on iWARP.
-    beacon: Option<Beacon>,
+    ack_region: Option<AckRegion>,
     shrinker: Shrinker,
     /// `None` when each link has receives of its own.
     shared: Option<Receives>,
     connections: Connections,
     pool: SendPool,
     transfers: Transfers,
-    exposures: Slab<Exposed>,
-    /// Unbound windows, kept because making one is a system call.
-    windows: Vec<rxm_verbs::MemoryWindow>,
+    windows: Slab<OpenWindow>,
+    /// Unbound MWs, kept because making one is a system call.
+    spare_mws: Vec<rxm_verbs::MemoryWindow>,
 
     completions: Poller,
     completion_pool: CompletionPool,
@@ -159,17 +159,17 @@ impl VerbsTransport {
             direct: Direct::new(),
             xrc,
             wiring,
-            beacon: (limits
+            ack_region: (limits
                 .iwarp
-                .then(|| Beacon::new(device.protection_domain())))
+                .then(|| AckRegion::new(device.protection_domain())))
             .transpose()?,
             shrinker: Shrinker::default(),
             shared,
             connections: Connections::default(),
             pool: SendPool::new(&device, &sizes)?,
             transfers: Transfers::default(),
-            exposures: Slab::new(),
-            windows: Vec::new(),
+            windows: Slab::new(),
+            spare_mws: Vec::new(),
             completions: Poller::new(completion_pool.first()),
             completion_pool,
             polled: Box::new([Completion::default(); POLL_BATCH]),
@@ -339,19 +339,19 @@ impl Transport for VerbsTransport {
         self.queue_parts(link, purpose, memory, remote)
     }
 
-    fn expose(
+    fn open_window(
         &mut self,
         link: Link,
         token: u64,
         memory: Memory,
         len: usize,
         access: Access,
-    ) -> Result<Exposure, Failure> {
-        self.open_exposure(link, token, memory, len, access)
+    ) -> Result<RendezvousWindow, Failure> {
+        self.add_window(link, token, memory, len, access)
     }
 
-    fn withdraw(&mut self, link: Link, exposure: u32) {
-        self.withdraw_exposure(link, exposure as usize);
+    fn invalidate(&mut self, link: Link, window: u32) {
+        self.invalidate_window(link, window as usize);
     }
 
     #[inline]

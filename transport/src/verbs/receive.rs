@@ -28,7 +28,7 @@ pub(super) struct Receives {
     limit: usize,
     /// While the queue shrinks, the buffers past the first pool's that have come back.
     withheld: Option<Vec<u64>>,
-    slot_size: usize,
+    buffer_size: usize,
     /// One for each time that it grew.
     pools: Vec<SlabPool>,
 }
@@ -54,7 +54,7 @@ impl Receives {
             first: REPOST_BATCH,
             limit,
             withheld: None,
-            slot_size: sizes.max_packet,
+            buffer_size: sizes.max_packet,
             pools: Vec::new(),
         }
     }
@@ -85,14 +85,14 @@ impl Receives {
         device: &VerbsDevice,
         own: Option<&QueuePair>,
     ) -> Result<(), Error> {
-        let mut pool = SlabPool::new(self.slot_size);
+        let mut pool = SlabPool::new(self.buffer_size);
         device.grow(&mut pool, count.min(self.limit - self.buffers.len()))?;
         let first = self.buffers.len();
         self.buffers
-            .extend(std::iter::from_fn(|| pool.take()).map(|slot| Sge {
-                addr: slot.as_ptr().expose_provenance() as u64,
-                length: self.slot_size as u32,
-                lkey: slot.key(),
+            .extend(std::iter::from_fn(|| pool.take()).map(|buffer| Sge {
+                addr: buffer.as_ptr().expose_provenance() as u64,
+                length: self.buffer_size as u32,
+                lkey: buffer.key(),
             }));
         self.pools.push(pool);
         for index in first..self.buffers.len() {

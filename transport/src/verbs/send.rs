@@ -1,6 +1,6 @@
 //! The way out: from a reserved packet to a posted request, and back at its completion.
 
-use rxm_buffers::Slot;
+use rxm_buffers::SlabBuffer;
 use rxm_verbs::{Completion, Opcode, PostError, Sge, Status};
 
 use super::VerbsTransport;
@@ -16,7 +16,7 @@ impl VerbsTransport {
         len: usize,
         joinable: bool,
     ) -> Option<&mut [u8]> {
-        let max_packet = self.pool.slot_size();
+        let max_packet = self.pool.buffer_size();
         assert!(
             len <= max_packet,
             "the packet is longer than the configured maximum"
@@ -29,23 +29,23 @@ impl VerbsTransport {
             Some(packet)
                 if joinable && packet.joinable && packet.len as usize + len <= max_packet =>
             {
-                let start = packet.slot.as_ptr().wrapping_add(packet.len as usize);
+                let start = packet.buffer.as_ptr().wrapping_add(packet.len as usize);
                 packet.len += len as u32;
                 start
             }
             open @ None if self.pool.has_free() => {
-                let slot = self.pool.take_free()?;
+                let buffer = self.pool.take_free()?;
                 open.insert(Packet {
-                    slot,
+                    buffer,
                     len: len as u32,
                     joinable,
                 })
-                .slot
+                .buffer
                 .as_ptr()
             }
             _ => self.open_another(link, len as u32, joinable)?,
         };
-        // SAFETY: the range lies in an initialised slot that no request names yet, and the result
+        // SAFETY: the range lies in an initialised buffer that no request names yet, and the result
         // borrows the whole transport.
         Some(unsafe { std::slice::from_raw_parts_mut(start, len) })
     }
@@ -56,30 +56,30 @@ impl VerbsTransport {
         if self.send_queues[sq].queued_packets >= QUEUED_PACKETS {
             self.pump(sq);
         }
-        let slot =
-            (self.send_queues[sq].queued_packets < QUEUED_PACKETS).then(|| self.find_slot(sq));
-        let Some(slot) = slot.flatten() else {
+        let buffer =
+            (self.send_queues[sq].queued_packets < QUEUED_PACKETS).then(|| self.find_buffer(sq));
+        let Some(buffer) = buffer.flatten() else {
             self.wait_for_room(link);
             return None;
         };
-        // A link that broke meanwhile gives the slot back when it is released.
+        // A link that broke meanwhile gives the buffer back when it is released.
         let open = &mut self.connections.get(link)?.open;
         Some(
             open.insert(Packet {
-                slot,
+                buffer,
                 len,
                 joinable,
             })
-            .slot
+            .buffer
             .as_ptr(),
         )
     }
 
-    fn find_slot(&mut self, sq: usize) -> Option<Slot> {
-        if let Some(slot) = self.pool.take(&self.device) {
-            return Some(slot);
+    fn find_buffer(&mut self, sq: usize) -> Option<SlabBuffer> {
+        if let Some(buffer) = self.pool.take(&self.device) {
+            return Some(buffer);
         }
-        // Slots of packets that nobody has flushed would never come back by themselves.
+        // Buffers of packets that nobody has flushed would never come back by themselves.
         self.pump(sq);
         for link in self
             .connections
@@ -87,7 +87,7 @@ impl VerbsTransport {
         {
             self.flush_link(link);
         }
-        let starved = !self.send_queues[sq].holds_slots();
+        let starved = !self.send_queues[sq].holds_buffers();
         self.pool
             .take_free()
             .or_else(|| starved.then(|| self.pool.rescue(&self.device))?)
@@ -165,19 +165,19 @@ impl VerbsTransport {
     /// Posts as much of a send queue's backlog as fits.
     pub(super) fn pump(&mut self, index: usize) {
         while !self.send_queues[index].broken {
-            let mut holds_slots = false;
+            let mut holds_buffers = false;
             while !self.chain.is_full()
                 && let Some(work) = self.send_queues[index].next_work()
             {
                 match &self.send_queues[index] {
                     sq if sq.iwarp.is_some() => self.append_on_iwarp(index, work),
-                    sq if sq.is_shared => holds_slots |= self.append_on_xrc(index, work),
-                    _ => holds_slots |= self.append(index, work),
+                    sq if sq.is_shared => holds_buffers |= self.append_on_xrc(index, work),
+                    _ => holds_buffers |= self.append(index, work),
                 }
             }
             let sq = &mut self.send_queues[index];
             match self.chain.last() {
-                Some(last) if holds_slots => sq.signal(last),
+                Some(last) if holds_buffers => sq.signal(last),
                 Some(_) => {}
                 None => return,
             }
@@ -187,14 +187,14 @@ impl VerbsTransport {
             self.chain
                 .copied
                 .drain(..)
-                .for_each(|slot| self.pool.give(slot));
+                .for_each(|buffer| self.pool.give(buffer));
             if let Err(error) = posted {
                 self.post_failed(index, error);
             }
         }
     }
 
-    /// Adds at most one request to the chain. Says whether it holds a slot and is not signalled.
+    /// Adds at most one request to the chain. Says whether it holds a buffer and is not signalled.
     #[inline(always)]
     pub(super) fn append(&mut self, index: usize, work: Work) -> bool {
         let sq = &mut self.send_queues[index];
@@ -206,22 +206,22 @@ impl VerbsTransport {
                 sq.number(request, false);
                 sq.queued_packets -= 1;
                 match inline {
-                    true => self.chain.copied.push(packet.slot),
-                    false => sq.hold(Held::Slot(packet.slot)),
+                    true => self.chain.copied.push(packet.buffer),
+                    false => sq.hold(Held::Buffer(packet.buffer)),
                 }
                 return !inline;
             }
             Work::Transfer(transfer) => self.append_transfer(index, transfer),
-            Work::Bind { exposure, part } => {
+            Work::Bind { window, part } => {
                 let request = self.chain.push().0;
-                self.exposures[exposure].describe_bind(part, request);
+                self.windows[window].describe_bind(part, request);
                 sq.number(request, false);
             }
-            Work::Invalidate { exposure, part } => {
+            Work::Invalidate { window, part } => {
                 let request = self.chain.push().0;
-                self.exposures[exposure].describe_invalidate(part, request);
+                self.windows[window].describe_invalidate(part, request);
                 sq.number(request, true);
-                sq.hold(Held::Window { exposure, part });
+                sq.hold(Held::Mw { window, part });
             }
             Work::AckRequest(_) | Work::Keepalive => {
                 let (request, pieces) = self.chain.push();
@@ -258,10 +258,10 @@ impl VerbsTransport {
         sq.complete(number);
         while let Some(held) = self.send_queues[index].release() {
             match held {
-                Held::Slot(slot) => self.pool.give(slot),
+                Held::Buffer(buffer) => self.pool.give(buffer),
                 Held::Transfer(transfer) => self.transfer_done(transfer, handler),
                 Held::Slice(transfer) => self.transfers.running[transfer].slice_done(),
-                Held::Window { exposure, part } => self.window_closed(exposure, part, handler),
+                Held::Mw { window, part } => self.mw_invalidated(window, part, handler),
             }
         }
         if !self.send_queues[index].backlog.is_empty() {
@@ -291,7 +291,7 @@ impl VerbsTransport {
             };
             let sq = &self.send_queues[connection.sq];
             connection.waiting =
-                sq.queued_packets > 0 || (!self.pool.has_free() && sq.holds_slots());
+                sq.queued_packets > 0 || (!self.pool.has_free() && sq.holds_buffers());
             if !connection.waiting {
                 handler.event(link, Event::Ready);
             }

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::ptr;
 
-use rxm_buffers::Slot;
+use rxm_buffers::SlabBuffer;
 use rxm_verbs::{
     Completion, CompletionShare, Opcode, PostError, QueuePair, SendFlags, SendRequest, Sge,
 };
@@ -23,21 +23,21 @@ pub(super) const QUEUED_PACKETS: usize = 16;
 const SEND_BIT: u64 = 1;
 
 pub(super) struct Packet {
-    pub(super) slot: Slot,
+    pub(super) buffer: SlabBuffer,
     pub(super) len: u32,
     pub(super) joinable: bool,
 }
 
-/// Something that has not been posted. Numbers index the tables of transfers and exposures.
+/// Something that has not been posted. Numbers index the tables of transfers and rendezvous windows.
 pub(super) enum Work {
     Packet(Packet, Link),
     Transfer(usize),
     Bind {
-        exposure: usize,
+        window: usize,
         part: usize,
     },
     Invalidate {
-        exposure: usize,
+        window: usize,
         part: usize,
     },
     /// A write of nothing, which the peer's device acknowledges by itself.
@@ -50,13 +50,13 @@ pub(super) enum Work {
 
 /// What a completion releases.
 pub(super) enum Held {
-    Slot(Slot),
+    Buffer(SlabBuffer),
     Transfer(usize),
     /// The oldest slice of a staged transfer.
     Slice(usize),
-    /// One of an exposure's windows is no longer valid.
-    Window {
-        exposure: usize,
+    /// One of a rendezvous window's MWs is no longer valid.
+    Mw {
+        window: usize,
         part: usize,
     },
 }
@@ -223,13 +223,13 @@ impl SendQueue {
         }
     }
 
-    pub(super) fn holds_slots(&self) -> bool {
-        self.queued_packets > 0 || self.holds_slots_in_flight()
+    pub(super) fn holds_buffers(&self) -> bool {
+        self.queued_packets > 0 || self.holds_buffers_in_flight()
     }
 
-    pub(super) fn holds_slots_in_flight(&self) -> bool {
+    pub(super) fn holds_buffers_in_flight(&self) -> bool {
         let mut held = self.flight.iter();
-        held.any(|(_, held)| matches!(held, Held::Slot(_) | Held::Slice(_)))
+        held.any(|(_, held)| matches!(held, Held::Buffer(_) | Held::Slice(_)))
     }
 
     /// Numbers `request`. It is signalled if asked, and often enough that a full queue always
@@ -310,7 +310,7 @@ impl SendQueue {
         self.flight.pop_front().map(|(_, held)| held)
     }
 
-    /// Makes `request` send `packet`. An inline packet's slot is free once that is posted.
+    /// Makes `request` send `packet`. An inline packet's buffer is free once that is posted.
     #[inline]
     pub(super) fn describe(
         &self,
@@ -320,9 +320,9 @@ impl SendQueue {
     ) -> bool {
         let inline = packet.len <= self.inline;
         *piece = Sge {
-            addr: packet.slot.as_ptr().expose_provenance() as u64,
+            addr: packet.buffer.as_ptr().expose_provenance() as u64,
             length: packet.len,
-            lkey: packet.slot.key(),
+            lkey: packet.buffer.key(),
         };
         request.send_flags = if inline {
             SendFlags::INLINE
@@ -339,8 +339,8 @@ pub(super) struct Chain {
     pieces: [[Sge; MAX_PIECES]; CHAIN],
     notes: [Note; CHAIN],
     len: usize,
-    /// The slots of the chain's inline packets.
-    pub(super) copied: Vec<Slot>,
+    /// The buffers of the chain's inline packets.
+    pub(super) copied: Vec<SlabBuffer>,
 }
 
 impl Chain {

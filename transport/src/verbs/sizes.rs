@@ -17,10 +17,10 @@ pub(super) const FIRST_COMPLETIONS: u32 = 4095;
 const LEAN_DEPTH: u32 = 16;
 /// What mlx5 pins for a send request that has room for [`INLINE`] bytes.
 const REQUEST_BYTES: usize = 512;
-/// The most slots in the shared receive queue, and the most that the send pool grows to freely.
-const MAX_SLOTS: u32 = 1024;
-/// The fewest slots to work with; well above the batch in which receives are posted again.
-const MIN_SLOTS: u32 = 32;
+/// The most buffers in the shared receive queue, and the most that the send pool grows to freely.
+const MAX_BUFFERS: u32 = 1024;
+/// The fewest buffers to work with; well above the batch in which receives are posted again.
+const MIN_BUFFERS: u32 = 32;
 /// The longest packet that is copied into its request, if the device allows as much.
 pub(super) const INLINE: u32 = 256;
 /// Soft-RoCE paces requests, but sends the whole answer to a read in one go. Many long answers at
@@ -37,7 +37,7 @@ pub(super) struct Sizes {
     /// The receives of each link when there is no shared queue, or 0.
     pub(super) own_receives: u32,
     /// Past this the send pool grows only for links that hold none of it.
-    pub(super) send_slots: usize,
+    pub(super) send_buffers: usize,
     /// Bytes in one write request, and in one read request.
     pub(super) max_write: u64,
     pub(super) max_read: u64,
@@ -76,26 +76,26 @@ impl Sizes {
     fn fit(config: &Config, limits: &Limits, max_message: u32) -> Self {
         // iWARP cannot ask a sender to try again, so it needs credits.
         let share = config.receive_queues != ReceiveQueues::PerPeer
-            && limits.max_srq_wr >= MIN_SLOTS
+            && limits.max_srq_wr >= MIN_BUFFERS
             && !limits.iwarp;
         let limit = locked_memory_limit();
-        let slots = |fraction| slots_within(limit, fraction, config.max_packet);
+        let buffers = |fraction| buffers_within(limit, fraction, config.max_packet);
         let pieces = |limit: u32| (limit.min(limits.max_sge) as usize).clamp(1, MAX_PIECES);
         let depth = DEPTH.min(limits.max_qp_wr).min(limits.max_cqe / 2);
         Self {
             max_packet: config.max_packet,
             shared_receives: if share {
-                slots(4).min(limits.max_srq_wr).min(limits.max_cqe / 2)
+                buffers(4).min(limits.max_srq_wr).min(limits.max_cqe / 2)
             } else {
                 0
             },
-            first_receives: slots(8).clamp(DEPTH / 2, DEPTH) as usize,
+            first_receives: buffers(8).clamp(DEPTH / 2, DEPTH) as usize,
             own_receives: if share {
                 0
             } else {
                 depth_within(limit, 32, config.max_packet).min(depth)
             },
-            send_slots: slots(8) as usize,
+            send_buffers: buffers(8) as usize,
             max_write: max_message.into(),
             max_read: if limits.soft_roce {
                 max_message.min(SOFT_ROCE_READ).into()
@@ -128,10 +128,10 @@ impl Sizes {
     }
 }
 
-/// The slots that fit one part in `fraction` of the limit; the rest is for the user's buffers.
-fn slots_within(limit: Option<u64>, fraction: u64, slot_size: usize) -> u32 {
-    let slots = limit.map_or(u64::MAX, |bytes| bytes / fraction / slot_size as u64);
-    slots.clamp(MIN_SLOTS.into(), MAX_SLOTS.into()) as u32
+/// The buffers that fit one part in `fraction` of the limit; the rest is for the user's buffers.
+fn buffers_within(limit: Option<u64>, fraction: u64, buffer_size: usize) -> u32 {
+    let buffers = limit.map_or(u64::MAX, |bytes| bytes / fraction / buffer_size as u64);
+    buffers.clamp(MIN_BUFFERS.into(), MAX_BUFFERS.into()) as u32
 }
 
 /// The depth of a queue of which `peers` fit the limit.
@@ -146,9 +146,9 @@ mod tests {
 
     #[test]
     fn pools_leave_most_of_a_low_limit_to_the_user() {
-        assert_eq!(slots_within(Some(8 << 20), 4, 16448), 127);
-        assert_eq!(slots_within(Some(0), 4, 16448), MIN_SLOTS);
-        assert_eq!(slots_within(None, 4, 16448), MAX_SLOTS);
+        assert_eq!(buffers_within(Some(8 << 20), 4, 16448), 127);
+        assert_eq!(buffers_within(Some(0), 4, 16448), MIN_BUFFERS);
+        assert_eq!(buffers_within(None, 4, 16448), MAX_BUFFERS);
         let depths = [Some(8 << 20), Some(20 << 20), Some(64 << 20), None];
         let depths = depths.map(|limit| depth_within(limit, 1024, REQUEST_BYTES));
         assert_eq!(depths, [16, 32, 128, 128]);

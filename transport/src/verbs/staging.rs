@@ -1,12 +1,12 @@
 //! Transfers whose local memory is not pinned whole: too short to be worth it, or too long for the
-//! locked-memory limit. They move in slices, each copied through a slot of the send pool.
+//! locked-memory limit. They move in slices, each copied through a buffer of the send pool.
 //!
-//! A transfer keeps the slots that it has taken, so once it has begun it waits only for itself.
+//! A transfer keeps the buffers that it has taken, so once it has begun it waits only for itself.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use rxm_buffers::{Memory, Position, Slot};
+use rxm_buffers::{Memory, Position, SlabBuffer};
 use rxm_verbs::MemoryRegion;
 
 use super::VerbsDevice;
@@ -20,7 +20,7 @@ const SLICES: usize = 16;
 const PINNED_SLICE: usize = 256 << 10;
 
 enum Slice {
-    Copied(Slot, Range<usize>),
+    Copied(SlabBuffer, Range<usize>),
     Pinned(MemoryRegion),
 }
 
@@ -28,7 +28,7 @@ enum Slice {
 pub(super) struct Staging {
     /// The slices that the device has, oldest first.
     flight: VecDeque<Slice>,
-    free: Vec<Slot>,
+    free: Vec<SlabBuffer>,
     /// Where the next slice starts in the memory.
     offset: usize,
     /// Where in a list the last copy or pin ended.
@@ -38,7 +38,7 @@ pub(super) struct Staging {
 }
 
 impl Staging {
-    /// A slot for up to `most` bytes, filled from `source` if there is one. `None` means that the
+    /// A buffer for up to `most` bytes, filled from `source` if there is one. `None` means that the
     /// transfer has to wait for a completion, which `can_wait` promises.
     pub(super) fn copy_slice(
         &mut self,
@@ -49,32 +49,32 @@ impl Staging {
         can_wait: bool,
     ) -> Result<Option<Piece>, Error> {
         let may_grow = self.flight.len() < SLICES;
-        let slot = match self
+        let buffer = match self
             .free
             .pop()
             .or_else(|| may_grow.then(|| pool.take(device))?)
         {
-            Some(slot) => slot,
+            Some(buffer) => buffer,
             None if can_wait => return Ok(None),
             None => pool.rescue(device).ok_or_else(|| {
                 let text = "no locked memory is left to copy through; raise `ulimit -l`";
                 Error::new(ErrorKind::OutOfResources, text)
             })?,
         };
-        let len = most.min(pool.slot_size());
+        let len = most.min(pool.buffer_size());
         if let Some(source) = source {
-            // SAFETY: the slot is ours alone, and holds that many initialised bytes.
-            let room = unsafe { std::slice::from_raw_parts_mut(slot.as_ptr(), len) };
+            // SAFETY: the buffer is ours alone, and holds that many initialised bytes.
+            let room = unsafe { std::slice::from_raw_parts_mut(buffer.as_ptr(), len) };
             source.copy_out_from(&mut self.position, self.offset, room);
         }
         let piece = Piece {
-            address: slot.as_ptr().addr() as u64,
+            address: buffer.as_ptr().addr() as u64,
             len: len as u64,
-            lkey: slot.key(),
+            lkey: buffer.key(),
         };
         let part = self.offset..self.offset + len;
         self.offset = part.end;
-        self.flight.push_back(Slice::Copied(slot, part));
+        self.flight.push_back(Slice::Copied(buffer, part));
         Ok(Some(piece))
     }
 
@@ -112,13 +112,13 @@ impl Staging {
     /// The device is done with the oldest slice. A read's bytes go to its `target`.
     pub(super) fn finish_slice(&mut self, target: Option<&mut Memory>) {
         match self.flight.pop_front() {
-            Some(Slice::Copied(slot, part)) => {
+            Some(Slice::Copied(buffer, part)) => {
                 if let Some(target) = target {
-                    // SAFETY: the device has filled that many bytes of the slot, and is done with it.
-                    let bytes = unsafe { std::slice::from_raw_parts(slot.as_ptr(), part.len()) };
+                    // SAFETY: the device has filled that many bytes of the buffer, and is done with it.
+                    let bytes = unsafe { std::slice::from_raw_parts(buffer.as_ptr(), part.len()) };
                     target.copy_in_from(&mut self.position, part.start, bytes[..].into());
                 }
-                self.free.push(slot);
+                self.free.push(buffer);
             }
             Some(Slice::Pinned(sink)) => {
                 self.stuck = rxm_verbs::release(sink).err().or(self.stuck.take())
@@ -132,7 +132,7 @@ impl Staging {
         while !self.flight.is_empty() {
             self.finish_slice(None);
         }
-        self.free.drain(..).for_each(|slot| pool.give(slot));
+        self.free.drain(..).for_each(|buffer| pool.give(buffer));
         (self.offset, self.position) = (0, Position::default());
         self.stuck.take().map_or(Ok(()), Err)
     }

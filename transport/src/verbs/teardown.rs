@@ -177,8 +177,8 @@ impl VerbsTransport {
             .failure
             .clone()
             .unwrap_or_else(|| Error::new(ErrorKind::Disconnected, "the link was closed"));
-        for &exposure in &connection.exposures {
-            self.exposures[exposure].shut();
+        for &window in &connection.windows {
+            self.windows[window].shut();
         }
         (self.wiring.release)(self, link);
         let may_have_lost =
@@ -196,14 +196,14 @@ impl VerbsTransport {
                     std::mem::forget(connection.receives.take());
                 }
             } else {
-                sq.discard_work_of(link, |packet| self.pool.give(packet.slot));
+                sq.discard_work_of(link, |packet| self.pool.give(packet.buffer));
             }
         }
-        for &exposure in &connection.exposures {
-            self.abandon_exposure(exposure, &error);
+        for &window in &connection.windows {
+            self.abandon_window(window, &error);
         }
         if let Some(packet) = connection.open.take() {
-            self.pool.give(packet.slot);
+            self.pool.give(packet.buffer);
         }
         if let Some(failure) = connection.failure {
             if may_have_lost && connection.was_open && is_by_peer(&failure) {
@@ -226,13 +226,13 @@ impl VerbsTransport {
             .into_iter()
             .for_each(|id| self.fail_transfer(id, error));
         for (_, held) in sq.flight {
-            if let Held::Slot(slot) = held {
-                self.pool.give(slot);
+            if let Held::Buffer(buffer) = held {
+                self.pool.give(buffer);
             }
         }
         for work in sq.backlog {
             if let Work::Packet(packet, _) = work {
-                self.pool.give(packet.slot);
+                self.pool.give(packet.buffer);
             }
         }
         true
@@ -244,10 +244,10 @@ impl Drop for VerbsTransport {
         for link in self.connections.links(|it| it.state().is_live()) {
             self.manager.close(link);
         }
-        // A queue pair cannot be destroyed while windows are bound through it.
-        for mut exposed in self.exposures.drain() {
-            exposed.shut();
-            drop(exposed.into_done(Ok(())));
+        // A queue pair cannot be destroyed while MWs are bound through it.
+        for mut opened in self.windows.drain() {
+            opened.shut();
+            drop(opened.into_done(Ok(())));
         }
         if release((take(&mut self.send_queues), self.xrc.take())).is_err()
             || self.has_stray_queue_pair

@@ -212,7 +212,7 @@ impl VerbsTransport {
     fn stage(&mut self, sq: usize, id: usize) -> Result<bool, Error> {
         let (running, can_wait) = (
             &mut self.transfers.running[id],
-            self.send_queues[sq].holds_slots_in_flight(),
+            self.send_queues[sq].holds_buffers_in_flight(),
         );
         let is_behind_others = !self.send_queues[sq].flight.is_empty();
         let needs_sink = running.needs_sink(&self.device);

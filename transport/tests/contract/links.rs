@@ -84,7 +84,7 @@ pub(crate) fn an_ended_link_is_harmless(network: Network) {
     assert!(!a.queue(old, b"lost", false));
     a.transport.accept(old, b"");
     a.transport.reject(old, b"");
-    a.transport.withdraw(old, 0);
+    a.transport.invalidate(old, 0);
     a.transport.close(old);
     a.read(
         old,
@@ -99,7 +99,7 @@ pub(crate) fn an_ended_link_is_harmless(network: Network) {
     );
     match a
         .transport
-        .expose(old, 2, vec![0; 8].into(), 8, Access::Read)
+        .open_window(old, 2, vec![0; 8].into(), 8, Access::Read)
     {
         Ok(_) => assert!(pair.done(2).0.is_err()),
         Err(failure) => assert_eq!(failure.memory.len(), 8),

@@ -1,7 +1,7 @@
 //! Reads and writes, and the return of their memory.
 
 use rxm_buffers::{Buffer, Memory};
-use rxm_transport::{Access, ErrorKind, Exposure, Link, Ranges, RemoteKey, Transport};
+use rxm_transport::{Access, ErrorKind, Link, Ranges, RemoteKey, RendezvousWindow, Transport};
 
 use super::Network;
 use super::side::{Pair, Seen, Side, pattern};
@@ -27,23 +27,23 @@ fn in_parts(bytes: &[u8], part: usize) -> Memory {
 }
 
 /// Exposes all of `memory` on `b`, and waits until `a` may use it.
-pub(crate) fn expose(
+pub(crate) fn open_window(
     pair: &mut Pair,
     ba: Link,
     token: u64,
     memory: Memory,
     access: Access,
-) -> Exposure {
+) -> RendezvousWindow {
     let len = memory.len();
-    let exposure = pair
+    let window = pair
         .b
         .transport
-        .expose(ba, token, memory, len, access)
+        .open_window(ba, token, memory, len, access)
         .unwrap();
-    assert_eq!(exposure.ranges.total_len(), len as u64);
-    pair.b.send(ba, b"exposed");
+    assert_eq!(window.ranges.total_len(), len as u64);
+    pair.b.send(ba, b"opened");
     pair.wait(|pair| pair.a.log.packets.pop());
-    exposure
+    window
 }
 
 /// Moves `source` into `target` by a read, and then on into `last` by a write.
@@ -53,22 +53,22 @@ fn read_then_write(
     bytes: &[u8],
     [source, target, last]: [Memory; 3],
 ) {
-    let exposure = expose(pair, ba, 1, source, Access::Read);
-    pair.a.read(ab, 2, target, exposure.ranges);
+    let window = open_window(pair, ba, 1, source, Access::Read);
+    pair.a.read(ab, 2, target, window.ranges);
     let (result, target) = pair.wait(|pair| pair.a.log.done.remove(&2));
     assert_eq!(result, Ok(()));
-    pair.b.transport.withdraw(ba, exposure.id);
+    pair.b.transport.invalidate(ba, window.id);
     pair.expect(1, bytes);
 
-    let exposure = expose(pair, ba, 3, last, Access::Write);
-    pair.a.write(ab, 4, target, exposure.ranges, None);
+    let window = open_window(pair, ba, 3, last, Access::Write);
+    pair.a.write(ab, 4, target, window.ranges, None);
     pair.expect(4, bytes);
-    pair.b.transport.withdraw(ba, exposure.id);
+    pair.b.transport.invalidate(ba, window.id);
     pair.expect(3, bytes);
     assert!(pair.a.log.is_up(ab) && pair.b.log.is_up(ba));
 }
 
-pub(crate) fn exposures_are_read_and_written(network: Network) {
+pub(crate) fn windows_are_read_and_written(network: Network) {
     let (mut pair, ab, ba) = Pair::linked(network);
     for len in SIZES {
         for make in [on_heap, shareable] {
@@ -160,14 +160,14 @@ pub(crate) fn a_packet_does_not_cut_into_a_write_that_has_begun(network: Network
     let (bytes, packet) = (pattern(1, 1 << 20), pattern(2, 4096));
     for make in [on_heap, shareable] {
         let (ab, ba) = pair.link();
-        let exposure = expose(&mut pair, ba, 1, vec![0; bytes.len()].into(), Access::Write);
-        pair.a.write(ab, 2, make(&bytes), exposure.ranges, None);
+        let window = open_window(&mut pair, ba, 1, vec![0; bytes.len()].into(), Access::Write);
+        pair.a.write(ab, 2, make(&bytes), window.ranges, None);
         pair.a.transport.flush(ab);
         pair.until(|pair| pair.a.queue(ab, &packet, false));
         pair.a.transport.flush(ab);
         assert!(pair.wait(|pair| pair.b.log.packets.pop()).1 == packet);
         pair.expect(2, &bytes);
-        pair.b.transport.withdraw(ba, exposure.id);
+        pair.b.transport.invalidate(ba, window.id);
         pair.expect(1, &bytes);
     }
 }
@@ -247,19 +247,19 @@ pub(crate) fn unfit_memory_and_ranges_come_back_and_spare_the_link(network: Netw
         assert_eq!(pair.done(2), (Err(ErrorKind::InvalidInput), vec![2; 8]));
     }
     for len in [0, 9] {
-        let exposed = (pair.a.transport).expose(ab, 3, on_heap(&[3; 8]), len, Access::Read);
-        assert_eq!(exposed.unwrap_err().error.kind(), ErrorKind::InvalidInput);
+        let opened = (pair.a.transport).open_window(ab, 3, on_heap(&[3; 8]), len, Access::Read);
+        assert_eq!(opened.unwrap_err().error.kind(), ErrorKind::InvalidInput);
     }
     pair.a.send(ab, b"alive");
     assert_eq!(pair.wait(|pair| pair.b.log.packets.pop()).1, b"alive");
 }
 
-pub(crate) fn a_withdrawn_key_opens_nothing(network: Network) {
+pub(crate) fn an_invalidated_key_opens_nothing(network: Network) {
     let (mut pair, ab, ba) = Pair::linked(network);
-    let old = expose(&mut pair, ba, 1, on_heap(&[1; 64]), Access::Read);
-    pair.b.transport.withdraw(ba, old.id);
+    let old = open_window(&mut pair, ba, 1, on_heap(&[1; 64]), Access::Read);
+    pair.b.transport.invalidate(ba, old.id);
     let (_, kept) = pair.wait(|pair| pair.b.log.done.remove(&1));
-    expose(&mut pair, ba, 2, on_heap(&[2; 64]), Access::Read);
+    open_window(&mut pair, ba, 2, on_heap(&[2; 64]), Access::Read);
     pair.a.read(ab, 3, vec![0; 64], old.ranges);
     assert_eq!(pair.done(3), (Err(ErrorKind::RemoteAccess), vec![0; 64]));
     drop(kept);
@@ -267,7 +267,7 @@ pub(crate) fn a_withdrawn_key_opens_nothing(network: Network) {
 
 pub(crate) fn an_ended_link_hands_everything_back(network: Network) {
     let (mut pair, ab, ba) = Pair::linked(network);
-    let exposure = expose(
+    let window = open_window(
         &mut pair,
         ba,
         1,
@@ -276,9 +276,9 @@ pub(crate) fn an_ended_link_hands_everything_back(network: Network) {
     );
     pair.a
         .transport
-        .expose(ab, 2, vec![2; 8].into(), 8, Access::Write)
+        .open_window(ab, 2, vec![2; 8].into(), 8, Access::Write)
         .unwrap();
-    pair.a.read(ab, 3, vec![0; 1 << 20], exposure.ranges);
+    pair.a.read(ab, 3, vec![0; 1 << 20], window.ranges);
     pair.a.transport.close(ab);
     pair.a.poll();
     assert!(pair.a.log.done[&2].0.is_err());
@@ -291,8 +291,8 @@ pub(crate) fn an_ended_link_hands_everything_back(network: Network) {
 
 pub(crate) fn a_refused_write_is_reported_in_order(network: Network) {
     let (mut pair, ab, ba) = Pair::linked(network);
-    let writable = expose(&mut pair, ba, 1, on_heap(&[0; 8]), Access::Write);
-    let read_only = expose(&mut pair, ba, 2, on_heap(&[0; 8]), Access::Read);
+    let writable = open_window(&mut pair, ba, 1, on_heap(&[0; 8]), Access::Write);
+    let read_only = open_window(&mut pair, ba, 2, on_heap(&[0; 8]), Access::Read);
     pair.b.log.events.clear();
     pair.a.write(ab, 3, vec![1; 8], writable.ranges, Some(7));
     pair.a.write(ab, 4, vec![2; 8], read_only.ranges, None);
@@ -346,8 +346,8 @@ pub(crate) fn a_long_list_is_walked_once(network: Network) {
         let parts = (0..bytes.len().div_ceil(part)).map(|_| whole.split_to(part.min(whole.len())));
         Memory::from(parts.collect::<Vec<_>>())
     };
-    // A device's requests gather only a few parts each, and its exposures cover four.
-    let (ours, theirs) = match pair.b.transport.exposable_parts(ba) {
+    // A device's requests gather only a few parts each, and its rendezvous windows cover four.
+    let (ours, theirs) = match pair.b.transport.max_window_parts(ba) {
         usize::MAX => (7, 9),
         parts => (5000, bytes.len() / parts),
     };

@@ -275,7 +275,7 @@ impl Pair {
         (result.map_err(|error| error.kind()), bytes)
     }
 
-    /// Checks that a transfer or exposure ends well, with these bytes in its memory.
+    /// Checks that a transfer or rendezvous window ends well, with these bytes in its memory.
     #[track_caller]
     pub(crate) fn expect(&mut self, token: u64, expected: &[u8]) {
         let (result, bytes) = self.done(token);

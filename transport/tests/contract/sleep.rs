@@ -62,15 +62,15 @@ pub(crate) fn a_sleeper_misses_nothing(network: Network) {
 
     let bytes = pattern(1, 1 << 20);
     for (token, source) in [(1, shareable(&bytes)), (3, bytes.clone().into())] {
-        let exposure = pair
+        let window = pair
             .b
             .transport
-            .expose(ba, token, source, bytes.len(), Access::Read)
+            .open_window(ba, token, source, bytes.len(), Access::Read)
             .unwrap();
-        pair.b.send(ba, b"exposed");
+        pair.b.send(ba, b"opened");
         while_b_sleeps(&mut pair, |pair| pair.a.log.packets.pop().is_some());
         pair.a
-            .read(ab, token + 1, vec![0; bytes.len()], exposure.ranges);
+            .read(ab, token + 1, vec![0; bytes.len()], window.ranges);
         while_b_sleeps(&mut pair, |pair| pair.a.log.done.contains_key(&(token + 1)));
         pair.expect(token + 1, &bytes);
     }

@@ -167,17 +167,17 @@ fn unread_answers_are_bounded() {
 }
 
 #[test]
-fn withdrawing_in_the_middle_of_a_read_breaks_the_link() {
+fn invalidating_in_the_middle_of_a_read_breaks_the_link() {
     let mut mock = Mock::new(network());
     let memory = vec![0; 64 << 20].into();
-    let exposure = mock
+    let window = mock
         .side
         .transport
-        .expose(mock.link, 1, memory, 64 << 20, Access::Read)
+        .open_window(mock.link, 1, memory, 64 << 20, Access::Read)
         .unwrap();
-    mock.send(&bare(FrameKind::ReadRequest(listed(exposure.ranges[0])), 0));
+    mock.send(&bare(FrameKind::ReadRequest(listed(window.ranges[0])), 0));
     mock.expect(&bare(FrameKind::ReadResponse, 64 << 20));
-    mock.side.transport.withdraw(mock.link, exposure.id);
+    mock.side.transport.invalidate(mock.link, window.id);
     mock.side.poll();
     assert_eq!(
         mock.side.log.closed(mock.link),

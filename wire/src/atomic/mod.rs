@@ -69,7 +69,7 @@ pub struct Request {
 
 impl Request {
     /// The bytes before the operands.
-    pub const HEADER_LEN: usize = HEADER_LEN + BufferList::SLOTS_LEN;
+    pub const HEADER_LEN: usize = HEADER_LEN + BufferList::ENTRIES_LEN;
 
     /// The bytes that all targets cover, saturating. A fetching form returns as many.
     pub fn target_len(&self) -> u64 {
@@ -101,21 +101,21 @@ impl Request {
         let header = Header {
             size: self
                 .payload_len()
-                .saturating_add(BufferList::SLOTS_LEN as u64),
+                .saturating_add(BufferList::ENTRIES_LEN as u64),
             ..Header::new(kind::ATOMIC_REQUEST, self.conn_id, self.msg_id)
         };
         let at = self.action.emit(header, self.targets.len(), out);
-        self.targets.emit_slots(BufferList::CAPACITY, out, at)
+        self.targets.emit_entries(BufferList::CAPACITY, out, at)
     }
 
     pub(crate) fn parse(packet: &[u8]) -> Result<(Self, &[u8]), Error> {
         let (header, body) = Header::parse(packet)?;
-        let (slots, rest) = block::<{ BufferList::SLOTS_LEN }>("the atomic targets", body)?;
+        let (entries, rest) = block::<{ BufferList::ENTRIES_LEN }>("the atomic targets", body)?;
         let request = Self {
             conn_id: header.conn_id,
             msg_id: header.msg_id,
             action: Action::from_header(&header)?,
-            targets: BufferList::parse_slots(slots, header.tag[2])?,
+            targets: BufferList::parse_entries(entries, header.tag[2])?,
         };
         let (payload, _) = split("the atomic operands", rest, request.payload_len())?;
         Ok((request, payload))

@@ -67,7 +67,7 @@ impl Frame {
     /// The length of a header without data, tag or ranges.
     pub const MIN_HEADER_LEN: usize = 16;
     /// The length of the longest header.
-    pub const MAX_HEADER_LEN: usize = Self::MIN_HEADER_LEN + 8 + BufferList::SLOTS_LEN;
+    pub const MAX_HEADER_LEN: usize = Self::MIN_HEADER_LEN + 8 + BufferList::ENTRIES_LEN;
 
     /// A frame without remote data that wants no acknowledgement.
     #[inline]
@@ -104,9 +104,9 @@ impl Frame {
             op::MESSAGE if op_data == op::DATA_ACK => FrameKind::Ack,
             op::MESSAGE => take_optional("the frame's tag", flags & flag::TAGGED != 0, &mut rest)?
                 .map_or(FrameKind::Packet, FrameKind::Tagged),
-            op::READ_REQUEST => FrameKind::ReadRequest(BufferList::parse_slots(rest, ranges)?),
+            op::READ_REQUEST => FrameKind::ReadRequest(BufferList::parse_entries(rest, ranges)?),
             op::READ_RESPONSE => FrameKind::ReadResponse,
-            op::WRITE => FrameKind::Write(BufferList::parse_slots(rest, ranges)?),
+            op::WRITE => FrameKind::Write(BufferList::parse_entries(rest, ranges)?),
             op::DENIED => FrameKind::Denied,
             other => return Err(Error::invalid("the TCP frame's operation", other)),
         };
@@ -165,7 +165,7 @@ impl Frame {
         let rest = match &self.kind {
             FrameKind::Tagged(_) => 8,
             FrameKind::ReadRequest(ranges) | FrameKind::Write(ranges) => {
-                ranges.len() * BufferList::SLOT_LEN
+                ranges.len() * BufferList::ENTRY_LEN
             }
             _ => 0,
         };
@@ -211,6 +211,6 @@ impl Frame {
         let at = put(out, 8, &(u64::from(len) + self.payload_len).to_ne_bytes());
         let at = put_optional(out, at, self.data);
         let at = put_optional(out, at, tag);
-        ranges.map_or(at, |ranges| ranges.emit_slots(count, out, at))
+        ranges.map_or(at, |ranges| ranges.emit_entries(count, out, at))
     }
 }

@@ -118,8 +118,8 @@ pub(super) fn complete_from(
     };
     let receive = Receive::new(None, memory, Options::new(received.context));
     let label = Label::new(received.tag, received.data);
-    let mut report = receive.matched(received.peer, label, received.len as u64);
-    report.completion.life = received.life;
+    let mut pending = receive.matched(received.peer, label, received.len as u64);
+    pending.completion.life = received.life;
     let parts = match &received.memory {
         Memory::Buffer(buffer) => std::slice::from_ref(buffer),
         Memory::List(parts) => parts,
@@ -127,9 +127,9 @@ pub(super) fn complete_from(
     };
     let mut offset = 0;
     for part in parts {
-        report.fill(offset, part);
+        pending.fill(offset, part);
         offset += part.len();
     }
-    report.completion.error = received.error.or(report.completion.error);
-    report.completion
+    pending.completion.error = received.error.or(pending.completion.error);
+    pending.completion
 }

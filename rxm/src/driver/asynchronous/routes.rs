@@ -188,11 +188,11 @@ impl State {
 impl Endpoint {
     /// The messages that receives have matched and not yet completed, by context.
     fn receives_in_flight(&self) -> impl Iterator<Item = (u64, Origin)> {
-        let reports = self.core.peers.iter().flat_map(|state| {
-            let operations = state.ops.iter().map(|(_, op)| &op.report);
+        let pending = self.core.peers.iter().flat_map(|state| {
+            let operations = state.ops.iter().map(|(_, op)| &op.pending);
             operations.chain(state.outbox.unflushed().receives())
         });
-        (reports.filter(|it| it.policy == crate::matching::CompletionPolicy::User))
+        (pending.filter(|it| it.policy == crate::matching::CompletionPolicy::User))
             .filter_map(|it| Some((it.completion.context, Origin::of(&it.completion)?)))
     }
 }

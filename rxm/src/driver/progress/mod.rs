@@ -38,7 +38,7 @@ const TICK: Duration = Duration::from_millis(1);
 /// How often the poller checks whether a blocked thread has taken the lock, before it sleeps.
 const LOOKS: u32 = 64;
 /// It keeps the timer within what the wake set takes.
-const LONGEST_NAP: Duration = Duration::from_secs(3600);
+const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
 
 /// An endpoint behind a lock, with what its users and its watcher tell each other.
 #[derive(Debug)]
@@ -133,7 +133,7 @@ impl<F: Front> Hub<F> {
         let mut guard = self.lock();
         guard.mode = Mode::Stopped;
         guard.request_poll();
-        self.wake_set.ring();
+        self.wake_set.wake();
     }
 }
 
@@ -186,7 +186,7 @@ impl<F: Front> Guard<'_, F> {
         if !state.front.request_poll(&mut state.woken)
             && !std::mem::replace(&mut state.has_rung, true)
         {
-            self.hub.wake_set.ring();
+            self.hub.wake_set.wake();
         }
     }
 
@@ -240,16 +240,16 @@ impl<F: Front> Guard<'_, F> {
     /// Leaves the endpoint to the watcher, unless it has work. The caller then has to poll again,
     /// or [`request_poll`](Self::request_poll) another.
     pub(super) fn arm(&mut self) -> bool {
-        let nap = self.endpoint.next_timeout();
-        if nap == Some(Duration::ZERO) {
+        let delay = self.endpoint.next_timeout();
+        if delay == Some(Duration::ZERO) {
             if self.mode == Mode::Armed {
                 self.enter(Mode::Due);
             }
             return false;
         }
         self.enter(Mode::Armed);
-        if let Some(nap) = nap {
-            self.wake_watcher_within(nap);
+        if let Some(delay) = delay {
+            self.wake_watcher_within(delay);
         }
         true
     }
@@ -268,12 +268,12 @@ impl<F: Front> Guard<'_, F> {
     }
 
     /// An earlier timer is left as it is: a spurious wake-up costs less than a system call each time.
-    fn wake_watcher_within(&mut self, nap: Duration) {
-        let nap = nap.min(LONGEST_NAP);
-        let due = Instant::now() + nap;
-        if self.timer.is_none_or(|set| set > due + nap.min(TICK) / 2) {
+    fn wake_watcher_within(&mut self, delay: Duration) {
+        let delay = delay.min(LONGEST_SLEEP);
+        let due = Instant::now() + delay;
+        if self.timer.is_none_or(|set| set > due + delay.min(TICK) / 2) {
             self.timer = Some(due);
-            self.hub.wake_set.set_timer(nap);
+            self.hub.wake_set.set_timer(delay);
         }
     }
 }

@@ -93,7 +93,7 @@ impl<F: Front> State<F> {
     pub(super) fn dispatch(&mut self) {
         let for_calls = self.endpoint.core.matching.for_calls.iter();
         let for_calls = for_calls.map(|it| it.len).max().unwrap_or(0);
-        self.endpoint.tend_calls(&mut self.woken);
+        self.endpoint.service_calls(&mut self.woken);
         let len = for_calls.max(self.front.dispatch(&mut self.endpoint, &mut self.woken));
         self.spin.allow_for(len);
         self.front.allow_for(len);

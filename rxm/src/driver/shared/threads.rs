@@ -120,11 +120,11 @@ impl Hub<Threads> {
         &'a self,
         mut guard: Guard<'a, Threads>,
         wait: &mut Wait,
-        nap: Duration,
+        delay: Duration,
     ) -> Guard<'a, Threads> {
         wait.register(&mut guard, &this_thread());
         drop(guard);
-        thread::park_timeout(nap);
+        thread::park_timeout(delay);
         let mut guard = self.lock();
         wait.deregister(&mut guard);
         guard

@@ -11,7 +11,7 @@ use rxm_wire::atomic::{Action, Request, Response};
 
 use crate::endpoint::Core;
 use crate::error::violation;
-use crate::matching::{Report, check_destination};
+use crate::matching::{PendingCompletion, check_destination};
 use crate::operation::{Awaiting, Posted, Reply, Stage};
 use crate::rendezvous::{buffer_list, remote_keys};
 use crate::send::{Sender, Step};
@@ -62,9 +62,10 @@ impl<T: Transport> Endpoint<T> {
                 } else {
                     Operation::Atomic
                 };
-                let report = Report::outbound(operation, peer, atomic.len, result, options);
+                let pending =
+                    PendingCompletion::outbound(operation, peer, atomic.len, result, options);
                 let stage = Posted::Atomic(atomic.action, targets);
-                self.enqueue(slot, stage, report, Some(values), options);
+                self.enqueue(slot, stage, pending, Some(values), options);
                 Ok(())
             }
             Err(error) => Err(Failure::new(error, result)),
@@ -227,7 +228,7 @@ impl Core {
         if response.status != 0 {
             state.fail(index, &refusal(response.status), &mut self.matching);
         } else if values.len() == fetched {
-            state.op(index).report.completion.memory.copy_in(0, values);
+            state.op(index).pending.completion.memory.copy_in(0, values);
             state.finish(index, &mut self.matching);
         } else {
             return Err(violation("an atomic's result has the wrong length"));

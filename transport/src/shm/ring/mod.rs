@@ -136,7 +136,7 @@ fn is_stamped(header: u64, position: u64) -> bool {
     (header >> 32) as u32 == stamp(position)
 }
 
-/// Says whether the other side asked to be woken for what was just stored, and withdraws its request.
+/// Says whether the other side asked to be woken for what was just stored, and clears its request.
 ///
 /// That side stores its request, fences and looks again; this side has stored, fences and looks for a
 /// request. So at least one of them sees the other's store.

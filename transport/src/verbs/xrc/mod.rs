@@ -41,7 +41,7 @@ pub(super) const WIRING: Wiring = Wiring {
     opening: |transport, link, _| transport.share_initiator(link),
     leave: VerbsTransport::leave_initiator,
     release: |transport, link| transport.xrc().release(link),
-    // A window serves only the queue pair that binds it, and a target can bind none.
+    // An MW serves only the queue pair that binds it, and a target can bind none.
     has_windows: false,
 };
 
@@ -352,7 +352,7 @@ impl VerbsTransport {
             _ => unreachable!("only a link's own queue pair has other work"),
         };
         let (route, mut next) = (self.xrc().ends[&link].route, self.chain.len());
-        let holds_slot = self.append(sq, work);
+        let holds_buffer = self.append(sq, work);
         while let Some((request, _)) = self.chain.after(next) {
             next += 1;
             request.remote_srqn = route.0;
@@ -361,6 +361,6 @@ impl VerbsTransport {
                 request.set_immediate(route.1);
             }
         }
-        holds_slot
+        holds_buffer
     }
 }

@@ -122,8 +122,8 @@ impl Worker {
             eager_limit: settings.get("eager_limit"),
         };
         let mut endpoint = bind(settings, addresses[number], sizes, &mut random);
-        let slots = endpoint
-            .buffer(addresses.len() * remote::slot_len(sizes))
+        let partitions = endpoint
+            .buffer(addresses.len() * remote::partition_len(sizes))
             .expect("memory");
         let others = (0..addresses.len()).filter(|&other| other != number);
         let mut partner = |other: usize| {
@@ -140,7 +140,7 @@ impl Worker {
             transports: ["near", "far"].map(|name| settings.get(name)),
             partners: others.map(&mut partner).collect(),
             grant: endpoint
-                .grant(slots, .., Access::ReadWrite)
+                .grant(partitions, .., Access::ReadWrite)
                 .expect("a grant"),
             endpoint,
             random,

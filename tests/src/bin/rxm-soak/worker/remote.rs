@@ -1,4 +1,4 @@
-//! Reads, writes and atomics. Each worker has a slot of its own in the memory of every other.
+//! Reads, writes and atomics. Each worker has a partition of its own in the memory of every other.
 
 use rxm::{Atomic, AtomicOp, Completion, Element, Endpoint, ErrorKind, Operation, Peer, RemoteKey};
 use rxm_tests::pattern;
@@ -10,15 +10,15 @@ const COUNTER: usize = size_of::<u64>();
 pub(super) const TRESPASS: u64 = 1;
 
 /// A counter, and room for a write.
-pub(super) fn slot_len(sizes: Sizes) -> usize {
+pub(super) fn partition_len(sizes: Sizes) -> usize {
     COUNTER + sizes.largest()
 }
 
 /// One chain of operations on a peer: write, read that back, and add to the counter.
 pub(super) struct Remote {
     sizes: Sizes,
-    /// Our slot. It is forgotten when the peer is lost, since a new life has new keys.
-    slot: Option<RemoteKey>,
+    /// Our partition. It is forgotten when the peer is lost, since a new life has new keys.
+    partition: Option<RemoteKey>,
     /// The seed of the bytes, while a chain is under way.
     seed: Option<u64>,
     /// The counter's value, if no addition to it is in doubt.
@@ -30,7 +30,7 @@ impl Remote {
     pub(super) fn new(sizes: Sizes) -> Self {
         Self {
             sizes,
-            slot: None,
+            partition: None,
             seed: None,
             counter: None,
             trespasses: 0,
@@ -39,12 +39,12 @@ impl Remote {
 
     /// Takes the key to the peer's memory, as worker `own`.
     pub(super) fn learn(&mut self, key: RemoteKey, own: usize) {
-        let len = slot_len(self.sizes);
-        self.slot = key.slice((own * len) as u64..((own + 1) * len) as u64);
+        let len = partition_len(self.sizes);
+        self.partition = key.slice((own * len) as u64..((own + 1) * len) as u64);
     }
 
     pub(super) fn forget(&mut self) {
-        (self.slot, self.counter) = (None, None);
+        (self.partition, self.counter) = (None, None);
     }
 
     pub(super) fn unanswered(&self) -> usize {
@@ -53,11 +53,11 @@ impl Remote {
 
     /// Reads with a wrong key, which ends a queue pair. Says whether it could.
     pub(super) fn trespass(&mut self, endpoint: &mut Endpoint, peer: Peer) -> bool {
-        let Some(mut slot) = self.slot else {
+        let Some(mut partition) = self.partition else {
             return false;
         };
-        slot.key ^= 1;
-        let posted = endpoint.read(peer, slot, vec![0; COUNTER], TRESPASS);
+        partition.key ^= 1;
+        let posted = endpoint.read(peer, partition, vec![0; COUNTER], TRESPASS);
         posted.expect("room for a read");
         self.trespasses += 1;
         true
@@ -71,10 +71,10 @@ impl Remote {
 
     /// Starts a chain, if one can start.
     pub(super) fn start(&mut self, endpoint: &mut Endpoint, peer: Peer, seed: u64) {
-        if let (Some(slot), None) = (self.slot, self.seed) {
+        if let (Some(partition), None) = (self.partition, self.seed) {
             let bytes = pattern::bytes(seed, self.sizes.length(seed));
             endpoint
-                .write(peer, area(slot), bytes, 0)
+                .write(peer, area(partition), bytes, 0)
                 .expect("room for a write");
             self.seed = Some(seed);
         }
@@ -87,11 +87,11 @@ impl Remote {
             self.sizes.length(seed),
             step.memory.as_slice().expect("one buffer"),
         );
-        let (Some(slot), None) = (self.slot, &step.error) else {
+        let (Some(partition), None) = (self.partition, &step.error) else {
             return self.forget();
         };
         let posted = match step.operation {
-            Operation::Write => endpoint.read(peer, area(slot), vec![0; len], 0),
+            Operation::Write => endpoint.read(peer, area(partition), vec![0; len], 0),
             Operation::Read => {
                 let expected = pattern::expected(seed, len);
                 assert_eq!(
@@ -101,7 +101,7 @@ impl Remote {
                 );
                 endpoint.atomic(
                     peer,
-                    slot,
+                    partition,
                     Atomic::fetch(AtomicOp::Sum, &[1u64]),
                     vec![0; COUNTER],
                     0,
@@ -122,6 +122,8 @@ impl Remote {
     }
 }
 
-fn area(slot: RemoteKey) -> RemoteKey {
-    slot.slice(COUNTER as u64..).expect("a whole slot")
+fn area(partition: RemoteKey) -> RemoteKey {
+    partition
+        .slice(COUNTER as u64..)
+        .expect("a whole partition")
 }

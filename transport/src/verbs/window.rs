@@ -1,7 +1,7 @@
-//! Memory that one link's peer may reach for a while.
+//! Rendezvous windows: memory that one link's peer may reach for a while.
 //!
-//! Owned memory gets a memory window, which work requests open and close. Anything else, and all
-//! memory on a device without windows, gets a registration of its own.
+//! Owned memory gets a memory window (MW), which work requests bind and invalidate. Anything else,
+//! and all memory on a device without MWs, gets a registration of its own.
 
 use std::ops::Range;
 
@@ -13,17 +13,17 @@ use super::errors::{Done, hand_back};
 use super::send_queue::Work;
 use super::{Pin, VerbsTransport};
 use crate::{
-    Access, Error, ErrorKind, Exposure, Failure, Handler, Link, MAX_RANGES, Ranges, RemoteKey,
-    check,
+    Access, Error, ErrorKind, Failure, Handler, Link, MAX_RANGES, Ranges, RemoteKey,
+    RendezvousWindow, check,
 };
 
-/// Unbound windows past this many go back to the device.
-const SPARE_WINDOWS: usize = 1024;
+/// Unbound MWs past this many go back to the device.
+const SPARE_MWS: usize = 1024;
 
 enum Opening {
     /// With the request that binds it, and the registration that it is bound to.
-    Window {
-        window: MemoryWindow,
+    Mw {
+        mw: MemoryWindow,
         bind: SendRequest,
         _pin: Option<Pin>,
     },
@@ -33,7 +33,7 @@ enum Opening {
 impl Opening {
     fn rkey(&self) -> u32 {
         match self {
-            Self::Window { window, .. } => window.rkey(),
+            Self::Mw { mw, .. } => mw.rkey(),
             Self::Registration(pin) => pin.region().rkey(),
         }
     }
@@ -41,7 +41,7 @@ impl Opening {
 
 type Openings = [Option<Opening>; MAX_RANGES];
 
-pub(super) struct Exposed {
+pub(super) struct OpenWindow {
     // Declared first, so that access ends before the memory is freed.
     parts: Openings,
     memory: Memory,
@@ -49,16 +49,16 @@ pub(super) struct Exposed {
     link: Link,
     /// Its place in its link's list.
     position: usize,
-    withdrawn: bool,
+    invalidated: bool,
     /// Whether the peer may write it.
     pub(super) is_sink: bool,
     /// Why the peer may still reach the memory.
     stuck: Option<Box<rxm_verbs::Error>>,
 }
 
-impl Exposed {
+impl OpenWindow {
     pub(super) fn describe_bind(&self, part: usize, request: &mut SendRequest) {
-        if let Some(Opening::Window { bind, .. }) = &self.parts[part] {
+        if let Some(Opening::Mw { bind, .. }) = &self.parts[part] {
             *request = *bind;
         }
     }
@@ -86,20 +86,20 @@ impl Exposed {
         hand_back(self.token, result, self.memory, ended)
     }
 
-    fn windows(&self) -> impl Iterator<Item = usize> {
-        (0..MAX_RANGES).filter(|&part| matches!(self.parts[part], Some(Opening::Window { .. })))
+    fn mws(&self) -> impl Iterator<Item = usize> {
+        (0..MAX_RANGES).filter(|&part| matches!(self.parts[part], Some(Opening::Mw { .. })))
     }
 }
 
 impl VerbsTransport {
-    pub(super) fn open_exposure(
+    pub(super) fn add_window(
         &mut self,
         link: Link,
         token: u64,
         memory: Memory,
         len: usize,
         access: Access,
-    ) -> Result<Exposure, Failure> {
+    ) -> Result<RendezvousWindow, Failure> {
         let opened = self
             .seal(link)
             .ok_or(Error::from(ErrorKind::Disconnected))
@@ -108,27 +108,27 @@ impl VerbsTransport {
             Ok(opened) => opened,
             Err(error) => return Err(Failure::new(error, memory)),
         };
-        let exposure = self.exposures.vacant_key();
+        let window = self.windows.vacant_key();
         let position = self.connections.get(link).map_or(0, |connection| {
-            connection.exposures.push(exposure);
-            connection.exposures.len() - 1
+            connection.windows.push(window);
+            connection.windows.len() - 1
         });
-        let exposed = Exposed {
+        let opened = OpenWindow {
             parts,
             memory,
             token,
             link,
             position,
-            withdrawn: false,
+            invalidated: false,
             is_sink: access != Access::Read,
             stuck: None,
         };
         self.send_queues[sq]
             .backlog
-            .extend(exposed.windows().map(|part| Work::Bind { exposure, part }));
-        self.exposures.insert(exposed);
-        Ok(Exposure {
-            id: exposure as u32,
+            .extend(opened.mws().map(|part| Work::Bind { window, part }));
+        self.windows.insert(opened);
+        Ok(RendezvousWindow {
+            id: window as u32,
             ranges,
         })
     }
@@ -139,17 +139,17 @@ impl VerbsTransport {
         len: usize,
         access: Access,
     ) -> Result<(Openings, Ranges), Error> {
-        check::exposure(memory, len, access)?;
+        check::window(memory, len, access)?;
         let (mut parts, mut ranges) = (Openings::default(), [RemoteKey::default(); MAX_RANGES]);
         for (index, (region, part)) in memory.pieces(0, len).take(MAX_RANGES).enumerate() {
             let (address, len) = (
                 (region.as_ptr().addr() + part.start) as u64,
                 part.len() as u64,
             );
-            let opening = match self.window_over(region, &part, access) {
-                Some(window) => window,
+            let opening = match self.mw_over(region, &part, access) {
+                Some(mw) => mw,
                 None => {
-                    // SAFETY: the exposure takes the checked memory, and drops this before it.
+                    // SAFETY: the window takes the checked memory, and drops this before it.
                     Opening::Registration(unsafe {
                         self.device.open_for_message(region, part, access)
                     }?)
@@ -165,25 +165,20 @@ impl VerbsTransport {
         let ranges = Ranges::covering(ranges, len as u64).ok_or_else(|| {
             Error::new(
                 ErrorKind::InvalidInput,
-                "an exposure covers at most four parts",
+                "a rendezvous window covers at most four parts",
             )
         })?;
         Ok((parts, ranges))
     }
 
-    fn window_over(
-        &mut self,
-        region: &Region,
-        part: &Range<usize>,
-        access: Access,
-    ) -> Option<Opening> {
+    fn mw_over(&mut self, region: &Region, part: &Range<usize>, access: Access) -> Option<Opening> {
         let block = region
             .block()
             .filter(|_| self.wiring.has_windows && part.len() <= MemoryWindow::MAX_LEN)
             .filter(|block| self.device.can_bind_windows(block))?;
         let registration = self.device.whole(block)?;
-        let mut window = self
-            .windows
+        let mut mw = self
+            .spare_mws
             .pop()
             .or_else(|| MemoryWindow::new(self.device.protection_domain()).ok())?;
         let (address, mut bind) = (
@@ -191,28 +186,28 @@ impl VerbsTransport {
             SendRequest::default(),
         );
         bind.set_bind(
-            &mut window,
+            &mut mw,
             registration.region(),
             address,
             part.len() as u64,
             remote_rights(access),
         );
-        Some(Opening::Window {
-            window,
+        Some(Opening::Mw {
+            mw,
             bind,
             _pin: registration.into_pin(),
         })
     }
 
-    pub(super) fn withdraw_exposure(&mut self, link: Link, exposure: usize) {
-        let Some(exposed) = self
-            .exposures
-            .get_mut(exposure)
-            .filter(|exposed| exposed.link == link && !exposed.withdrawn)
+    pub(super) fn invalidate_window(&mut self, link: Link, window: usize) {
+        let Some(opened) = self
+            .windows
+            .get_mut(window)
+            .filter(|opened| opened.link == link && !opened.invalidated)
         else {
             return;
         };
-        exposed.withdrawn = true;
+        opened.invalidated = true;
         let Some(sq) = self
             .connections
             .for_sending(link, &mut self.send_queues)
@@ -221,60 +216,58 @@ impl VerbsTransport {
             return;
         };
         for part in 0..MAX_RANGES {
-            if matches!(exposed.parts[part], Some(Opening::Registration(_))) {
-                exposed.shut_part(part);
+            if matches!(opened.parts[part], Some(Opening::Registration(_))) {
+                opened.shut_part(part);
             }
         }
-        if exposed.windows().next().is_none() {
-            let (token, result, memory) = self.retire_exposure(exposure, Ok(()));
+        if opened.mws().next().is_none() {
+            let (token, result, memory) = self.retire_window(window, Ok(()));
             return self.finish(token, result, memory);
         }
-        self.send_queues[sq].backlog.extend(
-            exposed
-                .windows()
-                .map(|part| Work::Invalidate { exposure, part }),
-        );
+        self.send_queues[sq]
+            .backlog
+            .extend(opened.mws().map(|part| Work::Invalidate { window, part }));
         self.pump(sq);
     }
 
-    pub(super) fn window_closed(
+    pub(super) fn mw_invalidated(
         &mut self,
-        exposure: usize,
+        window: usize,
         part: usize,
         handler: &mut impl Handler,
     ) {
-        let exposed = &mut self.exposures[exposure];
-        if let Some(Opening::Window { window, .. }) = exposed.parts[part].take()
-            && self.windows.len() < SPARE_WINDOWS
+        let opened = &mut self.windows[window];
+        if let Some(Opening::Mw { mw, .. }) = opened.parts[part].take()
+            && self.spare_mws.len() < SPARE_MWS
         {
-            self.windows.push(window);
+            self.spare_mws.push(mw);
         }
-        if exposed.windows().next().is_none() {
-            let (token, result, memory) = self.retire_exposure(exposure, Ok(()));
+        if opened.mws().next().is_none() {
+            let (token, result, memory) = self.retire_window(window, Ok(()));
             handler.done(token, result, memory);
         }
     }
 
-    fn retire_exposure(&mut self, exposure: usize, result: Result<(), Error>) -> Done {
-        let exposed = self.exposures.remove(exposure);
-        if let Some(connection) = self.connections.get(exposed.link) {
-            connection.exposures.swap_remove(exposed.position);
-            if let Some(&moved) = connection.exposures.get(exposed.position) {
-                self.exposures[moved].position = exposed.position;
+    fn retire_window(&mut self, window: usize, result: Result<(), Error>) -> Done {
+        let opened = self.windows.remove(window);
+        if let Some(connection) = self.connections.get(opened.link) {
+            connection.windows.swap_remove(opened.position);
+            if let Some(&moved) = connection.windows.get(opened.position) {
+                self.windows[moved].position = opened.position;
             }
         }
-        exposed.into_done(result)
+        opened.into_done(result)
     }
 
-    /// Hands back an exposure of a link that has been removed. One that had been withdrawn has
+    /// Hands back a window of a link that has been removed. One that had been invalidated has
     /// served its purpose, so it succeeds.
-    pub(super) fn abandon_exposure(&mut self, exposure: usize, error: &Error) {
-        let result = if self.exposures[exposure].withdrawn {
+    pub(super) fn abandon_window(&mut self, window: usize, error: &Error) {
+        let result = if self.windows[window].invalidated {
             Ok(())
         } else {
             Err(error.clone())
         };
-        let (token, result, memory) = self.retire_exposure(exposure, result);
+        let (token, result, memory) = self.retire_window(window, result);
         self.finish(token, result, memory);
     }
 }

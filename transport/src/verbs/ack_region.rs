@@ -16,16 +16,16 @@ struct OwnPage(AtomicU8);
 
 /// The registration of that byte.
 #[derive(Debug)]
-pub struct Beacon(MemoryRegion);
+pub struct AckRegion(MemoryRegion);
 
-/// A peer's beacon.
+/// A peer's ack region.
 #[derive(Clone, Copy)]
 pub(super) struct Target {
     pub(super) address: u64,
     pub(super) key: u32,
 }
 
-impl Beacon {
+impl AckRegion {
     /// Registers it.
     pub fn new(domain: &ProtectionDomain) -> Result<Self, Error> {
         let rights = Access::LOCAL_WRITE | Access::REMOTE_WRITE | Access::REMOTE_READ;

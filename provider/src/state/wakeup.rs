@@ -7,36 +7,36 @@ use rustix::event::EventfdFlags;
 
 use crate::status::Result;
 
-/// A descriptor that is readable from when it is rung until it is silenced.
-pub(crate) struct Bell {
+/// An eventfd, which is readable from when it is set until it is cleared.
+pub(crate) struct Wakeup {
     descriptor: OwnedFd,
-    /// Set after each ring, so that a polling loop can check without a system call.
-    rung: AtomicBool,
+    /// Mirrors the eventfd, so that a polling loop can check without a system call.
+    is_set: AtomicBool,
 }
 
-impl Bell {
+impl Wakeup {
     pub(crate) fn new() -> Result<Self> {
         let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK;
         Ok(Self {
             descriptor: rustix::event::eventfd(0, flags)?,
-            rung: AtomicBool::new(false),
+            is_set: AtomicBool::new(false),
         })
     }
 
-    pub(crate) fn ring(&self) {
+    pub(crate) fn set(&self) {
         // It fails only when the count is full, and so readable.
         _ = rustix::io::write(self, &1u64.to_ne_bytes());
-        self.rung.store(true, Ordering::SeqCst);
+        self.is_set.store(true, Ordering::SeqCst);
     }
 
-    /// Whether it is worth a [`silence`](Self::silence). It takes no system call.
-    pub(crate) fn seems_rung(&self) -> bool {
-        self.rung.load(Ordering::SeqCst)
+    /// Whether it is worth a [`clear`](Self::clear). It takes no system call.
+    pub(crate) fn seems_set(&self) -> bool {
+        self.is_set.load(Ordering::SeqCst)
     }
 
-    /// Says whether it was ringing.
-    pub(crate) fn silence(&self) -> bool {
-        self.rung.store(false, Ordering::SeqCst);
+    /// Says whether it was set.
+    pub(crate) fn clear(&self) -> bool {
+        self.is_set.store(false, Ordering::SeqCst);
         rustix::io::read(self, &mut [0; 8]).is_ok()
     }
 
@@ -45,7 +45,7 @@ impl Bell {
     }
 }
 
-impl AsFd for Bell {
+impl AsFd for Wakeup {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.descriptor.as_fd()
     }

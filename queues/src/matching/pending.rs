@@ -1,11 +1,11 @@
-//! A completion in the making, and who will hear of it.
+//! The completion of an operation in flight, and the policy for reporting it.
 
 use rxm_buffers::{Memory, Position, View};
 use rxm_cmap::Peer;
 
 use crate::{Completion, Error, Label, Operation, Options};
 
-/// Who hears of an operation's end.
+/// Who gets an operation's completion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CompletionPolicy {
     /// The user, always.
@@ -30,18 +30,18 @@ impl CompletionPolicy {
     }
 }
 
-/// A completion in the making.
+/// The completion of an operation in flight, which is filled in as it goes. MPI calls it a request.
 #[derive(Debug)]
-pub struct Report {
+pub struct PendingCompletion {
     /// What will be reported.
     pub completion: Completion,
-    /// Who hears of it.
+    /// Who gets it.
     pub policy: CompletionPolicy,
     /// The multi-receive buffer that the memory was cut from.
     pub(super) multi: Option<u32>,
 }
 
-impl Report {
+impl PendingCompletion {
     /// For an operation that we start.
     #[inline]
     pub fn outbound(
