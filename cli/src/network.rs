@@ -5,6 +5,7 @@ use std::num::NonZero;
 use std::time::Duration;
 
 use clap::ValueEnum;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use rxm::{ConnectionManager, Endpoint, TransportKind};
 use rxm_verbs::discovery::{self, Host};
 
@@ -13,18 +14,8 @@ use crate::fault::{Fault, Result, Status};
 use crate::key::Keying;
 use crate::quantity;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-enum Transport {
-    /// Shared memory on this host, else verbs where there is a device, else TCP
-    Auto,
-    /// Shared memory
-    Shm,
-    /// An RDMA device
-    #[value(alias = "rdma")]
-    Verbs,
-    /// TCP
-    Tcp,
-}
+/// `None` is `auto`. The alias keeps clap from treating the option as one without a default.
+type Transport = Option<TransportKind>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum Manager {
@@ -42,7 +33,7 @@ enum Manager {
 #[derive(Clone, clap::Args)]
 pub(crate) struct Network {
     /// What carries the messages; one that is named never falls back
-    #[arg(short, long, value_enum, default_value = "auto", ignore_case = true)]
+    #[arg(short, long, value_parser = transport(), default_value = "auto", ignore_case = true)]
     transport: Transport,
     /// What opens verbs connections; the two sides may differ
     #[arg(long, value_enum, default_value = "auto", ignore_case = true)]
@@ -73,18 +64,9 @@ pub(crate) struct Dialing {
 }
 
 impl Network {
-    fn kind(&self) -> Option<TransportKind> {
-        match self.transport {
-            Transport::Auto => None,
-            Transport::Shm => Some(TransportKind::Shm),
-            Transport::Verbs => Some(TransportKind::Verbs),
-            Transport::Tcp => Some(TransportKind::Tcp),
-        }
-    }
-
     /// The arguments that give another process the same options.
     pub(crate) fn arguments(&self) -> Vec<String> {
-        let name = self.kind().map_or("auto", TransportKind::name);
+        let name = self.transport.map_or("auto", TransportKind::name);
         let cm = self.cm.to_possible_value().expect("none is hidden");
         let mut all = vec![
             format!("--transport={name}"),
@@ -101,7 +83,7 @@ impl Network {
     pub(crate) fn builder(&self) -> Result<rxm::Builder> {
         let builder = self
             .keying
-            .apply(Endpoint::builder().transport(self.kind()))?;
+            .apply(Endpoint::builder().transport(self.transport))?;
         let rails = self.rails.as_deref().unwrap_or_default().parse()?;
         let builder = builder.rails(rails).connection_manager(match self.cm {
             Manager::Auto => ConnectionManager::Auto,
@@ -127,8 +109,8 @@ impl Network {
         if self.keying.has_key() {
             return Err(Fault::new(Status::Usage, "the rdm protocol takes no key"));
         }
-        let transport = Transport::Verbs;
-        if ![Transport::Auto, transport].contains(&self.transport) || self.cm == Manager::Ibcm {
+        let transport = Some(TransportKind::Verbs);
+        if ![None, transport].contains(&self.transport) || self.cm == Manager::Ibcm {
             let text =
                 "the rdm protocol runs only on verbs and rdma_cm; leave --transport and --cm out";
             return Err(Fault::new(Status::Usage, text));
@@ -138,19 +120,17 @@ impl Network {
 
     /// These options, with verbs in place of `auto`.
     pub(crate) fn preferring_verbs(mut self) -> Self {
-        if self.transport == Transport::Auto {
-            self.transport = Transport::Verbs;
-        }
+        self.transport.get_or_insert(TransportKind::Verbs);
         self
     }
 
     pub(crate) fn is_verbs(&self) -> bool {
-        self.transport == Transport::Verbs
+        self.transport == Some(TransportKind::Verbs)
     }
 
     /// Where two processes of this host meet: on loopback, unless they need an RDMA device.
     pub(crate) fn meeting_place(&self) -> Result<SocketAddr> {
-        if self.transport != Transport::Verbs {
+        if !self.transport.is_some_and(TransportKind::is_rdma) {
             return Ok((Ipv4Addr::LOCALHOST, 0).into());
         }
         discovery::check_usable()?;
@@ -163,6 +143,18 @@ impl Network {
         })?;
         Ok(chosen.with_port(0))
     }
+}
+
+fn transport() -> impl TypedValueParser<Value = Transport> {
+    let auto = PossibleValue::new("auto")
+        .help("Shared memory on this host, else verbs where there is a device, else TCP");
+    let kinds = TransportKind::ALL.iter().map(|kind| {
+        PossibleValue::new(kind.name())
+            .aliases(kind.aliases().iter().copied())
+            .help(kind.summary())
+    });
+    // Of the values that get this far, only `auto` names no kind.
+    PossibleValuesParser::new([auto].into_iter().chain(kinds)).map(|name| name.parse().ok())
 }
 
 fn interfaces(text: &str) -> std::result::Result<String, rxm::Error> {

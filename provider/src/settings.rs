@@ -1,6 +1,6 @@
 //! The `FI_RXMRS_*` variables.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::ops::RangeInclusive;
 use std::sync::Once;
 use std::time::Duration;
@@ -38,7 +38,7 @@ pub(crate) const ENCRYPTS: &CStr = c"encryption";
 
 #[rustfmt::skip]
 const VARIABLES: &[Variable] = &[
-    (c"transport", c"auto, shm, verbs or tcp. auto takes the best that reaches each peer (default: auto)",
+    (c"transport", c"auto or one of {transports}. auto takes the best that reaches each peer (default: auto)",
         |all, text| transport(text).map(|kind| all.transport = kind)),
     (c"iface", c"The interface to use: its name, the start of one, an RDMA device, an address or a subnet (default: the best)",
         |all, text| { all.interface = Some(text.into()); Ok(()) }),
@@ -105,8 +105,10 @@ const YES_OR_NO: &[(&str, bool)] = &[
 
 /// Tells libfabric of the variables, so that `fi_info -e` lists them.
 pub(crate) fn define(libfabric: &Libfabric) {
+    let transports = Vec::from_iter(TransportKind::ALL.iter().map(|kind| kind.name())).join(", ");
     for (name, help, _) in VARIABLES {
-        libfabric.define_setting(name, help);
+        let help = help.to_string_lossy().replace("{transports}", &transports);
+        libfabric.define_setting(name, &CString::new(help).expect("no name has a NUL"));
     }
 }
 

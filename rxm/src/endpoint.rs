@@ -161,7 +161,7 @@ impl<T: Transport> Endpoint<T> {
     /// Allocates `len` zeroed bytes, of the kind that this endpoint moves fastest. Any other
     /// [`Buffer`] works too. A large one may be [shareable](Buffer::shareable).
     pub fn buffer(&self, len: usize) -> Result<Buffer, Error> {
-        let shares = self.transports().contains(&TransportKind::Shm);
+        let shares = self.transports().iter().any(|it| it.shares_memory());
         if shares
             && len > self.core.settings.segment_limit
             && let Ok(buffer) = Buffer::shareable(len)

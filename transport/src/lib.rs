@@ -66,6 +66,7 @@ mod fork;
 pub mod fuzz;
 mod heap;
 mod key;
+mod kind;
 mod link;
 mod remote;
 mod shm;
@@ -85,7 +86,8 @@ pub use contract::{Event, Handler, Idle, Part, RendezvousWindow, Transfer, Trans
 pub use domain::is_issued_key;
 pub use domain::{Cell, Domain, Grant, Pool};
 pub use key::{Encryption, SharedKey};
-pub use link::{Link, TransportKind};
+pub use kind::TransportKind;
+pub use link::Link;
 pub use remote::{Access, MAX_RANGES, Ranges, RemoteKey};
 pub use rxm_queues::{Error, ErrorKind, Failure};
 pub use rxm_wire::Listener;

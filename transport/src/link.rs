@@ -1,59 +1,8 @@
-//! Names for transports and their connections.
+//! Names for connections.
 
 use std::fmt;
-use std::str::FromStr;
 
-use crate::{Error, ErrorKind, Listener};
-
-/// One way to reach a peer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum TransportKind {
-    /// Rings in memory shared with a process of the same user on this host.
-    Shm,
-    /// Reliable queue pairs on an RDMA device.
-    Verbs,
-    /// TCP sockets.
-    Tcp,
-}
-
-impl TransportKind {
-    /// The kind of link that `listener` takes.
-    pub fn of(listener: Listener) -> Self {
-        listener.device.map_or(Self::Tcp, |_| Self::Verbs)
-    }
-
-    /// The name that settings and the command line use.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Shm => "shm",
-            Self::Verbs => "verbs",
-            Self::Tcp => "tcp",
-        }
-    }
-}
-
-impl fmt::Display for TransportKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
-impl FromStr for TransportKind {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self, Error> {
-        match name.trim().to_ascii_lowercase().as_str() {
-            "shm" => Ok(Self::Shm),
-            "verbs" | "rdma" => Ok(Self::Verbs),
-            "tcp" => Ok(Self::Tcp),
-            _ => Err(Error::new(
-                ErrorKind::InvalidInput,
-                format_args!("no transport is called {name:?}; there are shm, verbs and tcp"),
-            )),
-        }
-    }
-}
+use crate::TransportKind;
 
 /// The most RDMA devices of an endpoint besides its first. Each has a descriptor, as the three
 /// transports do, and those are at most 16.

@@ -155,7 +155,7 @@ fn place(
             .unwrap_or(&address.interface)
             .clone(),
         device: device
-            .filter(|_| matches!(settings.transport, None | Some(TransportKind::Verbs)))
+            .filter(|_| settings.transport.is_none_or(TransportKind::is_rdma))
             .cloned(),
         core: None,
         local_only: false,
@@ -171,7 +171,7 @@ fn place(
             .fabric_name
             .as_ref()
             .is_none_or(|name| name == location.fabric())
-        && (location.device.is_some() || settings.transport != Some(TransportKind::Verbs));
+        && (location.device.is_some() || !settings.transport.is_some_and(TransportKind::is_rdma));
     fits.then_some(location)
 }
 

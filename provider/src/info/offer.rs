@@ -146,7 +146,8 @@ impl Offer {
         location: &Location,
         settings: &Settings,
     ) -> Checked<Vec<Self>> {
-        let local_only = location.local_only || settings.transport == Some(TransportKind::Shm);
+        let local_only =
+            location.local_only || settings.transport.is_some_and(TransportKind::is_host_local);
         // A loopback address or shared memory that the user chose is taken to be all the network.
         let wants_remote = (hints.caps | hints.domain.caps) & FI_REMOTE_COMM != 0;
         if location.local_only && wants_remote {

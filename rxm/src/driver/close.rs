@@ -40,7 +40,7 @@ impl Closing {
 
     /// Whether a device has yet to confirm what it sent, which needs nothing of the peer's program.
     pub(super) fn awaits_device(&self) -> bool {
-        self.draining == Some(TransportKind::Verbs)
+        self.draining.is_some_and(TransportKind::is_rdma)
     }
 
     pub(super) fn set_dropped(&mut self) {
@@ -185,7 +185,7 @@ impl<T: Transport> Endpoint<T> {
         sender.say_goodbye(true);
         let (link, has_left) = (sender.link, sender.try_flush());
         // Only the goodbye is at stake. The kernel sends that after a close, but no queue pair does.
-        let is_safe = has_left && link.kind() != TransportKind::Verbs;
+        let is_safe = has_left && !link.kind().is_rdma();
         if is_confirmed && (is_safe || self.core.now >= closing.since + GOODBYE) {
             return true;
         }

@@ -12,7 +12,7 @@ use rxm_transport::os::{at_exit, sleep_on};
 use super::Closing;
 use crate::operation::{Awaiting, Lent, Stage};
 use crate::rendezvous::GRANTED;
-use crate::{Completion, Endpoint, Error, ErrorKind, Operation, TransportKind};
+use crate::{Completion, Endpoint, Error, ErrorKind, Operation};
 
 /// How long a drop waits for a device to confirm what it has sent, which spares most a thread.
 const DEVICE_WAIT: Duration = Duration::from_millis(100);
@@ -133,7 +133,7 @@ impl<T: Transport> Endpoint<T> {
         let stream = state
             .links
             .ready()
-            .filter(|it| it.kind() != TransportKind::Verbs && state.session.is_extended());
+            .filter(|it| !it.kind().is_rdma() && state.session.is_extended());
         let (mut any_lent, mut needs_link) = (false, false);
         for index in state.ops.in_order(|_| true) {
             let op = &mut state.ops[index];

@@ -9,7 +9,7 @@ use rxm_wire::cm::{Connect, Flags, Offer, Reject, RejectDetail, RejectReason, ro
 
 use crate::endpoint::Core;
 use crate::session::{Ending, Partner};
-use crate::{AcceptPolicy, Error, ErrorKind, TransportKind};
+use crate::{AcceptPolicy, Error, ErrorKind};
 
 /// A request, with the addresses at which its two ends listen.
 #[derive(Clone, Copy)]
@@ -96,7 +96,7 @@ impl Core {
             .session_with(offer.endpoint)
             .and_then(|slot| {
                 let (session, rails) = (&self.peers[slot].session, &self.peers[slot].rails);
-                let may_change = rails.is_some() && link.kind() != TransportKind::Shm;
+                let may_change = rails.is_some() && !link.kind().is_host_local();
                 let fits = session.can_resume() && (session.kind() == link.kind() || may_change);
                 Some((
                     slot,
@@ -150,7 +150,7 @@ impl Core {
     fn place_session(&mut self, caller: Caller, offer: Offer) -> Placed {
         self.check_no_session(&offer)?;
         let (link, mut ours) = (caller.link, self.identity.offer(offer.session));
-        let direct = link.kind() != TransportKind::Tcp
+        let direct = !link.kind().is_ip_stream()
             || offer.route == route_digest(caller.address.ip(), caller.local);
         ours.flags.set(Flags::INDIRECT, !direct);
         let rank = offer.endpoint.cmp(&ours.endpoint);
@@ -273,7 +273,7 @@ impl Core {
     fn is_succeeded(&mut self, slot: u32, caller: &Caller, is_owned: bool) -> bool {
         let session = &mut self.peers[slot].session;
         // No NAT or tunnel carries verbs, and a libfabric peer is its address.
-        let is_its_address = session.kind() == TransportKind::Verbs || !session.is_extended();
+        let is_its_address = session.kind().is_rdma() || !session.is_extended();
         let is_last_try = caller.connect.offer.is_none() && !caller.may_be_held;
         session
             .suspension()

@@ -168,8 +168,7 @@ impl Core {
             None if state.terms.unacknowledged => (error, Ending::Gone),
             // Otherwise a device has every message acknowledged, or reports the peer unreachable.
             None if finished
-                || (session.kind(), error.kind())
-                    == (TransportKind::Verbs, ErrorKind::Disconnected) =>
+                || (session.kind().is_rdma() && error.kind() == ErrorKind::Disconnected) =>
             {
                 (error, Ending::Clean)
             }
@@ -260,8 +259,7 @@ impl Core {
         let session = &mut self.peers[slot].session;
         let is_due = session.next_tick().is_some_and(|due| due <= now);
         let has_link = matches!(status, Status::Accepting | Status::Connected);
-        let is_unheard =
-            status == Status::Dialling && (has_choice || session.kind() == TransportKind::Verbs);
+        let is_unheard = status == Status::Dialling && (has_choice || session.kind().is_rdma());
         let Some(suspension) = session.suspension().filter(|_| is_due) else {
             return;
         };

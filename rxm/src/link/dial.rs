@@ -46,7 +46,7 @@ impl<T: Transport> Endpoint<T> {
             true => 0,
             false => self.core.settings.eager_limit as u32,
         };
-        if let Some(offer) = offer.as_mut().filter(|_| kind == TransportKind::Tcp) {
+        if let Some(offer) = offer.as_mut().filter(|_| kind.is_ip_stream()) {
             // Without a digest the link counts as indirect, so the peer does not take a refusal at
             // our address for our death.
             let source =

@@ -95,11 +95,11 @@ impl Identity {
     /// Our side of a link of `kind` for the peer in `slot`. A request has the same fields.
     pub(crate) fn side(&self, slot: u32, kind: TransportKind, offer: Option<Offer>) -> Accept {
         let depth = self.receive_depths.iter().find(|entry| entry.0 == kind);
-        let (flow_control, rx_size) = match (depth, kind) {
-            (Some(entry), _) => (FlowControl::On, entry.1),
+        let (flow_control, rx_size) = match depth {
+            Some(entry) => (FlowControl::On, entry.1),
             // It means "as you like", which libfabric takes for yes and another such endpoint for no.
-            (None, TransportKind::Verbs) => (FlowControl::Legacy, SHARED_CREDITS),
-            (None, _) => (FlowControl::Off, SHARED_RX_SIZE),
+            None if kind.is_rdma() => (FlowControl::Legacy, SHARED_CREDITS),
+            None => (FlowControl::Off, SHARED_RX_SIZE),
         };
         Accept {
             conn_id: ConnId {

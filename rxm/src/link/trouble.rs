@@ -75,13 +75,13 @@ impl Core {
     /// again cannot help.
     pub(super) fn on_dial_error(&mut self, slot: u32, kind: TransportKind, error: &Error) -> bool {
         let state = &mut self.peers[slot];
-        let error = match (kind, error.kind()) {
+        let error = match error.kind() {
             _ if state.session.exists() => return false,
-            (TransportKind::Tcp, ErrorKind::InvalidInput) => error.clone(),
-            (TransportKind::Tcp, ErrorKind::Protocol) => {
+            ErrorKind::InvalidInput if kind.is_ip_stream() => error.clone(),
+            ErrorKind::Protocol if kind.is_ip_stream() => {
                 error.about("another service listens there, or an incompatible version")
             }
-            (TransportKind::Shm, _) => {
+            _ if kind.shares_memory() => {
                 state.links.shm_failure = Some(Box::new(error.clone()));
                 return false;
             }
@@ -96,7 +96,7 @@ impl Core {
         let state = &mut self.peers[slot];
         let (address, transport) = (state.address, state.session.kind());
         let failure = state.links.shm_failure.take();
-        if let Some(cause) = failure.filter(|_| transport != TransportKind::Shm) {
+        if let Some(cause) = failure.filter(|_| !transport.shares_memory()) {
             tracing::warn!(%address, %transport, %cause, "fell back from shared memory");
         }
     }

@@ -84,10 +84,7 @@ impl<T: Transport> Endpoint<T> {
         offer: Offer,
     ) -> Option<()> {
         let (slot, kind, core) = (offer.session.0, link.kind(), &mut self.core);
-        let state = core
-            .peers
-            .get_mut(slot)
-            .filter(|_| kind != TransportKind::Shm)?;
+        let state = core.peers.get_mut(slot).filter(|_| !kind.is_host_local())?;
         state.session.partner().filter(|it| !it.dialled)?;
         let rails = state.rails.as_mut()?;
         let tickets = rails
@@ -159,7 +156,7 @@ impl<T: Transport> Endpoint<T> {
     /// Whether a link of `kind` to `peer` leaves this host, which has other ways to do that.
     pub(crate) fn has_many_ways(&mut self, kind: TransportKind, peer: SocketAddr) -> bool {
         let ip = peer.ip().to_canonical();
-        kind != TransportKind::Shm && !ip.is_loopback() && {
+        !kind.is_host_local() && !ip.is_loopback() && {
             let ours = self.transport.listeners();
             ours.len() > 1 && ours.iter().all(|it| it.address.ip() != ip)
         }
@@ -302,10 +299,10 @@ impl<T: Transport> Endpoint<T> {
     /// A main link that has failed over to TCP goes back to verbs, at a moment when that repeats no work.
     fn route_to_return_to(&mut self, slot: u32, rails: &mut Rails) -> Option<usize> {
         let is_due = rails.may_return.is_some_and(|from| from <= self.core.now)
-            && rails.routes[rails.main].kind == TransportKind::Tcp
+            && rails.routes[rails.main].kind.is_ip_stream()
             && self.core.peers[slot].ops.is_empty();
         let mut routes = rails.routes.iter().filter(|_| is_due);
-        let at = routes.position(|it| it.kind == TransportKind::Verbs && it.is_up())?;
+        let at = routes.position(|it| it.kind.is_rdma() && it.is_up())?;
         rails.may_return = Some(self.core.now + RETURN_PAUSE);
         Some(at)
     }

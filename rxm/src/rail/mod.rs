@@ -89,7 +89,7 @@ impl Rails {
             }],
             main: 0,
             rails_dialled: 0,
-            may_return: (kind == TransportKind::Verbs).then_some(Duration::ZERO),
+            may_return: kind.is_rdma().then_some(Duration::ZERO),
             term: Term::default(),
         }
     }
@@ -119,8 +119,8 @@ impl Rails {
 
     /// Whether a rail is up that would be given slices.
     pub(crate) fn any_up(&self) -> bool {
-        let is_on_tcp = self.routes[self.main].kind == TransportKind::Tcp;
-        (self.routes.iter()).any(|it| it.is_up() && (is_on_tcp || it.kind == TransportKind::Verbs))
+        let is_on_tcp = self.routes[self.main].kind.is_ip_stream();
+        (self.routes.iter()).any(|it| it.is_up() && (is_on_tcp || it.kind.is_rdma()))
     }
 
     /// Whether nothing that was sent on this rail can still reach the peer's memory.
@@ -232,16 +232,16 @@ impl Rails {
     /// Whether what answers at a route's address is known to be the peer's host.
     fn is_trusted(&self, route: &Route) -> bool {
         let is_same_host = |it: &Route| it.is_proven && it.remote.ip() == route.remote.ip();
-        route.is_proven
-            || (route.kind == TransportKind::Tcp && self.routes.iter().any(is_same_host))
+        route.is_proven || (route.kind.is_ip_stream() && self.routes.iter().any(is_same_host))
     }
 
     /// TCP beside verbs on one network would add nothing while those work.
     fn is_spare(&self, at: usize) -> bool {
         let (route, mut others) = (&self.routes[at], self.routes.iter().enumerate());
-        route.kind == TransportKind::Tcp
+        route.kind.is_ip_stream()
             && others.any(|(other, it)| {
-                it.is(TransportKind::Verbs, route.remote.ip())
+                it.kind.is_rdma()
+                    && it.remote.ip() == route.remote.ip()
                     && (other == self.main || it.failures == 0)
             })
     }

@@ -146,7 +146,7 @@ pub(super) fn pair_up(
             let is_attached = own.is_attached_to(far_ip) && far.is_attached_to(own.address.ip());
             let is_free = |it: &(_, _)| it.0 != Some(own.interface) && it.1 != Some(far.interface);
             TransportKind::of(**own) == kind
-                && (is_attached || (pair == home && kind == TransportKind::Tcp))
+                && (is_attached || (pair == home && kind.is_ip_stream()))
                 && (pairs.contains(&pair) || taken.iter().all(is_free))
         };
         if let Some(&own) = ours.iter().find(fits) {

@@ -58,8 +58,7 @@ impl Core {
     pub(crate) fn weigh_refusal(&mut self, slot: u32, index: u32, error: Error) -> Error {
         const STRIKES: u8 = 3;
         let state = &mut self.peers[slot];
-        let is_on_verbs =
-            state.session.kind() == crate::TransportKind::Verbs || state.rails.is_some();
+        let is_on_verbs = state.session.kind().is_rdma() || state.rails.is_some();
         let is_libfabric = state.session.exists() && !state.session.is_extended();
         let op = state.op(index);
         let is_doubtful = self.is_iwarp && (is_on_verbs || matches!(op.stage, Stage::Abandoned));

@@ -21,7 +21,6 @@ use crate::send::{Sender, Step};
 use crate::session::HEADER_COST;
 use crate::{
     Completion, Endpoint, Error, ErrorKind, Failure, Memory, Operation, Options, Peer, RemoteKey,
-    TransportKind,
 };
 
 impl<T: Transport> Endpoint<T> {
@@ -193,19 +192,17 @@ impl<T: Transport> Sender<'_, T> {
             return Some(self.refuse(index, &earlier_write_failed()));
         }
         let (kind, is_write) = (self.link.kind(), matches!(direction, Direction::Write(_)));
-        (is_write && kind != TransportKind::Verbs && self.peer.op(index).memory().is_device()).then(
-            || {
-                let text = format_args!(
-                    "{kind} cannot reach device memory; use verbs, or a buffer in host memory"
-                );
-                (self.peer).fail_write(
-                    index,
-                    &Error::new(ErrorKind::Unsupported, text),
-                    self.matching,
-                );
-                Step::Done
-            },
-        )
+        (is_write && !kind.is_rdma() && self.peer.op(index).memory().is_device()).then(|| {
+            let text = format_args!(
+                "{kind} cannot reach device memory; use verbs, or a buffer in host memory"
+            );
+            (self.peer).fail_write(
+                index,
+                &Error::new(ErrorKind::Unsupported, text),
+                self.matching,
+            );
+            Step::Done
+        })
     }
 
     /// A device carries 32 bits with a write, and the length of its last work request. The rest goes
@@ -214,7 +211,7 @@ impl<T: Transport> Sender<'_, T> {
         let (session, len) = (&self.peer.session, remote.total_len());
         // With rails, it may be repeated on another transport.
         let may_be_cut = session.is_extended()
-            && (session.kind() == TransportKind::Verbs || self.peer.rails.is_some())
+            && (session.kind().is_rdma() || self.peer.rails.is_some())
             && (remote.len() > 1 || len > self.settings.eager_limit as u64);
         let terms = WriteTerms {
             high_data: (data >> 32) as u32,

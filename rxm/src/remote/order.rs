@@ -13,7 +13,7 @@ use crate::matching::MatchState;
 use crate::operation::{Direction, Lent, Stage};
 use crate::peer::PeerState;
 use crate::session::Notice;
-use crate::{Error, ErrorKind, TransportKind};
+use crate::{Error, ErrorKind};
 use rxm_wire::Hello;
 
 #[derive(Debug, Default)]
@@ -67,7 +67,7 @@ impl PeerState {
 
     /// The target has denied a write on the main link. It counts that too, unless its device did it.
     pub(crate) fn note_denied_write(&mut self) {
-        if self.session.kind() != TransportKind::Verbs && self.session.is_extended() {
+        if !self.session.kind().is_rdma() && self.session.is_extended() {
             self.session.resend.count_denied();
         }
     }

@@ -6,7 +6,7 @@ use rxm_transport::{RendezvousWindow, Transport};
 
 use crate::endpoint::Core;
 use crate::send::Sender;
-use crate::{Access, Error, ErrorKind, Grant, Memory, TransportKind};
+use crate::{Access, Error, ErrorKind, Grant, Memory};
 
 /// The id of such a rendezvous window, which no transport gives.
 pub(crate) const GRANTED: u32 = u32::MAX;
@@ -41,8 +41,8 @@ impl<T: Transport> Sender<'_, T> {
         index: u32,
         access: Access,
     ) -> Option<RendezvousWindow> {
-        let is_cheap = self.link.kind() == TransportKind::Tcp
-            && !self.transport.kinds().contains(&TransportKind::Verbs);
+        let is_cheap = self.link.kind().is_ip_stream()
+            && !self.transport.kinds().iter().any(|it| it.is_rdma());
         self.peer
             .rails
             .as_ref()

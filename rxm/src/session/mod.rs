@@ -221,7 +221,7 @@ impl Session {
 
     /// Shared memory cannot break while both processes live, so its loss is the peer's end.
     pub(crate) fn can_resume(&self) -> bool {
-        self.is_extended() && self.kind != TransportKind::Shm && self.goodbye.is_none()
+        self.is_extended() && self.kind.can_break() && self.goodbye.is_none()
     }
 
     /// `address` has been seen to lead to the peer, which beats where its request came from.

@@ -47,11 +47,11 @@ impl Suspension {
         now: Duration,
     ) -> Self {
         // A link that ends in silence may have used up some or all of `liveness` already.
-        let wait = match (cause.kind(), kind) {
-            (ErrorKind::Unreachable, TransportKind::Verbs) => {
+        let wait = match cause.kind() {
+            ErrorKind::Unreachable if kind.is_rdma() => {
                 liveness.saturating_sub(silence_limit(liveness))
             }
-            (ErrorKind::Unreachable, _) => Duration::ZERO,
+            ErrorKind::Unreachable => Duration::ZERO,
             _ => liveness,
         };
         // A link that failed fast has left nearly all of it.

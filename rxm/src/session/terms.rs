@@ -68,7 +68,7 @@ impl Terms {
             records: is_extended,
             packs: is_extended && !paced,
             // libfabric 1.17 expects no segments over TCP.
-            takes_segments: is_extended || kind != TransportKind::Tcp,
+            takes_segments: is_extended || !kind.is_ip_stream(),
             credits: Credits::new(paced.then_some(ours.rx_size)),
             ..Self::default()
         }

@@ -10,7 +10,7 @@ use crate::operation::{Direction, Lent, Sliced, Stage, token};
 use crate::peer::PeerState;
 use crate::rail::Rails;
 use crate::send::{Sender, Step};
-use crate::{Access, Endpoint, Error, ErrorKind, Memory, Operation, TransportKind};
+use crate::{Access, Endpoint, Error, ErrorKind, Memory, Operation};
 
 /// More transfers than this delay a packet together, even if each is within the slice limit.
 const FEW: u32 = 4;
@@ -123,7 +123,7 @@ impl<T: Transport> Sender<'_, T> {
 
     fn lease_job(&mut self, index: u32, access: Access, remote: Ranges, from: u64) -> Job {
         let mut lease = Lease::new(self.peer.op(index).lend());
-        if self.transport.kinds().contains(&TransportKind::Verbs) {
+        if self.transport.kinds().iter().any(|it| it.is_rdma()) {
             lease.describe_borrowed();
         }
         let slicer = self.peer.slicer.get_or_insert_default();
@@ -173,7 +173,7 @@ impl Core {
             (None, Some(rails)) => rails.count(slice.path, slice.bytes.end - slice.bytes.start),
             (None, None) => {}
             (Some(error), _) => {
-                let is_on_verbs = slice.path.link.kind() == TransportKind::Verbs;
+                let is_on_verbs = slice.path.link.kind().is_rdma();
                 slice.error = Some(if is_on_verbs {
                     self.weigh_refusal(slot, op, error)
                 } else {

@@ -11,7 +11,7 @@ use super::plan::Cut;
 use super::{Flow, Slice, Slicer};
 use crate::rail::{Lookup, Path, Rails};
 use crate::send::Sender;
-use crate::{Access, ErrorKind, RemoteKey, TransportKind};
+use crate::{Access, ErrorKind, RemoteKey};
 
 /// How many jobs a link looks at, if the oldest are not for it.
 const LOOKAHEAD: usize = 8;
@@ -30,9 +30,9 @@ impl Flow {
         (self.paces).retain(|(known, _)| paths.clone().any(|path| path == *known));
         for path in paths {
             if self.paces.iter().all(|(known, _)| *known != path) {
-                let pace = match (path.rail, path.link.kind()) {
-                    (None, TransportKind::Verbs) => Pace::new(limit, true).on_device(),
-                    (rail, _) => Pace::new(limit, rail.is_none()),
+                let pace = match path.rail {
+                    None if path.link.kind().is_rdma() => Pace::new(limit, true).on_device(),
+                    rail => Pace::new(limit, rail.is_none()),
                 };
                 self.paces.push((path, pace));
             }
@@ -60,7 +60,7 @@ impl Flow {
 
     /// TCP takes slices only while there is no verbs link, which needs no CPU for them.
     fn is_standby(&self, at: usize) -> bool {
-        let is_verbs = |(path, _): &(Path, Pace)| path.link.kind() == TransportKind::Verbs;
+        let is_verbs = |(path, _): &(Path, Pace)| path.link.kind().is_rdma();
         !is_verbs(&self.paces[at]) && self.paces.iter().any(is_verbs)
     }
 }
