@@ -4,11 +4,12 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
+use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventData, EventFlags};
-use rustix::event::{EventfdFlags, Timespec, eventfd};
 use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
 };
+use rxm_verbs::WithheldEventFd;
 
 use crate::Error;
 use crate::fork::Descriptor;
@@ -23,7 +24,7 @@ const WORK: u64 = 1;
 pub struct WakeSet {
     epoll: Descriptor,
     timer: Descriptor,
-    wakeup: Descriptor,
+    wakeup: WithheldEventFd,
 }
 
 /// Why a sleep on a [`WakeSet`] ended.
@@ -45,10 +46,9 @@ impl WakeSet {
         let epoll = epoll_over(transport.map(|fd| (fd, WORK)))?;
         let timer =
             Descriptor::open(|| timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC))?;
-        let wakeup =
-            Descriptor::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))?;
+        let wakeup = WithheldEventFd::withheld()?;
         // Edge-triggered, so that neither has to be read.
-        for (fd, number) in [(&timer, TIMER), (&wakeup, WORK)] {
+        for (fd, number) in [(timer.as_fd(), TIMER), (wakeup.as_fd(), WORK)] {
             let edge = EventFlags::IN | EventFlags::ET;
             epoll::add(&epoll, fd, EventData::new_u64(number), edge)?;
         }
@@ -79,7 +79,7 @@ impl WakeSet {
 
     /// Ends the present sleep, or the next.
     pub fn wake(&self) {
-        _ = rustix::io::write(&self.wakeup, &1u64.to_ne_bytes());
+        self.wakeup.set();
     }
 
     /// Sleeps until there is a reason to wake, and takes it.

@@ -1,13 +1,13 @@
 //! Sleeping and waking.
 
 use std::collections::VecDeque;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rxm_verbs::fork::Withheld;
+use rxm_verbs::WithheldEventFd;
 
 use crate::{Error, Result};
 
@@ -32,26 +32,23 @@ pub(crate) fn wait_readable<const N: usize>(
     }
 }
 
-/// An eventfd, which is readable from when it is set until it is cleared.
+/// An eventfd that is readable while a queue has items.
 #[derive(Debug)]
-pub(crate) struct EventFd(Withheld<OwnedFd>);
+pub(crate) struct EventFd(WithheldEventFd);
 
 impl EventFd {
     pub(crate) fn new() -> Result<Self> {
-        let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK;
-        Withheld::open(|| eventfd(0, flags))
+        WithheldEventFd::withheld()
             .map(Self)
             .map_err(Error::io("create an eventfd"))
     }
 
     pub(crate) fn set(&self) {
-        // EAGAIN means that the counter is full, so the eventfd is already readable.
-        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+        self.0.set();
     }
 
     pub(crate) fn clear(&self) {
-        // EAGAIN means that the eventfd is already clear.
-        let _ = rustix::io::read(&self.0, &mut [0; 8]);
+        self.0.clear();
     }
 
     /// Pops the queue whose readiness this reports, and clears the eventfd with the last item.

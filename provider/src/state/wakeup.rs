@@ -1,31 +1,29 @@
 //! How one thread wakes another.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use rustix::event::EventfdFlags;
+use rxm_verbs::EventFd;
 
 use crate::status::Result;
 
-/// An eventfd, which is readable from when it is set until it is cleared.
+/// An eventfd that a polling loop can check without a system call.
 pub(crate) struct Wakeup {
-    descriptor: OwnedFd,
-    /// Mirrors the eventfd, so that a polling loop can check without a system call.
+    descriptor: EventFd,
+    /// Mirrors the eventfd.
     is_set: AtomicBool,
 }
 
 impl Wakeup {
     pub(crate) fn new() -> Result<Self> {
-        let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK;
         Ok(Self {
-            descriptor: rustix::event::eventfd(0, flags)?,
+            descriptor: EventFd::new()?,
             is_set: AtomicBool::new(false),
         })
     }
 
     pub(crate) fn set(&self) {
-        // It fails only when the count is full, and so readable.
-        _ = rustix::io::write(self, &1u64.to_ne_bytes());
+        self.descriptor.set();
         self.is_set.store(true, Ordering::SeqCst);
     }
 
@@ -37,11 +35,11 @@ impl Wakeup {
     /// Says whether it was set.
     pub(crate) fn clear(&self) -> bool {
         self.is_set.store(false, Ordering::SeqCst);
-        rustix::io::read(self, &mut [0; 8]).is_ok()
+        self.descriptor.clear()
     }
 
     pub(crate) fn raw(&self) -> RawFd {
-        self.descriptor.as_raw_fd()
+        self.as_fd().as_raw_fd()
     }
 }
 

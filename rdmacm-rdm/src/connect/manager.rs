@@ -1,14 +1,14 @@
 //! Who steps the connector: the endpoint's polls, or a thread.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use rustix::event::EventfdFlags;
 use rxm_queues::Error;
 use rxm_transport::os::sleep_on;
+use rxm_verbs::EventFd;
 use rxm_verbs::cm::Channel;
 
 use super::Connector;
@@ -18,29 +18,27 @@ use crate::fabric::{Command, Notice, Opened};
 /// A flag that can be slept on.
 struct WakeFlag {
     is_set: AtomicBool,
-    fd: OwnedFd,
+    fd: EventFd,
 }
 
 impl WakeFlag {
     fn new() -> Result<Self, Error> {
-        let fd = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
         Ok(Self {
             is_set: AtomicBool::new(false),
-            fd: fd.map_err(|cause| Error::system("creating an eventfd", cause))?,
+            fd: EventFd::new().map_err(|cause| Error::system("creating an eventfd", cause))?,
         })
     }
 
-    /// Both this and `clear` are called under the connector's lock, and can fail only when the
-    /// descriptor already is as wanted.
+    /// Both this and `clear` are called under the connector's lock, which keeps the two fields in step.
     fn set(&self) {
         if !self.is_set.swap(true, Ordering::Release) {
-            _ = rustix::io::write(&self.fd, &1u64.to_ne_bytes());
+            self.fd.set();
         }
     }
 
     fn clear(&self) {
         if self.is_set.swap(false, Ordering::Acquire) {
-            _ = rustix::io::read(&self.fd, &mut [0u8; 8]);
+            self.fd.clear();
         }
     }
 }

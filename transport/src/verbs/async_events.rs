@@ -1,10 +1,9 @@
 //! A device's asynchronous events, copied to every transport that shares its domain.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use rustix::event::{EventfdFlags, eventfd};
-use rxm_verbs::{AsyncEvent, Context};
+use rxm_verbs::{AsyncEvent, Context, EventFd};
 
 use crate::Error;
 
@@ -17,7 +16,7 @@ pub(super) type Subscribers = Mutex<Vec<Weak<Inbox>>>;
 #[derive(Debug)]
 pub(super) struct Inbox {
     events: Mutex<Vec<AsyncEvent>>,
-    wakeup: OwnedFd,
+    wakeup: EventFd,
 }
 
 /// One transport's copy of the events. Whoever reads the device first delivers to all.
@@ -33,8 +32,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl AsyncEvents {
     pub(super) fn new(context: &Context, subscribers: &Arc<Subscribers>) -> Result<Self, Error> {
-        let wakeup = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
-            .map_err(|cause| Error::system("creating an eventfd", cause))?;
+        let wakeup = EventFd::new().map_err(|cause| Error::system("creating an eventfd", cause))?;
         let inbox = Arc::new(Inbox {
             events: Mutex::default(),
             wakeup,
@@ -62,8 +60,7 @@ impl AsyncEvents {
                 break;
             }
         }
-        // It fails only if the eventfd is not readable.
-        let _ = rustix::io::read(&self.inbox.wakeup, &mut [0; 8]);
+        self.inbox.wakeup.clear();
         std::mem::take(&mut lock(&self.inbox.events))
     }
 
@@ -73,8 +70,7 @@ impl AsyncEvents {
             if events.len() < MAX_UNREAD || event == AsyncEvent::DeviceFailed {
                 events.push(event);
             }
-            // EAGAIN means that the eventfd is readable already.
-            let _ = rustix::io::write(&inbox.wakeup, &1u64.to_ne_bytes());
+            inbox.wakeup.set();
         }
     }
 }
