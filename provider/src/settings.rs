@@ -143,7 +143,8 @@ impl Settings {
             if !value.trim().is_empty()
                 && let Err(problem) = apply(&mut settings, value.trim())
             {
-                // That one may hold a key by mistake, and its problem names the file if it does not.
+                // The key file's setting is not quoted, since it may hold a key by mistake. Its
+                // error names the file otherwise.
                 let value = (*name != KEY_FILE).then(|| format!("={value:?}"));
                 let (name, value) = (
                     name.to_string_lossy().to_uppercase(),

@@ -13,7 +13,8 @@ const CONTEXT: usize = 3;
 /// A queue of up to this many is walked, which costs less than indexing it. A collective among some
 /// tens of ranks posts as many.
 const SHORT: usize = 32;
-/// But one search in so many indexes what it passes, which takes standing receives out of the way.
+/// One search in this many indexes the receives that it passes even in a short queue, so that
+/// long-lived ones are not walked for ever.
 const WALKS: u8 = 64;
 
 #[derive(Debug)]

@@ -25,7 +25,7 @@ pub trait Receiver: Sized {
     /// An unexpected message. It holds its sender's slot.
     type Message: Early;
 
-    /// The endpoint's books.
+    /// Its match and completion state.
     fn matching(&mut self) -> &mut MatchState;
 
     /// Its peers.

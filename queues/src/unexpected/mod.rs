@@ -16,7 +16,8 @@ const SOURCE: usize = 3;
 
 /// A search with an ignore mask that passes over no more messages than this is not worth an index.
 const SHORT_WALK: usize = 16;
-/// Nor is a queue of up to this many, as a collective among some tens of ranks leaves.
+/// A queue of up to this many is not worth an index. A collective among some tens of ranks leaves
+/// as many.
 const SHORT_QUEUE: usize = 32;
 /// About how many steps of a walk it costs to index one message.
 const STEPS_PER_INDEXED: usize = 8;

@@ -74,7 +74,7 @@ impl Core {
             .ok_or(RejectDetail::Policy)
     }
 
-    /// A rail proves its session, so only a policy that is about addresses has a say.
+    /// A rail proves that it belongs to a session, so its address need not have been named.
     pub(super) fn may_be_rail(&self, address: SocketAddr) -> bool {
         matches!(self.settings.accept, AcceptPolicy::Inserted) || self.is_allowed(address)
     }
@@ -228,8 +228,9 @@ impl Core {
         Ok((slot, None))
     }
 
-    /// Frees the address that `caller` listens at for it, and says whether it did. A stranger just
-    /// gives the address up, and keeps its session: two live endpoints may seem to have one address.
+    /// Takes the address at which `caller` listens from the peer that has it, and says whether the
+    /// address is free now. A stranger keeps its session, since two live endpoints may seem to have
+    /// one address.
     fn make_way(&mut self, caller: &Caller) -> Result<bool, NotAccepted> {
         let Some(handle) = self.map.addresses().lookup(caller.address) else {
             return Ok(true);

@@ -102,7 +102,7 @@ impl Core {
             state.rails = Some(Box::new(Rails::new(transport, partner.address)));
         }
 
-        // Names that wait to become its aliases can now.
+        // Names that wait to become aliases of this session can do so now that it is open.
         self.map.request_attention();
         match is_first {
             true => {
@@ -166,7 +166,8 @@ impl Core {
             }
             None if session.is_extended() => (error, Ending::Gone),
             None if state.terms.unacknowledged => (error, Ending::Gone),
-            // Otherwise a device has every message acknowledged, or reports the peer unreachable.
+            // On RDMA a disconnect is clean: with messages unacknowledged, the device would have
+            // reported the peer unreachable.
             None if finished
                 || (session.kind().is_rdma() && error.kind() == ErrorKind::Disconnected) =>
             {
@@ -215,7 +216,7 @@ impl Core {
         state.is_quiet() && !(state.has_aliases() || state.session.resend.has_gap() || is_awaited)
     }
 
-    /// Hears no more from the session's links.
+    /// Detaches the session's links, so that their packets are ignored.
     pub(crate) fn drop_links(&mut self, slot: u32) {
         self.end_rails(slot, false);
         let state = &mut self.peers[slot];

@@ -127,7 +127,8 @@ impl PeerState {
         self.rails.as_ref().is_some_and(|it| it.has_choice())
     }
 
-    /// Only the connector knows all routes, and may yet come on one of them.
+    /// Whether another route may take over. An acceptor with rails assumes so, since only the
+    /// connector knows all routes.
     pub(super) fn may_fail_over(&self) -> bool {
         let is_acceptor = self.session.partner().is_some_and(|it| !it.dialled);
         self.has_choice_of_routes() || (is_acceptor && self.rails.is_some())
@@ -230,7 +231,8 @@ impl Core {
             ..Partner::new(&offer, state.address, true, direct)
         };
         self.begin_session(slot, link.kind(), Some((partner, offer.window)));
-        // We need no hello from ourselves, but the accepting end would take ours for a second one.
+        // A connection to ourselves sends no hello, since the accepting end would take it for a
+        // duplicate.
         match partner.endpoint == self.identity.endpoint() {
             true => Greeting::None,
             false => Greeting::Say,

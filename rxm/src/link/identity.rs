@@ -97,7 +97,8 @@ impl Identity {
         let depth = self.receive_depths.iter().find(|entry| entry.0 == kind);
         let (flow_control, rx_size) = match depth {
             Some(entry) => (FlowControl::On, entry.1),
-            // It means "as you like", which libfabric takes for yes and another such endpoint for no.
+            // `Legacy` leaves the choice to the peer: libfabric then uses credits, and rxm with a
+            // shared queue does not.
             None if kind.is_rdma() => (FlowControl::Legacy, SHARED_CREDITS),
             None => (FlowControl::Off, SHARED_RX_SIZE),
         };

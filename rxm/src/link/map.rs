@@ -61,7 +61,7 @@ impl Connections {
         &mut self.map
     }
 
-    /// `None` ends the need for attention.
+    /// Returning `None` also clears the request for attention.
     pub(super) fn next_action(&mut self) -> Option<Action<Link, Error>> {
         let close = || self.to_close.pop().map(|link| Action::Close { link });
         let action = self.map.poll_action().or_else(close);

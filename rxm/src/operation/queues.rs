@@ -111,7 +111,7 @@ impl Operations {
     pub(crate) fn end(&mut self, index: u32, matching: &mut MatchState) -> PendingCompletion {
         let mut op = self.remove(index);
         let completion = &mut op.pending.completion;
-        // A batch has been the send of its notice.
+        // The length is that of the batch's notice by now, and the user expects that of its parts.
         if let Some(pages) = op.pages.as_ref().filter(|_| completion.error.is_none()) {
             completion.len = pages.plan().len() as usize;
         }
@@ -135,7 +135,7 @@ impl Operations {
         self.unsliced.begun += 1;
     }
 
-    /// An operation's memory is to come back with no news of its transfer.
+    /// Notes that an operation's memory is being taken back, whatever became of its transfer.
     pub(crate) fn recall(&mut self, index: u32) {
         self[index].recalled = true;
         self.recalled += 1;

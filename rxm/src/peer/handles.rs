@@ -53,7 +53,7 @@ impl Core {
         self.mark_if_due(slot);
     }
 
-    /// Gives a slot that the address vector has just handed out a clean start.
+    /// Resets the state of a slot that the address vector has just handed out.
     pub(crate) fn assign(&mut self, slot: u32, address: SocketAddr) {
         let mut old = self.peers.assign(slot, address);
         self.quota.close(&mut old.session);

@@ -1,4 +1,4 @@
-//! The end of a session, or of an attempt at one: everything that depended on it gets its answer.
+//! The end of a session, or of an attempt at one: everything that depended on it completes.
 
 use rxm_cmap::{Loss, Status};
 
@@ -16,7 +16,8 @@ impl Core {
             // The suspension's own deadline decides, and its next tick dials again.
             Loss::Unreachable(_) if self.peers[slot].session.exists() => return,
             Loss::Unreachable(_) => {
-                // Nothing answers at the address, so the peer that comes from there is meant.
+                // Nothing listens at the address, so the name stands for the peer that connected
+                // from it.
                 if let Some(stranger) = self.sole_stranger_at(self.peers[slot].address) {
                     return self.make_alias(slot, stranger);
                 }
@@ -41,8 +42,8 @@ impl Core {
         self.map.release(slot);
     }
 
-    /// Answers all that depended on the session, for a slot that is held and whose link the map has
-    /// given up.
+    /// Completes everything that depended on the session. The slot is held, and the map has given
+    /// up its link.
     fn settle_loss(&mut self, slot: u32, error: Error, ending: Ending) {
         let error = error.about(self.peers[slot].address);
         self.drop_links(slot);
@@ -72,7 +73,8 @@ impl Core {
         let error = if has_gap { with_gap(&error) } else { error };
         let mut first_failure = self.matching.completions.next_failure();
         if !starts_over && self.fail_everything(slot, &error, !session.is_extended()) {
-            // The first may be a truncation, say, which tells the user nothing of the loss.
+            // The gap is reported by a later failure, since an operation's own, such as a
+            // truncation, says nothing of the loss.
             first_failure = self.matching.completions.next_failure();
         }
         self.end_calls(slot, session.life(), &error);
@@ -91,7 +93,8 @@ impl Core {
         state.links.forget_session(session.partner());
         if let Some(partner) = session.partner() {
             if !partner.direct {
-                // Whoever is named by a router's address later need not be this peer.
+                // The address is a NAT's or a proxy's, so a later name for it may mean another
+                // peer.
                 self.directory.remove_stranger(state.address, slot);
             }
 
@@ -187,7 +190,7 @@ impl Core {
             self.matching.completions.count_failure(Operation::Send);
         }
         if first_failure == self.matching.completions.next_failure() {
-            // Nothing was queued, so only the refusal can tell.
+            // No failure was queued, so the user learns of the gap only when a post is refused.
             first_failure = u64::MAX;
         }
         for slot in [home].into_iter().chain(self.peers[home].aliases.clone()) {
@@ -201,7 +204,8 @@ impl Core {
 
     /// Decides what the slot and its aliases stand for next.
     fn carry_on(&mut self, slot: u32, had_session: bool) {
-        // Both names can still receive what is left, until one of them is needed for more.
+        // The aliases stay while unexpected messages are left, so that every name can receive them,
+        // unless a receive is already waiting for a new message.
         let shares_messages = self.is_named(slot) && self.peers[slot].tally.unexpected_bytes() > 0;
         if !shares_messages || self.matching.awaits(slot) {
             self.dissolve(slot);

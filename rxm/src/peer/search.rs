@@ -33,7 +33,7 @@ pub(crate) struct Searches {
 }
 
 impl Searches {
-    /// It grows whenever a search may have news.
+    /// It grows whenever the state of a search may have changed.
     pub(crate) fn changes(&self) -> u64 {
         self.changes
     }
@@ -126,7 +126,8 @@ impl<T: Transport> Endpoint<T> {
         (self.connect(peer)).inspect_err(|error| self.core.searches.note_lost(peer, error))
     }
 
-    /// Nothing while the search has to wait. Otherwise its outcome, or `None` for the next address.
+    /// `None` while the search has to wait, `Some(None)` when the next address is due, and
+    /// otherwise its outcome.
     pub(crate) fn search_step(&self, search: &Search) -> Option<Option<Result<Peer, Error>>> {
         if self.core.closing.is_some() {
             return Some(Some(Err(ErrorKind::Closed.into())));

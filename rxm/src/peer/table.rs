@@ -37,7 +37,8 @@ impl Peers {
         }
         let peer = &mut self.by_slot[slot as usize];
         let old = std::mem::replace(peer, fresh());
-        // These say that the slot is on a list, which it still is.
+        // The slot stays on the lists that it is on, so the new peer inherits the flags that say
+        // so.
         peer.is_marked = old.is_marked;
         peer.inbox.keep_place_of(&old.inbox);
         self.departed.absorb(&old.tally);

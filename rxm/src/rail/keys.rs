@@ -41,7 +41,7 @@ impl Keys {
         (Lookup::Asked, Some(RailControl::KeyRequest { device, key }))
     }
 
-    /// Says whether that was asked for.
+    /// Records the peer's answer, and says whether we had asked for that key.
     pub(super) fn hear(&mut self, device: u8, key: u64, rkey: Option<u32>) -> bool {
         let entry = self.known.get_mut(&(device, key));
         let Some(entry) = entry.filter(|it| **it == Lookup::Asked) else {

@@ -208,7 +208,8 @@ impl<T: Transport> Endpoint<T> {
         }
     }
 
-    /// Once a second network has led to the peer, no link is waited for long.
+    /// Makes all links fail fast once a second network has reached the peer, since there is then
+    /// one to fail over to.
     fn hasten_links(&mut self, rails: &mut Rails, main: Link) {
         let home = rails.routes[0].remote.ip();
         if !std::mem::replace(&mut rails.term.fails_fast, true)

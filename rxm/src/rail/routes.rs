@@ -10,7 +10,8 @@ use crate::TransportKind;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// The longest pause between dials of a route that is expected back, and of any other.
 const LONGEST_PAUSES: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(60)];
-/// After so many failures in a row such another is dialled only while there is traffic.
+/// After this many failures in a row, a route that is not expected back is dialled only while there
+/// is traffic.
 const EAGER_DIALS: u32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,6 +1,6 @@
 //! libfabric's credits, which pace a sender to the receives that its peer has posted.
 
-/// Too many to run out, for a connection without credits.
+/// The credits of a connection without flow control: so many that they never run out.
 const UNLIMITED: u64 = 1 << 62;
 
 /// Both directions of one connection. A credit stands for one posted receive.

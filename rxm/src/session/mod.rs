@@ -294,7 +294,7 @@ impl Session {
             return None;
         };
         if self.is_resuming() {
-            // The last of these may have been lost with the link.
+            // The latest ack, window request and reclaim may have been lost with the link.
             self.receipts.demand_ack();
             self.send_window.forget_request();
             self.receive_window.forget_reclaim();

@@ -14,7 +14,7 @@ use crate::Label;
 use crate::label::{is_call, label_of, needs_no_room};
 use crate::matching::MatchState;
 
-/// So many peers get the whole budget each; more than that share as much.
+/// Up to this many peers get a whole budget each. More than that divide the same total.
 const FULL_SHARES: u64 = 16;
 const SMALLEST_SHARE: u64 = 128 << 10;
 /// The shortest time between two rounds of asking for unused windows back.
@@ -137,8 +137,9 @@ impl Quota {
         window.request().is_some()
     }
 
-    /// Whether a receive is posted for the message that the peer holds back. That one needs no
-    /// room, so it may pass the limit. Another may come in its place, hence the bound.
+    /// Whether a receive is posted for the message that the peer holds back. Such a message needs
+    /// no room, so its grant may pass the limit, but only up to twice the limit, since the peer may
+    /// spend it on another message.
     fn is_awaited(&self, source: u32, window: &ReceiveWindow, matching: &mut MatchState) -> bool {
         let used = matching.unexpected.held() as u64 + self.promised;
         window.request().is_some_and(|request| {

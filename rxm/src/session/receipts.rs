@@ -4,15 +4,16 @@ use std::time::Duration;
 
 use rxm_wire::{Ack, Hello};
 
-/// An acknowledgement waits until a whole period of this length has brought nothing.
+/// A delayed ack is sent once nothing has arrived for a whole period of this length.
 pub(crate) const ACK_DELAY: Duration = Duration::from_millis(50);
-/// But for no more periods than this, so a ping-pong pays one packet a second.
+/// The most periods by which an ack is delayed, so a ping-pong pays one packet a second.
 const MOST_DELAYS: u8 = 20;
-/// So many unacknowledged bytes are acknowledged without waiting.
+/// This many unacknowledged bytes are acknowledged at once.
 const ACK_BYTES: u64 = 256 << 10;
-/// And so many at the end of a segmented message, after which the program may not poll for long.
+/// The same threshold at the end of a segmented message, after which the program may not poll for
+/// long.
 const PROMPT_ACK_BYTES: u64 = 64 << 10;
-/// And so many ahead of a segmented message of our own, whose system call the ack shares.
+/// The same threshold ahead of a segmented message of our own, whose system call the ack shares.
 const RIDING_ACK_BYTES: u64 = 16 << 10;
 
 #[derive(Debug)]

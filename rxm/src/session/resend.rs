@@ -42,7 +42,7 @@ impl Spares {
             false => (&mut self.large, self.large_len),
         };
         idle.pop().unwrap_or_else(|| {
-            // Giving it back must not be the first to allocate.
+            // Reserve its place now, so that giving the chunk back allocates nothing.
             idle.reserve(1);
             vec![0; len].into()
         })
@@ -232,7 +232,8 @@ impl Resend {
             spares.give(std::mem::take(&mut self.newest));
             self.filled = 0;
         } else if self.sent - position < u64::from(self.filled).min(SMALL_CHUNK as u64 / 2) {
-            // Light traffic is never all acknowledged, and would otherwise wander through chunks.
+            // Move the short unacknowledged tail to the front. Light traffic always has one, and
+            // would otherwise fill chunk after chunk.
             let kept = (self.sent - position) as u32;
             self.newest
                 .copy_within((self.filled - kept) as usize..self.filled as usize, 0);

@@ -31,7 +31,7 @@ pub(crate) struct Suspension {
     left: Duration,
     tick: Duration,
     next_tick: Duration,
-    /// For how long our request has gone unheard, and may.
+    /// How long our request has gone unheard, and the limit on that.
     unheard: (Duration, Duration),
     /// The peer's own host closed the link, as it does for a process that has ended.
     closed_by_host: bool,
@@ -122,7 +122,8 @@ impl Suspension {
         }
     }
 
-    /// Takes a tick, in which a request that is worth repeating `is_unheard` or not. Says whether to make it anew.
+    /// Counts a tick, and says whether to dial again. `is_unheard` means that our request has had
+    /// no sign of life and is worth repeating.
     pub(crate) fn should_redial(&mut self, is_unheard: bool) -> bool {
         let (waited, limit) = &mut self.unheard;
         *waited = if is_unheard {

@@ -16,9 +16,9 @@ pub(crate) const HEADER_COST: usize = 448;
 /// Up to so many bytes cost the same. Rendezvous would save next to nothing, so they always go whole.
 pub(crate) const SHORT_LEN: usize = 64;
 const SHORT_COST: u64 = (HEADER_COST + SHORT_LEN) as u64;
-/// Nothing smaller is granted unasked, and a sender of headers gets at least so much.
+/// The smallest grant that is made unasked, and the least for a peer that sends only headers.
 const SMALLEST_GRANT: u64 = 8 * SHORT_COST;
-/// Too much to run out.
+/// A window so large that it never runs out.
 const UNLIMITED: u64 = 1 << 62;
 
 /// What a message of `len` bytes costs if it carries its payload.
@@ -99,8 +99,9 @@ impl SendWindow {
         self.asked = None;
     }
 
-    /// What gives the unused window back, if the peer has asked for that. What we last asked for
-    /// stays, or an inject that is tried again only seldom would never find it.
+    /// The packet that returns the unused window, if the peer has asked for it. The amount of our
+    /// last request is kept, since an inject that is seldom retried would otherwise never find
+    /// room.
     #[inline]
     pub(crate) fn release_due(&self) -> Option<WindowRequest> {
         self.reclaimed.then(|| WindowRequest {
