@@ -14,7 +14,7 @@ pub struct Priority {
 
 impl Priority {
     /// Service levels have four bits.
-    pub const MAX_SERVICE_LEVEL: u8 = 15;
+    const MAX_SERVICE_LEVEL: u8 = 15;
 
     /// Says what is wrong, if a value is out of range.
     pub fn problem(&self) -> Option<String> {
