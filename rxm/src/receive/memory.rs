@@ -52,20 +52,35 @@ impl Core {
         self.map.release(slot);
     }
 
-    /// On iWARP a refusal looks like any other end of the link. So a session repeats the transfer,
-    /// and believes in the refusal only once it has ended several links.
+    /// Weighs the error of a transfer that is no slice, and so was on the session's main link.
     #[cold]
-    pub(crate) fn weigh_refusal(&mut self, slot: u32, index: u32, error: Error) -> Error {
+    pub(super) fn weigh_error(&mut self, slot: u32, index: u32, error: Error) -> Error {
+        let (state, op) = (&self.peers[slot], &self.peers[slot].ops[index]);
+        match state.session.kind().is_rdma() || matches!(op.stage, Stage::Abandoned) {
+            true => self.weigh_refusal(slot, index, op.strikes, error),
+            false => error,
+        }
+    }
+
+    /// On iWARP a refusal looks like any other end of the link. So a session repeats the transfer,
+    /// and believes in the refusal only once it has ended several links. `strikes` is the operation's
+    /// count when the transfer started, so that slices which were under way together add only one.
+    #[cold]
+    pub(crate) fn weigh_refusal(
+        &mut self,
+        slot: u32,
+        index: u32,
+        strikes: u8,
+        error: Error,
+    ) -> Error {
         const STRIKES: u8 = 3;
         let state = &mut self.peers[slot];
-        let is_on_verbs = state.session.kind().is_rdma() || state.rails.is_some();
         let is_libfabric = state.session.exists() && !state.session.is_extended();
         let op = state.op(index);
-        let is_doubtful = self.is_iwarp && (is_on_verbs || matches!(op.stage, Stage::Abandoned));
-        if !is_doubtful || error.kind() != ErrorKind::RemoteAccess {
+        if !self.is_iwarp || error.kind() != ErrorKind::RemoteAccess {
             return error;
         }
-        op.strikes = op.strikes.saturating_add(1);
+        op.strikes = op.strikes.max(strikes.saturating_add(1));
         let names_a_key = matches!(
             op.pending.completion.operation,
             Operation::Read | Operation::Write

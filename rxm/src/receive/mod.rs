@@ -71,7 +71,7 @@ impl Handler for Core {
         if token & SLICE_BIT != 0 {
             self.on_slice_done(slot, index, result, memory);
         } else {
-            let result = result.map_err(|error| self.weigh_refusal(slot, index, error));
+            let result = result.map_err(|error| self.weigh_error(slot, index, error));
             self.on_memory_back(slot, index, result, memory);
         }
         self.mark_if_due(slot);

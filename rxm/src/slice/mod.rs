@@ -40,6 +40,8 @@ struct Slice {
     load: Load,
     /// How many of its transfers the transport still has.
     unanswered: usize,
+    /// Its operation's strikes when it started.
+    strikes: u8,
     error: Option<Error>,
 }
 

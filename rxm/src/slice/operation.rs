@@ -175,7 +175,7 @@ impl Core {
             (Some(error), _) => {
                 let is_on_verbs = slice.path.link.kind().is_rdma();
                 slice.error = Some(if is_on_verbs {
-                    self.weigh_refusal(slot, op, error)
+                    self.weigh_refusal(slot, op, slice.strikes, error)
                 } else {
                     error
                 });

@@ -171,6 +171,7 @@ impl<T: Transport> Sender<'_, T> {
             path: *path,
             bytes: choice.from..choice.from + len,
             load: pace.start(len, parts, now),
+            strikes: self.peer.ops[job.op].strikes,
             unanswered: self.submit_slice(job, path.link, slice_token(self.slot, index), &choice),
             error: None,
         });
