@@ -165,7 +165,10 @@ impl Core {
                 return;
             }
             None if session.is_extended() => (error, Ending::Gone),
-            None if state.terms.unacknowledged => (error, Ending::Gone),
+            // With itself, the end that hears first need not be the one that sent.
+            None if state.terms.unacknowledged || state.links.is_with_itself() => {
+                (error, Ending::Gone)
+            }
             // On RDMA a disconnect is clean: with messages unacknowledged, the device would have
             // reported the peer unreachable.
             None if finished

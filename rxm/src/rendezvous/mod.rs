@@ -258,8 +258,9 @@ impl<T: Transport> Sender<'_, T> {
         match access {
             Access::Read => self.transport.read(link, transfer),
             _ => {
-                // The FIN follows it, and a send promises only that its message has left.
-                transfer.needs_proof = self.peer.session.is_extended();
+                // A send promises only that its message has left. But a FIN on another link, as in a
+                // session with itself, could overtake the write.
+                transfer.needs_proof = self.peer.session.is_extended() || link != self.link;
                 self.transport.write(link, transfer, None)
             }
         }
