@@ -85,6 +85,13 @@ impl World {
             }
         }
         for op in &self.book.ops[self.book.audited_ops..] {
+            // If it has that error too, both have it from their session, and may have landed.
+            let is_void = !op.lacked_resources
+                && (op.follows.iter()).any(|&it| self.book.ops[it].lacked_resources);
+            assert!(
+                !(op.announced && is_void),
+                "{op:?} was announced behind a write that failed"
+            );
             if let (Work::Write { news: 1, .. }, Some((peer, _)), false) =
                 (op.work, op.peer, op.failed)
             {
@@ -146,6 +153,7 @@ impl World {
         process.target.check_memory();
         let endpoint = &process.endpoint;
         let held = endpoint.statistics();
+        assert_eq!(process.unproven, 0, "a refused connector was not reported");
         let held = [
             held.pending_operations,
             held.posted_receives,

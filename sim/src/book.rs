@@ -133,6 +133,16 @@ pub(crate) struct Op {
     pub(crate) work: Work,
     /// It has a wrong key.
     pub(crate) doomed: bool,
+    /// How often its node had lost the peer when it was posted.
+    pub(crate) losses: u32,
+    /// The writes of its session that had not been reported then.
+    pub(crate) follows: Vec<usize>,
+    /// It is a write, and its target has been told of it.
+    pub(crate) announced: bool,
+    /// It has failed with `OutOfResources`.
+    pub(crate) lacked_resources: bool,
+    /// How many of its node's iWARP links had ended with transfers under way when it was posted.
+    pub(crate) suspicious_ends: u64,
     /// When it was posted, a write with a wrong key through the same handle had not been reported.
     pub(crate) follows_doomed_write: bool,
     pub(crate) memory: usize,

@@ -43,9 +43,8 @@ impl World {
         if let Work::Multi { .. } = op.work {
             return self.check_multi(index, &completion);
         }
-        assert_eq!(
-            identity(&completion.memory),
-            op.memory,
+        assert!(
+            identity(&completion.memory) == op.memory || is_leaked(&completion),
             "{op:?} got other memory back"
         );
 
@@ -70,6 +69,8 @@ impl World {
         }
         let op = &mut self.book.ops[index];
         (op.done, op.failed) = (true, completion.error.is_some());
+        op.lacked_resources =
+            (completion.error).is_some_and(|it| it.kind() == ErrorKind::OutOfResources);
     }
 
     /// A copy that was sent without options fails with no context, and is known by its label.
@@ -126,28 +127,32 @@ impl World {
 
     fn check_multi(&mut self, index: usize, completion: &Completion) {
         let op = &mut self.book.ops[index];
-        let (
-            Work::Multi {
-                taker,
-                unreturned,
-                end,
-            },
-            Memory::Buffer(piece),
-        ) = (&mut op.work, &completion.memory)
+        let Work::Multi {
+            taker,
+            unreturned,
+            end,
+        } = &mut op.work
         else {
-            panic!("{completion:?} is no piece of a buffer");
+            unreachable!("{op:?} has no pieces");
         };
-        let (node, taker, start) = (op.node, *taker, piece.as_ptr().addr());
-        assert!(
-            op.memory <= start && start + piece.capacity() <= *end,
-            "a piece is outside its buffer"
-        );
-        *unreturned = unreturned
-            .checked_sub(piece.capacity())
-            .expect("pieces overlap");
+        let (node, taker) = (op.node, *taker);
+        match &completion.memory {
+            Memory::Buffer(piece) => {
+                let start = piece.as_ptr().addr();
+                assert!(
+                    op.memory <= start && start + piece.capacity() <= *end,
+                    "a piece is outside its buffer"
+                );
+                *unreturned = unreturned
+                    .checked_sub(piece.capacity())
+                    .expect("pieces overlap");
+            }
+            _ if is_leaked(completion) => op.failed = true,
+            _ => panic!("{completion:?} is no piece of a buffer"),
+        }
         if completion.operation == Operation::Released {
-            assert_eq!(
-                *unreturned, 0,
+            assert!(
+                *unreturned == 0 || op.failed,
                 "a buffer was released before all its pieces"
             );
             op.done = true;
@@ -171,7 +176,14 @@ impl World {
             ErrorKind::Closed => {
                 self.nodes[node].is_leaving() && !matches!(op.work, Work::Send { .. })
             }
-            ErrorKind::RemoteAccess => op.doomed,
+            ErrorKind::RemoteAccess => {
+                let is_stale = op
+                    .peer
+                    .is_some_and(|(peer, life)| self.nodes[peer].life != life);
+                let is_explained = op.doomed || self.may_be_suspected(op);
+                assert!(is_explained || is_stale, "{op:?} has a good key");
+                is_explained
+            }
             _ => false,
         };
         let undisturbed = peer.is_some_and(|peer| !self.may_lose(node, peer));
@@ -275,6 +287,7 @@ impl World {
         let index = completion.data.expect("only a write with data is reported") as usize - 1;
         self.check_vouches(index);
         let op = &mut self.book.ops[index];
+        op.announced = true;
         let (from, to) = (op.node, op.peer.map(|(peer, _)| peer));
         let Work::Write {
             offset,
@@ -293,6 +306,12 @@ impl World {
         }
         self.check_peer(node, completion.peer, from);
     }
+}
+
+/// Only the error `System` may come without the memory.
+fn is_leaked(completion: &Completion) -> bool {
+    matches!(completion.memory, Memory::None)
+        && (completion.error.as_ref()).is_some_and(|it| it.kind() == ErrorKind::System)
 }
 
 fn expected_operation(work: Work, completion: &Completion) -> Operation {

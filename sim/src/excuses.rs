@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use crate::book::{Op, Work};
 use crate::node::MAX_NODES;
 use crate::world::World;
 
@@ -13,6 +14,9 @@ const NAT_GRACE: Duration = Duration::from_millis(200);
 /// opening. A silent one can cost two, and a pause between two counts as one.
 const TICK: Duration = Duration::from_millis(60);
 const MOST_TICKS_WITH_FAULTS: u32 = 4;
+
+/// On iWARP, a read or write that was under way at so many ends of links counts as refused.
+pub(crate) const STRIKES: u64 = 3;
 
 /// What has happened to a node in this round.
 #[derive(Clone, Copy, Default)]
@@ -71,6 +75,24 @@ impl World {
     pub(crate) fn may_doubt_writes(&self, node: usize, peer: usize) -> bool {
         let shaken = |node: usize| self.nodes[node].mishaps.shaken.is_some();
         self.nodes[node].mishaps.trespassed[peer] && (shaken(node) || shaken(peer))
+    }
+
+    /// With libfabric's protocol on verbs, a credit that crosses the peer's close goes unacknowledged,
+    /// and the transport cannot say that it was no message.
+    pub(crate) fn may_doubt_close(&self, node: usize, peer: usize) -> bool {
+        let (ours, theirs) = (self.nodes[node].traits, self.nodes[peer].traits);
+        self.nodes[peer].is_leaving()
+            && !(ours.extensions && theirs.extensions)
+            && [ours, theirs].iter().all(|it| it.has_verbs)
+            && (ours.has_credits || theirs.has_credits)
+    }
+
+    /// Whether iWARP may have made a good key look wrong.
+    pub(crate) fn may_be_suspected(&self, op: &Op) -> bool {
+        let ends = self.network.suspicious_ends(self.address(op.node)) - op.suspicious_ends;
+        let has_ids = |node: usize| !self.nodes[node].traits.met_libfabric;
+        matches!(op.work, Work::Read { .. } | Work::Write { .. })
+            && ends >= if has_ids(op.node) { STRIKES } else { 1 }
     }
 
     /// Called after each step of a storm.

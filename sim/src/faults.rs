@@ -6,13 +6,16 @@ use rxm::Memory;
 
 use crate::world::World;
 
+/// Long enough for a session to find another link, or to end.
+const FAILING_OVER: Duration = Duration::from_secs(5);
+
 impl World {
     /// With `links_only`, it is a fault that rxm endpoints have to hide.
     pub(crate) fn inject_fault(&mut self, links_only: bool) {
         let node = self.any_node();
         let (peer, fault) = (
             self.any_peer_of(node),
-            self.rng.u8(..if links_only { 5 } else { 13 }),
+            self.rng.u8(..if links_only { 5 } else { 14 }),
         );
         self.totals.faults += 1;
         if !self.is_running(node) {
@@ -37,6 +40,7 @@ impl World {
                 self.nodes[node].mishaps.disturbed = true;
                 self.begin_close(node, patience);
             }
+            11 => self.remove_devices(node),
             _ => self.crash(node),
         }
     }
@@ -57,6 +61,38 @@ impl World {
         self.nodes[node]
             .mishaps
             .note_broken_link(self.network.now());
+    }
+
+    fn remove_devices(&mut self, node: usize) {
+        self.note(format_args!("{node}: loses its devices"));
+        self.network.remove_devices(self.address(node));
+        self.nodes[node].mishaps.disturbed = true;
+        self.process(node).has_lost_devices = true;
+    }
+
+    /// A rail that once worked is dialled for as long as its session lasts, so such a process would
+    /// never come to rest.
+    pub(crate) fn kill_those_without_devices(&mut self) {
+        for node in 0..self.nodes.len() {
+            let has_lost = |world: &Self| {
+                (world.nodes[node].process.as_ref()).is_some_and(|it| it.has_lost_devices)
+            };
+            if has_lost(self) {
+                self.run_for(FAILING_OVER);
+            }
+            // It may have finished closing meanwhile.
+            if has_lost(self) {
+                self.kill(node);
+            }
+        }
+    }
+
+    /// Not a fault: the connector is counted, and harms no session, whatever its address.
+    pub(crate) fn fail_proof(&mut self, node: usize, peer: usize) {
+        self.note(format_args!("{node}: turns a connector away"));
+        self.network
+            .fail_proof(self.address(node), self.address(peer));
+        self.process(node).unproven += 1;
     }
 
     pub(crate) fn set_isolated(&mut self, node: usize, isolated: bool) {
@@ -98,11 +134,17 @@ impl World {
     }
 
     pub(crate) fn begin_close(&mut self, node: usize, patience: Duration) {
-        self.note(format_args!("{node}: begins to close"));
+        let is_dropped = self.rng.bool();
+        self.note(format_args!(
+            "{node}: begins to close; as if dropped: {is_dropped}"
+        ));
         let deadline = self.network.now() + patience;
         self.process(node).close_by.get_or_insert(deadline);
         self.nodes[node].last_closed = Some(self.nodes[node].life);
-        self.endpoint(node).begin_close();
+        match is_dropped {
+            true => _ = self.endpoint(node).begin_linger(),
+            false => self.endpoint(node).begin_close(),
+        }
         self.read_events(node);
     }
 

@@ -30,7 +30,9 @@ impl World {
         // A removed name, or a stranger's handle that nothing was sent to, may be anyone's.
         let known = self.node_of(node, handle);
         let suspects = (0..self.nodes.len()).filter(|&peer| known.is_none_or(|it| it == peer));
-        let suspects = Vec::from_iter(suspects.filter(|&peer| self.may_lose(node, peer)));
+        let suspects = Vec::from_iter(
+            suspects.filter(|&peer| self.may_lose(node, peer) || self.may_doubt_close(node, peer)),
+        );
         assert!(
             !suspects.is_empty(),
             "node {node} saw a gap without a fault"
@@ -71,8 +73,10 @@ impl World {
         let was_dropped = receiver
             .last_closed
             .is_some_and(|life| life >= message.lives.1);
-        // A libfabric peer that hangs up is taken to have everything, unless TCP knows better.
-        let can_tell = !(sender.traits.met_libfabric && sender.traits.has_verbs);
+        // A libfabric peer that hangs up is taken to have everything, unless TCP or iWARP knows better.
+        let traits = sender.traits;
+        let can_tell =
+            !(traits.met_libfabric && (traits.has_shm || (traits.has_verbs && !self.is_iwarp)));
         let is_reported = !was_dropped && can_tell && sender.life == message.lives.0;
         if let Some(process) = (sender.process.as_ref()).filter(|_| sender.life == message.lives.0)
         {

@@ -166,14 +166,20 @@ impl World {
             (self.nodes[node].process.as_mut()).and_then(|it| it.endpoint.next_event())
         {
             self.note(format_args!("{node}: {event:?}"));
-            if let PeerEvent::Lost {
-                peer,
-                address,
-                error,
-                ..
-            } = event
-            {
-                self.check_lost(node, self.node_of(node, peer), address, &error);
+            match event {
+                PeerEvent::Lost {
+                    peer,
+                    address,
+                    error,
+                    ..
+                } => {
+                    self.check_lost(node, self.node_of(node, peer), address, &error);
+                }
+                PeerEvent::Refused { .. } => {
+                    let unproven = &mut self.process(node).unproven;
+                    *unproven = unproven.checked_sub(1).expect("nobody was refused");
+                }
+                _ => {}
             }
         }
     }

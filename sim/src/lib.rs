@@ -1,13 +1,13 @@
 //! Real endpoints on a simulated network, driven at random and checked against their promise.
 //!
-//! A seed decides everything: two to four endpoints, their addresses, NAT, their settings, and
-//! three rounds of steps.
+//! A seed decides everything: two to four endpoints, their addresses, NAT, iWARP, their settings,
+//! and three rounds of steps.
 //!
-//! 1. A *storm* mixes operations with resets, silent links, partitions, kills, restarts and failed
-//!    allocations. An operation may fail only if a fault could end its session; a broken link
-//!    between two rxm endpoints is no such fault.
+//! 1. A *storm* mixes operations with resets, silent links, partitions, kills, restarts, removed
+//!    devices, leaks and failed allocations. An operation may fail only if a fault could end its
+//!    session; a broken link between two rxm endpoints is no such fault.
 //! 2. A *calm* follows on the same endpoints. Nothing may fail.
-//! 3. In the *farewell* each endpoint sends and closes at once. Everything must arrive.
+//! 3. In the *farewell* each endpoint sends, and closes or is dropped at once. Everything must arrive.
 //!
 //! Two more endpoints then move batches and large messages over two networks, while cables are pulled.
 //!
@@ -42,6 +42,8 @@ mod rounds;
 mod sends;
 mod site;
 mod world;
+
+use rxm_transport::sim::Paths;
 
 /// Whether a run prints what it does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,6 +81,8 @@ pub struct Totals {
     pub batches: u64,
     /// The bytes that their rails carried.
     pub striped: u64,
+    /// The ways through the transport contract that were taken.
+    pub paths: Paths,
 }
 
 impl std::ops::AddAssign for Totals {
@@ -95,6 +99,7 @@ impl std::ops::AddAssign for Totals {
         self.crowded += other.crowded;
         self.batches += other.batches;
         self.striped += other.striped;
+        self.paths += other.paths;
     }
 }
 
@@ -107,6 +112,7 @@ pub fn run(seed: u64, trace: Trace) -> Totals {
     world.storm();
     world.calm();
     world.farewell();
+    world.totals.paths = world.network.paths();
     world.totals += pages::run(seed, trace);
     world.totals
 }

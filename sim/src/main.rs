@@ -56,6 +56,7 @@ fn main() -> ExitCode {
         crowded,
         batches,
         striped,
+        paths,
     } = totals;
     println!(
         "{count} seeds passed in {:.1} s: {operations} operations, {messages} messages compared, \
@@ -64,5 +65,6 @@ fn main() -> ExitCode {
          or aliases, {crowded} steps near a limit, {batches} batches, {striped} bytes on rails",
         start.elapsed().as_secs_f64()
     );
+    println!("paths through the transport contract: {paths:?}");
     ExitCode::SUCCESS
 }

@@ -26,6 +26,7 @@ const HIGH_LIMIT: usize = 1 << 30;
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Traits {
     pub(crate) extensions: bool,
+    pub(crate) has_shm: bool,
     pub(crate) has_verbs: bool,
     pub(crate) has_credits: bool,
     pub(crate) has_low_limit: bool,
@@ -80,6 +81,7 @@ pub(crate) struct Process {
     pub(crate) target: Target,
     /// It has a setting that makes connections fail.
     pub(crate) awkward: bool,
+    pub(crate) has_lost_devices: bool,
     pub(crate) watches_sources: bool,
     pub(crate) budget: usize,
     pub(crate) limit: usize,
@@ -95,6 +97,8 @@ pub(crate) struct Process {
     pub(crate) gaps: [u32; MAX_NODES],
     /// By node: how many operations it has seen fail with a session.
     pub(crate) failures: [u32; MAX_NODES],
+    /// How many connectors have failed to prove the key, and have yet to be reported.
+    pub(crate) unproven: u64,
     pub(crate) contacts: Contacts,
     /// Each with its message.
     pub(crate) claims: Vec<(Claim, usize)>,
@@ -110,7 +114,12 @@ fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 
-fn random_host(rng: &mut Rng, site: Site) -> Host {
+/// A real coarse clock advances with the kernel's tick.
+pub(crate) fn random_clock_step(rng: &mut Rng) -> Duration {
+    pick(rng, &[Duration::from_nanos(1), Duration::from_millis(4)])
+}
+
+fn random_host(rng: &mut Rng, site: Site, is_iwarp: bool) -> Host {
     use TransportKind::{Shm, Tcp, Verbs};
     let mut host = site.host();
     host.kinds = pick::<&[_]>(
@@ -122,6 +131,8 @@ fn random_host(rng: &mut Rng, site: Site) -> Host {
         host.kinds = vec![Tcp];
     }
     host.receive_depth = pick(rng, &[None, Some(4), Some(5), Some(16)]);
+    host.is_iwarp = is_iwarp && host.kinds.contains(&Verbs);
+    host.clock_step = random_clock_step(rng);
     host.send_queue = pick(rng, &[1, 3, 64]);
     host.window = pick(rng, &[1, 4, 256]);
     host.poll_batch = pick(rng, &[1, 4, 64, 64]);
@@ -167,7 +178,7 @@ impl World {
         if awkward {
             builder = make_awkward(rng, builder);
         }
-        let host = random_host(rng, self.nodes[node].site);
+        let host = random_host(rng, self.nodes[node].site, self.is_iwarp);
         self.set_traits(node, &host, extensions, limit);
         self.note(format_args!("{node}: starts with {host:?} and {builder:?}"));
 
@@ -182,6 +193,7 @@ impl World {
             target: Target::new(&endpoint),
             endpoint,
             awkward,
+            has_lost_devices: false,
             watches_sources,
             budget,
             limit,
@@ -191,6 +203,7 @@ impl World {
             losses: [0; MAX_NODES],
             gaps: [0; MAX_NODES],
             failures: [0; MAX_NODES],
+            unproven: 0,
             contacts: Contacts::default(),
             claims: Vec::new(),
             counter,
@@ -203,6 +216,7 @@ impl World {
         let mut others = self.nodes.iter().filter(|it| it.process.is_some());
         self.nodes[node].traits = Traits {
             extensions,
+            has_shm: host.kinds.contains(&TransportKind::Shm),
             has_verbs: host.kinds.contains(&TransportKind::Verbs),
             has_credits: host.receive_depth.is_some(),
             has_low_limit: limit < HIGH_LIMIT,

@@ -26,6 +26,7 @@ impl World {
     ) -> bool {
         let (context, lent) = (self.book.next_context(), identity(&memory));
         let peer = route.map(|route| route.to);
+        let losses = peer.map_or(0, |peer| self.process(node).losses[peer]);
         let result = call(self.endpoint(node), memory);
         self.note(format_args!(
             "{node}: posts {context} for {route:?}, {work:?}: {result:?}"
@@ -41,12 +42,15 @@ impl World {
             u64::from(matches!(work, Work::Send { .. } | Work::Write { .. }));
         let peer = peer.map(|peer| (peer, self.nodes[peer].life));
         let handle = route.map(|route| route.handle);
-        let follows_doomed_write = self.book.open_ops(node).any(|(_, op)| {
-            op.doomed
-                && !op.cancelled
-                && matches!(op.work, Work::Write { .. })
-                && op.route.map(|it| it.handle) == handle
-        });
+        let is_earlier_write = |op: &Op| {
+            matches!(op.work, Work::Write { .. }) && op.route.map(|it| it.handle) == handle
+        };
+        let follows_doomed_write = (self.book.open_ops(node))
+            .any(|(_, op)| op.doomed && !op.cancelled && is_earlier_write(op));
+        let follows = (self.book.open_ops(node))
+            .filter(|(_, op)| is_earlier_write(op) && op.losses == losses)
+            .map(|(context, _)| context as usize - 1)
+            .collect();
         self.book.ops.push(Op {
             follows_doomed_write,
             node,
@@ -54,6 +58,11 @@ impl World {
             route,
             work,
             doomed: false,
+            losses,
+            follows,
+            announced: false,
+            lacked_resources: false,
+            suspicious_ends: self.network.suspicious_ends(self.address(node)),
             memory: lent,
             silent,
             cancelled: false,

@@ -4,6 +4,7 @@ use rxm::{Access, Atomic, AtomicOp, Grant, Memory, RemoteKey};
 
 use crate::book::Work;
 use crate::cluster::SimEndpoint;
+use crate::handles::Route;
 use crate::memory::{pattern, readable, writable};
 use crate::posting::bare;
 use crate::world::World;
@@ -13,6 +14,10 @@ const READ_AREA: usize = size_of::<u64>();
 const MAX_TRANSFER: usize = 64;
 const WRITE_AREA: usize = READ_AREA + 2 * MAX_TRANSFER;
 const GRANT_LEN: usize = 1024;
+
+/// Two of the three choices of an access. The other is an addition.
+const READ: u8 = 0;
+const WRITE: u8 = 1;
 
 /// One process's granted memory.
 pub(crate) struct Target {
@@ -103,11 +108,22 @@ impl Target {
 impl World {
     /// Reads, writes or adds. With `wrong_key`, the target has to refuse.
     pub(crate) fn reach(&mut self, node: usize, to: usize, wrong_key: bool) {
-        let Some(route) = self.route(node, to).filter(|_| self.is_running(to)) else {
-            return;
-        };
-        let peer = route.handle;
-        let Some((work, offset, len)) = self.random_access(to, wrong_key) else {
+        let choice = self.rng.u8(..3);
+        if let Some(route) = self.route(node, to).filter(|_| self.is_running(to)) {
+            self.reach_by(node, route, choice, wrong_key);
+        }
+    }
+
+    /// Several writes with no poll between them, so that one may follow another's failure.
+    pub(crate) fn write_burst(&mut self, node: usize, to: usize) {
+        if let Some(route) = self.route(node, to).filter(|_| self.is_running(to)) {
+            (0..self.rng.u8(2..8)).for_each(|_| self.reach_by(node, route, WRITE, false));
+        }
+    }
+
+    fn reach_by(&mut self, node: usize, route: Route, choice: u8, wrong_key: bool) {
+        let (to, peer) = (route.to, route.handle);
+        let Some((work, offset, len)) = self.random_access(to, choice, wrong_key) else {
             return;
         };
         let first = if matches!(work, Work::Add { .. }) {
@@ -161,17 +177,18 @@ impl World {
     }
 
     /// What to do, with its offset and length.
-    fn random_access(&mut self, to: usize, wrong_key: bool) -> Option<(Work, usize, usize)> {
+    fn random_access(
+        &mut self,
+        to: usize,
+        choice: u8,
+        wrong_key: bool,
+    ) -> Option<(Work, usize, usize)> {
         // No key is looked at for an empty range.
         let len = self.rng.usize(usize::from(wrong_key)..=MAX_TRANSFER);
-        let (choice, coin, shift) = (
-            self.rng.u8(..3),
-            self.rng.bool(),
-            self.rng.usize(..MAX_TRANSFER),
-        );
+        let (coin, shift) = (self.rng.bool(), self.rng.usize(..MAX_TRANSFER));
         let target = &mut self.process(to).target;
         match choice {
-            0 => Some((
+            READ => Some((
                 Work::Read {
                     offset: READ_AREA + shift,
                     len,
@@ -179,7 +196,7 @@ impl World {
                 READ_AREA + shift,
                 len,
             )),
-            1 => {
+            WRITE => {
                 let offset = Some(target.unwritten).filter(|offset| offset + len <= GRANT_LEN)?;
                 target.unwritten += len;
                 Some((

@@ -58,11 +58,13 @@ impl World {
             _ if self.nodes.iter().any(|node| node.site.nat.is_some()) => {}
             0 | 1 => self.cross(),
             2 => self.come_back(),
+            3 => self.write_under_shortage(),
             _ => {}
         }
         let mut conditions = self.conditions;
         if self.one_in(8) {
             conditions.failure_rate = self.rng.u8(1..64);
+            conditions.leak_rate = self.rng.u8(..) * u8::from(self.rng.bool());
             self.nodes
                 .iter_mut()
                 .for_each(|node| node.mishaps.disturbed = true);
@@ -92,6 +94,7 @@ impl World {
         // Some states take long to reach, but many short storms find more than few long ones.
         let length = if self.one_in(16) { 8 } else { 1 };
         self.take_steps(length * MAX_STEPS, faults);
+        self.kill_those_without_devices();
         self.audit();
         self.heal();
     }
@@ -166,6 +169,20 @@ impl World {
         let losses = self.process(node).losses[peer];
         assert_eq!(losses, 0, "node {node} was turned away after its restart");
         self.nodes[node].mishaps.disturbed = false;
+    }
+
+    /// Some of the first writes on a link fail on their own side, and the storm goes on from there.
+    fn write_under_shortage(&mut self) {
+        let node = self.any_node();
+        let peer = self.any_peer_of(node);
+        self.connect(node, peer);
+        self.settle();
+        let mut short = self.conditions;
+        short.failure_rate = 64;
+        self.network.set_conditions(short);
+        self.nodes[node].mishaps.disturbed = true;
+        self.write_burst(node, peer);
+        self.network.set_conditions(self.conditions);
     }
 
     /// Two nodes dial each other at the same moment. One link must survive, and with libfabric's
@@ -253,7 +270,9 @@ impl World {
     }
 
     fn rare_step(&mut self, node: usize, peer: usize) {
-        match self.rng.u8(..10) {
+        match self.rng.u8(..13) {
+            11 | 12 => self.write_burst(node, peer),
+            10 => self.fail_proof(node, peer),
             6..=8 => self.cancel_outbound(node),
             9 => self.flood(node, peer),
             0 => self.cancel_any(node),

@@ -27,6 +27,7 @@ pub(crate) struct World {
     pub(crate) conditions: Conditions,
     /// Whether rendezvous windows fail now, which only rxm peers can always work around.
     pub(crate) pins_little: bool,
+    pub(crate) is_iwarp: bool,
     pub(crate) nodes: Vec<Node>,
     pub(crate) book: Book,
     pub(crate) totals: Totals,
@@ -46,6 +47,7 @@ impl World {
             nodes: sites.into_iter().map(Node::at).collect(),
             book: Book::default(),
             totals: Totals::default(),
+            is_iwarp: rng.u8(..3) == 0,
             rng,
             conditions,
             pins_little: false,
@@ -121,7 +123,14 @@ impl World {
     /// polled only when it says that it has work, so one that forgets to say so hangs.
     pub(crate) fn settle(&mut self) {
         self.note(format_args!("settling"));
-        let deadline = self.network.now() + MAX_SETTLING;
+        if let Some(time) = self.run_for(MAX_SETTLING) {
+            panic!("something waits until {time:?}");
+        }
+    }
+
+    /// Settles for at most `span`. If that is too short, it returns when the next thing is due.
+    pub(crate) fn run_for(&mut self, span: Duration) -> Option<Duration> {
+        let deadline = self.network.now() + span;
         for _ in 0..MAX_TURNS {
             if self.run_busy_nodes() {
                 self.check_limits();
@@ -136,9 +145,8 @@ impl World {
                 .iter()
                 .filter_map(|node| node.process.as_ref()?.alarm);
             match alarms.chain(arrival).min() {
-                Some(time) if time > deadline => panic!("something waits until {time:?}"),
-                Some(time) => self.network.advance_to(time),
-                None => return,
+                Some(time) if time <= deadline => self.network.advance_to(time),
+                later => return later,
             }
         }
         panic!("the endpoints never come to rest");

@@ -148,7 +148,11 @@ impl<T: Transport> Endpoint<T> {
         if !open.is_empty() && !std::mem::replace(&mut closing.swept, true) {
             self.core.discard_unexpected();
         }
+        let is_dropped = closing.dropped;
         self.core.closing = Some(Closing { open, ..closing });
+        if is_dropped {
+            self.free_address(true);
+        }
         // No event says that a link has drained, so every poll has to look.
         self.core.polls.housekept = None;
     }

@@ -82,7 +82,9 @@ impl<T: Transport> Endpoint<T> {
     }
 
     /// Closes as far as it can without a peer's help, and says whether there is no more to do.
-    pub(super) fn begin_linger(&mut self) -> bool {
+    /// It is public for the simulator, whose polls take the place of the thread.
+    #[doc(hidden)]
+    pub fn begin_linger(&mut self) -> bool {
         if !self.core.identity.is_this_process() {
             return true;
         }
@@ -202,7 +204,6 @@ fn run(owner: Arc<impl Owner>) {
     while let Some(left) = linger.checked_sub(start.elapsed()) {
         let (is_closed, may_sleep) = owner.with_endpoint(|endpoint| {
             endpoint.progress();
-            endpoint.free_address(true);
             (endpoint.is_closed(), endpoint.arm_for_work())
         });
         match &descriptor {

@@ -1,8 +1,8 @@
 //! Batches, large messages, reads and writes between two hosts with two cables.
 //!
 //! One cable at a time is pulled, and what was travelling on it arrives when it is back. Links are
-//! reset too. Nothing may fail but what is cancelled or has a wrong key, and no byte may land after
-//! its operation has ended.
+//! reset too, and at last a host loses its devices. Nothing may fail but what is cancelled, has a wrong
+//! key or is suspected of one on iWARP, and no byte may land after its operation has ended.
 
 mod side;
 
@@ -14,6 +14,7 @@ use rxm::{RailState, TransportKind};
 use rxm_transport::sim::{Conditions, Host, Network};
 
 use self::side::Side;
+use crate::node::random_clock_step;
 use crate::{Totals, Trace};
 
 const STEPS: usize = 120;
@@ -47,11 +48,13 @@ pub(crate) fn run(seed: u64, trace: Trace) -> Totals {
     run.put_back();
     run.step_with_traffic();
     run.check_both_networks_are_used();
+    run.lose_devices();
     for side in &run.sides {
         side.check_all_answered();
         side.check_pool();
         run.totals += side.totals();
     }
+    run.totals.paths = run.network.paths();
     run.totals
 }
 
@@ -66,10 +69,12 @@ impl Run {
             network.trace();
         }
         let kinds = [&[Tcp][..], &[Verbs], &[Verbs, Tcp]][rng.usize(..3)];
+        let is_iwarp = kinds.contains(&Verbs) && rng.u8(..3) == 0;
         let mut sides = [0, 1].map(|side| {
             let mut host = Host::new((ip(0, side), 1).into());
             (host.alias, host.kinds) = (Some(ip(1, side)), kinds.to_vec());
             host.has_second_device = rng.bool();
+            (host.is_iwarp, host.clock_step) = (is_iwarp, random_clock_step(&mut rng));
             host.receive_depth = rng.bool().then_some(4);
             host.poll_batch = [1, 64][rng.usize(..2)];
             Side::new(&mut rng, &network, host, (ip(0, 1 - side), 1).into(), trace)
@@ -140,6 +145,22 @@ impl Run {
             }
             self.pass(RECOVERY);
         }
+    }
+
+    /// With TCP to fail over to, a host loses its devices in the middle of some traffic.
+    fn lose_devices(&mut self) {
+        if self.sides[0].endpoint.transports().len() == 1 {
+            return;
+        }
+        for side in [0, 1, 0, 1] {
+            let (ours, theirs, rng) = self.both(side);
+            ours.post(theirs, rng);
+        }
+        let time = Duration::from_micros(self.rng.u64(..3000));
+        self.pass(time);
+        self.network
+            .remove_devices((ip(0, self.rng.usize(..2)), 1).into());
+        self.pass(2 * RECOVERY);
     }
 
     /// An endpoint is polled only when it says that it has work.

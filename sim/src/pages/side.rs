@@ -12,6 +12,7 @@ use rxm::{
 use rxm_transport::sim::{Host, Network};
 
 use crate::cluster::SimEndpoint;
+use crate::excuses::STRIKES;
 use crate::memory::{MAX_LEN, holds, pattern, readable, writable};
 use crate::node::EAGER_LIMIT;
 use crate::{Totals, Trace};
@@ -44,10 +45,14 @@ struct Op {
     work: Work,
     /// How it may fail.
     excuses: Vec<ErrorKind>,
+    /// How many iWARP links had ended with transfers under way when it was posted.
+    suspicious_ends: u64,
 }
 
 pub(super) struct Side {
     pub(super) endpoint: SimEndpoint,
+    network: Network,
+    address: SocketAddr,
     peer: Peer,
     pool: Pool,
     unused: usize,
@@ -78,6 +83,7 @@ impl Side {
             .slice_limit([256, 1024, 4096][rng.usize(..3)])
             .rendezvous([Rendezvous::Read, Rendezvous::Write][rng.usize(..2)])
             .linger(Duration::ZERO);
+        let address = host.address;
         let mut endpoint = builder.over(network.listen(host)).unwrap();
         let pool = endpoint
             .domain()
@@ -87,6 +93,8 @@ impl Side {
         Self {
             peer: endpoint.peer(peer).unwrap(),
             endpoint,
+            network: network.clone(),
+            address,
             pool,
             unused: SOURCE,
             errs: false,
@@ -168,7 +176,26 @@ impl Side {
         if self.trace == Trace::On {
             eprintln!("              posts {context}: {work:?}");
         }
-        self.open.insert(context, Op { work, excuses });
+        self.book(context, work, excuses);
+    }
+
+    fn book(&mut self, context: u64, work: Work, excuses: Vec<ErrorKind>) {
+        let suspicious_ends = self.network.suspicious_ends(self.address);
+        self.open.insert(
+            context,
+            Op {
+                work,
+                excuses,
+                suspicious_ends,
+            },
+        );
+    }
+
+    fn is_excused(&self, op: &Op, kind: ErrorKind) -> bool {
+        let ends = self.network.suspicious_ends(self.address) - op.suspicious_ends;
+        let names_a_key = matches!(op.work, Work::Pages { .. } | Work::Read(_));
+        op.excuses.contains(&kind)
+            || (kind == ErrorKind::RemoteAccess && names_a_key && ends >= STRIKES)
     }
 
     fn post_batch(
@@ -222,8 +249,7 @@ impl Side {
             .endpoint
             .recv(self.peer, Tag(number), memory, RECEIVE | number))
         .unwrap();
-        let (work, excuses) = (Work::Receive(len), Vec::new());
-        self.open.insert(RECEIVE | number, Op { work, excuses });
+        self.book(RECEIVE | number, Work::Receive(len), Vec::new());
     }
 
     pub(super) fn cancel(&mut self, rng: &mut Rng) {
@@ -251,7 +277,7 @@ impl Side {
                 .expect("it completes once");
             match &completion.error {
                 Some(error) => {
-                    assert!(op.excuses.contains(&error.kind()), "{op:?}: {error}");
+                    assert!(self.is_excused(&op, error.kind()), "{op:?}: {error}");
                     self.check_failure(other, op.work, &completion);
                 }
                 None => {

@@ -7,3 +7,4 @@ mod scale;
 mod scripted;
 mod seeds;
 mod unexpected;
+mod verbs;

@@ -32,6 +32,8 @@ fn three_thousand_seeds_keep_the_promise() {
         reached.iter().all(|(count, least)| count > least),
         "{totals:?}"
     );
+    let rare = Vec::from_iter(totals.paths.iter().filter(|&(_, count)| count < 10));
+    assert_eq!(rare, [], "paths through the transport contract");
 }
 
 #[test]

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use hashbrown::{HashMap, HashSet};
 
-use super::Host;
 use super::state::{Port, State};
 use super::wire::Frame;
+use super::{Host, Path};
 use crate::{ErrorKind, Listener, TransportKind};
 
 /// How long a device, or a socket that fails fast, repeats what is not acknowledged.
@@ -68,8 +68,11 @@ impl State {
         match frame {
             Frame::Overdue => {
                 let end = self.end(port).filter(|_| is_cut)?;
+                if port.is_device() {
+                    return Some(Frame::Silence);
+                }
                 let timed_out = end.fails_fast.then_some(Frame::Hangup(ErrorKind::TimedOut));
-                port.is_device().then_some(Frame::Silence).or(timed_out)
+                timed_out.inspect(|_| self.paths.take(Path::FailedFast))
             }
             Frame::Room | Frame::Invalidated(_) | Frame::Silence => Some(frame),
             _ if is_cut => {

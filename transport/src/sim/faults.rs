@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use super::Path;
 use super::state::{Port, State};
 use super::wire::Frame;
 use crate::{ErrorKind, TransportKind};
@@ -53,6 +54,32 @@ impl State {
             for port in self.breakable_ports(address) {
                 self.harm_both_ends(port, Self::silence);
             }
+        }
+    }
+
+    pub(super) fn remove_devices(&mut self, address: SocketAddr) {
+        for port in self.breakable_ports(address) {
+            let Some(end) = self.end(port).filter(|_| port.is_device()) else {
+                continue;
+            };
+            end.cut_off();
+            end.peer.into_iter().for_each(|peer| self.silence(peer));
+            self.paths.take(Path::DeviceRemoved);
+            let news = (port.link, Frame::Hangup(ErrorKind::Unavailable));
+            self.nodes[port.node].inbox.push_back(news);
+        }
+        if let Some(node) = self.node_at(address) {
+            self.nodes[node].has_lost_devices = true;
+        }
+    }
+
+    pub(super) fn fail_proof(&mut self, address: SocketAddr, remote: SocketAddr) {
+        if let Some(node) = self.node_at(address) {
+            // The link ends at once, so its place may be in use again when the owner hears of it.
+            let port = self.open(node, TransportKind::Tcp, address.ip(), None);
+            self.close(port);
+            let news = (port.link, Frame::Unproven(remote));
+            self.nodes[node].inbox.push_back(news);
         }
     }
 

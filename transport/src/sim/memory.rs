@@ -2,22 +2,23 @@
 
 use rxm_buffers::Memory;
 
+use super::Path;
 use super::state::{Port, State};
 use super::wire::Frame;
-use crate::{Access, Ranges, RemoteKey, RendezvousWindow};
+use crate::{Access, ErrorKind, Failure, Ranges, RemoteKey, RendezvousWindow};
 
 /// Memory that a link's peer can reach.
 pub(super) struct OpenWindow {
     pub(super) id: u32,
     pub(super) token: u64,
     pub(super) memory: Memory,
-    pub(super) invalidated: bool,
+    invalidated: bool,
     len: usize,
     access: Access,
 }
 
 impl OpenWindow {
-    pub(super) fn new(id: u32, token: u64, memory: Memory, len: usize, access: Access) -> Self {
+    fn new(id: u32, token: u64, memory: Memory, len: usize, access: Access) -> Self {
         assert!(
             (1..=memory.len()).contains(&len),
             "cannot open a window on {len} bytes of {memory:?}"
@@ -42,7 +43,7 @@ impl OpenWindow {
     }
 
     /// One range for each part, as on a device; or one for a longer list, as on a stream.
-    pub(super) fn window(&self) -> RendezvousWindow {
+    fn window(&self) -> RendezvousWindow {
         let parts = self.memory.pieces(0, self.len).scan(0, |end, (_, share)| {
             let start = std::mem::replace(end, *end + share.len() as u64);
             self.whole().slice(start..*end)
@@ -56,11 +57,50 @@ impl OpenWindow {
 }
 
 impl State {
+    pub(super) fn open_window(
+        &mut self,
+        port: Port,
+        token: u64,
+        memory: Memory,
+        len: usize,
+        access: Access,
+    ) -> Result<RendezvousWindow, Failure> {
+        self.serial += 1;
+        let opened = OpenWindow::new(self.serial as u32, token, memory, len, access);
+        let is_unpinnable = self.rng.u8(..) < self.conditions.unpinnable_rate;
+        let is_refused = is_unpinnable || self.allocate().is_err();
+        if self.paths.take_if(Path::WindowRefused, is_refused) {
+            return Err(Failure::new(ErrorKind::OutOfResources, opened.memory));
+        }
+        let Some(end) = self.established(port) else {
+            return Err(Failure::new(ErrorKind::Disconnected, opened.memory));
+        };
+        let window = opened.window();
+        end.windows.push(opened);
+        Ok(window)
+    }
+
+    pub(super) fn invalidate(&mut self, port: Port, window: u32) {
+        let Some(end) = self.end(port) else { return };
+        let opened = (end.windows.iter_mut()).find(|it| it.id == window && !it.invalidated);
+        opened
+            .expect("only a live window is invalidated")
+            .invalidated = true;
+        self.launch_soon(port, Frame::Invalidated(window));
+    }
+
     /// Carries out a read or write and replies. Returns what the target's program is to hear.
     pub(super) fn serve(&mut self, port: Port, frame: Frame) -> Option<Frame> {
+        let wants_reply = !matches!(
+            frame,
+            Frame::Write {
+                is_answered: false,
+                ..
+            }
+        );
         let (reply, news) = match frame {
             Frame::Read(ranges) => {
-                let mut bytes = vec![0; ranges.total_len() as usize];
+                let mut bytes = vec![0; ranges.iter().map(|it| it.len as usize).sum()];
                 (
                     self.touch(port, &ranges, Access::Read, &mut bytes)
                         .then_some(bytes),
@@ -71,6 +111,7 @@ impl State {
                 ranges,
                 mut bytes,
                 data,
+                ..
             } => {
                 let allowed = self.touch(port, &ranges, Access::Write, &mut bytes);
                 let news = data.map(|data| Frame::Written {
@@ -89,15 +130,17 @@ impl State {
             other => return Some(other),
         };
         let refused = reply.is_none();
-        self.send(port, Frame::Reply(reply));
+        if wants_reply && !(refused && self.is_on_iwarp(port)) {
+            self.send(port, Frame::Reply(reply));
+        }
         if refused && port.is_device() {
-            // An access error is the end of a queue pair.
-            self.send(port, Frame::Hangup(crate::ErrorKind::Disconnected));
+            // An access error is the end of a queue pair, and on iWARP the initiator hears only that.
+            self.send(port, Frame::Hangup(ErrorKind::Disconnected));
             let end = self.end(port)?;
             end.cut_off();
             // The initiator's device has the error by the time that the target's program hears.
             let at = end.last_arrival;
-            self.launch(at, port, Frame::Hangup(crate::ErrorKind::Disconnected));
+            self.launch(at, port, Frame::Hangup(ErrorKind::Disconnected));
             return None;
         }
         news
@@ -109,14 +152,23 @@ impl State {
             return frame;
         };
         let bytes = bytes[..self.rng.usize(..=bytes.len())].to_vec();
-        match Ranges::covering(ranges.iter().copied(), bytes.len() as u64).map(Box::new) {
-            Some(ranges) => Frame::Torn { ranges, bytes },
-            None => frame,
-        }
+        let ranges = ranges.iter().scan(bytes.len() as u64, |left, &range| {
+            let len = range.len.min(*left);
+            *left -= len;
+            Some(RemoteKey { len, ..range })
+        });
+        let ranges = ranges.collect();
+        Frame::Torn { ranges, bytes }
     }
 
     /// Copies between `bytes` and the ranges, and says whether all of them allowed it.
-    fn touch(&mut self, port: Port, ranges: &Ranges, access: Access, mut bytes: &mut [u8]) -> bool {
+    fn touch(
+        &mut self,
+        port: Port,
+        ranges: &[RemoteKey],
+        access: Access,
+        mut bytes: &mut [u8],
+    ) -> bool {
         ranges.iter().filter(|range| range.len > 0).all(|&range| {
             let (part, rest) = std::mem::take(&mut bytes).split_at_mut(range.len as usize);
             bytes = rest;
@@ -151,11 +203,7 @@ impl State {
         access: Access,
         bytes: &mut [u8],
     ) -> bool {
-        let ip = self
-            .end(port)
-            .and_then(|end| end.ips)
-            .filter(|_| port.is_device());
-        if ip.is_some_and(|[own, _]| self.nodes[port.node].host.device_at(own) > 0) {
+        if port.link.is_on_further_device() {
             range.key = *self.cables.keys.get(&(port.node, range.key)).unwrap_or(&0);
         }
         let (ours, len) = (bytes.as_mut_ptr(), bytes.len());

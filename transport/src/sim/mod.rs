@@ -4,9 +4,9 @@
 //! Equal seeds and calls give equal runs. Links behave like their kind: on `Verbs` the target's
 //! device serves reads and writes, and an accept is established only once the connector has
 //! polled; on the others the target serves them when it polls. No fault of the network touches a
-//! link of the `Shm` kind. The seed decides whether a short cut is taken. A call that breaks the
-//! contract panics, and so does a packet for which a peer with per-link queues has no receive
-//! posted.
+//! link of the `Shm` kind. The seed decides whether a short cut is taken, and [`Paths`] counts what
+//! was. A call that breaks the contract panics, and so does a packet for which a peer with per-link
+//! queues has no receive posted.
 //!
 //! ```
 //! use rxm_transport::sim::{Conditions, Host, Network};
@@ -25,12 +25,14 @@
 mod cables;
 mod faults;
 mod memory;
+mod paths;
 mod poll;
 mod routes;
 mod state;
 #[cfg(test)]
 mod tests;
 mod trace;
+mod transfers;
 mod transport;
 mod wire;
 
@@ -40,6 +42,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use crate::{Domain, TransportKind};
+pub use paths::{Path, Paths};
 use state::State;
 pub use transport::SimTransport;
 
@@ -55,6 +58,8 @@ pub struct Conditions {
     pub failure_rate: u8,
     /// How many in 256 rendezvous windows fail besides, as under a low locked-memory limit.
     pub unpinnable_rate: u8,
+    /// How many in 256 attempts to take memory back from a device fail, so that it is leaked.
+    pub leak_rate: u8,
 }
 
 impl Default for Conditions {
@@ -64,6 +69,7 @@ impl Default for Conditions {
             liveness: Duration::from_secs(1),
             failure_rate: 0,
             unpinnable_rate: 0,
+            leak_rate: 0,
         }
     }
 }
@@ -96,6 +102,10 @@ pub struct Host {
     pub alias: Option<IpAddr>,
     /// Whether that address is on an RDMA device of its own, which needs other keys.
     pub has_second_device: bool,
+    /// Whether its `Verbs` links are on iWARP. Hosts that share such links must agree.
+    pub is_iwarp: bool,
+    /// The steps in which its coarse clock advances.
+    pub clock_step: Duration,
     /// The router that it is behind, if its address is private.
     pub nat: Option<Nat>,
     /// The kinds of link that it opens and accepts, best first.
@@ -121,6 +131,8 @@ impl Host {
             address,
             alias: None,
             has_second_device: false,
+            is_iwarp: false,
+            clock_step: Duration::from_nanos(1),
             nat: None,
             kinds: vec![TransportKind::Tcp],
             receive_depth: None,
@@ -212,6 +224,28 @@ impl Network {
         if let Some(node) = state.node_at(address) {
             state.kill(node);
         }
+    }
+
+    /// Removes the RDMA devices of the process at `address`. Its peers just hear no more of them.
+    pub fn remove_devices(&self, address: SocketAddr) {
+        self.0.borrow_mut().remove_devices(address);
+    }
+
+    /// A connector at `remote` fails to prove the key to the process at `address`.
+    pub fn fail_proof(&self, address: SocketAddr, remote: SocketAddr) {
+        self.0.borrow_mut().fail_proof(address, remote);
+    }
+
+    /// What its hosts have taken so far.
+    pub fn paths(&self) -> Paths {
+        self.0.borrow().paths
+    }
+
+    /// How many iWARP links of the process at `address` were ended by a peer with transfers under way.
+    pub fn suspicious_ends(&self, address: SocketAddr) -> u64 {
+        let state = self.0.borrow();
+        let node = state.last_node_at(address);
+        node.map_or(0, |node| node.suspicious_ends)
     }
 
     /// How many links, in any state, the transport at `address` holds.

@@ -2,9 +2,10 @@
 
 use std::net::SocketAddr;
 
+use super::Path;
 use super::state::{End, Port, Stage, State};
 use super::wire::Frame;
-use crate::{ErrorKind, Event, Handler, TransportKind};
+use crate::{Error, ErrorKind, Event, Handler, TransportKind};
 
 /// Stands in for the port that a connector's kernel would pick.
 const EPHEMERAL_PORT: u16 = 49152;
@@ -36,9 +37,11 @@ impl State {
             };
             self.report(Port { node, link }, frame, handler);
             if link.kind() != TransportKind::Verbs && handler.has_enough(link) {
+                self.paths.take(Path::HadEnough);
                 break;
             }
         }
+        self.nodes[node].failed_writes.clear();
         for (token, result, memory) in self.nodes[node].finished.drain(..) {
             handler.done(token, result, memory);
         }
@@ -56,12 +59,18 @@ impl State {
             };
             self.report(Port { node, link }, frame, handler);
         }
-        self.nodes[node].is_idle() && self.rng.u8(..4) > 0
+        let was_all = self.nodes[node].is_idle() && self.rng.u8(..4) > 0;
+        self.paths.take_if(Path::FastPoll, was_all)
     }
 
     fn report(&mut self, port: Port, frame: Frame, handler: &mut impl Handler) -> Option<()> {
         if self.traces {
             self.trace(port, &frame);
+        }
+        if let Frame::Unproven(remote) = frame {
+            let cause = Error::new(ErrorKind::Refused, "it did not prove the key");
+            self.tell(port, Event::Unproven { remote, cause }, handler);
+            return None;
         }
         if frame.ends_the_link() && self.end(port)?.ends_a_pause(&frame) {
             self.nodes[port.node].inbox.push_front((port.link, frame));
@@ -74,22 +83,19 @@ impl State {
         match frame {
             Frame::Packet { bytes, .. } => {
                 self.repost(port);
-                match link.kind() {
-                    TransportKind::Shm => {
-                        handler.shared_packet(link, bytes[..].into(), &mut vec![0xa5; bytes.len()]);
+                // Shared memory frames some packets, and those are copied out as on a socket.
+                let is_shared = link.kind() == TransportKind::Shm && self.rng.u8(..8) > 0;
+                match self.paths.take_if(Path::SharedPacket, is_shared) {
+                    true => {
+                        handler.shared_packet(link, bytes[..].into(), &mut vec![0xa5; bytes.len()])
                     }
-                    _ => handler.packet(link, &bytes),
+                    false => handler.packet(link, &bytes),
                 }
             }
             Frame::Written { data, len } => {
                 self.repost(port);
-                handler.event(
-                    link,
-                    Event::Written {
-                        data: data.into(),
-                        len,
-                    },
-                );
+                let data = data.into();
+                self.tell(port, Event::Written { data, len }, handler);
             }
             Frame::Read(_) | Frame::Write { .. } | Frame::Torn { .. } => {
                 let used_a_receive = frame.uses_a_receive();
@@ -99,26 +105,26 @@ impl State {
                 }
                 self.report(port, news, handler);
             }
-            Frame::Denied => handler.event(link, Event::Denied),
-            Frame::Reply(bytes) => {
-                let mut transfer = end.transfers.pop_front()?;
-                let result = bytes.map(|bytes| transfer.memory.copy_in(0, &bytes));
-                handler.done(
-                    transfer.token,
-                    result.ok_or(ErrorKind::RemoteAccess.into()),
-                    transfer.memory,
-                );
+            Frame::Denied => self.tell(port, Event::Denied, handler),
+            Frame::Reply(None) if port.is_device() => {
+                end.transfers.blame_oldest();
+                self.paths.take(Path::Refused);
+                self.hear_hangup(port, handler);
             }
+            Frame::Reply(bytes) => self.complete(port, bytes, handler)?,
             Frame::Invalidated(id) => {
                 let opened = end
                     .windows
                     .swap_remove(end.windows.iter().position(|it| it.id == id)?);
-                handler.done(opened.token, Ok(()), opened.memory);
+                self.paths.take(Path::Invalidated);
+                let (token, result, memory) =
+                    self.release(port, (opened.token, Ok(()), opened.memory));
+                handler.done(token, result, memory);
             }
             Frame::Room => {
                 if end.blocked && self.transmit(port) {
                     self.end(port)?.blocked = false;
-                    handler.event(link, Event::Ready);
+                    self.tell(port, Event::Ready, handler);
                 }
             }
             Frame::Request { from, to, data } => {
@@ -145,20 +151,25 @@ impl State {
                 handler.event(link, Event::Established { data: &[] });
             }
             Frame::Reject(data) => self.finish(port, Event::Rejected { data: &data }, handler),
+            Frame::Hangup(ErrorKind::Disconnected) if port.is_device() => {
+                self.hear_hangup(port, handler)?
+            }
             Frame::Hangup(kind) => self.finish(port, Event::Closed(kind.into()), handler),
             Frame::Fin => {
                 let acknowledged = end.staged.is_empty() && end.travelling == 0;
                 if matches!(end.stage, Stage::Established | Stage::Requested)
                     && (acknowledged || !port.can_break())
                 {
-                    handler.event(link, Event::Finished);
+                    self.tell(port, Event::Finished, handler);
                 }
                 self.finish(port, Event::Closed(ErrorKind::Disconnected.into()), handler);
             }
             Frame::Silence => {
                 self.finish(port, Event::Closed(ErrorKind::Unreachable.into()), handler)
             }
-            Frame::Dial { .. } | Frame::Overdue => unreachable!("it changes when it arrives"),
+            Frame::Dial { .. } | Frame::Overdue | Frame::Unproven(_) => {
+                unreachable!("no link has it")
+            }
         }
         Some(())
     }
@@ -173,6 +184,41 @@ impl State {
 
     fn finish(&mut self, port: Port, event: Event<'_>, handler: &mut impl Handler) {
         self.close(port);
+        self.tell(port, event, handler);
+    }
+
+    /// The peer has ended a device's link. Only an answer would have proved on iWARP that a packet
+    /// had arrived, and the peer's poll stands in for that.
+    fn hear_hangup(&mut self, port: Port, handler: &mut impl Handler) -> Option<()> {
+        let is_on_iwarp = self.is_on_iwarp(port);
+        let end = self.end(port)?;
+        let in_doubt = if is_on_iwarp {
+            end.unpolled
+        } else {
+            end.travelling
+        };
+        if in_doubt > 0 || end.transfers.any_under_way() {
+            self.tell(port, Event::Unacknowledged, handler);
+        }
+        if is_on_iwarp {
+            self.suspect_transfers(port);
+        }
+        self.finish(port, Event::Closed(ErrorKind::Disconnected.into()), handler);
+        Some(())
+    }
+
+    fn tell(&mut self, port: Port, event: Event<'_>, handler: &mut impl Handler) {
+        let path = match event {
+            Event::Unproven { .. } => Some(Path::Unproven),
+            Event::Rejected { .. } => Some(Path::Rejected),
+            Event::Finished => Some(Path::Finished),
+            Event::Unacknowledged => Some(Path::Unacknowledged),
+            Event::Denied => Some(Path::Denied),
+            Event::Ready => Some(Path::Ready),
+            Event::Written { .. } => Some(Path::Written),
+            _ => None,
+        };
+        path.into_iter().for_each(|path| self.paths.take(path));
         handler.event(port.link, event);
     }
 

@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 
 use super::state::{Port, State};
 use super::wire::Frame;
-use super::{Host, Nat};
+use super::{Host, Nat, Path};
 use crate::ErrorKind;
 
 /// What the network knows of addresses. It outlives the processes that listen at them.
@@ -54,12 +54,17 @@ impl Host {
 
 impl State {
     /// A request reaches the host at `to`, perhaps after its connector has given up.
-    pub(super) fn route_dial(&mut self, connector: Port, to: SocketAddr, data: Vec<u8>) {
+    pub(super) fn route_dial(
+        &mut self,
+        connector: Port,
+        source: IpAddr,
+        to: SocketAddr,
+        data: Vec<u8>,
+    ) {
         let ends = [
             self.nodes[connector.node].host.address,
             self.routes.first_address(to),
         ];
-        let source = self.nodes[connector.node].host.source_for(to.ip());
         let is_cut = self.is_pulled([source, to.ip()]);
         if connector.can_break() && (is_cut || ends.iter().any(|end| self.isolated.contains(end))) {
             return;
@@ -70,12 +75,19 @@ impl State {
             }
             return;
         };
+        if connector.is_device()
+            && [connector.node, node]
+                .iter()
+                .any(|&it| self.nodes[it].has_lost_devices)
+        {
+            return self.launch_soon(connector, Frame::Silence);
+        }
         let (ours, theirs) = (&self.nodes[connector.node].host, &self.nodes[node].host);
         let from = match ours.nat {
             Some(nat) if !ours.shares_a_side_with(theirs) => nat.public,
             _ => source,
         };
-        let acceptor = self.open(node, connector.link.kind(), Some(connector));
+        let acceptor = self.open(node, connector.link.kind(), to.ip(), Some(connector));
         for (port, ips) in [
             (connector, [source, to.ip()]),
             (acceptor, [to.ip(), source]),
@@ -92,6 +104,12 @@ impl State {
             None => return self.launch_soon(acceptor, Frame::Hangup(ErrorKind::Disconnected)),
         }
         self.send(acceptor, Frame::Reached);
+        if self
+            .paths
+            .take_if(Path::ReachedAgain, self.rng.u8(..8) == 0)
+        {
+            self.send(acceptor, Frame::Reached);
+        }
     }
 
     fn listener_for(&self, connector: Port, to: SocketAddr) -> Option<usize> {

@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use hashbrown::{HashMap, HashSet};
-use rxm_buffers::Memory;
 
 use super::cables::Cables;
 use super::memory::OpenWindow;
 use super::routes::Routes;
+use super::transfers::{Done, Transfers};
 use super::wire::{Flight, Frame};
-use super::{Conditions, Host};
-use crate::{Error, ErrorKind, Link, Transfer, TransportKind};
+use super::{Conditions, Host, Path, Paths};
+use crate::{Error, ErrorKind, Link, TransportKind};
 
 /// One end of a link, anywhere in the network.
 #[derive(Clone, Copy, Debug)]
@@ -67,8 +67,7 @@ pub(super) struct End {
     pub(super) unpolled: usize,
     pub(super) travelling: usize,
     pub(super) last_arrival: Duration,
-    /// Reads and writes that await their replies, oldest first.
-    pub(super) transfers: VecDeque<Transfer>,
+    pub(super) transfers: Transfers,
     pub(super) windows: Vec<OpenWindow>,
 }
 
@@ -87,13 +86,25 @@ pub(super) struct Node {
     pub(super) host: Host,
     pub(super) alive: bool,
     pub(super) listening: bool,
+    pub(super) has_lost_devices: bool,
     ends: Vec<Option<End>>,
     free: Vec<u32>,
     generation: u32,
     /// What has arrived and waits for a poll.
     pub(super) inbox: VecDeque<(Link, Frame)>,
     /// Memory that the next poll hands back.
-    pub(super) finished: Vec<(u64, Result<(), Error>, Memory)>,
+    pub(super) finished: Vec<Done>,
+    /// The links of the writes among that which failed on this side.
+    pub(super) failed_writes: Vec<Link>,
+    pub(super) suspicious_ends: u64,
+}
+
+/// A link's place among the ends of its host, which all devices share.
+fn place_of(link: Link) -> usize {
+    match link.is_on_further_device() {
+        true => link.split_further().1.index(),
+        false => link.index(),
+    }
 }
 
 impl Node {
@@ -111,7 +122,7 @@ impl Node {
 
     pub(super) fn end(&mut self, link: Link) -> Option<&mut End> {
         self.ends
-            .get_mut(link.index())?
+            .get_mut(place_of(link))?
             .as_mut()
             .filter(|end| end.link == link)
     }
@@ -130,6 +141,7 @@ pub(super) struct State {
     pub(super) listeners: HashMap<SocketAddr, usize>,
     pub(super) routes: Routes,
     pub(super) cables: Cables,
+    pub(super) paths: Paths,
 }
 
 impl State {
@@ -146,6 +158,7 @@ impl State {
             listeners: HashMap::new(),
             routes: Routes::default(),
             cables: Cables::default(),
+            paths: Paths::default(),
         }
     }
 
@@ -158,17 +171,21 @@ impl State {
             host,
             alive: true,
             listening: true,
+            has_lost_devices: false,
             ends: Vec::new(),
             free: Vec::new(),
             generation: 0,
             inbox: VecDeque::new(),
             finished: Vec::new(),
+            failed_writes: Vec::new(),
+            suspicious_ends: 0,
         });
         self.nodes.len() - 1
     }
 
     /// Resets the connections whose requests have not been reported, and refuses later ones.
     pub(super) fn stop_listening(&mut self, node: usize) {
+        self.paths.take(Path::StoppedListening);
         self.nodes[node].listening = false;
         let inbox = self.nodes[node].inbox.iter();
         let requests = inbox.filter(|(_, frame)| matches!(frame, Frame::Request { .. }));
@@ -181,8 +198,20 @@ impl State {
         self.listeners.get(&address).copied()
     }
 
+    /// The latest process at `address`, also if it has ended.
+    pub(super) fn last_node_at(&self, address: SocketAddr) -> Option<&Node> {
+        self.nodes.iter().rfind(|it| it.host.address == address)
+    }
+
     pub(super) fn end(&mut self, port: Port) -> Option<&mut End> {
         self.nodes[port.node].end(port.link)
+    }
+
+    /// The end of a link that its owner is about to use, unless that has ended.
+    pub(super) fn established(&mut self, port: Port) -> Option<&mut End> {
+        let end = self.end(port)?;
+        assert_eq!(end.stage, Stage::Established, "{port:?} is used too early");
+        Some(end)
     }
 
     /// Fails as often as the conditions say.
@@ -193,14 +222,25 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn open(&mut self, node: usize, kind: TransportKind, peer: Option<Port>) -> Port {
+    /// Opens an end at the host's address `own`.
+    pub(super) fn open(
+        &mut self,
+        node: usize,
+        kind: TransportKind,
+        own: IpAddr,
+        peer: Option<Port>,
+    ) -> Port {
         let owner = &mut self.nodes[node];
         let index = owner.free.pop().unwrap_or_else(|| {
             owner.ends.push(None);
             owner.ends.len() as u32 - 1
         });
         owner.generation += 1;
-        let link = Link::new(kind, index, owner.generation);
+        let mut link = Link::new(kind, index, owner.generation);
+        if kind == TransportKind::Verbs && owner.host.device_at(own) > 0 {
+            self.paths.take(Path::FurtherDevice);
+            link = link.on_further(0);
+        }
         owner.ends[index as usize] = Some(End {
             link,
             dialled: peer.is_none(),
@@ -221,7 +261,7 @@ impl State {
             unpolled: 0,
             travelling: 0,
             last_arrival: Duration::ZERO,
-            transfers: VecDeque::new(),
+            transfers: Transfers::default(),
             windows: Vec::new(),
         });
         Port { node, link }
@@ -235,14 +275,11 @@ impl State {
     pub(super) fn close_with(&mut self, port: Port, news: Frame) {
         self.send(port, news);
         let node = &mut self.nodes[port.node];
-        let entry = node.ends.get_mut(port.link.index());
+        let entry = node.ends.get_mut(place_of(port.link));
         let Some(end) = entry.and_then(|entry| entry.take_if(|end| end.link == port.link)) else {
             return;
         };
-        node.free.push(port.link.index() as u32);
-        let transfers = end.transfers.into_iter().map(|it| (it.token, it.memory));
-        let opened = end.windows.into_iter().map(|it| (it.token, it.memory));
-        let lost = |(token, memory)| (token, Err(ErrorKind::Disconnected.into()), memory);
-        node.finished.extend(transfers.chain(opened).map(lost));
+        node.free.push(place_of(port.link) as u32);
+        self.hand_back(port, end);
     }
 }

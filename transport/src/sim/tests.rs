@@ -33,6 +33,9 @@ impl Handler for Log {
 
     fn event(&mut self, link: Link, event: Event<'_>) {
         self.link = Some(link);
+        if matches!(event, Event::Reached) && self.lines == ["Reached"] {
+            return;
+        }
         self.lines.push(match event {
             Event::Closed(error) => format!("Closed {:?}", error.kind()),
             event => format!("{event:?}"),
@@ -135,8 +138,37 @@ fn a_device_serves_reads_without_a_poll_and_only_until_the_invalidation() {
     assert_eq!(server.hear(&network), ["1 Ok(()) [7, 8]"]);
     assert_eq!(
         read(3),
-        ["3 Err(RemoteAccess) [0, 0]", "Closed Disconnected"]
+        [
+            "Unacknowledged",
+            "Closed Disconnected",
+            "3 Err(RemoteAccess) [0, 0]"
+        ]
     );
+}
+
+#[test]
+fn on_iwarp_first_transfers_go_alone_and_a_refusal_only_ends_the_link() {
+    let (network, mut client, _server) = connected(TransportKind::Verbs, |it| it.is_iwarp = true);
+    for token in [1, 2] {
+        let (address, len, key) = (0, 1, 1);
+        let transfer = Transfer::new(
+            token,
+            vec![0].into(),
+            RemoteKey { address, len, key }.into(),
+        );
+        client.transport.read(client.link, transfer);
+    }
+    assert!(!client.transport.flush(client.link));
+    assert_eq!(
+        client.hear(&network),
+        [
+            "Unacknowledged",
+            "Closed Disconnected",
+            "1 Err(RemoteAccess) [0]",
+            "2 Err(Disconnected) [0]"
+        ]
+    );
+    assert_eq!(network.suspicious_ends(client.transport.local_addr()), 1);
 }
 
 #[test]

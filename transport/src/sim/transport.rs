@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use rxm_buffers::Memory;
 
-use super::memory::OpenWindow;
 use super::state::{End, Port, Stage, State};
+use super::transfers::Request;
 use super::wire::Frame;
-use super::{Host, Network};
+use super::{Host, Network, Path};
+use crate::contract::send_each_now;
 use crate::{
     Access, Domain, Error, ErrorKind, Failure, Handler, Idle, Link, Listener, MAX_RANGES, Part,
-    Ranges, RemoteKey, RendezvousWindow, Transfer, Transport, TransportKind,
+    RendezvousWindow, Transfer, Transport, TransportKind,
 };
 
 const MAX_PRIVATE_DATA: usize = 55;
@@ -77,32 +78,25 @@ impl SimTransport {
         assert!(allowed.contains(&len), "a packet of {len} bytes");
     }
 
-    fn start(&mut self, link: Link, transfer: Transfer, frame: Frame) {
-        let (mut state, port) = self.at(link);
-        match usable(&mut state, port) {
-            Ok(end) => {
-                end.staged.push_back(frame);
-                end.transfers.push_back(transfer);
-            }
-            Err(error) => {
-                state.nodes[port.node]
-                    .finished
-                    .push((transfer.token, Err(error), transfer.memory));
-            }
+    fn dial(
+        &mut self,
+        kind: TransportKind,
+        from: IpAddr,
+        to: SocketAddr,
+        data: &[u8],
+    ) -> Result<Link, Error> {
+        let (node, mut state) = (self.node, self.state());
+        if !state.nodes[node].alive {
+            return Err(ErrorKind::Closed.into());
         }
+        if kind == TransportKind::Verbs && state.nodes[node].has_lost_devices {
+            return Err(ErrorKind::Unavailable.into());
+        }
+        state.allocate()?;
+        let (port, data) = (state.open(node, kind, from, None), private_data(data));
+        state.launch_soon(port, Frame::Dial { from, to, data });
+        Ok(port.link)
     }
-}
-
-fn established(state: &mut State, port: Port) -> Option<&mut End> {
-    let end = state.end(port)?;
-    assert_eq!(end.stage, Stage::Established, "{port:?} is used too early");
-    Some(end)
-}
-
-/// The end on which memory is to be registered, if that succeeds.
-fn usable(state: &mut State, port: Port) -> Result<&mut End, Error> {
-    state.allocate()?;
-    established(state, port).ok_or(ErrorKind::Disconnected.into())
 }
 
 fn private_data(data: &[u8]) -> Vec<u8> {
@@ -112,15 +106,6 @@ fn private_data(data: &[u8]) -> Vec<u8> {
         data.len()
     );
     data.to_vec()
-}
-
-fn checked_len(transfer: &Transfer) -> usize {
-    let len = transfer.remote.total_len() as usize;
-    assert!(
-        !transfer.remote.is_empty() && len <= transfer.memory.len(),
-        "bad {transfer:?}"
-    );
-    len
 }
 
 /// Marks a request as answered, and says whether its link still exists.
@@ -157,8 +142,13 @@ impl Transport for SimTransport {
             .filter(|_| kind == TransportKind::Verbs)
     }
 
+    fn is_iwarp(&self) -> bool {
+        self.host.is_iwarp
+    }
+
     fn now(&self) -> Duration {
-        self.network.now()
+        let now = self.network.now();
+        now - Duration::from_nanos((now.as_nanos() % self.host.clock_step.as_nanos()) as u64)
     }
 
     fn precise_now(&self) -> Duration {
@@ -166,18 +156,28 @@ impl Transport for SimTransport {
     }
 
     fn listeners(&mut self) -> &[Listener] {
+        if self.network.0.borrow().nodes[self.node].has_lost_devices {
+            self.listeners.retain(|it| it.device.is_none());
+        }
         &self.listeners
     }
 
     fn key_on(&mut self, _device: u8, key: u64) -> Option<u32> {
+        let is_granted = self.host.domain.key_on(0, key).is_some();
         let (node, mut state) = (self.node, self.state());
+        if state.paths.take_if(Path::KeyRefused, !is_granted) {
+            return None;
+        }
+        state.paths.take(Path::KeyIssued);
         let rkey = state.cables.keys.len() as u32 + 1;
         state.cables.keys.insert((node, rkey.into()), key);
         Some(rkey)
     }
 
     fn source_for(&self, peer: SocketAddr) -> Option<IpAddr> {
-        Some(self.host.source_for(peer.ip()))
+        let (source, mut state) = (self.host.source_for(peer.ip()), self.network.0.borrow_mut());
+        let is_down = state.is_pulled([source; 2]);
+        (!state.paths.take_if(Path::NoSource, is_down)).then_some(source)
     }
 
     fn stop_listening(&mut self) {
@@ -186,20 +186,18 @@ impl Transport for SimTransport {
     }
 
     fn connect(&mut self, kind: TransportKind, to: SocketAddr, data: &[u8]) -> Result<Link, Error> {
-        let (node, mut state) = (self.node, self.state());
-        if !state.nodes[node].alive {
-            return Err(ErrorKind::Closed.into());
-        }
-        state.allocate()?;
-        let port = state.open(node, kind, None);
-        state.launch_soon(
-            port,
-            Frame::Dial {
-                to,
-                data: private_data(data),
-            },
-        );
-        Ok(port.link)
+        // Verbs use the first device, even if the route prefers another.
+        let from = match kind == TransportKind::Verbs && self.host.has_second_device {
+            true => self.host.address.ip(),
+            false => self.host.source_for(to.ip()),
+        };
+        self.dial(kind, from, to, data)
+    }
+
+    fn connect_from(&mut self, own: Listener, to: SocketAddr, data: &[u8]) -> Result<Link, Error> {
+        assert!(self.host.listeners().contains(&own), "{own:?} is not ours");
+        self.state().paths.take(Path::DialledFrom);
+        self.dial(TransportKind::of(own), own.address.ip(), to, data)
     }
 
     fn accept(&mut self, link: Link, data: &[u8]) {
@@ -234,6 +232,7 @@ impl Transport for SimTransport {
 
     fn reset(&mut self, link: Link) {
         let (mut state, port) = self.at(link);
+        state.paths.take(Path::Reset);
         state.close(port);
     }
 
@@ -247,10 +246,11 @@ impl Transport for SimTransport {
 
     fn pause(&mut self, link: Link, paused: bool) -> bool {
         let (mut state, port) = self.at(link);
-        if port.is_device() {
+        if state.paths.take_if(Path::PauseRefused, port.is_device()) {
             return false;
         }
-        match established(&mut state, port) {
+        state.paths.take_if(Path::Paused, paused);
+        match state.established(port) {
             Some(end) if paused => _ = end.held.get_or_insert_default(),
             _ => state.resume(port),
         }
@@ -261,12 +261,13 @@ impl Transport for SimTransport {
         self.check_packet_len(len);
         let send_queue = self.host.send_queue;
         let (mut state, port) = self.at(link);
-        let end = established(&mut state, port)?;
+        let end = state.established(port)?;
         if end.blocked {
             return None;
         }
         if end.staged.len() >= send_queue {
             end.blocked = true;
+            state.paths.take(Path::NoRoom);
             state.launch_soon(port, Frame::Room);
             return None;
         }
@@ -292,14 +293,39 @@ impl Transport for SimTransport {
         self.check_packet_len(head.len() + payload.len());
         let window = self.host.window;
         let (mut state, port) = self.at(link);
-        let willing = state.rng.u8(..4) > 0;
+        let willing = state.rng.u8(..4) > 0 && !link.is_on_further_device();
         let clear = |end: &&mut End| willing && end.is_clear(window);
-        let Some(end) = established(&mut state, port).filter(clear) else {
+        let Some(end) = state.established(port).filter(clear) else {
             return false;
         };
         let (bytes, joinable) = ([head, payload].concat(), false);
         end.staged.push_back(Frame::Packet { bytes, joinable });
+        state.paths.take(Path::SentNow);
         state.transmit(port)
+    }
+
+    /// A socket may take only a start of them, and the rest then waits in the queue.
+    fn send_in_place(&mut self, link: Link, packets: &[[&[u8]; 2]]) -> usize {
+        if link.kind() != TransportKind::Tcp {
+            return send_each_now(self, link, packets);
+        }
+        packets
+            .iter()
+            .for_each(|[head, payload]| self.check_packet_len(head.len() + payload.len()));
+        let (mut state, port) = self.at(link);
+        let (count, leaves) = (state.rng.usize(..=packets.len()), state.rng.bool());
+        let Some(end) = state.established(port).filter(|end| !end.blocked) else {
+            return 0;
+        };
+        end.staged
+            .extend(packets[..count].iter().map(|parts| Frame::Packet {
+                bytes: parts.concat(),
+                joinable: false,
+            }));
+        if state.paths.take_if(Path::SentInPlace, count > 0) && leaves {
+            state.transmit(port);
+        }
+        count
     }
 
     fn is_clear_for(&mut self, link: Link, _len: usize) -> bool {
@@ -307,40 +333,29 @@ impl Transport for SimTransport {
         let (mut state, port) = self.at(link);
         // Room is counted in bytes on a real link, so any unread packet may leave too little.
         let window = if state.rng.u8(..8) == 0 { 1 } else { window };
-        left && state.end(port).is_some_and(|end| end.is_clear(window))
+        let is_clear = left && state.end(port).is_some_and(|end| end.is_clear(window));
+        !state.paths.take_if(Path::NotClear, !is_clear)
     }
 
     fn drain(&mut self, link: Link) -> bool {
         let left = self.flush(link);
         let (mut state, port) = self.at(link);
-        state
-            .end(port)
-            .is_none_or(|end| left && end.travelling == 0)
+        let lags = |end: &mut End| !left || end.travelling > 0;
+        let lags = state.end(port).is_some_and(lags);
+        !state.paths.take_if(Path::NotDrained, lags)
     }
 
     fn read(&mut self, link: Link, transfer: Transfer) {
-        checked_len(&transfer);
-        assert!(
-            transfer.memory.is_writable(),
-            "read into {:?}",
-            transfer.memory
-        );
-        let frame = Frame::Read(Box::new(transfer.remote));
-        self.start(link, transfer, frame);
+        let (mut state, port) = self.at(link);
+        state.read(port, Request::whole(transfer));
     }
 
     fn write(&mut self, link: Link, transfer: Transfer, data: Option<u32>) {
-        let mut bytes = vec![0; checked_len(&transfer)];
-        transfer.memory.copy_out(0, &mut bytes);
-        let frame = Frame::Write {
-            ranges: Box::new(transfer.remote),
-            bytes,
-            data,
-        };
-        self.start(link, transfer, frame);
+        let (mut state, port) = self.at(link);
+        state.write(port, Request::whole(transfer), data);
     }
 
-    /// Like a device, for writes of as many parts as one frame names.
+    /// A device declines memory that it cannot register whole, and on iWARP every read.
     fn transfer_parts(
         &mut self,
         link: Link,
@@ -348,25 +363,20 @@ impl Transport for SimTransport {
         memory: Memory,
         (key, parts): (u64, &[Part]),
     ) -> Result<(), Memory> {
-        let is_device_write = (link.kind(), access) == (TransportKind::Verbs, Access::Write);
-        if !is_device_write || parts.len() > MAX_RANGES {
+        let (mut state, port) = self.at(link);
+        let is_read = access == Access::Read;
+        let declines = state.rng.u8(..4) == 0 || (is_read && state.is_on_iwarp(port));
+        if !port.is_device() || state.paths.take_if(Path::PartsDeclined, declines) {
             return Err(memory);
         }
-        let (mut ranges, mut bytes) = ([RemoteKey::default(); MAX_RANGES], Vec::new());
-        for (range, part) in ranges.iter_mut().zip(parts) {
-            (range.address, range.len, range.key) = (part.remote, part.len as u64, key);
-            let start = bytes.len();
-            bytes.resize(start + part.len, 0);
-            memory.copy_out(part.local, &mut bytes[start..]);
+        let request = Request::in_parts(token, memory, key, parts);
+        if is_read {
+            state.paths.take(Path::PartsRead);
+            state.read(port, request);
+        } else {
+            state.paths.take(Path::PartsWritten);
+            state.write(port, request, None);
         }
-        let remote = Ranges::covering(ranges, bytes.len() as u64).expect("no part is empty");
-        let (ranges, data) = (Box::new(remote), None);
-        let frame = Frame::Write {
-            ranges,
-            bytes,
-            data,
-        };
-        self.start(link, Transfer::new(token, memory, remote), frame);
         Ok(())
     }
 
@@ -388,34 +398,12 @@ impl Transport for SimTransport {
         let parts = memory.pieces(0, len).count();
         assert!(parts <= self.max_window_parts(link), "{parts} parts");
         let (mut state, port) = self.at(link);
-        state.serial += 1;
-        let opened = OpenWindow::new(state.serial as u32, token, memory, len, access);
-        if state.conditions.unpinnable_rate > 0
-            && state.rng.u8(..) < state.conditions.unpinnable_rate
-        {
-            return Err(Failure::new(ErrorKind::OutOfResources, opened.memory));
-        }
-        match usable(&mut state, port) {
-            Ok(end) => {
-                let window = opened.window();
-                end.windows.push(opened);
-                Ok(window)
-            }
-            Err(error) => Err(Failure::new(error, opened.memory)),
-        }
+        state.open_window(port, token, memory, len, access)
     }
 
     fn invalidate(&mut self, link: Link, window: u32) {
         let (mut state, port) = self.at(link);
-        let Some(end) = state.end(port) else { return };
-        let opened = end
-            .windows
-            .iter_mut()
-            .find(|it| it.id == window && !it.invalidated);
-        opened
-            .expect("only a live window is invalidated")
-            .invalidated = true;
-        state.launch_soon(port, Frame::Invalidated(window));
+        state.invalidate(port, window);
     }
 
     fn poll(&mut self, _now: Duration, housekeeping: bool, handler: &mut impl Handler) {

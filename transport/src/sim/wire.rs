@@ -5,12 +5,13 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use super::state::{End, Port, State};
-use crate::{ErrorKind, Ranges};
+use crate::{ErrorKind, RemoteKey};
 
 #[derive(Debug)]
 pub(super) enum Frame {
     /// Flies with the connector's own port, since the other end does not exist yet.
     Dial {
+        from: IpAddr,
         to: SocketAddr,
         data: Vec<u8>,
     },
@@ -19,6 +20,8 @@ pub(super) enum Frame {
         to: SocketAddr,
         data: Vec<u8>,
     },
+    /// A connector at this address has failed to prove the key.
+    Unproven(SocketAddr),
     Reached,
     Accept(Vec<u8>),
     Reject(Vec<u8>),
@@ -35,15 +38,16 @@ pub(super) enum Frame {
         bytes: Vec<u8>,
         joinable: bool,
     },
-    Read(Box<Ranges>),
+    Read(Vec<RemoteKey>),
     Write {
-        ranges: Box<Ranges>,
+        ranges: Vec<RemoteKey>,
         bytes: Vec<u8>,
         data: Option<u32>,
+        is_answered: bool,
     },
     /// The start of a write whose end was lost.
     Torn {
-        ranges: Box<Ranges>,
+        ranges: Vec<RemoteKey>,
         bytes: Vec<u8>,
     },
     Written {
@@ -61,6 +65,10 @@ pub(super) enum Frame {
 impl Frame {
     pub(super) fn ends_the_link(&self) -> bool {
         matches!(self, Self::Hangup(_) | Self::Fin | Self::Silence)
+    }
+
+    pub(super) fn is_transfer(&self) -> bool {
+        matches!(self, Self::Read(_) | Self::Write { .. })
     }
 
     pub(super) fn uses_a_receive(&self) -> bool {
@@ -146,9 +154,11 @@ impl State {
             // The send fails, which ends even a paused link.
             self.resume(port);
         }
-        while let Some(end) = self.end(port) {
+        while !self.is_held_on_trial(port)
+            && let Some(end) = self.end(port)
+        {
             let fits = |frame: &mut Frame| end.unpolled < window || !frame.uses_a_receive();
-            let Some(frame) = end.staged.pop_front_if(fits) else {
+            let Some(mut frame) = end.staged.pop_front_if(fits) else {
                 return end.staged.is_empty();
             };
             if frame.uses_a_receive() {
@@ -158,6 +168,9 @@ impl State {
                     end.unpolled <= posted,
                     "{port:?} overran the peer's {posted} receives"
                 );
+            }
+            if frame.is_transfer() {
+                self.depart(port, &mut frame);
             }
             self.send(port, frame);
         }
@@ -196,8 +209,8 @@ impl State {
     }
 
     pub(super) fn arrive(&mut self, port: Port, frame: Frame) {
-        if let Frame::Dial { to, data } = frame {
-            return self.route_dial(port, to, data);
+        if let Frame::Dial { from, to, data } = frame {
+            return self.route_dial(port, from, to, data);
         }
         let Some(mut frame) = self.pass_cable(port, frame) else {
             return;
@@ -213,10 +226,10 @@ impl State {
         if end.audible == 0 && self.rng.bool() {
             frame = self.tear(frame);
         }
-        self.hand_over(port, frame);
+        self.deliver(port, frame);
     }
 
-    fn hand_over(&mut self, port: Port, frame: Frame) {
+    fn deliver(&mut self, port: Port, frame: Frame) {
         if frame.uses_a_receive()
             && let Some(sender) = self.far_end(port)
         {
