@@ -99,6 +99,11 @@ impl Duplex {
         self.writer.expect_to_write();
     }
 
+    #[inline]
+    pub(super) fn use_idle_poll(&mut self) {
+        self.writer.use_idle_poll();
+    }
+
     pub(super) fn takes(&mut self, len: usize) -> bool {
         self.writer.has_room_for(len)
     }
@@ -276,6 +281,9 @@ impl Duplex {
             .unwrap_or_else(|| (Export::from_words(self.reader.export()), 0));
         if self.importer.lacks_block(export) {
             self.read_notes(socket);
+        }
+        if let Some(next) = self.reader.next_export() {
+            self.importer.prefetch(Export::from_words(next));
         }
         let len = (export.len - taken).min(len as u64);
         // SAFETY: these are some of the caller's bytes.

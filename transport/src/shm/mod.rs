@@ -181,6 +181,13 @@ impl Pipe for ShmPipe {
         }
     }
 
+    #[inline]
+    fn use_idle_poll(&mut self) {
+        if let Some(duplex) = &mut self.duplex {
+            duplex.use_idle_poll();
+        }
+    }
+
     fn takes(&mut self, len: usize) -> bool {
         self.duplex.as_mut().is_some_and(|duplex| duplex.takes(len))
     }

@@ -140,6 +140,10 @@ pub(crate) trait Pipe: AsFd + Sized {
         false
     }
 
+    /// A poll has found the pipe quiet, so there is time to prepare for the next transfer.
+    #[inline]
+    fn use_idle_poll(&mut self) {}
+
     /// Hints that a packet may soon be sent.
     #[inline]
     fn expect_to_send(&self) {}

@@ -142,6 +142,7 @@ impl<P: Pipe> Connection<P> {
         }
         if self.pipe.is_quiet() {
             self.attention.waiting = true;
+            self.pipe.use_idle_poll();
             return true;
         }
         if self.attention.waiting {

@@ -9,6 +9,9 @@ use super::{
     take_wake_up, wake_up,
 };
 
+/// How many lines past an export the next one is looked for. A frame's header takes one.
+const LOOKAHEAD: u64 = 3;
+
 /// What stands at the reader's position.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Next {
@@ -174,15 +177,30 @@ impl<R: Ring> Reader<R> {
 
     /// The description in the cell that `next` called an `Export`.
     pub(crate) fn export<const N: usize>(&self) -> [u64; N] {
+        self.description_at(self.position)
+    }
+
+    /// The description of the export after that one, if it has come and only short cells lie between.
+    pub(crate) fn next_export<const N: usize>(&self) -> Option<[u64; N]> {
+        for position in (1..=LOOKAHEAD).map(|lines| self.position + lines * LINE) {
+            let header = self.ring.header(position).load(Acquire);
+            match u64::from(header as u32) {
+                _ if !is_stamped(header, position) => break,
+                len if len & EXPORT != 0 => return Some(self.description_at(position)),
+                len if len > LINE - HEADER => break,
+                _ => {}
+            }
+        }
+        None
+    }
+
+    fn description_at<const N: usize>(&self, position: u64) -> [u64; N] {
         const { assert!(HEADER + 8 * N as u64 <= LINE) };
         let mut description = [0; N];
         // SAFETY: it is as long as the array, and lies in one line.
         unsafe {
-            self.ring.read(
-                self.position + HEADER,
-                description.as_mut_ptr().cast(),
-                8 * N,
-            )
+            self.ring
+                .read(position + HEADER, description.as_mut_ptr().cast(), 8 * N)
         };
         description
     }

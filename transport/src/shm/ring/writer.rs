@@ -1,5 +1,6 @@
 //! The side that fills a ring.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::compiler_fence;
 
@@ -30,6 +31,10 @@ pub(crate) struct Writer<R> {
     stale_until: u64,
     /// How far past its first line the latest packet went, unless it was written past the cache.
     reach: u64,
+    /// The bytes of the long cells that were written since the last idle poll.
+    burst: u64,
+    /// The part of the ring that idle polls have yet to prefetch for the next such burst.
+    unprepared: Range<u64>,
     /// Rises with each slow load of what the reader wrote, and falls with each quick one. The
     /// scheduler or a hypervisor may move either side at any time.
     distance: u8,
@@ -43,6 +48,8 @@ impl<R: Ring> Writer<R> {
             limit: R::SIZE,
             stale_until: 0,
             reach: 0,
+            burst: 0,
+            unprepared: 0..0,
             distance: FARTHEST / 2,
         }
     }
@@ -232,6 +239,35 @@ impl<R: Ring> Writer<R> {
         self.publish(size, kind | len as u64);
         if size > LINE {
             self.stale_until = self.position + R::SIZE;
+        }
+        if size > PREFETCHED && !self.streams(len) {
+            self.burst += size;
+            self.unprepared = self.position..self.position + self.burst.min(R::SIZE / 2);
+        }
+    }
+
+    /// Prefetches some of the lines that a burst like the last will fill. The reader's cache has them
+    /// from the lap before, and taking them during the copy would add a quarter to a message's delay.
+    #[inline]
+    pub(crate) fn use_idle_poll(&mut self) {
+        if !self.unprepared.is_empty() {
+            self.prepare_some();
+        }
+    }
+
+    #[inline(never)]
+    fn prepare_some(&mut self) {
+        self.burst = 0;
+        // The reader keeps looking at the first line.
+        let start = self.unprepared.start.max(self.position + LINE);
+        let end = self.unprepared.end.min(start + AHEAD);
+        if end > start && self.has_free(end - self.position) {
+            (start..end)
+                .step_by(LINE as usize)
+                .for_each(|line| self.ring.prepare(line));
+            self.unprepared.start = end;
+        } else {
+            self.unprepared = 0..0;
         }
     }
 
