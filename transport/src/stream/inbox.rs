@@ -15,6 +15,8 @@ use crate::{Error, ErrorKind, Event, Handler};
 const ROUNDS: usize = 8;
 /// The most packets without a frame that are taken at a time.
 const PACKETS: usize = 32;
+/// From this length on, copying an answer out of the scratch buffer costs more than a second receive.
+const LARGE_ANSWER: usize = 32 << 10;
 /// How much to receive while a large answer is due, which is better received in place.
 const BEFORE_PAYLOAD: usize = 2048;
 
@@ -142,7 +144,7 @@ impl<P: Pipe> Connection<P> {
             && self
                 .memory
                 .oldest()
-                .is_some_and(|(oldest, _)| oldest.expects_more_than(P::BATCH));
+                .is_some_and(|(oldest, _)| oldest.expects_more_than(P::BATCH.min(LARGE_ANSWER)));
         let wanted = if expects_payload {
             BEFORE_PAYLOAD
         } else {

@@ -184,6 +184,7 @@ impl Pipe for TcpPipe {
     fn adopt(config: &Config, socket: Descriptor) -> Result<Self, Error> {
         socket::tune(&socket, config)
             .map_err(|cause| Error::system("accepting a connection", cause))?;
+        socket::stop_pacing_if_local(&socket);
         Ok(Self::new(socket, None, None))
     }
 
@@ -228,6 +229,7 @@ impl Pipe for TcpPipe {
             return Err(failed(Errno::CONNREFUSED));
         }
         liveness::connected(&self.socket).map_err(failed)?;
+        socket::stop_pacing_if_local(&self.socket);
         self.connecting = None;
         Ok(true)
     }

@@ -109,6 +109,15 @@ pub(super) fn is_local(socket: &OwnedFd, peer: SocketAddr) -> bool {
     peer.is_loopback() || own().is_some_and(|own| canonical(own).ip() == peer)
 }
 
+/// A connection within this host meets no congestion, and an algorithm that paces, such as BBR, would
+/// take a quarter off a stream. Every kernel has Reno and lets anyone choose it.
+pub(super) fn stop_pacing_if_local(socket: &OwnedFd) {
+    if route(socket).is_ok_and(|route| is_local(socket, route.remote)) {
+        // If this is refused, the connection is only slower.
+        let _ = sockopt::set_tcp_congestion(socket, "reno");
+    }
+}
+
 /// A bound on what one send takes of the send buffer, which also pays for the kernel's records.
 #[inline]
 pub(super) fn most_memory_for(len: usize) -> usize {
@@ -123,4 +132,27 @@ pub(super) fn send_buffer(socket: &OwnedFd) -> Option<(usize, usize)> {
     let known = unsafe { socket_option::get(socket, libc::SOL_SOCKET, SO_MEMINFO, &mut words) };
     let [_, _, _, size, _, used] = words;
     known.then_some((used as usize, size as usize))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::stream::Pipe;
+    use crate::tcp::TcpPipe;
+
+    #[test]
+    fn both_ends_of_a_connection_within_this_host_use_reno() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let config = Config::new(listener.local_addr().unwrap());
+        let mut connector = TcpPipe::connect(&config, config.address).unwrap();
+        let accepted = OwnedFd::from(listener.accept().unwrap().0);
+        let acceptor = TcpPipe::adopt(
+            &config,
+            Descriptor::open(|| Ok::<_, Errno>(accepted)).unwrap(),
+        );
+        assert!(connector.open().unwrap());
+        for end in [connector, acceptor.unwrap()] {
+            assert_eq!(sockopt::tcp_congestion(&end).unwrap(), "reno");
+        }
+    }
 }

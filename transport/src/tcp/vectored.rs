@@ -16,7 +16,8 @@ impl Parts {
     #[inline]
     pub(super) fn new(max_bytes: usize) -> Self {
         Self {
-            list: [MaybeUninit::uninit(); MAX_PARTS],
+            // Without `const`, the compiler clears the whole list.
+            list: [const { MaybeUninit::uninit() }; MAX_PARTS],
             count: 0,
             room: max_bytes,
         }
