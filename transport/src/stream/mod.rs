@@ -289,16 +289,9 @@ impl<P: Pipe> Transport for Stream<P> {
         send_each_now(self, link, packets)
     }
 
-    #[inline(always)]
+    #[inline]
     fn flush(&mut self, link: Link) -> bool {
-        let done = self.links.get(link).is_some_and(|connection| {
-            let outbox = &mut connection.outbox;
-            !connection.stalled
-                && ((!P::IS_SOCKET && outbox.transmit_lone_packet(&mut connection.pipe))
-                    || outbox.is_empty())
-                && connection.mark_used()
-        });
-        done || self.flush_slowly(link)
+        self.flush_link(link)
     }
 
     fn is_clear_for(&mut self, link: Link, len: usize) -> bool {

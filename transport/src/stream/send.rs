@@ -1,4 +1,4 @@
-//! Reserving and flushing, where the short cuts do not apply.
+//! Starting frames, and flushing them.
 
 use super::connection::Connection;
 use super::pipe::Pipe;
@@ -16,7 +16,7 @@ impl<P: Pipe> Stream<P> {
         }
     }
 
-    /// Reserves at the start of a frame.
+    /// Starts a frame behind what is queued, sending that first if need be. Stalls the link if it cannot.
     #[inline(never)]
     pub(super) fn reserve_frame(
         &mut self,
@@ -25,34 +25,25 @@ impl<P: Pipe> Stream<P> {
         joinable: bool,
     ) -> Option<&mut [u8]> {
         let limit = self.frame_limit(joinable);
-        let connection = self.links.get(link)?;
-        if !(connection.is_clear() && connection.outbox.fits(len)) {
-            return self.reserve_slowly(link, len, joinable);
+        if !self.established(link)?.has_room(len) {
+            self.make_room(link, len)?;
         }
-        let outbox = &mut self.links.get(link)?.outbox;
-        outbox.open_frame(limit);
-        Some(outbox.join_packet(len))
+        Some(self.links.get(link)?.outbox.start_packet(len, limit))
     }
 
-    /// Reserves behind what is queued, sending that first if need be. Stalls the link if it cannot.
+    /// Sends a full burst. `None` means that there is still no room for `len` bytes.
     #[inline(never)]
-    fn reserve_slowly(&mut self, link: Link, len: usize, joinable: bool) -> Option<&mut [u8]> {
-        let limit = self.frame_limit(joinable);
-        let connection = self
-            .established(link)
-            .filter(|connection| !connection.stalled)?;
-        if !connection.has_room(len) {
-            let burst = P::BURST.min(2 * connection.burst);
-            self.flush(link);
-            self.links.get(link)?.burst = burst;
-        }
+    fn make_room(&mut self, link: Link, len: usize) -> Option<()> {
+        let burst = P::BURST.min(2 * self.links.get(link).filter(|it| !it.stalled)?.burst);
+        self.flush(link);
         let connection = self.links.get(link)?;
+        connection.burst = burst;
         connection.stalled = !connection.has_room(len);
-        (!connection.stalled).then(|| connection.outbox.start_packet(len, limit))
+        (!connection.stalled).then_some(())
     }
 
     #[inline(never)]
-    pub(super) fn flush_slowly(&mut self, link: Link) -> bool {
+    pub(super) fn flush_link(&mut self, link: Link) -> bool {
         let open = self.links.get(link);
         if let Some(connection) = open.filter(|connection| connection.state.has_pipe()) {
             connection.burst = Connection::<P>::FIRST_BURST;

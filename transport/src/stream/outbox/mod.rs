@@ -124,25 +124,15 @@ impl Outbox {
     }
 
     /// Lends the place of a packet that starts a frame, which may then grow to `max_len`.
+    #[inline]
     pub(super) fn start_packet(&mut self, len: usize, max_len: usize) -> &mut [u8] {
         self.seal();
         self.make_room(Frame::MIN_HEADER_LEN + len);
-        self.open_frame(max_len);
-        self.join_packet(len)
-    }
-
-    /// Whether a frame with a packet of `len` bytes fits without growing the queue.
-    #[inline]
-    pub(super) fn fits(&self, len: usize) -> bool {
-        self.end + Frame::MIN_HEADER_LEN + len <= self.bytes.len()
-    }
-
-    /// Leaves a place for a header after the last frame, which is sealed.
-    #[inline]
-    pub(super) fn open_frame(&mut self, max_len: usize) {
+        // The header is written when the frame is sealed.
         self.unsealed = Some(self.end);
         self.end += Frame::MIN_HEADER_LEN;
         self.join_limit = self.bytes.len().min(self.end + max_len);
+        self.join_packet(len)
     }
 
     /// The packet in the queue, if that holds one and nothing else.
