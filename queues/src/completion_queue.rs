@@ -76,6 +76,11 @@ impl CompletionQueue {
         self.entries.has_room()
     }
 
+    /// Sees to it that there [is room](Self::has_room).
+    pub(crate) fn make_room(&mut self) {
+        self.entries.make_room();
+    }
+
     /// Queues and counts successful sends.
     pub(crate) fn append_sends(&mut self, sends: &mut Entries) {
         let count = sends.len() as u64;

@@ -95,6 +95,12 @@ impl Entries {
         self.entries.has_room()
     }
 
+    pub(crate) fn make_room(&mut self) {
+        if !self.has_room() {
+            self.entries.make_room();
+        }
+    }
+
     /// With `ROOM`, the caller has seen that there is room.
     #[inline(always)]
     pub(crate) fn push<const ROOM: bool>(&mut self, completion: Completion) {

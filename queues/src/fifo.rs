@@ -51,6 +51,15 @@ impl<T> Fifo<T> {
         self.entries.push(value);
     }
 
+    /// It moves the other values only if none has been popped since they last were.
+    pub(crate) fn push_front(&mut self, value: T) {
+        let value = ManuallyDrop::new(Some(value));
+        match self.head.checked_sub(1) {
+            Some(head) => (self.head, self.entries[head]) = (head, value),
+            None => self.entries.insert(0, value),
+        }
+    }
+
     /// A push that makes no call.
     ///
     /// # Panics
@@ -74,7 +83,7 @@ impl<T> Fifo<T> {
     /// Moving values only when that frees half of the vector keeps a push at constant cost.
     #[cold]
     #[inline(never)]
-    fn make_room(&mut self) {
+    pub(crate) fn make_room(&mut self) {
         if self.head > self.entries.capacity() / 2 {
             self.compact();
         } else {
@@ -109,10 +118,15 @@ impl<T> Fifo<T> {
 
     /// It moves the values ahead of that one.
     #[inline]
-    pub(crate) fn remove(&mut self, position: usize) -> Option<T> {
+    pub(crate) fn move_to_front(&mut self, position: usize) {
         if position > 0 {
             self.entries[self.head..][..=position].rotate_right(1);
         }
+    }
+
+    #[inline]
+    pub(crate) fn remove(&mut self, position: usize) -> Option<T> {
+        self.move_to_front(position);
         self.pop()
     }
 
@@ -162,6 +176,10 @@ mod tests {
             later.pop();
             fifo.append(&mut later);
             model.extend(1..=number % 3);
+            if number % 7 < 2 {
+                fifo.push_front(!number);
+                model.push_front(!number);
+            }
             assert_eq!(fifo.pop_if(|_| false), None);
             (0..pops).for_each(|_| assert_eq!(fifo.pop(), model.pop_front()));
             assert_eq!((fifo.len(), fifo.front()), (model.len(), model.front_mut()));

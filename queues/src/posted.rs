@@ -149,30 +149,46 @@ impl<R> Posted<R> {
         self.find_indexed(envelope).is_some()
     }
 
-    /// Removes the oldest receive that has not been passed over, if it accepts `envelope` and is
-    /// `wanted`.
-    #[inline(always)]
-    pub(crate) fn take_fresh_if(
+    /// Whether the receive that is *next in line* does: the oldest that has not been passed over.
+    #[inline]
+    pub(crate) fn next_accepts(&mut self, envelope: Envelope) -> bool {
+        self.fresh.front().is_some_and(|it| it.0.matches(envelope))
+    }
+
+    /// Puts the oldest receive that accepts `envelope` next in line if it is `wanted`, and says whether
+    /// it did. That is out of order, so the caller takes it before anything else.
+    pub(crate) fn bring_forward_if(
         &mut self,
         envelope: Envelope,
-        wanted: impl FnOnce(&mut R) -> bool,
+        wanted: impl FnOnce(&R) -> bool,
+    ) -> bool {
+        let Some(mut found) = self.find(envelope) else {
+            return false;
+        };
+        let is_wanted = wanted(found.get_mut());
+        match found.at {
+            _ if !is_wanted => {}
+            Place::Fresh(at) => self.fresh.move_to_front(at),
+            Place::Indexed(at) => {
+                let entry = (self.entries[at].pattern, self.remove(at));
+                self.fresh.push_front(entry);
+            }
+        }
+        is_wanted
+    }
+
+    /// Removes the receive that is next in line, if it accepts `envelope` and is `wanted`.
+    #[inline(always)]
+    pub(crate) fn take_next_if(
+        &mut self,
+        envelope: Envelope,
+        wanted: impl FnOnce(&R) -> bool,
     ) -> Option<R> {
         let taken = self.fresh.pop_if(
             #[inline(always)]
             |(pattern, receive)| pattern.matches(envelope) && wanted(receive),
         );
         Some(taken?.1)
-    }
-
-    /// Removes the oldest receive that accepts `envelope`, if it is `wanted`.
-    #[inline(always)]
-    pub(crate) fn take_if(
-        &mut self,
-        envelope: Envelope,
-        wanted: impl FnOnce(&mut R) -> bool,
-    ) -> Option<R> {
-        let mut found = self.find(envelope)?;
-        wanted(found.get_mut()).then(|| found.remove())
     }
 
     /// Removes the oldest receive that accepts `envelope`.

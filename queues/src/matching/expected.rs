@@ -5,13 +5,13 @@ use std::mem::ManuallyDrop;
 use rxm_buffers::{Memory, View};
 
 use super::{CompletionPolicy, MatchState, Receive, Source};
-use crate::{Completion, Envelope, Label, Operation};
+use crate::{Completion, Envelope, Label, Operation, Tag};
 
 impl MatchState {
     /// Completes such a receive, and says whether there was one. If not, the message has yet to be
-    /// matched. With `NEXT`, only the receive that is next in line is considered.
+    /// matched. Without `SEARCH`, only the receive that is next in line is considered.
     #[inline(always)]
-    pub fn deliver_expected<const NEXT: bool>(
+    pub fn deliver_expected<const SEARCH: bool>(
         &mut self,
         from: &Source,
         label: Label,
@@ -21,21 +21,19 @@ impl MatchState {
             source: from.slot,
             tag: label.tag,
         };
-        // A call to grow the queue would keep the completion out of registers.
-        if NEXT && (self.posted.passed_over_accepts(envelope) || !self.completions.has_room()) {
+        // A call further down would keep the completion out of registers.
+        let may_be_next = self.completions.has_room() && !self.posted.passed_over_accepts(envelope);
+        let is_lined_up = match SEARCH {
+            true if may_be_next && self.posted.next_accepts(envelope) => true,
+            true => self.line_up(from.slot, label.tag, payload.len()),
+            false => may_be_next,
+        };
+        if !is_lined_up {
             return false;
         }
-        let is_plain = |receive: &mut Receive| match &receive.memory {
-            Memory::Buffer(buffer) => {
-                payload.len() <= buffer.capacity() && receive.policy == CompletionPolicy::User
-            }
-            _ => false,
-        };
         // Its buffer is all that it owns, and any code to drop it would keep it out of registers.
-        let mut taken = ManuallyDrop::new(match NEXT {
-            true => self.posted.take_fresh_if(envelope, is_plain),
-            false => self.posted.take_if(envelope, is_plain),
-        });
+        let taken = (self.posted).take_next_if(envelope, |it| is_plain(it, payload.len()));
+        let mut taken = ManuallyDrop::new(taken);
         let Some(Receive {
             context,
             source,
@@ -49,7 +47,7 @@ impl MatchState {
         let (context, mut buffer) = (*context, ManuallyDrop::new(std::mem::take(buffer)));
         buffer.set_len(payload.len());
         payload.copy_to(&mut buffer);
-        self.completions.push_into::<NEXT>(Completion {
+        self.completions.push_into::<true>(Completion {
             operation: Operation::Receive,
             context,
             peer,
@@ -63,4 +61,18 @@ impl MatchState {
         });
         true
     }
+
+    /// Makes room for a completion and puts the message's receive next in line, if that is a plain one.
+    #[cold]
+    #[inline(never)]
+    fn line_up(&mut self, source: u32, tag: Option<Tag>, len: usize) -> bool {
+        self.completions.make_room();
+        (self.posted).bring_forward_if(Envelope { source, tag }, |it| is_plain(it, len))
+    }
+}
+
+#[inline]
+fn is_plain(receive: &Receive, len: usize) -> bool {
+    matches!(&receive.memory, Memory::Buffer(buffer) if len <= buffer.capacity())
+        && receive.policy == CompletionPolicy::User
 }

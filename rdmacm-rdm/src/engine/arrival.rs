@@ -123,7 +123,7 @@ impl<F: Fabric> Engine<F> {
             life: None,
         };
         self.matching
-            .deliver_expected::<true>(&source, label, payload.into())
+            .deliver_expected::<false>(&source, label, payload.into())
     }
 
     #[inline(never)]

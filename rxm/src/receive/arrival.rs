@@ -37,7 +37,7 @@ impl Core {
         let was_catching_up = self.peers[slot].session.receipts.is_catching_up();
         let outcome = match Record::starts(packet) {
             true => (self.check_open(slot, packet.len()))
-                .and_then(|()| self.on_records(slot, packet.into()).map(drop)),
+                .and_then(|()| self.on_records(slot, packet.into())),
             false => self.on_full_packet(slot, packet, original),
         };
         let state = &mut self.peers[slot];

@@ -1,7 +1,7 @@
-//! The receive loop, over the records of one packet, and its two short cuts.
+//! The receive loop, over the records of one packet.
 //!
-//! A record is an eager message between rxm endpoints. A *usual* one has a tag and no remote data,
-//! and its receive is next in line. A *plain* receive is one buffer with room for the message.
+//! A record is an eager message between rxm endpoints. A *plain* receive is one buffer with room for
+//! the message.
 
 use std::ops::RangeInclusive;
 
@@ -17,8 +17,8 @@ use crate::peer::PeerState;
 use crate::session::{SHORT_LEN, cost};
 use crate::{Error, Label, Tag};
 
-/// Records with a tag and 8 to 64 bytes, which all cost the same and are copied without a call.
-const SHORT: RangeInclusive<usize> = 20..=76;
+/// The payloads that all cost the same, and are copied without a call.
+const SHORT: RangeInclusive<usize> = 8..=SHORT_LEN;
 
 impl Core {
     /// Takes a packet of records from a session that needs no care for each packet: one that is
@@ -29,16 +29,17 @@ impl Core {
         let Some(slot) = self.links.slot_of(link) else {
             return true;
         };
-        // A short cut for a short, usual record that is alone. It saves 4% of its instructions.
+        // A short cut for a short, tagged record that is alone, and whose receive is next in line. It
+        // makes no call, and saves 6% of a message's instructions.
         let (state, mut rest) = (&mut self.peers[slot], packet);
-        if SHORT.contains(&packet.len())
-            && let Some((label, payload)) = take_record::<true>(&mut rest)
+        if let Some((label @ Label { tag: Some(_), .. }, payload)) = take_record(&mut rest)
             && rest.is_empty()
-            && deliver::<true>(state, &mut self.matching, (label, payload), cost(SHORT_LEN))
+            && SHORT.contains(&payload.len())
+            && deliver::<false>(state, &mut self.matching, label, payload)
         {
             let session = &mut state.session;
             if session.receipts.count(packet.len()) || session.receive_window.is_due() {
-                self.finish_records(slot, None);
+                self.finish_records(slot, Ok(()));
             }
             return true;
         }
@@ -54,87 +55,77 @@ impl Core {
             return false;
         }
         state.session.receipts.count(packet.len());
-        let rest = take_usual(state, &mut self.matching, packet);
-        let outcome = self.on_records(slot, rest);
-        let session = &mut self.peers[slot].session;
-        match outcome {
-            Ok(true) if !(session.receipts.count(0) || session.receive_window.is_due()) => {}
-            outcome => self.finish_records(slot, outcome.err()),
+        let rest = take_plain(state, &mut self.matching, packet);
+        let session = &mut state.session;
+        if !rest.is_empty() || session.receipts.count(0) || session.receive_window.is_due() {
+            let outcome = self.on_records(slot, rest);
+            self.finish_records(slot, outcome);
         }
         true
     }
 
-    /// The receive loop. Says whether every record had a plain receive.
-    #[inline(always)]
-    pub(super) fn on_records(&mut self, slot: u32, mut rest: View<'_>) -> Result<bool, Error> {
-        let mut are_plain = true;
+    /// Takes records whatever their receives are, and also if they have none.
+    #[inline(never)]
+    pub(super) fn on_records(&mut self, slot: u32, mut rest: View<'_>) -> Result<(), Error> {
         while !rest.is_empty() {
-            let record = take_record::<false>(&mut rest);
+            let record = take_record(&mut rest);
             let (label, payload) =
                 record.ok_or_else(|| violation("a record is malformed or cut short"))?;
-            // Unexpected messages come in runs, and each miss would search the receives twice.
-            let (state, cost) = (&mut self.peers[slot], cost(payload.len()));
-            are_plain =
-                are_plain && deliver::<false>(state, &mut self.matching, (label, payload), cost);
-            if !are_plain {
-                self.on_eager(slot, label, payload)?;
-            }
+            self.on_eager(slot, label, payload)?;
         }
-        Ok(are_plain)
+        Ok(())
     }
 
-    /// Does what the short cuts leave out, once it is needed.
+    /// Plans the ack and the window update that records have made due.
     #[inline(never)]
-    fn finish_records(&mut self, slot: u32, error: Option<Error>) {
+    fn finish_records(&mut self, slot: u32, outcome: Result<(), Error>) {
         self.count_received(slot, 0);
-        self.end_input(slot, error.map_or(Ok(()), Err));
+        self.end_input(slot, outcome);
     }
 }
 
-/// A short cut for the usual records at the start of a packet, which takes a quarter fewer
-/// instructions for each. Returns the others.
+/// A short cut for the records at the start of a packet that have plain receives, which takes a third
+/// of the instructions for each. Returns the others: unexpected messages come in runs, and each
+/// further miss would search the receives twice.
 #[inline]
-fn take_usual<'a>(
+fn take_plain<'a>(
     state: &mut PeerState,
     matching: &mut MatchState,
     mut bytes: View<'a>,
 ) -> View<'a> {
     let mut rest = bytes;
-    while let Some(record) = take_record::<true>(&mut rest)
-        && deliver::<true>(state, matching, record, cost(record.1.len()))
+    while let Some((label, payload)) = take_record(&mut rest)
+        && deliver::<true>(state, matching, label, payload)
     {
         bytes = rest;
     }
     bytes
 }
 
-/// Completes a record's receive if that is a plain one, and says whether it did.
+/// Completes a record's receive if that is a plain one, and says whether it did. Without `SEARCH`,
+/// only the receive that is next in line is considered.
 #[inline(always)]
-fn deliver<const USUAL: bool>(
+fn deliver<const SEARCH: bool>(
     state: &mut PeerState,
     matching: &mut MatchState,
-    (label, payload): (Label, View<'_>),
-    cost: usize,
+    label: Label,
+    payload: View<'_>,
 ) -> bool {
     let Some(source) = state.inbox.source.as_ref().filter(|_| !is_call(label)) else {
         return false;
     };
-    let delivered = matching.deliver_expected::<USUAL>(source, label, payload);
+    let delivered = matching.deliver_expected::<SEARCH>(source, label, payload);
     if delivered {
         state.tally.received(payload.len() as u64);
-        state.session.receive_window.count(cost);
+        state.session.receive_window.count(cost(payload.len()));
     }
     delivered
 }
 
 /// Splits the first record off `bytes`, unless that is something else or is cut short.
 #[inline(always)]
-fn take_record<'a, const USUAL: bool>(bytes: &mut View<'a>) -> Option<(Label, View<'a>)> {
-    let first = bytes.take_u32()?.to_ne_bytes();
-    let layout = match USUAL {
-        true => RecordLayout::parse_tagged(first)?,
-        false => RecordLayout::parse(first).ok()?,
-    };
+fn take_record<'a>(bytes: &mut View<'a>) -> Option<(Label, View<'a>)> {
+    let layout = RecordLayout::parse(bytes.take_u32()?.to_ne_bytes()).ok()?;
     let mut optional = |is_there: bool| match is_there {
         true => bytes.take_u64().map(Some),
         false => Some(None),
