@@ -9,7 +9,7 @@ use crate::abi::IoVec;
 use crate::arguments::MAX_SIZE;
 use crate::arguments::array;
 use crate::info::MAX_PARTS;
-use crate::state::{ALWAYS_COPIED, Registration, block_for};
+use crate::state::{Registration, block_for};
 use crate::status::{INVALID, Result, require};
 
 /// Parts that stay valid until their operation completes, each with its descriptor if it has one.
@@ -60,17 +60,6 @@ impl<'a> Local<'a> {
                 many
             }
         })
-    }
-
-    /// The same, if it is one part that has no use for a region.
-    #[inline(always)]
-    pub(super) fn unregistered(self) -> Option<Self> {
-        match self {
-            Self::One(part, descriptor) if descriptor == 0 || part.iov_len <= ALWAYS_COPIED => {
-                Some(Self::One(part, 0))
-            }
-            _ => None,
-        }
     }
 
     /// A copy for a function that is not inlined, so that only that path needs it in memory.

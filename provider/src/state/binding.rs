@@ -39,7 +39,7 @@ impl State {
                 0
             };
         }
-        port.choose_short_cuts();
+        port.note_flags();
         self.attach(key, Outlet::Queue(queue));
         Ok(())
     }
@@ -89,7 +89,7 @@ impl State {
             "a side of the endpoint has neither a queue nor a counter",
         )?;
         port.enabled = true;
-        port.choose_short_cuts();
+        port.note_flags();
         table.iter().try_for_each(|name| port.name_peer(name))
     }
 

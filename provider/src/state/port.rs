@@ -32,8 +32,6 @@ pub(crate) struct Side {
     pub(crate) defaults: u64,
     /// `FI_COMPLETION`, if there is a queue and completions are not selective.
     pub(crate) forced: u64,
-    /// Whether the endpoint is enabled, and a call without flags just has a completion.
-    pub(crate) is_ordinary: bool,
 }
 
 /// Where an endpoint's completions go, and what they say of their source.
@@ -53,6 +51,8 @@ pub(crate) struct Port {
     /// The bits of a write's remote data that `cq_data_size` covers.
     pub(crate) write_data_mask: u64,
     pub(crate) enabled: bool,
+    /// Whether the endpoint is enabled, and a send without flags just has a completion.
+    pub(crate) sends_plainly: bool,
     pub(crate) routes: Routes,
     /// Each with the flags that it was bound with.
     counters: Vec<(u64, Counter)>,
@@ -90,6 +90,7 @@ impl Port {
                 _ => u64::MAX,
             },
             enabled: false,
+            sends_plainly: false,
             routes: Routes {
                 transmit: side(defaults[0]),
                 receive: side(defaults[1]),
@@ -169,11 +170,10 @@ impl Port {
     }
 
     /// Follows any change to the flags, or to whether the endpoint is enabled.
-    pub(crate) fn choose_short_cuts(&mut self) {
-        for side in [&mut self.routes.transmit, &mut self.routes.receive] {
-            let flags = (side.defaults | side.forced) & !FI_INJECT_COMPLETE;
-            side.is_ordinary = self.enabled && flags == FI_COMPLETION;
-        }
+    pub(crate) fn note_flags(&mut self) {
+        let side = &self.routes.transmit;
+        let flags = (side.defaults | side.forced) & !FI_INJECT_COMPLETE;
+        self.sends_plainly = self.enabled && flags == FI_COMPLETION;
     }
 
     /// Arms the endpoint and gives its descriptor, unless it has work.

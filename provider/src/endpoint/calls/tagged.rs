@@ -25,7 +25,7 @@ unsafe extern "C" fn recv(
     endpoint.post(move |post| {
         // SAFETY: the caller's promise.
         let local = unsafe { Local::one(bytes, len, descriptor) }?;
-        post.receive_one(local, from, Some((Tag(tag), ignore)), context)
+        post.receive(local, from, Some((Tag(tag), ignore)), Call::Plain(context))
     })
 }
 

@@ -23,7 +23,7 @@ unsafe extern "C" fn recv(
     endpoint.post(move |post| {
         // SAFETY: the caller's promise.
         let local = unsafe { Local::one(bytes, len, descriptor) }?;
-        post.receive_one(local, from, None, context)
+        post.receive(local, from, None, Call::Plain(context))
     })
 }
 
