@@ -59,7 +59,7 @@ use self::send_queue::{Chain, SendQueue};
 use self::shrink::Shrinker;
 use self::sizes::{FIRST_COMPLETIONS, Sizes};
 use self::transfer::Transfers;
-use self::window::OpenWindow;
+use self::window::{Mw, OpenWindow};
 use self::xrc::Xrc;
 use crate::{Access, Config, Domain, Error, Failure, Handler, Idle, Link, RendezvousWindow};
 use crate::{Listener, Part, ReceiveQueues, Transfer, Transport, TransportKind};
@@ -84,7 +84,8 @@ pub(crate) struct VerbsTransport {
     transfers: Transfers,
     windows: Slab<OpenWindow>,
     /// Unbound MWs, kept because making one is a system call.
-    spare_mws: Vec<rxm_verbs::MemoryWindow>,
+    #[expect(clippy::vec_box, reason = "the boxes move to and from the windows")]
+    spare_mws: Vec<Box<Mw>>,
 
     completions: Poller,
     completion_pool: CompletionPool,

@@ -20,11 +20,16 @@ use crate::{
 /// Unbound MWs past this many go back to the device.
 const SPARE_MWS: usize = 1024;
 
+/// An MW and the request that binds it. The two stay in one box, since a window is moved several times.
+pub(super) struct Mw {
+    window: MemoryWindow,
+    bind: SendRequest,
+}
+
 enum Opening {
-    /// With the request that binds it, and the registration that it is bound to.
+    /// With the registration that it is bound to.
     Mw {
-        mw: MemoryWindow,
-        bind: SendRequest,
+        mw: Box<Mw>,
         _pin: Option<Pin>,
     },
     Registration(Pin),
@@ -33,7 +38,7 @@ enum Opening {
 impl Opening {
     fn rkey(&self) -> u32 {
         match self {
-            Self::Mw { mw, .. } => mw.rkey(),
+            Self::Mw { mw, .. } => mw.window.rkey(),
             Self::Registration(pin) => pin.region().rkey(),
         }
     }
@@ -58,8 +63,8 @@ pub(super) struct OpenWindow {
 
 impl OpenWindow {
     pub(super) fn describe_bind(&self, part: usize, request: &mut SendRequest) {
-        if let Some(Opening::Mw { bind, .. }) = &self.parts[part] {
-            *request = *bind;
+        if let Some(Opening::Mw { mw, .. }) = &self.parts[part] {
+            *request = mw.bind;
         }
     }
 
@@ -177,16 +182,14 @@ impl VerbsTransport {
             .filter(|_| self.wiring.has_windows && part.len() <= MemoryWindow::MAX_LEN)
             .filter(|block| self.device.can_bind_windows(block))?;
         let registration = self.device.whole(block)?;
-        let mut mw = self
-            .spare_mws
-            .pop()
-            .or_else(|| MemoryWindow::new(self.device.protection_domain()).ok())?;
-        let (address, mut bind) = (
-            (region.as_ptr().addr() + part.start) as u64,
-            SendRequest::default(),
-        );
-        bind.set_bind(
-            &mut mw,
+        let mut mw = self.spare_mws.pop().or_else(|| {
+            let window = MemoryWindow::new(self.device.protection_domain()).ok()?;
+            let bind = SendRequest::default();
+            Some(Box::new(Mw { window, bind }))
+        })?;
+        let address = (region.as_ptr().addr() + part.start) as u64;
+        mw.bind.set_bind(
+            &mut mw.window,
             registration.region(),
             address,
             part.len() as u64,
@@ -194,7 +197,6 @@ impl VerbsTransport {
         );
         Some(Opening::Mw {
             mw,
-            bind,
             _pin: registration.into_pin(),
         })
     }
