@@ -3,10 +3,12 @@
 use std::fmt;
 
 use crate::TransportKind;
+use crate::waiter::MAX_DESCRIPTORS;
 
-/// The most RDMA devices of an endpoint besides its first. Each has a descriptor, as the three
-/// transports do, and those are at most 16.
+/// The most RDMA devices of an endpoint besides its first. Each has a descriptor, as each
+/// transport does, and a sleep would not watch those beyond its limit.
 pub(crate) const FURTHER_DEVICES: usize = 13;
+const _: () = assert!(TransportKind::ALL.len() + FURTHER_DEVICES <= MAX_DESCRIPTORS);
 
 /// Which part of a [`System`](crate::System) has a link. `FurtherVerbs` stays last.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -120,5 +122,19 @@ impl Link {
 impl fmt::Debug for Link {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}#{}.{}", self.kind(), self.index(), self.generation())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_of_any_kind_gives_its_parts_back() {
+        for &kind in TransportKind::ALL {
+            let link = Link::new(kind, 5, 7);
+            assert_eq!((link.kind(), link.index(), link.generation()), (kind, 5, 7));
+            assert!(!link.is_on_further_device());
+        }
     }
 }

@@ -14,7 +14,7 @@ use crate::fork::Descriptor;
 const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// The transport contract's limit.
-const MAX_DESCRIPTORS: usize = 16;
+pub(crate) const MAX_DESCRIPTORS: usize = 16;
 
 /// Sleeps until one of up to 16 `descriptors` is readable, or for `delay`. A signal or a failure only
 /// ends the sleep early.

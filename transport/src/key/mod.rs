@@ -54,10 +54,11 @@ pub(crate) struct Terms {
 impl Terms {
     /// `None` if there is no key.
     pub(crate) fn of(config: &Config, kind: TransportKind) -> Option<Self> {
+        let can_encrypt = !kind.is_host_local() && !kind.is_rdma();
         Some(Self {
             key: config.key.clone()?,
             kind,
-            wants_encryption: kind == TransportKind::Tcp && config.encryption != Encryption::Off,
+            wants_encryption: can_encrypt && config.encryption != Encryption::Off,
         })
     }
 

@@ -8,7 +8,7 @@ use hashbrown::{HashMap, HashSet};
 use super::state::{Port, State};
 use super::wire::Frame;
 use super::{Host, Path};
-use crate::{ErrorKind, Listener, TransportKind};
+use crate::{ErrorKind, Listener};
 
 /// How long a device, or a socket that fails fast, repeats what is not acknowledged.
 const PATIENCE: Duration = Duration::from_millis(600);
@@ -26,12 +26,12 @@ impl Host {
     pub(super) fn listeners(&self) -> Vec<Listener> {
         let ips = [self.address.ip()].into_iter().chain(self.alias);
         let on_address = |(ip, interface)| {
-            let kinds = self.kinds.iter().filter(|&&it| it != TransportKind::Shm);
+            let kinds = self.kinds.iter().filter(|it| !it.is_host_local());
             kinds.map(move |&kind| Listener {
                 address: (ip, self.address.port()).into(),
                 prefix_len: 24,
                 interface,
-                device: (kind == TransportKind::Verbs).then_some(self.device_at(ip)),
+                device: kind.is_rdma().then_some(self.device_at(ip)),
             })
         };
         ips.zip(0..).flat_map(on_address).collect()

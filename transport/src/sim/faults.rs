@@ -15,9 +15,9 @@ impl State {
         let Some(end) = self.end(port) else { return };
         let (peer, delivered) = (end.peer, end.travelling == 0);
         let in_order = match port.link.kind() {
-            TransportKind::Shm => true,
-            TransportKind::Tcp => !has_unread && (delivered || self.rng.bool()),
-            TransportKind::Verbs => false,
+            kind if !kind.can_break() => true,
+            kind if kind.is_rdma() => false,
+            _ => !has_unread && (delivered || self.rng.bool()),
         };
         if in_order {
             return self.close_with(port, Frame::Fin);

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use super::Path;
 use super::state::{End, Port, Stage, State};
 use super::wire::Frame;
-use crate::{Error, ErrorKind, Event, Handler, TransportKind};
+use crate::{Error, ErrorKind, Event, Handler};
 
 /// Stands in for the port that a connector's kernel would pick.
 const EPHEMERAL_PORT: u16 = 49152;
@@ -36,7 +36,7 @@ impl State {
                 break;
             };
             self.report(Port { node, link }, frame, handler);
-            if link.kind() != TransportKind::Verbs && handler.has_enough(link) {
+            if !link.kind().is_rdma() && handler.has_enough(link) {
                 self.paths.take(Path::HadEnough);
                 break;
             }
@@ -84,7 +84,7 @@ impl State {
             Frame::Packet { bytes, .. } => {
                 self.repost(port);
                 // Shared memory frames some packets, and those are copied out as on a socket.
-                let is_shared = link.kind() == TransportKind::Shm && self.rng.u8(..8) > 0;
+                let is_shared = link.kind().shares_memory() && self.rng.u8(..8) > 0;
                 match self.paths.take_if(Path::SharedPacket, is_shared) {
                     true => {
                         handler.shared_packet(link, bytes[..].into(), &mut vec![0xa5; bytes.len()])

@@ -25,12 +25,12 @@ pub(super) struct Port {
 impl Port {
     /// Whether a device, and not the host's program, serves this link.
     pub(super) fn is_device(self) -> bool {
-        self.link.kind() == TransportKind::Verbs
+        self.link.kind().is_rdma()
     }
 
     /// Shared memory crosses no network, so it lasts as long as both processes.
     pub(super) fn can_break(self) -> bool {
-        self.link.kind() != TransportKind::Shm
+        self.link.kind().can_break()
     }
 }
 
@@ -237,7 +237,7 @@ impl State {
         });
         owner.generation += 1;
         let mut link = Link::new(kind, index, owner.generation);
-        if kind == TransportKind::Verbs && owner.host.device_at(own) > 0 {
+        if kind.is_rdma() && owner.host.device_at(own) > 0 {
             self.paths.take(Path::FurtherDevice);
             link = link.on_further(0);
         }

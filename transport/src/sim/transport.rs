@@ -89,7 +89,7 @@ impl SimTransport {
         if !state.nodes[node].alive {
             return Err(ErrorKind::Closed.into());
         }
-        if kind == TransportKind::Verbs && state.nodes[node].has_lost_devices {
+        if kind.is_rdma() && state.nodes[node].has_lost_devices {
             return Err(ErrorKind::Unavailable.into());
         }
         state.allocate()?;
@@ -137,9 +137,7 @@ impl Transport for SimTransport {
     }
 
     fn receive_depth(&self, kind: TransportKind) -> Option<u32> {
-        self.host
-            .receive_depth
-            .filter(|_| kind == TransportKind::Verbs)
+        self.host.receive_depth.filter(|_| kind.is_rdma())
     }
 
     fn is_iwarp(&self) -> bool {
@@ -187,7 +185,7 @@ impl Transport for SimTransport {
 
     fn connect(&mut self, kind: TransportKind, to: SocketAddr, data: &[u8]) -> Result<Link, Error> {
         // Verbs use the first device, even if the route prefers another.
-        let from = match kind == TransportKind::Verbs && self.host.has_second_device {
+        let from = match kind.is_rdma() && self.host.has_second_device {
             true => self.host.address.ip(),
             false => self.host.source_for(to.ip()),
         };
@@ -306,7 +304,7 @@ impl Transport for SimTransport {
 
     /// A socket may take only a start of them, and the rest then waits in the queue.
     fn send_in_place(&mut self, link: Link, packets: &[[&[u8]; 2]]) -> usize {
-        if link.kind() != TransportKind::Tcp {
+        if link.kind().is_rdma() || link.kind().shares_memory() {
             return send_each_now(self, link, packets);
         }
         packets
@@ -381,9 +379,9 @@ impl Transport for SimTransport {
     }
 
     fn max_window_parts(&self, link: Link) -> usize {
-        match link.kind() {
-            TransportKind::Verbs => MAX_RANGES,
-            _ => usize::MAX,
+        match link.kind().is_rdma() {
+            true => MAX_RANGES,
+            false => usize::MAX,
         }
     }
 

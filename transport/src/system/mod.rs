@@ -1,4 +1,7 @@
 //! The real transports, behind one address.
+//!
+//! The matches name every kind or carrier, so the compiler finds them for a new transport. It does
+//! not find `on_each!`, or the place where `poll` tells TCP whether other transports have links.
 
 mod bind;
 mod further;
@@ -61,7 +64,7 @@ macro_rules! on_kind {
             (TransportKind::Shm, Some($transport), _, _) => $call,
             (TransportKind::Verbs, _, Some($transport), _) => $call,
             (TransportKind::Tcp, _, _, Some($transport)) => $call,
-            _ => $otherwise,
+            (TransportKind::Shm | TransportKind::Verbs | TransportKind::Tcp, ..) => $otherwise,
         }
     };
 }
@@ -83,7 +86,9 @@ macro_rules! on_link {
                 let $transport = &mut $system.further;
                 $call
             }
-            _ => $otherwise,
+            (Carrier::Shm | Carrier::Verbs | Carrier::Tcp | Carrier::FurtherVerbs, ..) => {
+                $otherwise
+            }
         }
     };
 }
@@ -254,7 +259,9 @@ impl Transport for System {
         match link.carrier() {
             Carrier::Shm => (self.shm.as_mut()).is_some_and(|it| it.send_now(link, head, payload)),
             // Only the first device has an inline send, and it knows no link but its own.
-            _ => (self.verbs.as_mut()).is_some_and(|it| it.send_now(link, head, payload)),
+            Carrier::Verbs | Carrier::Tcp | Carrier::FurtherVerbs => {
+                (self.verbs.as_mut()).is_some_and(|it| it.send_now(link, head, payload))
+            }
         }
     }
 
@@ -262,7 +269,7 @@ impl Transport for System {
         match (link.carrier(), &mut self.shm, &mut self.tcp) {
             (Carrier::Shm, Some(it), _) => it.send_in_place(link, packets),
             (Carrier::Tcp, _, Some(it)) => it.send_in_place(link, packets),
-            _ => 0,
+            (Carrier::Shm | Carrier::Verbs | Carrier::Tcp | Carrier::FurtherVerbs, ..) => 0,
         }
     }
 
@@ -301,7 +308,7 @@ impl Transport for System {
         let parts = match link.kind() {
             TransportKind::Shm => self.shm.as_ref().map(|it| it.max_window_parts(link)),
             TransportKind::Tcp => self.tcp.as_ref().map(|it| it.max_window_parts(link)),
-            _ => None,
+            TransportKind::Verbs => None,
         };
         parts.unwrap_or(crate::MAX_RANGES)
     }
