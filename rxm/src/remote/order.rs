@@ -96,16 +96,22 @@ impl PeerState {
                 Stage::Lent(Lent::Transfer(Direction::Read, _)) => return true,
                 _ if in_doubt => self.fail_write(index, &doubt(), matching),
                 _ if op.serial() <= last_landed => self.finish_transfer(index, matching),
-                Stage::Lent(Lent::Transfer(it, _))
-                    if it.has_data() && self.follows_failed_write(index) =>
-                {
-                    self.fail(index, &earlier_write_failed(), matching)
-                }
-                _ => return true,
+                _ => return !self.fail_if_follower(index, matching),
             }
             false
         });
         transfers
+    }
+
+    /// Fails a transfer that was to be repeated, if it is a write with data behind a failed one.
+    pub(crate) fn fail_if_follower(&mut self, index: u32, matching: &mut MatchState) -> bool {
+        let stage = self.ops[index].stage;
+        let is_follower = matches!(stage, Stage::Lent(Lent::Transfer(it, _)) if it.has_data())
+            && self.follows_failed_write(index);
+        if is_follower {
+            self.fail(index, &earlier_write_failed(), matching);
+        }
+        is_follower
     }
 
     pub(crate) fn finish_transfer(&mut self, index: u32, matching: &mut MatchState) {

@@ -93,7 +93,10 @@ impl<T: Transport> Sender<'_, T> {
                 data: notice.data.into(),
                 len: notice.len as u64,
             }),
-            Redo::Transfer(index) => self.submit_transfer(index),
+            // A write before it may have failed on this link, while it waited for a credit.
+            Redo::Transfer(index) => {
+                self.peer.fail_if_follower(index, self.matching) || self.submit_transfer(index)
+            }
         }
     }
 

@@ -59,3 +59,34 @@ fn a_message_to_itself_arrives_or_leaves_a_gap_report_without_extensions() {
     }
     assert!(gaps > 0, "no reset lost the message");
 }
+
+#[test]
+fn a_repeated_write_with_data_is_not_announced_behind_one_that_fails_on_the_new_link() {
+    let mut failures = 0;
+    for seed in 0..64 {
+        let mut conditions = Conditions::default();
+        let network = Network::new(seed, conditions);
+        let mut both = [1, 2].map(|number| {
+            let mut host = Host::new(([192, 0, 2, number], number.into()).into());
+            (host.kinds, host.receive_depth) = (vec![TransportKind::Verbs], Some(4));
+            start(&network, Builder::default(), host)
+        });
+        let grant = both[1].grant(vec![0; 8], .., Access::Write).unwrap();
+        let target = both[1].local_addr();
+        let peer = both[0].peer(target).unwrap();
+        both[0].connect(peer).unwrap();
+        run(&network, &mut both);
+        for (context, data) in [(1, None), (2, Some(7_u32))] {
+            (both[0].write_with_data(peer, grant.key(), vec![1; 8], data, context)).unwrap();
+        }
+        assert!(network.reset_link(target));
+        conditions.failure_rate = 64;
+        network.set_conditions(conditions);
+        run(&network, &mut both);
+        if completions(&mut both[0]).any(|it| it.context == 1 && it.error.is_some()) {
+            failures += 1;
+            assert_eq!(completions(&mut both[1]).count(), 0, "seed {seed}");
+        }
+    }
+    assert!(failures > 0, "the first write never failed");
+}
