@@ -23,6 +23,8 @@ pub(crate) const STRIKES: u64 = 3;
 pub(crate) struct Mishaps {
     /// It died, closed, was cut off or ran out of resources.
     pub(crate) disturbed: bool,
+    /// Its driver may have leaked memory, which ends a session in the middle of a poll.
+    pub(crate) leaks: bool,
     /// When one of its links first broke.
     shaken: Option<Duration>,
     /// In how many ticks one broke, and when the latest of those ends.

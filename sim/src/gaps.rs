@@ -74,9 +74,8 @@ impl World {
             .last_closed
             .is_some_and(|life| life >= message.lives.1);
         // A libfabric peer that hangs up is taken to have everything, unless TCP or iWARP knows better.
-        let traits = sender.traits;
-        let can_tell =
-            !(traits.met_libfabric && (traits.has_shm || (traits.has_verbs && !self.is_iwarp)));
+        let (traits, knows) = (sender.traits, self.is_iwarp && !receiver.mishaps.leaks);
+        let can_tell = !(traits.met_libfabric && (traits.has_shm || (traits.has_verbs && !knows)));
         let is_reported = !was_dropped && can_tell && sender.life == message.lives.0;
         if let Some(process) = (sender.process.as_ref()).filter(|_| sender.life == message.lives.0)
         {

@@ -65,9 +65,9 @@ impl World {
         if self.one_in(8) {
             conditions.failure_rate = self.rng.u8(1..64);
             conditions.leak_rate = self.rng.u8(..) * u8::from(self.rng.bool());
-            self.nodes
-                .iter_mut()
-                .for_each(|node| node.mishaps.disturbed = true);
+            for node in &mut self.nodes {
+                (node.mishaps.disturbed, node.mishaps.leaks) = (true, conditions.leak_rate > 0);
+            }
         }
         // Between rxm endpoints this excuses nothing: the bytes must be copied instead.
         if self.one_in(4)
