@@ -1,4 +1,4 @@
-//! A short cut for a whole message whose receive is one buffer with room for it.
+//! Completing a receive that is one buffer with room for its whole message, for the endpoints' short cuts.
 
 use std::mem::ManuallyDrop;
 

@@ -1,4 +1,4 @@
-//! Posting a packet that nothing holds up, without the backlog or a chain. It saves a tenth of a
+//! A short cut for a packet that nothing holds up, without the backlog or a chain. It saves a tenth of a
 //! small message's instructions.
 //!
 //! An idle send queue leases its next unsignalled requests to its link, so that an inline send looks
