@@ -57,7 +57,6 @@ struct Attachment {
 
 impl Block {
     /// The last word of a [`memfd`](Self::memfd) that nobody need keep mapped any more.
-    #[doc(hidden)]
     pub const FREED: u64 = u64::from_ne_bytes(*b"rxm-free");
 
     fn new(base: *mut u8, len: usize, writable: bool, backing: Backing) -> Arc<Self> {
@@ -196,7 +195,6 @@ impl Block {
     }
 
     /// Whether it may hold the bytes of an earlier message.
-    #[doc(hidden)]
     pub fn is_recycled(&self) -> bool {
         matches!(self.backing, Backing::Recycled { .. })
     }

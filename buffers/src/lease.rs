@@ -17,7 +17,8 @@ pub struct Lease {
     lent: usize,
 }
 
-/// A writable part of a [`Lease`]. Its region holds the lease's id in place of a capacity.
+/// A writable part of a [`Lease`].
+// Its region holds the lease's id in place of a capacity.
 #[derive(Debug)]
 #[repr(transparent)]
 pub struct LeasedPart(pub(crate) Region);

@@ -42,22 +42,16 @@ mod view;
 pub use block::Block;
 pub use buffer::Buffer;
 pub use device::DeviceBuffer;
-#[doc(hidden)]
 pub use file_size::set_file_size;
-#[doc(hidden)]
 pub use lease::{Lease, LeasedPart};
 pub use memory::Memory;
-#[doc(hidden)]
 pub use memory::Position;
 pub use pool::BytePool;
 pub use raw::RawBuffer;
-#[doc(hidden)]
 pub use raw::copy_racing;
-#[doc(hidden)]
 pub use recycler::Recycler;
 pub use region::Region;
 pub use shared::SharedBuffer;
 pub use slab::{SlabBuffer, SlabPool};
 pub use view::View;
-#[doc(hidden)]
 pub use view::{cold_path, copy};

@@ -33,7 +33,6 @@ pub enum Memory {
 
 /// Where in a list the last [`Memory::seek`] ended.
 #[derive(Clone, Copy, Debug, Default)]
-#[doc(hidden)]
 pub struct Position {
     part: usize,
     /// The bytes in the parts before it.
@@ -82,7 +81,6 @@ impl Memory {
     /// The parts from the one that holds the byte at `offset`, and where in the first that is. It
     /// goes on from `position`, so one pass over a list takes linear time.
     #[inline]
-    #[doc(hidden)]
     pub fn seek(&self, offset: usize, position: &mut Position) -> Option<(&[Region], usize)> {
         if offset < position.before {
             *position = Position::default();
@@ -171,9 +169,8 @@ impl Memory {
         self.copy_out_from(&mut Position::default(), offset, to);
     }
 
-    /// The same, going on from `position` as [`seek`](Self::seek) does.
+    /// Like [`copy_out`](Self::copy_out), going on from `position` as [`seek`](Self::seek) does.
     #[inline]
-    #[doc(hidden)]
     pub fn copy_out_from(&self, position: &mut Position, mut offset: usize, mut to: &mut [u8]) {
         assert!(!self.is_device(), "the CPU cannot read device memory");
         while !to.is_empty() {
@@ -196,10 +193,9 @@ impl Memory {
         self.copy_in_from(&mut Position::default(), offset, from.into());
     }
 
-    /// The same for bytes that may be changing, and going on from `position` as
-    /// [`seek`](Self::seek) does.
+    /// Like [`copy_in`](Self::copy_in), for bytes that may be changing. It goes on from `position`
+    /// as [`seek`](Self::seek) does.
     #[inline]
-    #[doc(hidden)]
     pub fn copy_in_from(&mut self, position: &mut Position, mut offset: usize, mut from: View<'_>) {
         let is_writable = self.is_writable() && !self.is_device();
         while !from.is_empty() {

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use rxm_verbs::fork::Withheld;
+use rxm_base::fork::Withheld;
 
 use crate::backend::{self, Driver, lock, wait_readable};
 use crate::machine::Counters;

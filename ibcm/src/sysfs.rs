@@ -6,9 +6,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use rxm_base::fork::Withheld;
 use rxm_verbs::LinkLayer;
 use rxm_verbs::discovery::{DevicePort, Host, Protocol};
-use rxm_verbs::fork::Withheld;
 
 use crate::{Error, Gid, Guid, Port, Result};
 

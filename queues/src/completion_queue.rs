@@ -46,7 +46,6 @@ impl CompletionQueue {
     }
 
     /// Counts a failure that is not to be queued.
-    #[doc(hidden)]
     #[cold]
     pub fn count_error(&mut self, kind: ErrorKind) {
         self.errors.get_or_insert_default().add(kind);
@@ -58,14 +57,12 @@ impl CompletionQueue {
     }
 
     /// Names the failure that will be queued next, for [`has_taken`](Self::has_taken).
-    #[doc(hidden)]
     pub fn next_failure(&self) -> u64 {
         let (taken, waiting) = self.entries.unusual();
         taken + waiting + 1
     }
 
     /// Whether that failure has left the queue.
-    #[doc(hidden)]
     pub fn has_taken(&self, failure: u64) -> bool {
         self.entries.unusual().0 >= failure
     }

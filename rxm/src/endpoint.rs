@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use std::ops::RangeBounds;
 use std::time::Duration;
 
+use rxm_base::wait::Waiter;
 use rxm_queues::Unexpected;
-use rxm_transport::os::Waiter;
 use rxm_transport::{System, Transport};
 use rxm_wire::HEADER_LEN;
 

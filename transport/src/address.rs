@@ -1,20 +1,7 @@
 //! IP addresses, and the routes between them.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
-
-use crate::{Error, ErrorKind};
-
-/// The addresses that a user's `address` stands for.
-pub fn resolve(address: impl ToSocketAddrs) -> Result<impl Iterator<Item = SocketAddr>, Error> {
-    address.to_socket_addrs().map_err(bad_address)
-}
-
-/// The error for a user's address that could not be resolved.
-pub fn bad_address(cause: io::Error) -> Error {
-    let text = format_args!("{cause}; an address looks like 192.0.2.1:7471 or [::1]:7471");
-    Error::new(ErrorKind::InvalidInput, text)
-}
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 
 /// The IPv4 address, where `address` is one in IPv6 clothing.
 pub(crate) fn canonical(mut address: SocketAddr) -> SocketAddr {

@@ -72,12 +72,12 @@ pub trait Transport: Sealed {
     /// The time since some fixed moment. It may advance in steps of a few milliseconds.
     #[inline]
     fn now(&self) -> Duration {
-        crate::clock::coarse_now()
+        rxm_base::clock::coarse_now()
     }
 
     /// The time since some fixed moment, fine enough to time one transfer.
     fn precise_now(&self) -> Duration {
-        crate::clock::precise_now()
+        rxm_base::clock::precise_now()
     }
 
     /// The addresses at which it takes TCP and verbs links, at most [`MAX_LISTENERS`](crate::MAX_LISTENERS).

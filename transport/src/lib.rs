@@ -55,16 +55,12 @@
 
 mod address;
 mod check;
-mod clock;
 mod config;
 mod contract;
 mod domain;
-mod exit;
-mod fork;
 #[cfg(feature = "__fuzz")]
 #[doc(hidden)]
 pub mod fuzz;
-mod heap;
 mod key;
 mod kind;
 mod link;
@@ -77,40 +73,24 @@ mod stream;
 mod system;
 mod tcp;
 mod verbs;
-mod waiter;
-mod wake_set;
 
 pub use config::{Config, ConnectionManager, ReceiveQueues};
 pub use contract::{Event, Handler, Idle, Part, RendezvousWindow, Transfer, Transport};
-#[doc(hidden)]
-pub use domain::is_issued_key;
-pub use domain::{Cell, Domain, Grant, Pool};
+pub use domain::{Cell, Domain, Grant, Pool, is_issued_key};
 pub use key::{Encryption, SharedKey};
 pub use kind::TransportKind;
 pub use link::Link;
 pub use remote::{Access, MAX_RANGES, Ranges, RemoteKey};
-pub use rxm_queues::{Error, ErrorKind, Failure};
+pub use rxm_base::{Error, ErrorKind, Failure};
 pub use rxm_wire::Listener;
 pub use system::{Interfaces, MAX_LISTENERS, System};
 use verbs::VerbsTransport;
 
-/// For the ring endpoint, which drives queue pairs itself and shares a [`Domain`]. It is no API.
-#[doc(hidden)]
+/// Registrations, time-outs and errors of the verbs transport, for an endpoint that drives queue pairs
+/// itself and shares a [`Domain`]. [`Domain::verbs_device`] gives its device.
 pub mod device {
-    pub use crate::verbs::with_room;
     pub use crate::verbs::{
         AckRegion, IWARP_REQUEST, LocalKey, Pin, VerbsDevice, ack_timeout, explain, leak,
         silence_limit,
     };
-}
-
-/// What both endpoints need of the operating system: names, time, sleep and so on. It is no API.
-#[doc(hidden)]
-pub mod os {
-    pub use crate::address::{bad_address, resolve};
-    pub use crate::clock::coarse_now;
-    pub use crate::exit::at_exit;
-    pub use crate::heap::trim_heap;
-    pub use crate::waiter::{Waiter, sleep_on};
-    pub use crate::wake_set::{Wake, WakeSet};
 }

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
+use rxm_base::wait::MAX_DESCRIPTORS;
+
 use crate::TransportKind;
-use crate::waiter::MAX_DESCRIPTORS;
 
 /// The most RDMA devices of an endpoint besides its first. Each has a descriptor, as each
 /// transport does, and a sleep would not watch those beyond its limit.

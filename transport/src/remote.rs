@@ -135,7 +135,6 @@ impl Ranges {
     }
 
     /// The first `len` bytes of the `keys` that a user gave to an operation.
-    #[doc(hidden)]
     pub fn of_operation(keys: &[RemoteKey], len: usize) -> Result<Self, Error> {
         if !(1..=MAX_RANGES).contains(&keys.len()) {
             let text = format_args!(
@@ -151,7 +150,6 @@ impl Ranges {
     }
 
     /// The same ranges under other keys, unless `key_for` lacks one.
-    #[doc(hidden)]
     pub fn with_keys(mut self, mut key_for: impl FnMut(u64) -> Option<u64>) -> Option<Self> {
         for range in &mut self.ranges[..usize::from(self.count)] {
             range.key = key_for(range.key)?;

@@ -4,8 +4,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::{fmt, ptr};
 
+use rxm_base::fork::{Entry, Withheld};
+
 use crate::error::check;
-use crate::fork::{Entry, Withheld};
 use crate::sys::{self, Owned, c_struct, verbs};
 use crate::{Context, Error};
 
@@ -144,8 +145,8 @@ impl CompletionChannel {
             sys::set_nonblocking((*raw.as_ptr()).fd)?;
             Ok::<_, Error>(raw)
         };
-        // SAFETY: the channel is live, and its descriptor is fixed.
-        let raw = Withheld::new(open, |raw| Entry::Descriptor(unsafe { (*raw.as_ptr()).fd }))?;
+        // SAFETY: the channel is live, and keeps this descriptor open until it is destroyed.
+        let raw = unsafe { Withheld::new(open, |raw| Entry::Descriptor((*raw.as_ptr()).fd)) }?;
         Ok(Self(Arc::new(ChannelInner {
             raw,
             context: context.clone(),

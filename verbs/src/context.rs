@@ -3,9 +3,10 @@
 use std::mem::offset_of;
 use std::sync::Arc;
 
+use rxm_base::fork::{Entry, Withheld};
+
 use crate::devices::DeviceList;
 use crate::error::check;
-use crate::fork::{Entry, Withheld};
 use crate::sys::{self, Owned, verbs};
 use crate::{Error, Gid, Limits};
 
@@ -76,13 +77,13 @@ impl Context {
             sys::set_nonblocking((*raw.as_ptr()).async_fd)?;
             Ok::<_, Error>(raw)
         };
-        // SAFETY: the context is live, and its descriptors are fixed.
-        let raw = Withheld::new(open, |raw| unsafe {
-            Entry::Device {
+        // SAFETY: the context is live, and keeps these descriptors open until it is closed.
+        let raw = unsafe {
+            Withheld::new(open, |raw| Entry::Device {
                 commands: (*raw.as_ptr()).cmd_fd,
                 events: (*raw.as_ptr()).async_fd,
-            }
-        })?;
+            })
+        }?;
         let limits = crate::limits::query(api, &raw)?;
         Ok(Self(Arc::new(Inner {
             raw,

@@ -33,8 +33,6 @@
 
 pub mod cm;
 pub mod discovery;
-#[doc(hidden)]
-pub mod fork;
 pub mod xrc;
 
 mod attributes;
@@ -44,7 +42,6 @@ mod context;
 mod devices;
 mod error;
 mod event;
-mod event_fd;
 mod limits;
 mod memory;
 mod queue_pair;
@@ -59,8 +56,6 @@ pub use context::{Context, LinkLayer, Port};
 pub use devices::device_names;
 pub use error::Error;
 pub use event::AsyncEvent;
-#[doc(hidden)]
-pub use event_fd::{EventFd, WithheldEventFd};
 pub use limits::Limits;
 pub use memory::{Access, MemoryRegion, MemoryWindow, ProtectionDomain};
 pub use queue_pair::{Lifetime, PostError, Poster, QueuePair, SharedReceiveQueue};

@@ -168,7 +168,6 @@ unsafe impl Send for QueuePair {}
 unsafe impl Sync for QueuePair {}
 
 /// Keeps a queue pair from being destroyed, as an unanswered request on iWARP has to.
-#[doc(hidden)]
 #[derive(Debug)]
 pub struct Lifetime {
     raw: Owned<verbs::Qp>,
@@ -270,8 +269,8 @@ impl QueuePair {
         self
     }
 
-    /// For a request that is under way or yet to be sent. Drop it once that is answered.
-    #[doc(hidden)]
+    /// Keeps the queue pair alive for [`Id::send_request`](crate::cm::Id::send_request). Drop it
+    /// once the request is answered.
     pub fn lifetime(&self) -> Arc<Lifetime> {
         self.lifetime.clone()
     }

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rxm_verbs::WithheldEventFd;
+use rxm_base::wait::WithheldEventFd;
 
 use crate::{Error, Result};
 

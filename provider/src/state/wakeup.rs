@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use rxm_verbs::EventFd;
+use rxm_base::wait::EventFd;
 
 use crate::status::Result;
 

@@ -130,7 +130,6 @@ impl<U> Unexpected<U> {
     }
 
     /// How many messages it has ever held.
-    #[doc(hidden)]
     pub fn arrivals(&self) -> u64 {
         self.generation
     }

@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use rxm_base::wait::EventFd;
+use rxm_base::wait::sleep_on;
 use rxm_queues::Error;
-use rxm_transport::os::sleep_on;
-use rxm_verbs::EventFd;
 use rxm_verbs::cm::Channel;
 
 use super::Connector;

@@ -29,7 +29,7 @@ pub(crate) fn ipv4(address: SocketAddr) -> Result<SocketAddrV4, Error> {
 }
 
 fn resolve(address: impl ToSocketAddrs) -> Result<SocketAddrV4, Error> {
-    let first = rxm_transport::os::resolve(address)?
+    let first = rxm_base::address::resolve(address)?
         .map(ipv4)
         .reduce(Result::or);
     let nothing = || Error::new(ErrorKind::InvalidInput, "the name has no address");

@@ -10,7 +10,7 @@ use std::net::{SocketAddr, SocketAddrV4, ToSocketAddrs};
 use std::ops::RangeBounds;
 use std::time::{Duration, Instant};
 
-use rxm_transport::os::Waiter;
+use rxm_base::wait::Waiter;
 
 use crate::device::{Verbs, ipv4};
 use crate::engine::Engine;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rxm_transport::os::coarse_now;
+use rxm_base::clock::coarse_now;
 
 use crate::{Completion, Endpoint};
 

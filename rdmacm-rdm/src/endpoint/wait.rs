@@ -3,8 +3,9 @@
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
+use rxm_base::clock::coarse_now;
+use rxm_base::wait::sleep_on;
 use rxm_queues::matching;
-use rxm_transport::os::{coarse_now, sleep_on};
 
 use crate::{Completion, Counter, Endpoint, Error, ErrorKind};
 

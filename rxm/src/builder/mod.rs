@@ -5,7 +5,7 @@ mod setters;
 use std::hash::{BuildHasher, RandomState};
 use std::net::{Ipv4Addr, ToSocketAddrs};
 
-use rxm_transport::os::resolve;
+use rxm_base::address::resolve;
 use rxm_transport::{Config, System, Transport};
 use rxm_wire::HEADER_LEN;
 

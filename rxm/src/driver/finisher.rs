@@ -6,8 +6,9 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use rxm_base::process::at_exit;
+use rxm_base::wait::sleep_on;
 use rxm_transport::Transport;
-use rxm_transport::os::{at_exit, sleep_on};
 
 use super::Closing;
 use crate::operation::{Awaiting, Lent, Stage};

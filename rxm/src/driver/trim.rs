@@ -71,7 +71,7 @@ impl Core {
         for slot in self.peers.slots() {
             self.peers[slot].shrink();
         }
-        rxm_transport::os::trim_heap();
+        rxm_base::process::trim_heap();
     }
 }
 

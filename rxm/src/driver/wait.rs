@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use rxm_transport::os::sleep_on;
+use rxm_base::wait::sleep_on;
 use rxm_transport::{Idle, Transport};
 
 use crate::{Completion, Counter, Endpoint, Error, ErrorKind, matching};

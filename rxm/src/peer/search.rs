@@ -8,8 +8,8 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
+use rxm_base::address::resolve;
 use rxm_transport::Transport;
-use rxm_transport::os::resolve;
 
 use crate::error::no_address;
 use crate::{Endpoint, Error, ErrorKind, Peer};

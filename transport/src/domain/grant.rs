@@ -4,8 +4,8 @@ use std::fmt;
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
+use rxm_base::Counter;
 use rxm_buffers::{Memory, Region, copy_racing};
-use rxm_queues::Counter;
 
 use super::further::FurtherKeys;
 use super::table::{Granted, Turns, is_window_key};

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, PoisonError, RwLock};
 
 use hashbrown::HashMap;
-use rxm_queues::Counter;
+use rxm_base::Counter;
 
 use super::further::FurtherKeys;
 use crate::{Access, RemoteKey};

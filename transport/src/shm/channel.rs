@@ -15,8 +15,8 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
 use rustix::process::geteuid;
+use rxm_base::fork::Descriptor;
 
-use crate::fork::Descriptor;
 use crate::stream::Route;
 use crate::{Error, ErrorKind, socket_option};
 

@@ -9,11 +9,11 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::io::Errno;
+use rxm_base::clock::coarse_now;
+use rxm_base::fork::Descriptor;
 
 use super::channel::{self, Note};
 use super::segment::{self, SharedRing};
-use crate::clock::coarse_now;
-use crate::fork::Descriptor;
 use crate::stream::Route;
 use crate::{Error, ErrorKind, address};
 

@@ -18,13 +18,13 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::io::Errno;
 use rustix::net::Shutdown;
+use rxm_base::fork::Descriptor;
 use rxm_buffers::View;
 
 use self::channel::Note;
 use self::dial::Dial;
 use self::duplex::{Duplex, Ending};
 use self::segment::SharedRing;
-use crate::fork::Descriptor;
 use crate::stream::{Awaiting, MAX_RECEIVE, Pipe, Route, Span, Stream};
 use crate::{Config, Error, ErrorKind, TransportKind, address};
 

@@ -10,11 +10,11 @@ use std::sync::atomic::{AtomicU64, Ordering, fence};
 
 use memmap2::{MmapOptions, MmapRaw, UncheckedAdvice};
 use rustix::fs::{self, MemfdFlags, SealFlags};
+use rxm_base::fork::Withheld;
 use rxm_buffers::View;
 
 use super::machine;
 use super::ring::{Control, LINE, Ring, Word};
-use crate::fork::Withheld;
 
 /// The largest page size in use, so that the rings start on pages everywhere.
 const CONTROL_LEN: usize = 64 << 10;

@@ -9,12 +9,12 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd};
 use rustix::io::Errno;
 use rustix::net::{Shutdown, SocketFlags, accept_with};
 use rustix::process::{Resource, getrlimit};
+use rxm_base::fork::Descriptor;
 
 use super::Stream;
 use super::connection::State;
 use super::pipe::Pipe;
 use super::proof::Proving;
-use crate::fork::Descriptor;
 use crate::key::{Terms, Unproven};
 use crate::{Error, Handler, Link};
 

@@ -27,6 +27,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
+use rxm_base::fork::Descriptor;
+use rxm_base::wait::epoll_over;
 use rxm_buffers::Memory;
 use rxm_wire::tcp::HandshakeKind;
 
@@ -41,9 +43,7 @@ use self::schedule::Schedule;
 use self::share::Budget;
 use self::table::Table;
 use crate::contract::send_each_now;
-use crate::fork::Descriptor;
 use crate::key::{Connector, Terms};
-use crate::waiter::epoll_over;
 use crate::{
     Access, Config, Domain, Error, ErrorKind, Event, Failure, Handler, Idle, Link,
     RendezvousWindow, Transfer, Transport, TransportKind, check,

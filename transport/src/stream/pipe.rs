@@ -4,9 +4,9 @@ use std::io::IoSlice;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 
+use rxm_base::fork::Descriptor;
 use rxm_buffers::{Region, View};
 
-use crate::fork::Descriptor;
 use crate::key::Cipher;
 use crate::{Config, Error, ErrorKind, TransportKind};
 

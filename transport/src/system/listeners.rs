@@ -4,11 +4,11 @@ use std::net::SocketAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
+use rxm_base::clock::coarse_now;
 use rxm_verbs::discovery::{Address, Host};
 use rxm_wire::Listener;
 
 use super::System;
-use crate::clock::coarse_now;
 use crate::{Error, ErrorKind, Transport};
 
 /// Looking at the interfaces takes many system calls, so new sessions share the result this long.

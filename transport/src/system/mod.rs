@@ -12,12 +12,12 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
+use rxm_base::fork::Descriptor;
 use rxm_buffers::Memory;
 
 use self::further::Further;
 use self::listeners::Listeners;
 pub use self::listeners::{Interfaces, MAX_LISTENERS};
-use crate::fork::Descriptor;
 use crate::link::Carrier;
 use crate::shm::Shm;
 use crate::tcp::Tcp;

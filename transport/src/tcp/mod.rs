@@ -12,13 +12,13 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, Shutdown, sockopt};
+use rxm_base::fork::Descriptor;
 use rxm_wire::cm::{Reject, RejectDetail, RejectReason};
 use rxm_wire::tcp::{Handshake, HandshakeKind};
 
 use self::sealed::Sealed;
 pub(crate) use self::socket::bind;
 use self::vectored::Parts;
-use crate::fork::Descriptor;
 use crate::key::Cipher;
 use crate::stream::{Awaiting, MAX_RECEIVE, Pipe, Route, Span, Stream};
 use crate::{Config, Error, ErrorKind, TransportKind};

@@ -5,10 +5,10 @@ use std::os::fd::OwnedFd;
 
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
+use rxm_base::fork::Descriptor;
 
 use super::liveness;
 use crate::address::{self, canonical};
-use crate::fork::Descriptor;
 use crate::socket_option::{self, set_hint};
 use crate::stream::Route;
 use crate::{Config, Error, ErrorKind};

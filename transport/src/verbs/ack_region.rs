@@ -14,7 +14,8 @@ static BYTE: OwnPage = OwnPage(AtomicU8::new(0));
 #[repr(align(65536))]
 struct OwnPage(AtomicU8);
 
-/// The registration of that byte.
+/// One registered byte that peers may read. A completed read of it shows that the peer's device has
+/// taken all earlier work of the queue pair.
 #[derive(Debug)]
 pub struct AckRegion(MemoryRegion);
 

@@ -3,7 +3,8 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use rxm_verbs::{AsyncEvent, Context, EventFd};
+use rxm_base::wait::EventFd;
+use rxm_verbs::{AsyncEvent, Context};
 
 use crate::Error;
 

@@ -15,7 +15,6 @@ impl Domain {
     }
 
     /// The domain's first RDMA device, if it has one.
-    #[doc(hidden)]
     pub fn verbs_device(&self) -> Option<&VerbsDevice> {
         self.device()
     }

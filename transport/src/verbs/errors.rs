@@ -8,7 +8,7 @@ use rxm_verbs::Status;
 
 use crate::{Error, ErrorKind};
 
-/// Keeps a verbs error's words, and gives it a kind.
+/// Converts a verbs error: keeps its text, and gives it a kind.
 #[cold]
 pub fn explain(error: rxm_verbs::Error) -> Error {
     use rxm_verbs::Error as Verbs;

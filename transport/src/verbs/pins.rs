@@ -96,7 +96,7 @@ impl Allowance {
 
 /// Runs a call that pins memory. If the limit refuses it, the kept registrations end, and it is
 /// run again.
-pub fn with_room<T>(
+pub(super) fn with_room<T>(
     mut call: impl FnMut() -> Result<T, rxm_verbs::Error>,
 ) -> Result<T, rxm_verbs::Error> {
     match call() {

@@ -57,7 +57,7 @@ impl SendPool {
     }
 
     fn grow(&mut self, count: usize, device: &VerbsDevice) -> Result<(), Error> {
-        self.due = Some(crate::clock::coarse_now() + CALM);
+        self.due = Some(rxm_base::clock::coarse_now() + CALM);
         device.grow(&mut self.buffers, count)
     }
 

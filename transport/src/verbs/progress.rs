@@ -5,6 +5,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use rustix::event::{Timespec, epoll};
+use rxm_base::fork::Descriptor;
+use rxm_base::wait::epoll_over;
 use rxm_verbs::{AsyncEvent, CompletionChannel, Context};
 
 use super::async_events::AsyncEvents;
@@ -14,8 +16,6 @@ use super::manager::keepalive_interval;
 use super::retransmits::Retransmits;
 use super::send_queue::SendQueue;
 use super::{POLL_BATCH, VerbsTransport, explain};
-use crate::fork::Descriptor;
-use crate::waiter::epoll_over;
 use crate::{Error, ErrorKind, Handler, Idle, Transport};
 
 const COMPLETIONS: u64 = 1;
@@ -104,7 +104,7 @@ impl Sweep {
         let interval = keepalive_interval(liveness) / if is_iwarp { 2 } else { 1 };
         Self {
             interval,
-            due: crate::clock::coarse_now().saturating_add(interval),
+            due: rxm_base::clock::coarse_now().saturating_add(interval),
             next_sq: 0,
         }
     }

@@ -42,7 +42,7 @@ impl Shrinker {
     }
 
     pub(super) fn note_burst(&mut self, shared: &Receives) {
-        let calm = || crate::clock::coarse_now() + CALM;
+        let calm = || rxm_base::clock::coarse_now() + CALM;
         (self.due, self.left) = (shared.grown_size().map(|_| calm()), None);
     }
 

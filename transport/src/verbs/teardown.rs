@@ -8,13 +8,13 @@ use std::mem::take;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
+use rxm_base::wait::sleep_on;
 use rxm_verbs::{Status, release};
 
 use super::connection::State;
 use super::errors::error_of;
 use super::send_queue::{Held, SendQueue, Work};
 use super::{VerbsTransport, iwarp};
-use crate::waiter::sleep_on;
 use crate::{Error, ErrorKind, Event, Handler, Link, Transport};
 
 /// A driver that reports no last WQE in this time is not waited for again, until it has.

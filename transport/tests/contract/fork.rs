@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, WaitOptions, waitpid};
+use rxm_base::wait::Waiter;
 use rxm_transport::Transport;
-use rxm_transport::os::Waiter;
 
 use super::Network;
 use super::side::Pair;

@@ -4,8 +4,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use rxm_base::fork::{Entry, Withheld};
+
 use super::{Id, Parameters, PortSpace};
-use crate::fork::{Entry, Withheld};
 use crate::sys::{self, Owned, rdmacm};
 use crate::{AddressVector, Error};
 
@@ -107,8 +108,8 @@ impl Channel {
             sys::set_nonblocking((*raw.as_ptr()).fd)?;
             Ok::<_, Error>(raw)
         };
-        // SAFETY: the channel is live, and its descriptor is fixed.
-        let raw = Withheld::new(open, |raw| Entry::Descriptor(unsafe { (*raw.as_ptr()).fd }))?;
+        // SAFETY: the channel is live, and keeps this descriptor open until it is destroyed.
+        let raw = unsafe { Withheld::new(open, |raw| Entry::Descriptor((*raw.as_ptr()).fd)) }?;
         Ok(Self(Arc::new(Inner {
             raw,
             api,

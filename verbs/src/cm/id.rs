@@ -172,7 +172,6 @@ impl Id {
 
     /// Sets the [ack time-out](Self::set_ack_timeout) and the [priority](Self::set_priority) of a
     /// connection, as far as the kernel allows.
-    #[doc(hidden)]
     pub fn tune(&mut self, ack_timeout: u8, priority: super::Priority) {
         // A kernel from before 2019 lacks the option, and then keeps its own time-out.
         _ = self.set_ack_timeout(ack_timeout);

@@ -29,7 +29,6 @@ pub use id::{Id, PortSpace};
 pub use parameters::Parameters;
 pub use path::PathRecord;
 pub use priority::Priority;
-#[doc(hidden)]
 pub use reachability::ReachabilityCheck;
 
 /// How long to allow for resolving an address, and again for its route.

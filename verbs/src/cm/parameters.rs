@@ -30,7 +30,6 @@ pub struct Parameters {
 impl Parameters {
     /// The states that make a prepared queue pair ready to send. The first is repeated, because its
     /// access rights are known only once the peer has spoken.
-    #[doc(hidden)]
     pub const ACTIVATION: [QpState; 3] = [QpState::INIT, QpState::RTR, QpState::RTS];
 
     /// The most that `queue_pair`'s device can do, with the most retries.
@@ -57,7 +56,6 @@ impl Parameters {
 
     /// A connection manager's `attributes`, with these read depths, a short wait for receives and
     /// a limit on retries, whatever the peer asked for.
-    #[doc(hidden)]
     pub fn applied_to(&self, attributes: QpAttributes) -> QpAttributes {
         QpAttributes {
             max_dest_rd_atomic: self.responder_resources,

@@ -6,6 +6,8 @@ use std::time::Duration;
 use super::{Channel, EventKind, Id, Parameters, PortSpace, RESOLVE_TIMEOUT};
 use crate::Error;
 
+/// Finds out whether the host of an unanswered request is there; see [`Id::check_reachability`].
+///
 /// The kernel hides that a peer has queued our request. So we ask for that host's port 0, where
 /// nothing can listen, and take the refusal as a sign of life.
 #[derive(Debug)]

@@ -19,7 +19,6 @@ pub(super) enum Request {
     Iwarp(Dial),
 }
 
-#[doc(hidden)]
 impl Id {
     /// Like [`connect`](Self::connect), but neither this call nor dropping the id or the queue pair
     /// waits for the peer, as they would on iWARP.

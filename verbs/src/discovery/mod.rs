@@ -28,7 +28,6 @@ pub fn locked_memory_limit() -> Option<u64> {
 
 /// The most that messages pin under a locked-memory `limit`. They leave half of it, or 64 MiB if
 /// that is less, to queues and grants, which cannot be copied instead.
-#[doc(hidden)]
 pub fn message_allowance(limit: u64) -> u64 {
     limit - (limit / 2).min(64 << 20)
 }

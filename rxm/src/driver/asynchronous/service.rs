@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::task::{Poll, ready};
 use std::time::Duration;
 
-use rxm_transport::os::bad_address;
+use rxm_base::address::bad_address;
 use tokio::net::ToSocketAddrs;
 use tokio::time::{Instant, timeout};
 

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
-use rxm_transport::os::Wake;
+use rxm_base::wait::Wake;
 use tokio::net::unix::pipe;
 use tokio::task::coop;
 

@@ -21,8 +21,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Condvar, Mutex, MutexGuard, TryLockError};
 use std::time::{Duration, Instant};
 
+use rxm_base::wait::{Wake, WakeSet};
 use rxm_transport::Transport;
-use rxm_transport::os::{Wake, WakeSet};
 
 #[cfg(feature = "tokio")]
 pub(super) use self::spin::Spin;

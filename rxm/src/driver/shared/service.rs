@@ -3,7 +3,7 @@
 use std::net::ToSocketAddrs;
 use std::time::Duration;
 
-use rxm_transport::os::resolve;
+use rxm_base::address::resolve;
 
 use super::{Owner, SharedEndpoint};
 use crate::call::{Answer, Ticket, not_drained};

@@ -6,7 +6,7 @@ use std::task::{Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use rxm_transport::os;
+use rxm_base::wait;
 use slab::Slab;
 
 use crate::Endpoint;
@@ -65,12 +65,12 @@ fn this_thread() -> Waker {
 impl Hub<Threads> {
     /// The body of the watcher's thread.
     pub(super) fn run(&self) {
-        let mut wake = os::Wake::Work;
+        let mut wake = wait::Wake::Work;
         loop {
             wake = match self.watch(wake) {
                 Next::Stop => return,
                 Next::Sleep => self.wake_set().sleep(),
-                Next::Again => os::Wake::Work,
+                Next::Again => wait::Wake::Work,
             };
         }
     }

@@ -104,7 +104,7 @@ impl Error {
 
     /// A message of `message_len` bytes met a receive of `capacity` bytes.
     #[cold]
-    pub(crate) fn truncated(message_len: u64, capacity: usize) -> Self {
+    pub fn truncated(message_len: u64, capacity: usize) -> Self {
         let text = format!("a message of {message_len} bytes did not fit a receive of {capacity}");
         Self::detailed(ErrorKind::Truncated, text, Some(message_len))
     }

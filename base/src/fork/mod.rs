@@ -5,7 +5,7 @@
 //! `fork` returns, each such descriptor and mapping is replaced with one that leads nowhere. Their
 //! owners can then be used and dropped as ever, and nobody else notices.
 //!
-//! This crate does that for all that it opens. [`Withheld`] does it for the crates above, and is no API.
+//! That is done for whatever is opened through [`Withheld`].
 
 mod child;
 
@@ -13,7 +13,7 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
 /// Entries change together with what they name, under a lock that `fork` takes too.
@@ -40,24 +40,34 @@ impl List {
     };
 }
 
+/// What a [`Withheld`] value owns.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Entry {
+pub enum Entry {
+    /// An open descriptor.
     Descriptor(RawFd),
+    /// Mapped pages.
     Mapping {
+        /// Where they start.
         address: usize,
+        /// Their length in bytes.
         len: usize,
     },
     /// An open RDMA device, whose objects live for as long as any process maps one of its queues.
     Device {
+        /// The descriptor through which the driver maps its queues.
         commands: RawFd,
+        /// The descriptor for async events.
         events: RawFd,
     },
 }
 
+/// A descriptor that forked children do not get.
+pub type Descriptor = Withheld<OwnedFd>;
+
 /// The owner of a descriptor or a mapping that forked children do not get.
 ///
 /// No thread can fork while the value is made or dropped. So neither may block, nor make or drop
-/// another of these, which any object of this crate may hold.
+/// another of these, which any verbs object may hold.
 #[derive(Debug)]
 pub struct Withheld<T> {
     value: ManuallyDrop<T>,
@@ -68,7 +78,8 @@ impl<T: AsFd> Withheld<T> {
     /// Calls `open`, whose result owns its descriptor. In a child that is never ready, and fails
     /// every write and every call that is meant for a socket or a device.
     pub fn open<E>(open: impl FnOnce() -> Result<T, E>) -> Result<Self, E> {
-        Self::new(open, |value| Entry::Descriptor(value.as_fd().as_raw_fd()))
+        // SAFETY: the value keeps the descriptor that it lends open.
+        unsafe { Self::new(open, |value| Entry::Descriptor(value.as_fd().as_raw_fd())) }
     }
 }
 
@@ -82,16 +93,23 @@ impl<T> Withheld<T> {
         map: impl FnOnce() -> Result<T, E>,
         pages: impl FnOnce(&T) -> *mut [u8],
     ) -> Result<Self, E> {
-        Self::new(map, |value| {
+        let name = |value: &T| {
             let pages = pages(value);
             Entry::Mapping {
                 address: pages.expose_provenance(),
                 len: pages.len(),
             }
-        })
+        };
+        // SAFETY: the caller's promise.
+        unsafe { Self::new(map, name) }
     }
 
-    pub(crate) fn new<E>(
+    /// Calls `make`, whose result owns what `name` says. It is for objects of a C library.
+    ///
+    /// # Safety
+    /// The descriptors stay open until the value is dropped. A mapping meets the terms of
+    /// [`map`](Self::map).
+    pub unsafe fn new<E>(
         make: impl FnOnce() -> Result<T, E>,
         name: impl FnOnce(&T) -> Entry,
     ) -> Result<Self, E> {

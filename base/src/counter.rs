@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 /// A thread that sees a count also sees what the counting thread did before. Counts wrap at 2^64.
 ///
 /// ```
-/// let counter = rxm_queues::Counter::new();
+/// let counter = rxm_base::Counter::new();
 /// counter.clone().add(2);
 /// counter.add_errors(1);
 /// assert!(counter.reached(2) && !counter.reached(3));

@@ -9,11 +9,10 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
 };
-use rxm_verbs::WithheldEventFd;
 
+use super::{WithheldEventFd, epoll_over, timespec};
 use crate::Error;
 use crate::fork::Descriptor;
-use crate::waiter::{epoll_over, timespec};
 
 const TIMER: u64 = 0;
 const WORK: u64 = 1;
@@ -42,7 +41,7 @@ impl WakeSet {
         Self::open(transport).map_err(|cause| Error::system("preparing to sleep", cause))
     }
 
-    fn open<'a>(transport: impl Iterator<Item = BorrowedFd<'a>>) -> rustix::io::Result<Self> {
+    fn open<'a>(transport: impl Iterator<Item = BorrowedFd<'a>>) -> std::io::Result<Self> {
         let epoll = epoll_over(transport.map(|fd| (fd, WORK)))?;
         let timer =
             Descriptor::open(|| timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC))?;

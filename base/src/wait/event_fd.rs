@@ -1,14 +1,13 @@
 //! How one thread wakes another that sleeps in `poll`.
 
+use std::io::Result;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::event::{EventfdFlags, eventfd};
-use rustix::io::Result;
 
 use crate::fork::Withheld;
 
-/// An eventfd, which is readable from when it is set until it is cleared. It is for the crates
-/// above, and is no API.
+/// An eventfd, which is readable from when it is set until it is cleared.
 #[derive(Debug)]
 pub struct EventFd<F = OwnedFd>(F);
 
@@ -16,7 +15,7 @@ pub struct EventFd<F = OwnedFd>(F);
 pub type WithheldEventFd = EventFd<Withheld<OwnedFd>>;
 
 fn open() -> Result<OwnedFd> {
-    eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+    Ok(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?)
 }
 
 impl EventFd {

@@ -1,5 +1,12 @@
 //! Sleeping on descriptors.
+//!
+//! [`sleep_on`] is for a thread that owns its endpoint, and a [`Waiter`] for an event loop that wants
+//! one descriptor. A [`WakeSet`] is for a thread or task that sleeps while others use the endpoint.
 
+mod event_fd;
+mod wake_set;
+
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
@@ -10,11 +17,14 @@ use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
 use crate::Error;
 use crate::fork::Descriptor;
 
+pub use event_fd::{EventFd, WithheldEventFd};
+pub use wake_set::{Wake, WakeSet};
+
 /// Keeps a time-out within what the kernel takes; the sleeper then goes round again.
 const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// The transport contract's limit.
-pub(crate) const MAX_DESCRIPTORS: usize = 16;
+/// The most descriptors that [`sleep_on`] watches.
+pub const MAX_DESCRIPTORS: usize = 16;
 
 /// Sleeps until one of up to 16 `descriptors` is readable, or for `delay`. A signal or a failure only
 /// ends the sleep early.
@@ -33,11 +43,11 @@ pub fn sleep_on<'a>(descriptors: impl IntoIterator<Item = BorrowedFd<'a>>, delay
     _ = rustix::event::poll(&mut watched[..count], Some(&timespec(delay)));
 }
 
-/// A set that reports each of `sources` by its number while it is readable. A forked child does not
+/// An epoll set that reports each of `sources` by its number while it is readable. A forked child does not
 /// get it, since whatever it changed there would change for its parent too.
-pub(crate) fn epoll_over<'a>(
+pub fn epoll_over<'a>(
     sources: impl IntoIterator<Item = (BorrowedFd<'a>, u64)>,
-) -> rustix::io::Result<Descriptor> {
+) -> io::Result<Descriptor> {
     let set = Descriptor::open(|| epoll::create(epoll::CreateFlags::CLOEXEC))?;
     for (fd, number) in sources {
         epoll::add(&set, fd, EventData::new_u64(number), EventFlags::IN)?;
@@ -68,7 +78,7 @@ impl Waiter {
 
     /// Makes the descriptor, if there is one, readable after `delay`, which is not zero. Any earlier
     /// expiry is forgotten.
-    pub fn set_timer(&mut self, delay: Option<Duration>) -> std::io::Result<()> {
+    pub fn set_timer(&mut self, delay: Option<Duration>) -> io::Result<()> {
         self.0
             .as_mut()
             .map_or(Ok(()), |watch| watch.set_timer(delay))
@@ -85,7 +95,7 @@ struct Watch {
 }
 
 impl Watch {
-    fn open<'a>(descriptors: impl Iterator<Item = BorrowedFd<'a>>) -> rustix::io::Result<Self> {
+    fn open<'a>(descriptors: impl Iterator<Item = BorrowedFd<'a>>) -> io::Result<Self> {
         let epoll = epoll_over(descriptors.map(|fd| (fd, 0)))?;
         let timer = rustix::time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
         epoll::add(&epoll, &timer, EventData::new_u64(0), EventFlags::IN)?;
@@ -97,7 +107,7 @@ impl Watch {
         })
     }
 
-    fn set_timer(&mut self, delay: Option<Duration>) -> std::io::Result<()> {
+    fn set_timer(&mut self, delay: Option<Duration>) -> io::Result<()> {
         let changes =
             std::mem::replace(&mut self.timer_running, delay.is_some()) || delay.is_some();
         if changes && self.process == std::process::id() {
@@ -111,7 +121,7 @@ impl Watch {
     }
 }
 
-pub(crate) fn timespec(time: Duration) -> Timespec {
+fn timespec(time: Duration) -> Timespec {
     let time = time.min(LONGEST_SLEEP);
     Timespec {
         tv_sec: time.as_secs() as _,

@@ -1,11 +1,12 @@
-//! The clock that real transports give to their users.
+//! The monotonic clock, as time since an arbitrary start. State machines are handed its readings,
+//! so that a simulator can hand them its own.
 
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
 
 /// Monotonic time to the nanosecond.
-pub(crate) fn precise_now() -> Duration {
+pub fn precise_now() -> Duration {
     let now = clock_gettime(ClockId::Monotonic);
     Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
 }
