@@ -62,6 +62,7 @@ mod label;
 mod link;
 mod operation;
 mod peer;
+mod peer_state;
 mod rail;
 mod receive;
 mod remote;

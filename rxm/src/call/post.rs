@@ -56,7 +56,11 @@ impl Endpoint {
             }
         }
         let state = &self.core.peers[slot];
-        if let Some(life) = state.session.life().filter(|_| !state.terms.said_goodbye) {
+        if let Some(life) = state
+            .session
+            .life()
+            .filter(|_| !state.terms.has_said_goodbye())
+        {
             let kind = CallKind::Cancel;
             self.send_for_call(
                 (Some(life), slot),

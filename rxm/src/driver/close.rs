@@ -7,7 +7,7 @@ use rxm_cmap::Status;
 use rxm_transport::Transport;
 
 use crate::endpoint::Core;
-use crate::peer::PeerState;
+use crate::peer_state::PeerState;
 use crate::session::Ending;
 use crate::{Closed, Endpoint, Error, ErrorKind, Operation, TransportKind};
 
@@ -59,7 +59,7 @@ impl PeerState {
             let mut operations = self
                 .ops
                 .iter()
-                .map(|(_, op)| op.pending.completion.operation);
+                .map(|(_, op)| op.pending().completion.operation);
             return !self.ops.any_replies() && operations.all(is_inbound);
         }
         // libfabric can crash if it is disconnected while it sends segments.
@@ -74,7 +74,7 @@ impl Core {
             let peers = closing.open.iter().map(|&slot| &self.peers[slot]);
             peers.filter(|it| !(it.is_finished(closing.dropped) && it.has_confirmed()))
         });
-        open.map(|state| state.address).collect()
+        open.map(|state| state.address()).collect()
     }
 }
 
@@ -179,7 +179,7 @@ impl<T: Transport> Endpoint<T> {
         let session = &self.core.peers[slot].session;
         let is_confirmed = session.resend.is_confirmed();
         // A proxy's host may have what the peer's has not.
-        let is_direct = session.partner().is_none_or(|it| it.direct);
+        let is_direct = session.partner().is_none_or(|it| it.is_direct());
         let Some(mut sender) = self.sender(slot) else {
             return self.core.peers[slot].has_confirmed();
         };

@@ -142,13 +142,13 @@ impl<T: Transport> Endpoint<T> {
             let op = &mut state.ops[index];
             op.stop_borrowing();
             any_lent |= op.has_lent_borrowed();
-            match (op.stage, stream) {
+            match (*op.stage(), stream) {
                 _ if !op.has_lent_borrowed() || op.is_recalled() => {}
                 (Stage::Awaiting(Awaiting::Match { window: Some(id) }), Some(link))
                     if id != GRANTED =>
                 {
                     self.transport.invalidate(link, id);
-                    op.stage = Stage::Awaiting(Awaiting::Match { window: None });
+                    op.enter(Stage::Awaiting(Awaiting::Match { window: None }));
                     state.ops.recall(index);
                 }
                 (Stage::Abandoned | Stage::Lent(Lent::Invalidation(_)), _) => {}

@@ -26,7 +26,7 @@ impl Core {
         }
         let has_flow_control_work = match session.is_extended() {
             true => session.has_packet_due(),
-            false => terms.back_pressure.is_some() || self.quota.is_exhausted(&self.matching),
+            false => terms.is_held_back() || self.quota.is_exhausted(&self.matching),
         };
         has_flow_control_work
             || terms.credits.is_update_due()
@@ -82,8 +82,7 @@ impl<T: Transport> Endpoint<T> {
         let Some(mut sender) = self.sender(slot) else {
             return;
         };
-        sender.flushes = flush;
-        match sender.start_all() {
+        match sender.start_all(flush) {
             Ok(()) => {
                 if flush {
                     sender.flush();

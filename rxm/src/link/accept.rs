@@ -102,7 +102,7 @@ impl Core {
                     slot,
                     *session
                         .partner()
-                        .filter(|it| fits && it.session == offer.session)?,
+                        .filter(|it| fits && it.session() == offer.session)?,
                 ))
             });
         let Some((slot, partner)) = known else {
@@ -114,11 +114,11 @@ impl Core {
         };
         // The peer is told to try again, since a link that we dial may save the session.
         let is_rail = (self.peers[slot].rails.as_ref()).is_some_and(|it| it.knows(caller.address));
-        if caller.address != partner.address && !is_rail && !self.is_allowed(caller.address) {
+        if caller.address != partner.address() && !is_rail && !self.is_allowed(caller.address) {
             return Err(reject_for(Reason::AlreadyConnecting));
         }
-        let rank = match partner.dialled {
-            _ if partner.endpoint == self.identity.endpoint() => Ordering::Equal,
+        let rank = match partner.was_dialled() {
+            _ if partner.endpoint() == self.identity.endpoint() => Ordering::Equal,
             true => Ordering::Less,
             false => Ordering::Greater,
         };
@@ -141,7 +141,7 @@ impl Core {
         if let Some(rails) = &mut state.rails {
             rails.accept_main(link.kind(), caller.address, offer.window);
         }
-        let mut ours = self.identity.offer(partner.session);
+        let mut ours = self.identity.offer(partner.session());
         ours.flags |= Flags::RESUME;
         ours.follows = state.session.note_link_number(offer.follows);
         Ok((slot, Some(ours)))
@@ -182,7 +182,7 @@ impl Core {
         let Some(slot) = self.directory.session_with(offer.endpoint) else {
             return Ok(());
         };
-        match self.peers[slot].session.partner().map(|it| it.session) {
+        match self.peers[slot].session.partner().map(|it| it.session()) {
             Some(session) if session.0 != offer.follows => Err(NotAccepted::Reject(Reject {
                 reason: RejectReason::AlreadyConnected,
                 detail: Some(RejectDetail::HasSession(self.identity.endpoint(), session)),
@@ -244,10 +244,10 @@ impl Core {
             return Err(reject_for(Reason::AlreadyConnecting));
         }
         self.map.hold(slot);
-        let is_owned = self.is_named(slot) || self.peers[slot].is_wanted();
+        let is_owned = self.is_named(slot) || self.peers[slot].handles.is_wanted();
         if self.peers[home].session.exists() && self.is_succeeded(home, caller, is_owned) {
             self.peers[slot].links.replaced =
-                self.peers[home].session.partner().map(|it| it.endpoint);
+                self.peers[home].session.partner().map(|it| it.endpoint());
             let error = Error::new(ErrorKind::Disconnected, "the peer restarted");
             self.end_session(home, error, Ending::Gone);
         }

@@ -24,7 +24,7 @@ impl Core {
         match extension {
             Some((partner, window)) => {
                 session.begin(life, kind, partner, window);
-                self.directory.add_session(partner.endpoint, slot);
+                self.directory.add_session(partner.endpoint(), slot);
             }
             None => {
                 self.quota.close(session);
@@ -93,13 +93,13 @@ impl Core {
         if !state.session.receipts.is_catching_up() {
             state.unpark();
         }
-        let (address, transport) = (state.address, state.session.kind());
+        let (address, transport) = (state.address(), state.session.kind());
         if let Some(partner) = state
             .session
             .partner()
-            .filter(|it| is_first && it.has_many_ways)
+            .filter(|it| is_first && it.has_many_ways())
         {
-            state.rails = Some(Box::new(Rails::new(transport, partner.address)));
+            state.rails = Some(Box::new(Rails::new(transport, partner.address())));
         }
 
         // Names that wait to become aliases of this session can do so now that it is open.
@@ -148,7 +148,7 @@ impl Core {
     /// The session's link is of no more use.
     pub(crate) fn break_link(&mut self, slot: u32, error: Error) {
         let state = &self.peers[slot];
-        let (session, finished) = (&state.session, state.terms.finished);
+        let (session, finished) = (&state.session, state.terms.is_finished());
         let (error, ending) = match session.goodbye() {
             Some(true) => (disconnected("the peer closed its endpoint"), Ending::Gone),
             Some(false) => (disconnected("the peer ended the session"), Ending::Gone),
@@ -166,7 +166,7 @@ impl Core {
             }
             None if session.is_extended() => (error, Ending::Gone),
             // With itself, the end that hears first need not be the one that sent.
-            None if state.terms.unacknowledged || state.links.is_with_itself() => {
+            None if state.terms.is_unacknowledged() || state.links.is_with_itself() => {
                 (error, Ending::Gone)
             }
             // On RDMA a disconnect is clean: with messages unacknowledged, the device would have
@@ -185,18 +185,18 @@ impl Core {
     pub(super) fn suspend(&mut self, slot: u32, cause: Error) -> bool {
         let is_idle = self.is_idle(slot);
         let state = &mut self.peers[slot];
-        let (finished, kind) = (state.terms.finished, state.session.kind());
+        let (finished, kind) = (state.terms.is_finished(), state.session.kind());
         let has_work = !(state.ops.is_empty() && state.session.resend.is_confirmed());
         if state.session.is_open() && state.session.is_stuck(state.ops.finished(), has_work) {
             let text = format_args!("one link after another broke and moved nothing: {cause}");
             self.end_session(slot, Error::new(cause.kind(), text), Ending::Fault);
             return false;
         }
-        tracing::debug!(address = %state.address, %cause, "suspended");
+        tracing::debug!(address = %state.address(), %cause, "suspended");
         let parked = state.ops.interrupt();
         state.rendezvous.park(parked);
         state.outbox.forget_replay();
-        let direct = state.session.partner().is_some_and(|it| it.direct);
+        let direct = state.session.partner().is_some_and(|it| it.is_direct());
         let is_at_fault = cause.kind() != ErrorKind::Disconnected;
         self.end_rails(slot, is_at_fault);
         let mut fresh = Suspension::new(cause, kind, self.settings.liveness, self.now);
@@ -216,7 +216,8 @@ impl Core {
     fn is_idle(&mut self, slot: u32) -> bool {
         let state = &self.peers[slot];
         let is_awaited = self.watches(slot) && self.matching.awaits(slot);
-        state.is_quiet() && !(state.has_aliases() || state.session.resend.has_gap() || is_awaited)
+        state.is_quiet()
+            && !(state.handles.has_aliases() || state.session.resend.has_gap() || is_awaited)
     }
 
     /// Detaches the session's links, so that their packets are ignored.
@@ -243,7 +244,7 @@ impl Core {
     /// Sends an ack on the session's link, which shows whether that still works.
     pub(super) fn send_keepalive(&mut self, slot: u32) {
         let state = &mut self.peers[slot];
-        if state.session.is_open() && !std::mem::replace(&mut state.terms.sent_keepalive, true) {
+        if state.session.is_open() && state.terms.begin_keepalive() {
             state.session.receipts.demand_ack();
             self.mark_if_due(slot);
         }

@@ -13,7 +13,7 @@ use rxm_wire::cm::{
 
 use crate::endpoint::Core;
 use crate::error::violation;
-use crate::peer::PeerState;
+use crate::peer_state::PeerState;
 use crate::rail::Way;
 use crate::session::{Ending, Greeting, Partner, Terms};
 use crate::{Endpoint, Error, ErrorKind, TransportKind};
@@ -118,7 +118,7 @@ impl PeerState {
                     kind
                 },
                 own: None,
-                remote: self.session.partner().map_or(named, |it| it.address),
+                remote: self.session.partner().map_or(named, |it| it.address()),
             },
         }
     }
@@ -130,7 +130,7 @@ impl PeerState {
     /// Whether another route may take over. An acceptor with rails assumes so, since only the
     /// connector knows all routes.
     pub(super) fn may_fail_over(&self) -> bool {
-        let is_acceptor = self.session.partner().is_some_and(|it| !it.dialled);
+        let is_acceptor = self.session.partner().is_some_and(|it| !it.was_dialled());
         self.has_choice_of_routes() || (is_acceptor && self.rails.is_some())
     }
 
@@ -166,7 +166,7 @@ impl Core {
     fn offer_for(&mut self, slot: u32) -> Offer {
         let session = &mut self.peers[slot].session;
         if let Some(partner) = session.partner() {
-            let mut offer = self.identity.offer(partner.session);
+            let mut offer = self.identity.offer(partner.session());
             offer.flags |= Flags::RESUME;
             offer.follows = session.next_link_number();
             return offer;
@@ -198,7 +198,7 @@ impl Core {
             .take_if(|it| self.map.slot_of(*it).is_none());
         let greeting = match (state.session.partner().copied(), theirs.offer) {
             (Some(it), Some(offer))
-                if (it.endpoint, it.session) == (offer.endpoint, offer.session) =>
+                if (it.endpoint(), it.session()) == (offer.endpoint, offer.session) =>
             {
                 self.peers[slot].session.note_link_number(offer.follows);
                 Some(Greeting::Exchange)
@@ -211,7 +211,7 @@ impl Core {
         let is_indirect = self.peers[slot]
             .session
             .partner()
-            .is_some_and(|it| it.dialled && !it.direct);
+            .is_some_and(|it| it.was_dialled() && !it.is_direct());
         if let Some(offer) = theirs.offer.filter(|_| is_indirect) {
             self.links.sentinels.consider(slot, offer.route);
         }
@@ -226,14 +226,12 @@ impl Core {
 
     fn begin_dialled(&mut self, slot: u32, link: Link, offer: Offer) -> Greeting {
         let (state, direct) = (&self.peers[slot], !offer.flags.contains(Flags::INDIRECT));
-        let partner = Partner {
-            session: state.links.proposed,
-            ..Partner::new(&offer, state.address, true, direct)
-        };
+        let session = state.links.proposed;
+        let partner = Partner::new(&Offer { session, ..offer }, state.address(), true, direct);
         self.begin_session(slot, link.kind(), Some((partner, offer.window)));
         // A connection to ourselves sends no hello, since the accepting end would take it for a
         // duplicate.
-        match partner.endpoint == self.identity.endpoint() {
+        match partner.endpoint() == self.identity.endpoint() {
             true => Greeting::None,
             false => Greeting::Say,
         }
@@ -267,7 +265,7 @@ impl Core {
         let reject = Reject::parse(data);
         let (reason, error) = explain(reject, self.settings.eager_limit);
         match (self.peers[slot].session.partner(), reject.detail) {
-            (Some(partner), Some(RejectDetail::NoSession(it))) if it == partner.endpoint => {
+            (Some(partner), Some(RejectDetail::NoSession(it))) if it == partner.endpoint() => {
                 let error = Error::new(ErrorKind::Disconnected, "the peer ended the session");
                 return self.end_session(slot, error, Ending::Gone);
             }

@@ -13,7 +13,7 @@ use super::accept::{Caller, NotAccepted, refusal};
 use super::sentinel::source_digest;
 use crate::endpoint::Core;
 use crate::session::Terms;
-use crate::{Endpoint, Error, ErrorKind, PeerEvent};
+use crate::{Endpoint, Error, ErrorKind};
 
 /// How long a request from a name's address waits for the session of that name's earlier life to
 /// end. If it has not by then, both lives are kept, and the newer gets the name later.
@@ -75,11 +75,7 @@ impl Core {
             self.links.requests.next_warning = self.now + WARNING_PAUSE;
             tracing::warn!(from = %address, %transport, cause = %error, "refused a connection");
         }
-        self.events.push(PeerEvent::Refused {
-            address,
-            transport,
-            error,
-        });
+        self.events.note_refused(address, transport, error);
     }
 }
 

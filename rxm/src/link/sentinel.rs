@@ -60,7 +60,7 @@ impl Core {
     pub(super) fn keep_sentinel(&mut self, link: Link, offer: Offer) -> bool {
         let slot = self.directory.session_with(offer.endpoint).filter(|&slot| {
             let partner = self.peers[slot].session.partner();
-            partner.is_some_and(|it| it.session == offer.session && !it.dialled)
+            partner.is_some_and(|it| it.session() == offer.session && !it.was_dialled())
         });
         slot.inspect(|&slot| self.add_sentinel(slot, link))
             .is_some()
@@ -97,11 +97,11 @@ impl<T: Transport> Endpoint<T> {
     /// Without one the session still works, and the peer notices our death later.
     fn dial_sentinel(&mut self, slot: u32, seen_as: u32) -> Option<()> {
         let partner = *self.core.peers[slot].session.partner()?;
-        let source = self.transport.source_for(partner.address)?;
+        let source = self.transport.source_for(partner.address())?;
         if source_digest(source) != seen_as || !self.core.settings.listens {
-            let mut offer = self.core.identity.offer(partner.session);
+            let mut offer = self.core.identity.offer(partner.session());
             offer.flags |= Flags::SENTINEL;
-            let (kind, own, remote) = (TransportKind::Tcp, None, partner.address);
+            let (kind, own, remote) = (TransportKind::Tcp, None, partner.address());
             let link = self.request(slot, Way { kind, own, remote }, Some(offer));
             self.core.add_sentinel(slot, link.ok()?);
         }

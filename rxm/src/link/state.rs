@@ -96,6 +96,6 @@ impl PeerLinks {
 
     pub(crate) fn forget_session(&mut self, partner: Option<&Partner>) {
         self.shm_failure = None;
-        self.superseded = partner.map_or(self.superseded, |it| it.session);
+        self.superseded = partner.map_or(self.superseded, |it| it.session());
     }
 }

@@ -63,7 +63,7 @@ impl Core {
             && let Some(slot) = self.slot_waiting_on(link)
         {
             tracing::warn!(
-                address = %self.peers[slot].address,
+                address = %self.peers[slot].address(),
                 transport = %link.kind(),
                 "something listens there and has not answered for {SUSPICIOUS:?}: the peer is busy \
                  or stopped and does not poll, or the port belongs to another service"
@@ -94,7 +94,7 @@ impl Core {
     /// The session of `slot` has opened for the first time.
     pub(super) fn warn_of_fallback(&mut self, slot: u32) {
         let state = &mut self.peers[slot];
-        let (address, transport) = (state.address, state.session.kind());
+        let (address, transport) = (state.address(), state.session.kind());
         let failure = state.links.shm_failure.take();
         if let Some(cause) = failure.filter(|_| !transport.shares_memory()) {
             tracing::warn!(%address, %transport, %cause, "fell back from shared memory");

@@ -1,28 +1,31 @@
 //! Operations that take more than one step, and each peer's queues of them. No I/O.
 
+mod pages;
+mod plan;
 mod queues;
 mod stage;
 
 use std::sync::Arc;
 
-use rxm_buffers::Position;
+use rxm_buffers::{Position, View};
 
+pub(crate) use self::pages::Pages;
+pub(crate) use self::plan::{Cut, Plan};
 pub(crate) use self::queues::{Operations, Reply};
 pub(crate) use self::stage::{Awaiting, Direction, Due, Lent, Posted, Sliced, Stage, Then};
 use crate::matching::PendingCompletion;
-use crate::remote::Pages;
-use crate::{Buffer, Memory, Operation};
+use crate::{Buffer, Error, Memory, Operation};
 
 #[derive(Debug)]
 pub(crate) struct Op {
     /// Its place in the peer's order of posting.
     serial: u64,
     /// How much of the session's stream had been sent when it went out.
-    pub(crate) position: u64,
-    pub(crate) stage: Stage,
-    pub(crate) pending: PendingCompletion,
+    position: u64,
+    stage: Stage,
+    pending: PendingCompletion,
     /// A pool buffer that stands in for the user's memory, or holds an atomic's operands.
-    pub(crate) copy: Memory,
+    copy: Memory,
     /// The capacity of `copy`, also while that is lent; zero if there is none.
     copied: usize,
     /// Where in a list the last segment or data packet ended.
@@ -32,19 +35,19 @@ pub(crate) struct Op {
     /// The memory that is lent belongs to someone else.
     lent_borrowed: bool,
     /// The user has asked to cancel it.
-    pub(crate) cancelled: bool,
+    cancelled: bool,
     /// It starts only once all before it have completed.
-    pub(crate) fenced: bool,
+    fenced: bool,
     /// How many links on iWARP the peer has ended while it was under way.
-    pub(crate) strikes: u8,
+    strikes: u8,
     /// It is a read or write that has gone to the main link whole.
     is_unsliced: bool,
     /// For a write with remote data: how many denied writes were known when it started.
-    pub(crate) denials: u32,
+    denials: u32,
     /// The index of its job, while it has one.
-    pub(crate) job: u32,
+    job: u32,
     /// Only for a batch.
-    pub(crate) pages: Option<Arc<Pages>>,
+    pages: Option<Arc<Pages>>,
 }
 
 impl Op {
@@ -167,6 +170,129 @@ impl Op {
         let completion = &mut self.pending.completion;
         if completion.operation == Operation::Receive {
             completion.memory.resize(completion.len);
+        }
+    }
+}
+
+/// Its way through the stages.
+impl Op {
+    #[inline]
+    pub(crate) fn stage(&self) -> &Stage {
+        &self.stage
+    }
+
+    /// Moves it on, and leaves its place in a queue to the caller.
+    #[inline]
+    pub(crate) fn enter(&mut self, stage: Stage) {
+        self.stage = stage;
+    }
+
+    /// It has taken its place in the session's stream, of which `sent` bytes have gone out.
+    #[inline]
+    pub(crate) fn went_out(&mut self, sent: u64) {
+        self.position = sent;
+    }
+
+    #[inline]
+    pub(crate) fn position(&self) -> u64 {
+        self.position
+    }
+
+    #[inline]
+    pub(crate) fn is_fenced(&self) -> bool {
+        self.fenced
+    }
+
+    /// Its next step acts on this, if that is not too late.
+    pub(crate) fn cancel(&mut self) {
+        self.cancelled = true;
+    }
+
+    #[inline]
+    pub(crate) fn is_cancelled(&self) -> bool {
+        self.cancelled
+    }
+
+    /// The peer has ended a link under a transfer that started at `earlier` strikes.
+    pub(crate) fn strike(&mut self, earlier: u8) {
+        self.strikes = self.strikes.max(earlier.saturating_add(1));
+    }
+
+    /// It cannot be repeated, so the next refusal is to be believed.
+    pub(crate) fn strike_out(&mut self) {
+        self.strikes = u8::MAX;
+    }
+
+    #[inline]
+    pub(crate) fn strikes(&self) -> u8 {
+        self.strikes
+    }
+
+    /// Whether a write was denied after this one started, given the count of them now.
+    #[inline]
+    pub(crate) fn has_met_denial(&self, denied: u64) -> bool {
+        self.denials != denied as u32
+    }
+}
+
+/// Its completion.
+impl Op {
+    #[inline]
+    pub(crate) fn pending(&self) -> &PendingCompletion {
+        &self.pending
+    }
+
+    /// Has it complete with `error`, once it ends.
+    pub(crate) fn fail(&mut self, error: Error) {
+        self.pending.fail(error);
+    }
+
+    /// Copies a segment into a receive.
+    #[inline]
+    pub(crate) fn fill_from(&mut self, offset: usize, bytes: View<'_>) {
+        self.pending.fill_from(offset, bytes);
+    }
+
+    /// The memory that the user gets back, even if a copy stands in for it.
+    #[inline]
+    pub(crate) fn user_memory(&mut self) -> &mut Memory {
+        &mut self.pending.completion.memory
+    }
+
+    /// Only for an atomic.
+    #[inline]
+    pub(crate) fn operands(&self) -> &Memory {
+        &self.copy
+    }
+}
+
+/// Its slices.
+impl Op {
+    /// Makes it a run of the batch with these pages.
+    pub(crate) fn share_pages(&mut self, pages: Arc<Pages>) {
+        self.pages = Some(pages);
+    }
+
+    #[inline]
+    pub(crate) fn pages(&self) -> Option<&Arc<Pages>> {
+        self.pages.as_ref()
+    }
+
+    #[inline]
+    pub(crate) fn begin_job(&mut self, job: usize) {
+        self.job = job as u32;
+    }
+
+    /// The index of the job that has the memory of a sliced operation.
+    pub(crate) fn job(&self) -> Option<usize> {
+        self.lent.then_some(self.job as usize)
+    }
+
+    /// Its job is over. If it has to go on, it does so after `moved` bytes.
+    #[inline]
+    pub(crate) fn end_job(&mut self, moved: u64) {
+        if let Stage::Sliced { from, .. } = &mut self.stage {
+            *from = moved;
         }
     }
 }

@@ -41,11 +41,22 @@ impl Reply {
 /// How many of the user's reads and writes have gone to the main link whole, and how many have ended.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Unsliced {
-    pub(crate) begun: u64,
-    pub(crate) ended: u64,
+    begun: u64,
+    ended: u64,
 }
 
 impl Unsliced {
+    #[inline]
+    pub(crate) fn begun(self) -> u64 {
+        self.begun
+    }
+
+    /// Whether `count` of them have ended.
+    #[inline]
+    pub(crate) fn have_ended(self, count: u64) -> bool {
+        self.ended >= count
+    }
+
     pub(crate) fn in_flight(self) -> u32 {
         (self.begun - self.ended) as u32
     }
@@ -129,9 +140,10 @@ impl Operations {
         self.copied += self[index].set_copy(copy);
     }
 
-    /// A read or write has gone to the main link whole.
-    pub(crate) fn note_unsliced(&mut self, index: u32) {
-        self[index].is_unsliced = true;
+    /// A read or write has gone to the main link whole, when `denied` writes were known of.
+    pub(crate) fn note_unsliced(&mut self, index: u32, denied: u64) {
+        let op = &mut self[index];
+        (op.is_unsliced, op.denials) = (true, denied as u32);
         self.unsliced.begun += 1;
     }
 
@@ -267,7 +279,9 @@ impl Operations {
 
 /// The send queue.
 impl Operations {
-    pub(crate) fn post(&mut self, index: u32) {
+    #[inline]
+    pub(crate) fn post(&mut self, index: u32, is_fenced: bool) {
+        self[index].fenced = is_fenced;
         self.posted.push_back(index);
     }
 
@@ -328,7 +342,7 @@ impl Operations {
     /// Posts an operation that was another peer's.
     pub(crate) fn adopt(&mut self, op: Op) {
         let index = self.insert(op);
-        self.post(index);
+        self.posted.push_back(index);
     }
 }
 

@@ -19,7 +19,7 @@ impl Core {
             }
             match self.directory.session_with(endpoint) {
                 Some(home) if self.peers[home].session.is_open() => {
-                    let address = self.peers[slot].address;
+                    let address = self.peers[slot].address();
                     self.peers[home].session.reached_at(address);
                     self.make_alias(slot, home);
                 }
@@ -40,9 +40,9 @@ impl Core {
             if self.is_named(slot) {
                 self.map.addresses_mut().set_home(slot, home);
                 self.map.hold(home);
-                self.peers[home].aliases.push(slot);
+                self.peers[home].handles.aliases.push(slot);
             }
-            let (address, same_as) = (self.peers[slot].address, self.peers[home].address);
+            let (address, same_as) = (self.peers[slot].address(), self.peers[home].address());
             tracing::debug!(%address, %same_as, "found an alias");
             self.announce_connected(slot, self.peers[home].session.kind());
         }
@@ -54,7 +54,7 @@ impl Core {
 
     fn move_operations(&mut self, from: u32, to: u32) {
         let state = &mut self.peers[from];
-        state.wanted = false;
+        state.handles.wanted = false;
         state.outbox.note_reached();
         for op in state.ops.take_posted() {
             self.peers[to].ops.adopt(op);
@@ -74,7 +74,10 @@ impl Core {
     }
 
     pub(super) fn detach_alias(&mut self, slot: u32, home: u32) {
-        self.peers[home].aliases.retain(|&alias| alias != slot);
+        self.peers[home]
+            .handles
+            .aliases
+            .retain(|&alias| alias != slot);
         self.map.addresses_mut().set_home(slot, slot);
         self.map.release(home);
     }
@@ -83,12 +86,12 @@ impl Core {
     /// stranger, the first alias gets its unexpected messages, since no other handle could receive
     /// them.
     pub(crate) fn dissolve(&mut self, home: u32) {
-        if let Some(&first) = self.peers[home].aliases.first()
+        if let Some(&first) = self.peers[home].handles.aliases.first()
             && !self.is_named(home)
         {
             self.move_unexpected(home, first);
         }
-        while let Some(&slot) = self.peers[home].aliases.last() {
+        while let Some(&slot) = self.peers[home].handles.aliases.last() {
             if let Some(peer) = self.map.addresses().peer_at(slot) {
                 self.matching.redirect_receives(peer, home, slot);
             }
@@ -101,7 +104,7 @@ impl Core {
 
     /// Gives a new name the messages that earlier lives at its address have left.
     pub(super) fn inherit_from_departed(&mut self, slot: u32) {
-        let strangers = self.directory.strangers_at(self.peers[slot].address);
+        let strangers = self.directory.strangers_at(self.peers[slot].address());
         let in_use = |&other: &u32| self.map.addresses().peer_at(other).is_some();
         let departed = strangers.filter(in_use).filter(|&it| self.has_departed(it));
         for other in departed.collect::<Vec<_>>() {
@@ -119,11 +122,11 @@ impl Core {
 
     /// Lists a peer that may go by other addresses, and dials the names that may be among them.
     pub(super) fn introduce_stranger(&mut self, slot: u32) {
-        let address = self.peers[slot].address;
+        let address = self.peers[slot].address();
         let name = self.map.addresses().lookup(address);
         let name = name.filter(|name| name.slot() != slot);
         let partner = self.peers[slot].session.partner();
-        if name.is_none() && partner.is_none_or(|it| it.direct && !it.wildcard) {
+        if name.is_none() && partner.is_none_or(|it| it.has_one_address()) {
             return;
         }
         self.directory.add_stranger(address, slot);
@@ -141,19 +144,19 @@ impl Core {
     #[cold]
     pub(crate) fn await_source(&mut self, slot: u32) {
         if self.peers[slot].session.exists() {
-            self.peers[slot].wanted |= self.watches(slot);
+            self.peers[slot].handles.wanted |= self.watches(slot);
             return;
         }
         self.map.hold(slot);
         self.dissolve(slot);
-        let port = self.peers[slot].address.port();
+        let port = self.peers[slot].address().port();
         let may_be_it = |it| {
             let session = &self.peers[it].session;
             session.is_open() && (!self.is_named(it) || session.is_wildcard())
         };
         if self.has_departed(slot) {
             let error = Error::new(ErrorKind::Disconnected, "the peer has gone");
-            let error = error.about(self.peers[slot].address);
+            let error = error.about(self.peers[slot].address());
             self.matching.fail_receives_from(slot, &error);
         } else if self.watches(slot) || self.directory.strangers_on(port).any(may_be_it) {
             self.want(slot);

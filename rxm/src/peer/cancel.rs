@@ -17,8 +17,8 @@ const SLACK: usize = 1024;
 type Name = (bool, u64);
 
 fn name_of(op: &Op) -> Name {
-    let is_for_call = op.pending.policy == CompletionPolicy::Calls;
-    (is_for_call, op.pending.completion.context)
+    let is_for_call = op.pending().policy == CompletionPolicy::Calls;
+    (is_for_call, op.pending().completion.context)
 }
 
 /// Outbound operations by context. It is built by the first cancel, and kept up only until it has
@@ -96,23 +96,23 @@ impl<T: Transport> Endpoint<T> {
             let state = &mut self.core.peers[slot];
             let is_extended = state.session.is_extended();
             let op = state.op(index);
-            match op.stage {
-                _ if op.cancelled => continue,
+            match *op.stage() {
+                _ if op.is_cancelled() => continue,
                 Stage::Awaiting(Awaiting::Match { .. }) if is_extended => {
-                    op.cancelled = true;
-                    let (msg_id, conn_id) = (op.id(index), state.terms.conn_id);
+                    op.cancel();
+                    let (msg_id, conn_id) = (op.id(index), state.terms.conn_id());
                     state
                         .ops
                         .reply(Reply::Notice(Packet::Cancel { conn_id, msg_id }));
                 }
                 // Its window is open already. The sender sees the flag before the RTS leaves.
-                Stage::Posted(Posted::Rts { .. }) => op.cancelled = true,
+                Stage::Posted(Posted::Rts { .. }) => op.cancel(),
                 // A link that broke has yet to hand its memory back.
-                Stage::Posted(Posted::Message { .. }) if op.is_lent() => op.cancelled = true,
+                Stage::Posted(Posted::Message { .. }) if op.is_lent() => op.cancel(),
                 Stage::Sliced { .. } => {
-                    op.cancelled = true;
-                    if let (true, job, Some(slicer)) = (op.is_lent(), op.job, &mut state.slicer) {
-                        slicer.stop(job as usize, ErrorKind::Cancelled.into());
+                    op.cancel();
+                    if let (Some(job), Some(slicer)) = (op.job(), &mut state.slicer) {
+                        slicer.stop(job, ErrorKind::Cancelled.into());
                     }
                 }
                 stage if !stage.has_begun() => {

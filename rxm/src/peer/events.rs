@@ -60,7 +60,20 @@ impl Events {
         }
     }
 
-    pub(crate) fn push(&mut self, event: PeerEvent) {
+    pub(crate) fn note_refused(
+        &mut self,
+        address: SocketAddr,
+        transport: TransportKind,
+        error: Error,
+    ) {
+        self.push(PeerEvent::Refused {
+            address,
+            transport,
+            error,
+        });
+    }
+
+    pub(super) fn push(&mut self, event: PeerEvent) {
         let full = self.queue.len() >= MAX_EVENTS;
         // Strangers must not be able to push out the news of peers.
         let is_crowding =

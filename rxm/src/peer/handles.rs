@@ -5,9 +5,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use rxm_cmap::{Status, canonical};
 use rxm_transport::Transport;
 
-use super::PeerState;
 use crate::endpoint::Core;
 use crate::matching::{Source, check_peer};
+use crate::peer_state::PeerState;
 use crate::session::Ending;
 use crate::{Endpoint, Error, ErrorKind, Life, Peer, TransportKind};
 
@@ -34,7 +34,7 @@ impl Core {
 
     /// The handle to report for `slot`: a name, if it has one.
     pub(crate) fn handle(&self, slot: u32) -> Option<Peer> {
-        let alias = self.peers[slot].aliases.first().copied();
+        let alias = self.peers[slot].handles.aliases.first().copied();
         let name = alias.filter(|_| !self.is_named(slot));
         self.map.addresses().peer_at(name.unwrap_or(slot))
     }
@@ -44,8 +44,9 @@ impl Core {
         let handle = self.handle(slot);
         let state = &mut self.peers[slot];
         let (session, life) = (&state.session, state.session.life());
-        let is_plain = state.terms.packs && session.is_open() && !session.receipts.is_catching_up();
-        state.gated = !session.exists() || state.gap.is_some();
+        let is_plain =
+            state.terms.packs() && session.is_open() && !session.receipts.is_catching_up();
+        state.handles.gated = !session.exists() || state.handles.gap.is_some();
         let source = handle.filter(|_| is_plain);
         state
             .inbox
@@ -58,7 +59,7 @@ impl Core {
         let mut old = self.peers.assign(slot, address);
         self.quota.close(&mut old.session);
         self.directory.cancel_proposal(old.links.proposed());
-        self.directory.forget(slot, old.address);
+        self.directory.forget(slot, old.address());
     }
 
     /// The usual case of [`admit`](Self::admit), which makes no call.
@@ -68,7 +69,8 @@ impl Core {
         let state = &self.peers[slot];
         let used = state.pending() + self.matching.completions.len();
         let is_for_this_life = life.is_none() || life == state.session.life();
-        (self.matching.check_room(used).is_ok() && !state.gated && is_for_this_life).then_some(slot)
+        (self.matching.check_room(used).is_ok() && !state.handles.gated && is_for_this_life)
+            .then_some(slot)
     }
 
     /// The slot of `peer`, if it can take another operation, which is meant for `life`.
@@ -90,7 +92,7 @@ impl Core {
             return Err(Error::new(ErrorKind::UnknownPeer, text));
         }
         let slot = self.slot_to_dial(peer, home)?;
-        let gap = self.peers[slot].gap.take();
+        let gap = self.peers[slot].handles.gap.take();
         if let Some(gap) = gap {
             self.refresh(slot);
             if self.settings.hides_completions

@@ -18,7 +18,7 @@ impl Core {
             Loss::Unreachable(_) => {
                 // Nothing listens at the address, so the name stands for the peer that connected
                 // from it.
-                if let Some(stranger) = self.sole_stranger_at(self.peers[slot].address) {
+                if let Some(stranger) = self.sole_stranger_at(self.peers[slot].address()) {
                     return self.make_alias(slot, stranger);
                 }
                 Ending::Fault
@@ -45,12 +45,12 @@ impl Core {
     /// Completes everything that depended on the session. The slot is held, and the map has given
     /// up its link.
     fn settle_loss(&mut self, slot: u32, error: Error, ending: Ending) {
-        let error = error.about(self.peers[slot].address);
+        let error = error.about(self.peers[slot].address());
         self.drop_links(slot);
         let mut session = self.take_session(slot);
         if self.settings.watch_dead_sources && ending == Ending::Gone && session.was_opened() {
             // A libfabric peer's close looks like its death, so only its silence counts.
-            self.peers[slot].has_died = match session.is_extended() {
+            self.peers[slot].handles.has_died = match session.is_extended() {
                 true => session.goodbye().is_none(),
                 false => error.kind() == ErrorKind::Unreachable,
             };
@@ -61,7 +61,7 @@ impl Core {
         let is_unknown = session.exists() && !session.was_opened();
         // If nothing depended on this life when its link broke, later posts go to whoever has the
         // name now.
-        let wanted = self.peers[slot].wanted;
+        let wanted = self.peers[slot].handles.wanted;
         let is_untied = is_unknown || (is_idle && self.is_named(slot));
         let starts_over = ending == Ending::Gone && is_untied && wanted;
         if !is_unknown || (wanted && !starts_over) {
@@ -92,13 +92,13 @@ impl Core {
         state.rendezvous.forget_session();
         state.links.forget_session(session.partner());
         if let Some(partner) = session.partner() {
-            if !partner.direct {
+            if !partner.is_direct() {
                 // The address is a NAT's or a proxy's, so a later name for it may mean another
                 // peer.
-                self.directory.remove_stranger(state.address, slot);
+                self.directory.remove_stranger(state.address(), slot);
             }
 
-            self.directory.remove_session(partner.endpoint);
+            self.directory.remove_session(partner.endpoint());
         }
         self.close_sentinel(slot);
         if session.exists() {
@@ -108,13 +108,13 @@ impl Core {
     }
 
     fn announce_loss(&mut self, home: u32, error: &Error) {
-        let aliases = self.peers[home].aliases.iter().copied();
+        let aliases = self.peers[home].handles.aliases.iter().copied();
         for slot in std::iter::once(home).chain(aliases) {
             if let Some(peer) = self.map.addresses().peer_at(slot) {
                 self.searches.note_lost(peer, error);
                 self.events.push(PeerEvent::Lost {
                     peer,
-                    address: self.peers[slot].address,
+                    address: self.peers[slot].address(),
                     error: error.clone(),
                 });
             }
@@ -125,13 +125,13 @@ impl Core {
     /// since it is that session.
     #[inline]
     pub(crate) fn watches(&self, slot: u32) -> bool {
-        self.settings.watch_sources || self.peers[slot].has_died || !self.is_named(slot)
+        self.settings.watch_sources || self.peers[slot].handles.has_died || !self.is_named(slot)
     }
 
     /// Says whether any operation had failed already, for a reason of its own.
     fn fail_everything(&mut self, slot: u32, error: &Error, is_libfabric: bool) -> bool {
         let mut any_failed =
-            (self.peers[slot].ops.iter()).any(|(_, op)| op.pending.completion.error.is_some());
+            (self.peers[slot].ops.iter()).any(|(_, op)| op.pending().completion.error.is_some());
         for mut pending in self.peers[slot].outbox.fail(error) {
             any_failed |= pending.completion.error.is_some();
             // A receive has its message, and only waited for the sender to be told.
@@ -141,7 +141,7 @@ impl Core {
             self.matching.deliver(pending);
         }
         self.fail_operations(slot, error, is_libfabric);
-        if self.settings.watch_sources || self.peers[slot].has_died {
+        if self.settings.watch_sources || self.peers[slot].handles.has_died {
             self.matching.fail_receives_from(slot, error);
         } else if let Some(peer) = self.map.addresses().peer_at(slot)
             && self.watches(slot)
@@ -151,7 +151,7 @@ impl Core {
         let state = &mut self.peers[slot];
         state.ops.clear_queues();
         state.inbox.forget_assemblies();
-        state.wanted = false;
+        state.handles.wanted = false;
         any_failed
     }
 
@@ -159,17 +159,19 @@ impl Core {
         let state = &mut self.peers[slot];
         for index in state
             .ops
-            .in_order(|op| !matches!(op.stage, Stage::Abandoned))
+            .in_order(|op| !matches!(op.stage(), Stage::Abandoned))
         {
             let op = state.op(index);
-            if is_libfabric && matches!(op.stage, Stage::Lent(Lent::Read { .. })) {
-                op.pending.fail(suspect_write_mode(error));
-            } else if !op.stage.is_decided() {
-                op.pending.fail(error.clone());
+            if is_libfabric && matches!(op.stage(), Stage::Lent(Lent::Read { .. })) {
+                op.fail(suspect_write_mode(error));
+            } else if !op.stage().is_decided() {
+                op.fail(error.clone());
             }
             if op.is_lent() {
                 // Nothing is repeated to a libfabric peer, so its one link has to decide.
-                op.strikes = if is_libfabric { u8::MAX } else { op.strikes };
+                if is_libfabric {
+                    op.strike_out();
+                }
                 op.abandon();
                 self.map.hold(slot);
             } else {
@@ -193,9 +195,12 @@ impl Core {
             // No failure was queued, so the user learns of the gap only when a post is refused.
             first_failure = u64::MAX;
         }
-        for slot in [home].into_iter().chain(self.peers[home].aliases.clone()) {
+        for slot in [home]
+            .into_iter()
+            .chain(self.peers[home].handles.aliases.clone())
+        {
             let error = error.clone();
-            self.peers[slot].gap = Some(Box::new(Gap {
+            self.peers[slot].handles.gap = Some(Box::new(Gap {
                 error,
                 first_failure,
             }));
@@ -211,14 +216,19 @@ impl Core {
             self.dissolve(slot);
         }
         self.refresh(slot);
-        if !self.is_named(slot) && !self.peers[slot].wanted {
+        if !self.is_named(slot) && !self.peers[slot].handles.wanted {
             return;
         }
-        let address = self.peers[slot].address;
-        let is_direct = |&it: &u32| self.peers[it].session.partner().is_some_and(|it| it.direct);
+        let address = self.peers[slot].address();
+        let is_direct = |&it: &u32| {
+            self.peers[it]
+                .session
+                .partner()
+                .is_some_and(|it| it.is_direct())
+        };
         match self.sole_stranger_at(address).filter(is_direct) {
             Some(successor) => self.make_alias(slot, successor),
-            None if self.peers[slot].wanted => self.want(slot),
+            None if self.peers[slot].handles.wanted => self.want(slot),
             None if had_session
                 && self.map.status(slot) == Status::Idle
                 && self.matching.awaits(slot) =>

@@ -7,14 +7,14 @@ use crate::endpoint::Core;
 impl Core {
     /// Asks for a session for `slot`.
     pub(crate) fn want(&mut self, slot: u32) {
-        self.peers[slot].wanted = true;
+        self.peers[slot].handles.wanted = true;
         self.start_dialling(slot);
     }
 
     /// The session in `slot` has opened, on its first link or on a later one.
     pub(crate) fn note_open(&mut self, slot: u32, is_first: bool) {
         let state = &mut self.peers[slot];
-        (state.wanted, state.has_died) = (false, false);
+        (state.handles.wanted, state.handles.has_died) = (false, false);
         state.outbox.note_reached();
         state.tally.connected();
         self.refresh(slot);
@@ -29,7 +29,7 @@ impl Core {
 
     pub(super) fn announce_connected(&mut self, slot: u32, transport: TransportKind) {
         if let Some(peer) = self.map.addresses().peer_at(slot) {
-            let address = self.peers[slot].address;
+            let address = self.peers[slot].address();
             self.searches.note_connected();
             self.events.push(PeerEvent::Connected {
                 peer,

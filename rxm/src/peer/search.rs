@@ -165,7 +165,7 @@ impl<T: Transport> Endpoint<T> {
         };
         let state = &mut self.core.peers[slot];
         if !state.session.exists() && state.pending() == 0 {
-            state.wanted = false;
+            state.handles.wanted = false;
             self.core.stop_dialling(slot);
             self.service_links();
         }

@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 use std::ops::{Index, IndexMut};
 
-use super::PeerState;
 use crate::matching::Tally;
+use crate::peer_state::PeerState;
 
 #[derive(Debug)]
 pub(crate) struct Peers {
@@ -39,7 +39,7 @@ impl Peers {
         let old = std::mem::replace(peer, fresh());
         // The slot stays on the lists that it is on, so the new peer inherits the flags that say
         // so.
-        peer.is_marked = old.is_marked;
+        peer.handles.is_marked = old.handles.is_marked;
         peer.inbox.keep_place_of(&old.inbox);
         self.departed.absorb(&old.tally);
         old
@@ -48,7 +48,7 @@ impl Peers {
     /// Has the peer served before the current poll ends, or by the next one.
     #[inline]
     pub(crate) fn mark(&mut self, slot: u32) {
-        if !std::mem::replace(&mut self[slot].is_marked, true) {
+        if !std::mem::replace(&mut self[slot].handles.is_marked, true) {
             self.marked.push(slot);
         }
     }
@@ -61,7 +61,7 @@ impl Peers {
     #[inline]
     pub(crate) fn take_marked(&mut self) -> Option<u32> {
         let slot = self.marked.pop()?;
-        self[slot].is_marked = false;
+        self[slot].handles.is_marked = false;
         Some(slot)
     }
 

@@ -57,7 +57,7 @@ impl<T: Transport> Endpoint<T> {
         let address = state
             .session
             .partner()
-            .map_or(state.address, |it| it.address);
+            .map_or(state.address(), |it| it.address());
         let sole = Rails::new(state.session.kind(), address);
         let rails = state.rails.as_deref().unwrap_or(&sole);
         let routes = rails.routes.iter().enumerate();

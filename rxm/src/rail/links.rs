@@ -40,7 +40,7 @@ impl Core {
     pub(crate) fn on_rail_event(&mut self, link: Link, event: &Event<'_>) -> Option<u32> {
         let slot = *self.rail_links.slots.get(&link)?;
         let state = &mut self.peers[slot];
-        let is_dialled = state.session.partner().is_some_and(|it| it.dialled);
+        let is_dialled = state.session.partner().is_some_and(|it| it.was_dialled());
         let rails = state.rails.as_mut().expect("a rail ends with its session");
         let at = (rails.routes.iter()).position(|it| it.rail().is_some_and(|rail| rail.0 == link));
         let (at, ticket) = (
@@ -85,7 +85,7 @@ impl<T: Transport> Endpoint<T> {
     ) -> Option<()> {
         let (slot, kind, core) = (offer.session.0, link.kind(), &mut self.core);
         let state = core.peers.get_mut(slot).filter(|_| !kind.is_host_local())?;
-        state.session.partner().filter(|it| !it.dialled)?;
+        state.session.partner().filter(|it| !it.was_dialled())?;
         let rails = state.rails.as_mut()?;
         let tickets = rails
             .term
@@ -138,15 +138,16 @@ impl<T: Transport> Endpoint<T> {
             return self.core.peers[slot].rails = Some(rails);
         }
         if !rails.term.has_begun {
-            self.begin_term(&mut rails, partner.dialled);
+            self.begin_term(&mut rails, partner.was_dialled());
         }
         self.answer_about_rails(&mut rails);
-        let dials = partner.dialled && self.core.closing.is_none();
+        let dials = partner.was_dialled() && self.core.closing.is_none();
         if dials && rails.term.tickets.is_some() {
             self.learn_routes(&mut rails);
             (0..rails.routes.len()).for_each(|at| self.service_route(slot, &mut rails, at));
         }
-        let back = (dials && partner.direct).then(|| self.route_to_return_to(slot, &mut rails));
+        let back =
+            (dials && partner.is_direct()).then(|| self.route_to_return_to(slot, &mut rails));
         self.core.peers[slot].rails = Some(rails);
         if let Some(at) = back.flatten() {
             self.move_main_link(slot, main, at);
@@ -276,7 +277,7 @@ impl<T: Transport> Endpoint<T> {
         let offer = Offer {
             flags: Flags::RAIL,
             endpoint: EndpointId(rails.term.tickets.unwrap_or_default().request),
-            session: SessionId(core.peers[slot].terms.conn_id),
+            session: SessionId(core.peers[slot].terms.conn_id()),
             follows: number,
             ..Offer::default()
         };
@@ -328,7 +329,7 @@ impl<T: Transport> Sender<'_, T> {
             .rails
             .as_ref()
             .and_then(|it| it.term.unsent.front().copied())
-            && (self.peer.terms.said_goodbye
+            && (self.peer.terms.has_said_goodbye()
                 || self.link_packet(&Packet::Control(Control::Rail(control))))
         {
             self.peer

@@ -111,7 +111,7 @@ impl Core {
         match packet {
             Packet::DeliveryRequest { id, .. } => {
                 let state = &mut self.peers[slot];
-                let conn_id = state.terms.conn_id;
+                let conn_id = state.terms.conn_id();
                 state
                     .ops
                     .answer(Reply::Answer(Packet::DeliveryAck { conn_id, id }))
@@ -125,7 +125,7 @@ impl Core {
                 payload,
             } => self.on_data_packet(slot, msg_id, offset, payload),
             Packet::WriteTerms(terms) => {
-                self.peers[slot].session.write_terms_received = terms;
+                self.peers[slot].session.hear_write_terms(terms);
                 Ok(())
             }
             Packet::Accessed(accessed) => self.on_accessed(accessed),
@@ -208,7 +208,7 @@ impl Core {
         let state = &mut self.peers[slot];
         match state.ops.named(id) {
             Some((index, Stage::Awaiting(Awaiting::DeliveryAck))) => {
-                state.session.unanswered -= 1;
+                state.session.answered();
                 self.note_answer(slot, index);
                 self.peers[slot].finish(index, &mut self.matching);
                 Ok(())
@@ -222,7 +222,7 @@ impl Core {
     /// An answer to an operation shows that the peer has all that was sent up to it.
     pub(crate) fn note_answer(&mut self, slot: u32, index: u32) {
         let state = &mut self.peers[slot];
-        let position = state.op(index).position;
+        let position = state.op(index).position();
         state.session.resend.confirm(position, &mut self.spares);
     }
 }

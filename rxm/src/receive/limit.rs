@@ -4,7 +4,6 @@
 use rxm_transport::Transport;
 
 use crate::endpoint::Core;
-use crate::session::BackPressure;
 use crate::{Endpoint, Error};
 
 /// How far past the limit libfabric peers may go while their links have to be read, for the
@@ -56,7 +55,7 @@ impl Core {
                     self.refill(slot);
                     !was_due && self.peers[slot].session.receipts.is_ack_due()
                 }
-                false if state.terms.back_pressure.is_none() => false,
+                false if !state.terms.is_held_back() => false,
                 false if self.must_hold_back(slot) => {
                     self.stall(slot);
                     false
@@ -93,7 +92,7 @@ impl Core {
             return Ok(());
         }
         let state = &self.peers[slot];
-        let overdraft = if state.terms.back_pressure == Some(BackPressure::Missing) {
+        let overdraft = if state.terms.lacks_back_pressure() {
             0
         } else {
             OVERDRAFT
@@ -118,13 +117,12 @@ impl<T: Transport> Endpoint<T> {
         let Some(link) = state.links.inbound() else {
             return;
         };
-        if hold_back != state.terms.back_pressure.is_some() {
-            let back_pressure = match self.transport.pause(link, hold_back) {
-                true => BackPressure::Paused,
-                false if state.terms.credits.in_use() => BackPressure::Credits,
-                false => BackPressure::Missing,
-            };
-            state.terms.back_pressure = hold_back.then_some(back_pressure);
+        if hold_back != state.terms.is_held_back() {
+            let is_paused = self.transport.pause(link, hold_back);
+            match hold_back {
+                true => state.terms.hold_back(is_paused),
+                false => state.terms.let_go(),
+            }
         }
         if hold_back {
             self.core.stall(slot);

@@ -22,7 +22,10 @@ impl Core {
             result => result,
         };
         let state = &mut self.peers[slot];
-        let (stage, recalled) = (state.ops[index].stage, state.ops.take_back(index, memory));
+        let (stage, recalled) = (
+            *state.ops[index].stage(),
+            state.ops.take_back(index, memory),
+        );
 
         match (stage, result) {
             (Stage::Abandoned, result) => self.finish_abandoned(slot, index, result),
@@ -43,7 +46,7 @@ impl Core {
     /// The transport had to leak an operation's memory, so nothing can repeat the operation.
     #[cold]
     fn on_leaked(&mut self, slot: u32, index: u32, error: Error) {
-        if !matches!(self.peers[slot].op(index).stage, Stage::Abandoned) {
+        if !matches!(self.peers[slot].op(index).stage(), Stage::Abandoned) {
             self.end_session(slot, error.clone(), Ending::Fault);
         }
         let state = &mut self.peers[slot];
@@ -56,8 +59,8 @@ impl Core {
     #[cold]
     pub(super) fn weigh_error(&mut self, slot: u32, index: u32, error: Error) -> Error {
         let (state, op) = (&self.peers[slot], &self.peers[slot].ops[index]);
-        match state.session.kind().is_rdma() || matches!(op.stage, Stage::Abandoned) {
-            true => self.weigh_refusal(slot, index, op.strikes, error),
+        match state.session.kind().is_rdma() || matches!(op.stage(), Stage::Abandoned) {
+            true => self.weigh_refusal(slot, index, op.strikes(), error),
             false => error,
         }
     }
@@ -80,12 +83,12 @@ impl Core {
         if !self.is_iwarp || error.kind() != ErrorKind::RemoteAccess {
             return error;
         }
-        op.strikes = op.strikes.max(strikes.saturating_add(1));
+        op.strike(strikes);
         let names_a_key = matches!(
-            op.pending.completion.operation,
+            op.pending().completion.operation,
             Operation::Read | Operation::Write
         );
-        match names_a_key && (is_libfabric || op.strikes >= STRIKES) {
+        match names_a_key && (is_libfabric || op.strikes() >= STRIKES) {
             true => error,
             false => Error::new(ErrorKind::Disconnected, "the peer closed the connection"),
         }

@@ -88,8 +88,8 @@ impl Handler for Core {
                 self.end_input(slot, outcome);
             }
             (Event::Denied, Some(slot)) => self.peers[slot].session.receipts.count_denied(),
-            (Event::Unacknowledged, Some(slot)) => self.peers[slot].terms.unacknowledged = true,
-            (Event::Finished, Some(slot)) => self.peers[slot].terms.finished = true,
+            (Event::Unacknowledged, Some(slot)) => self.peers[slot].terms.hear_unacknowledged(),
+            (Event::Finished, Some(slot)) => self.peers[slot].terms.hear_finished(),
             (Event::Ready | Event::Written { .. } | Event::Denied, None) => {}
             (event, _) => {
                 if let Some(slot) = self.on_link_event(link, event) {

@@ -67,7 +67,7 @@ impl Core {
         }
         match sink {
             Sink::Receive(index) => {
-                state.op(index).pending.fill_from(offset, bytes);
+                state.op(index).fill_from(offset, bytes);
                 if last {
                     state.finish(index, &mut self.matching);
                 }

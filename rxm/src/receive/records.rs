@@ -13,7 +13,7 @@ use crate::endpoint::Core;
 use crate::error::violation;
 use crate::label::is_call;
 use crate::matching::MatchState;
-use crate::peer::PeerState;
+use crate::peer_state::PeerState;
 use crate::session::{SHORT_LEN, cost};
 use crate::{Error, Label, Tag};
 

@@ -209,7 +209,7 @@ impl Core {
         match stored.body {
             Body::Rts { msg_id, .. } => {
                 let state = &mut self.peers[slot];
-                let conn_id = state.terms.conn_id;
+                let conn_id = state.terms.conn_id();
                 state
                     .ops
                     .answer(Reply::Answer(Packet::Declined { conn_id, msg_id }))

@@ -1,14 +1,12 @@
 //! Reading or writing any number of scattered parts in one operation.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use rxm_transport::{Part, Transport};
 
 use crate::matching::{MatchState, PendingCompletion};
-use crate::operation::{Posted, Stage};
-use crate::peer::PeerState;
-use crate::slice::Plan;
+use crate::operation::{Pages, Posted, Stage};
+use crate::peer_state::PeerState;
 use crate::{
     Access, Endpoint, Error, ErrorKind, Label, Memory, Operation, Options, Peer, Pool, RemoteKey,
 };
@@ -48,32 +46,11 @@ pub struct Batch {
     notice: Option<(Label, Vec<u8>)>,
 }
 
-/// What the runs of a batch share.
-#[derive(Clone, Debug)]
-pub(crate) struct Pages {
-    pools: Vec<Pool>,
-    plan: Plan,
-}
-
-impl Pages {
-    pub(crate) fn plan(&self) -> &Plan {
-        &self.plan
-    }
-
-    /// A handle to `bytes` of the pool with this index, or to all of it.
-    pub(crate) fn lend(&self, pool: usize, bytes: Option<Range<usize>>) -> Memory {
-        let pool = &self.pools[pool];
-        let part = pool.part(bytes.unwrap_or(0..pool.len()));
-        part.expect("a part is checked when it is pushed")
-    }
-}
-
 impl Batch {
     /// An empty batch between `local` and the peer's `remote` range.
     pub fn new(local: &Pool, remote: RemoteKey) -> Self {
-        let (pools, plan) = (vec![local.clone()], Plan::default());
         Self {
-            pages: Arc::new(Pages { pools, plan }),
+            pages: Arc::new(Pages::new(local)),
             sides: (0, remote),
             pool_len: local.len(),
             notice: None,
@@ -82,10 +59,8 @@ impl Batch {
 
     /// Puts the parts that follow between another pool and another range of the same peer.
     pub fn between(&mut self, local: &Pool, remote: RemoteKey) -> &mut Self {
-        if !self.pages.pools[self.sides.0].is_same(local) {
-            let pools = &mut Arc::make_mut(&mut self.pages).pools;
-            self.sides.0 = pools.len();
-            pools.push(local.clone());
+        if !self.pages.pools()[self.sides.0].is_same(local) {
+            self.sides.0 = Arc::make_mut(&mut self.pages).add_pool(local);
         }
         (self.sides.1, self.pool_len) = (remote, local.len());
         self
@@ -105,7 +80,7 @@ impl Batch {
     ) -> Result<&mut Self, Error> {
         let ((pool, range), pool_len) = (self.sides, self.pool_len);
         let range_len = range.len.min(u64::MAX - range.address);
-        let mut append = (Arc::make_mut(&mut self.pages).plan).appender(pool, range.key);
+        let mut append = Arc::make_mut(&mut self.pages).appender(pool, range.key);
         for (local, remote, len) in parts {
             if pool_len.checked_sub(len).is_none_or(|last| local > last) {
                 return Err(outside(len, local as u64, "pool", pool_len as u64));
@@ -133,18 +108,17 @@ impl Batch {
     pub fn clear(&mut self) -> &mut Self {
         match Arc::get_mut(&mut self.pages) {
             Some(pages) => {
-                pages.pools.drain(..std::mem::take(&mut self.sides.0));
-                pages.plan.clear();
+                pages.clear(std::mem::take(&mut self.sides.0));
                 self.notice = None;
             }
-            None => *self = Self::new(&self.pages.pools[self.sides.0], self.sides.1),
+            None => *self = Self::new(&self.pages.pools()[self.sides.0], self.sides.1),
         }
         self
     }
 
     /// The bytes in all parts together.
     pub fn len(&self) -> usize {
-        self.pages.plan.len() as usize
+        self.pages.plan().len() as usize
     }
 
     /// Whether it moves no bytes.
@@ -188,7 +162,7 @@ impl<T: Transport> Endpoint<T> {
         batch: &Batch,
         options: impl Into<Options>,
     ) -> Result<(), Error> {
-        if !batch.pages.pools.iter().all(Pool::is_writable) {
+        if !batch.pages.pools().iter().all(Pool::is_writable) {
             let text = "a read needs writable pools";
             return Err(Error::new(ErrorKind::InvalidInput, text));
         }
@@ -222,7 +196,9 @@ impl<T: Transport> Endpoint<T> {
             notifies: copy.is_some(),
         });
         let index = self.core.peers[slot].ops.begin(stage, pending, copy);
-        self.core.peers[slot].op(index).pages = Some(batch.pages.clone());
+        self.core.peers[slot]
+            .op(index)
+            .share_pages(batch.pages.clone());
         self.enqueue_begun(slot, index, options);
         Ok(())
     }
@@ -238,9 +214,9 @@ impl PeerState {
         matching: &mut MatchState,
     ) {
         let op = &self.ops[index];
-        self.tally.finished(&op.pending.completion);
-        if let Some(pages) = op.pages.clone().filter(|_| self.reports_access()) {
-            let mut ranges = Vec::from_iter(pages.plan.first_ranges());
+        self.tally.finished(&op.pending().completion);
+        if let Some(pages) = op.pages().cloned().filter(|_| self.reports_access()) {
+            let mut ranges = Vec::from_iter(pages.plan().first_ranges());
             ranges.sort_unstable_by_key(|range| range.key);
             ranges.dedup_by_key(|range| range.key);
             self.report_access(access, &ranges);

@@ -9,13 +9,13 @@ use rxm_wire::{Accessed, Packet, RemoteBuffer};
 use crate::endpoint::Core;
 use crate::error::violation;
 use crate::operation::Reply;
-use crate::peer::PeerState;
+use crate::peer_state::PeerState;
 use crate::{Access, Error, Operation, RemoteKey};
 
 impl PeerState {
     #[inline]
     pub(super) fn reports_access(&self) -> bool {
-        self.session.partner().is_some_and(|it| it.counts_access)
+        self.session.partner().is_some_and(|it| it.counts_access())
     }
 
     /// Queues a report for each grant in `ranges`, if the peer wants them.

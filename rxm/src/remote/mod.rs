@@ -10,12 +10,11 @@ use rxm_wire::{Packet, WriteTerms};
 
 pub use self::atomic::{Atomic, Element};
 pub use self::batch::Batch;
-pub(crate) use self::batch::Pages;
 pub(crate) use self::order::WriteOrder;
 use crate::endpoint::Core;
 use crate::error::earlier_write_failed;
 use crate::matching::{PendingCompletion, check_writable};
-use crate::operation::{Direction, Lent, Posted, Stage, token};
+use crate::operation::{Direction, Lent, Posted, Stage};
 use crate::rail::{Lookup, Rails};
 use crate::send::{Sender, Step};
 use crate::session::HEADER_COST;
@@ -149,7 +148,7 @@ impl<T: Transport> Endpoint<T> {
 impl<T: Transport> Sender<'_, T> {
     pub(crate) fn transfer(&mut self, index: u32, remote: Ranges) -> Transfer {
         let memory = self.peer.op(index).lend();
-        Transfer::new(token(self.slot, index), memory, remote)
+        Transfer::new(self.token(index), memory, remote)
     }
 
     pub(crate) fn start_transfer(
@@ -180,8 +179,8 @@ impl<T: Transport> Sender<'_, T> {
         if self.peer.op(index).has_copy() {
             self.peer.report_access(direction.access(), &remote);
         }
-        self.peer.op(index).denials = self.peer.session.resend.denied() as u32;
-        self.peer.ops.note_unsliced(index);
+        let denied = self.peer.session.resend.denied();
+        self.peer.ops.note_unsliced(index, denied);
         self.peer.session.send_window.spend(need);
         self.went_out(index, Stage::Lent(Lent::Transfer(direction, remote)))
     }
@@ -222,7 +221,7 @@ impl<T: Transport> Sender<'_, T> {
                 0
             },
         };
-        if terms == session.write_terms_sent {
+        if session.has_told(terms) {
             return None;
         }
         if !self.peer.session.is_extended() {
@@ -232,13 +231,13 @@ impl<T: Transport> Sender<'_, T> {
         if !self.packet(&Packet::WriteTerms(terms)) {
             return Some(Step::Blocked);
         }
-        self.peer.session.write_terms_sent = terms;
+        self.peer.session.write_terms_sent(terms);
         None
     }
 
     /// Gives a read or write to the transport, unless it lacks a credit or a key.
     pub(crate) fn submit_transfer(&mut self, index: u32) -> bool {
-        let (direction, remote) = match self.peer.op(index).stage {
+        let (direction, remote) = match *self.peer.op(index).stage() {
             Stage::Posted(Posted::Transfer(direction, remote))
             | Stage::Lent(Lent::Transfer(direction, remote)) => (direction, remote),
             stage => unreachable!("{stage:?} is no transfer"),
@@ -316,7 +315,7 @@ impl Core {
         let state = &mut self.peers[slot];
         self.matching.check_unread(state.pending())?;
         let mut completion = Completion::new(Operation::Written, 0, Memory::None);
-        let terms = state.session.write_terms_received;
+        let terms = state.session.write_terms();
         completion.data = Some(u64::from(terms.high_data) << 32 | data);
         completion.len = if terms.len > 0 {
             terms.len as usize

@@ -11,7 +11,7 @@ use std::ops::Range;
 use crate::error::earlier_write_failed;
 use crate::matching::MatchState;
 use crate::operation::{Direction, Lent, Stage};
-use crate::peer::PeerState;
+use crate::peer_state::PeerState;
 use crate::session::Notice;
 use crate::{Error, ErrorKind};
 use rxm_wire::Hello;
@@ -77,22 +77,23 @@ impl PeerState {
     pub(crate) fn settle_writes(&mut self, hello: Hello, matching: &mut MatchState) -> Vec<u32> {
         let mut transfers = self
             .ops
-            .in_order(|op| matches!(op.stage, Stage::Lent(Lent::Transfer(..))));
+            .in_order(|op| matches!(op.stage(), Stage::Lent(Lent::Transfer(..))));
         let mut told = self.session.resend.acknowledge_notices(hello.written);
         let in_doubt = self.session.resend.missed_denial(hello.denied);
         // Whatever the peer has, it also has every write that came before.
         let mut last_landed = 0;
         for &index in &transfers {
             let op = self.op(index);
-            let has_data = matches!(op.stage, Stage::Lent(Lent::Transfer(it, _)) if it.has_data());
-            if op.position < hello.received || (has_data && told > 0) {
+            let has_data =
+                matches!(op.stage(), Stage::Lent(Lent::Transfer(it, _)) if it.has_data());
+            if op.position() < hello.received || (has_data && told > 0) {
                 last_landed = op.serial();
             }
             told = told.saturating_sub(has_data.into());
         }
         transfers.retain(|&index| {
             let op = &self.ops[index];
-            match op.stage {
+            match *op.stage() {
                 Stage::Lent(Lent::Transfer(Direction::Read, _)) => return true,
                 _ if in_doubt => self.fail_write(index, &doubt(), matching),
                 _ if op.serial() <= last_landed => self.finish_transfer(index, matching),
@@ -105,7 +106,7 @@ impl PeerState {
 
     /// Fails a transfer that was to be repeated, if it is a write with data behind a failed one.
     pub(crate) fn fail_if_follower(&mut self, index: u32, matching: &mut MatchState) -> bool {
-        let stage = self.ops[index].stage;
+        let stage = *self.ops[index].stage();
         let is_follower = matches!(stage, Stage::Lent(Lent::Transfer(it, _)) if it.has_data())
             && self.follows_failed_write(index);
         if is_follower {
@@ -116,19 +117,17 @@ impl PeerState {
 
     pub(crate) fn finish_transfer(&mut self, index: u32, matching: &mut MatchState) {
         let op = &self.ops[index];
-        let (position, len) = (op.position, op.len());
-        if let Stage::Lent(Lent::Transfer(Direction::Write(Some(data)), _)) = op.stage {
-            self.session.resend.wrote(Notice {
-                position,
-                data: data as u32,
-                len,
-            });
-            if op.denials != self.session.resend.denied() as u32 {
+        let (position, len) = (op.position(), op.len());
+        if let Stage::Lent(Lent::Transfer(Direction::Write(Some(data)), _)) = *op.stage() {
+            self.session
+                .resend
+                .wrote(Notice::new(position, data as u32, len));
+            if op.has_met_denial(self.session.resend.denied()) {
                 return self.fail(index, &earlier_write_failed(), matching);
             }
         }
-        self.tally.finished(&op.pending.completion);
-        if let Stage::Lent(Lent::Transfer(direction, remote)) = op.stage
+        self.tally.finished(&op.pending().completion);
+        if let Stage::Lent(Lent::Transfer(direction, remote)) = *op.stage()
             && !op.has_copy()
         {
             self.report_access(direction.access(), &remote);

@@ -73,12 +73,12 @@ impl Core {
     pub(crate) fn on_declined(&mut self, slot: u32, msg_id: u64) -> Result<(), Error> {
         let (index, window) = self.answered_send(slot, msg_id)?;
         let state = &mut self.peers[slot];
-        let error = match state.op(index).cancelled {
+        let error = match state.op(index).is_cancelled() {
             true => ErrorKind::Cancelled.into(),
             false => Error::new(ErrorKind::Disconnected, "the peer closed its endpoint"),
         };
-        let error = error.about(state.address);
-        state.op(index).pending.fail(error);
+        let error = error.about(state.address());
+        state.op(index).fail(error);
         self.after_window(slot, index, window, Then::Finish);
         Ok(())
     }
@@ -165,12 +165,12 @@ impl Core {
         let op = index
             .filter(|&it| state.ops.get(it).is_some())
             .map(|it| state.op(it));
-        let op = op.filter(|op| match op.stage {
+        let op = op.filter(|op| match *op.stage() {
             Stage::Awaiting(Awaiting::WriteFin { msg_id, .. })
             | Stage::Awaiting(Awaiting::Replay { msg_id }) => msg_id == id,
             _ => false,
         });
-        let Some(op) = op.filter(|op| !op.is_lent() && !op.pending.completion.memory.is_device())
+        let Some(op) = op.filter(|op| !op.is_lent() && !op.pending().completion.memory.is_device())
         else {
             return Err(violation("a slice names no receive that asked for it"));
         };
@@ -185,7 +185,7 @@ impl Core {
     pub(crate) fn on_write_fin(&mut self, slot: u32, done: u64) -> Result<(), Error> {
         let state = &mut self.peers[slot];
         let index = state.rendezvous.ids().cts_sent.remove(&done);
-        let named = index.and_then(|index| Some((index, state.ops.get(index)?.stage)));
+        let named = index.and_then(|index| Some((index, *state.ops.get(index)?.stage())));
         let (index, window) = match named {
             Some((index, Stage::Awaiting(Awaiting::WriteFin { msg_id, window })))
                 if msg_id == done =>

@@ -19,7 +19,7 @@ use rxm_wire::{BufferList, HEADER_LEN, Packet, RemoteBuffer};
 pub(crate) use self::granted::GRANTED;
 pub(crate) use self::state::Handshakes;
 use crate::error::violation;
-use crate::operation::{Awaiting, Due, Lent, Posted, Stage, Then, token};
+use crate::operation::{Awaiting, Due, Lent, Posted, Stage, Then};
 use crate::send::{Sender, Step};
 use crate::session::HEADER_COST;
 use crate::{Access, Error, ErrorKind, Memory, RemoteKey, Rendezvous};
@@ -32,12 +32,14 @@ impl<T: Transport> Sender<'_, T> {
             Err(error) if !self.can_copy_after(index, &error) => return self.refuse(index, &error),
             Err(_) if self.peer.session.is_extended() => None,
             // libfabric knows no data packets, but takes segments of a message of any length.
-            Err(_) if self.peer.terms.takes_segments => {
+            Err(_) if self.peer.terms.takes_segments() => {
                 return self.start_segments(index, delivered);
             }
             Err(error) => return self.refuse(index, &error),
         };
-        self.peer.op(index).stage = Stage::Posted(Posted::Rts { window, delivered });
+        self.peer
+            .op(index)
+            .enter(Stage::Posted(Posted::Rts { window, delivered }));
         Step::Again
     }
 
@@ -83,17 +85,17 @@ impl<T: Transport> Sender<'_, T> {
         }
         let op = self.peer.op(index);
         if access == Access::Write {
-            clear_if_recycled(&mut op.pending.completion.memory);
+            clear_if_recycled(op.user_memory());
         }
         if let Some(window) = self.grant_for_rails(index, access) {
             return Ok(Some(window));
         }
-        let op = self.peer.op(index);
+        let (token, op) = (self.token(index), self.peer.op(index));
         // A window cannot be empty, so a receive with no room takes one byte.
         let (len, memory) = (op.len().max(1), op.lend());
-        let opened =
-            self.transport
-                .open_window(self.link, token(self.slot, index), memory, len, access);
+        let opened = self
+            .transport
+            .open_window(self.link, token, memory, len, access);
         opened.map(Some).or_else(|failure| {
             op.take_back(failure.memory);
             match failure.error.kind() {
@@ -116,15 +118,15 @@ impl<T: Transport> Sender<'_, T> {
 
     pub(crate) fn send_rts(&mut self, index: u32, window: Option<RendezvousWindow>) -> Step {
         let op = self.peer.op(index);
-        if op.cancelled {
+        if op.is_cancelled() {
             let Some(window) = window else {
                 return self.refuse(index, &ErrorKind::Cancelled.into());
             };
-            op.pending.fail(ErrorKind::Cancelled.into());
+            op.fail(ErrorKind::Cancelled.into());
             self.invalidate(index, window.id);
             return self.wait_in(index, Stage::Lent(Lent::Invalidation(Then::Finish)));
         }
-        let (label, len, msg_id) = (op.pending.label(), op.len(), op.id(index));
+        let (label, len, msg_id) = (op.pending().label(), op.len(), op.id(index));
         let message = self.peer.terms.message(label, len);
         let buffers = listed(window);
         if !self.packet(&Packet::Rendezvous {
@@ -217,7 +219,7 @@ impl<T: Transport> Sender<'_, T> {
             }
             _ => Due::ReadFin { msg_id },
         };
-        self.peer.op(index).stage = Stage::Due(next);
+        self.peer.op(index).enter(Stage::Due(next));
         Ok(Step::Again)
     }
 
@@ -239,10 +241,10 @@ impl<T: Transport> Sender<'_, T> {
             return Ok(Step::Blocked);
         }
         self.peer.session.resend.excuse(HEADER_LEN + len);
-        self.peer.op(index).stage = Stage::Due(match sent + len {
+        self.peer.op(index).enter(Stage::Due(match sent + len {
             sent if sent < size => Due::Copy { sent },
             _ => Due::WriteFin,
-        });
+        }));
         Ok(Step::Again)
     }
 

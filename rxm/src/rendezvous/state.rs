@@ -6,7 +6,7 @@ use rxm_queues::UnexpectedId;
 
 use super::granted::Grants;
 use crate::operation::{Awaiting, Due, Stage};
-use crate::peer::PeerState;
+use crate::peer_state::PeerState;
 
 /// The peer's messages, by its ids for them.
 #[derive(Debug, Default)]
@@ -75,7 +75,7 @@ impl PeerState {
     pub(crate) fn unpark(&mut self) {
         let ids = self.rendezvous.ids.iter_mut();
         for index in ids.flat_map(|ids| std::mem::take(&mut ids.parked)) {
-            let stage = self.ops.get(index).map(|op| op.stage);
+            let stage = self.ops.get(index).map(|op| *op.stage());
             if let Some(Stage::Awaiting(Awaiting::Replay { msg_id })) = stage {
                 let source = None;
                 self.ops.advance(index, Due::Fetch { msg_id, source });

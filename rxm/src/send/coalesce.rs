@@ -13,7 +13,7 @@ use rxm_wire::Record;
 
 use crate::Label;
 use crate::label::envelope_of;
-use crate::peer::PeerState;
+use crate::peer_state::PeerState;
 use crate::send::Sender;
 use crate::session::{Spares, cost};
 
@@ -78,7 +78,7 @@ impl<T: Transport> Sender<'_, T> {
     /// Starts a new buffer with a message that may go next, and says whether it did.
     #[inline]
     pub(crate) fn start_coalescing(&mut self, label: Label, payload: &[u8]) -> bool {
-        if payload.len() > SHORT || !self.peer.terms.packs || !self.send_coalesced() {
+        if payload.len() > SHORT || !self.peer.terms.packs() || !self.send_coalesced() {
             return false;
         }
         if self.peer.outbox.coalescer.bytes.is_empty() {

@@ -4,7 +4,6 @@ use rxm_transport::Transport;
 use rxm_wire::{Control, Envelope, Packet, WindowRequest};
 
 use super::{Sender, Step, reserve};
-use crate::session::BackPressure;
 
 impl<T: Transport> Sender<'_, T> {
     /// Queues a packet that belongs to this link alone, if there is a credit and room for it. It
@@ -28,15 +27,11 @@ impl<T: Transport> Sender<'_, T> {
     #[inline]
     pub(crate) fn send_credits(&mut self) {
         let terms = &mut self.peer.terms;
-        let Some(count) = terms
-            .credits
-            .update_due()
-            .filter(|_| terms.back_pressure != Some(BackPressure::Credits))
-        else {
+        let Some(count) = terms.credit_update_due() else {
             return;
         };
         let packet = Packet::Credit {
-            conn_id: terms.conn_id,
+            conn_id: terms.conn_id(),
             count,
         };
         if let Some(out) = self.transport.reserve(self.link, packet.len(), false) {
@@ -63,7 +58,7 @@ impl<T: Transport> Sender<'_, T> {
         let Some(ack) = self.peer.session.ack_due() else {
             return true;
         };
-        let sent = self.peer.terms.said_goodbye || self.control(Control::Ack(ack));
+        let sent = self.peer.terms.has_said_goodbye() || self.control(Control::Ack(ack));
         if sent {
             self.peer.session.receipts.ack_sent();
         }
@@ -107,13 +102,14 @@ impl<T: Transport> Sender<'_, T> {
 
     /// Acknowledges all that has come, and tells an rxm peer that the session ends.
     pub(crate) fn say_goodbye(&mut self, closing: bool) {
-        if !self.peer.session.is_extended() || self.peer.terms.said_goodbye {
+        if !self.peer.session.is_extended() || self.peer.terms.has_said_goodbye() {
             return;
         }
         if self.peer.session.receipts.is_behind() {
             self.peer.session.receipts.demand_ack();
         }
-        self.peer.terms.said_goodbye =
-            self.send_ack() && self.control(Control::Goodbye { closing });
+        if self.send_ack() && self.control(Control::Goodbye { closing }) {
+            self.peer.terms.goodbye_sent();
+        }
     }
 }

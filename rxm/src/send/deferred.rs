@@ -11,7 +11,7 @@ use rxm_wire::HEADER_LEN;
 
 use crate::endpoint::Core;
 use crate::matching::MatchState;
-use crate::peer::PeerState;
+use crate::peer_state::PeerState;
 use crate::session::Spares;
 
 /// A segment that is counted in the session's stream, and whose payload only its operation has.

@@ -10,7 +10,7 @@ use rxm_wire::{HEADER_LEN, Record};
 
 use crate::label::envelope_of;
 use crate::matching::PendingCompletion;
-use crate::peer::PeerState;
+use crate::peer_state::PeerState;
 use crate::send::Sender;
 use crate::session::{SHORT_LEN, cost};
 use crate::{Endpoint, Label, Options};
@@ -204,7 +204,7 @@ impl<T: Transport> Sender<'_, T> {
         fill: impl FnOnce(&mut [u8]),
     ) -> bool {
         let terms = &self.peer.terms;
-        let (whole, joinable) = (terms.eager_header_len(label) + len, terms.packs);
+        let (whole, joinable) = (terms.eager_header_len(label) + len, terms.packs());
         let queued = self.emit(
             whole,
             joinable,

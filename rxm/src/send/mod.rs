@@ -16,15 +16,11 @@ pub(crate) use self::deferred::Deferring;
 pub(crate) use self::outbox::Outbox;
 use crate::label::envelope_of;
 use crate::matching::{CompletionPolicy, MatchState};
-use crate::operation::{Awaiting, Posted, Reply, Sliced, Stage};
-use crate::peer::PeerState;
+use crate::operation::{Awaiting, Posted, Reply, Sliced, Stage, token};
+use crate::peer_state::PeerState;
 use crate::session::{HEADER_COST, Spares, Terms, cost};
 use crate::settings::Settings;
 use crate::{Endpoint, Error, ErrorKind, Memory};
-
-/// The most delivery ack requests and atomics in flight to one peer. It bounds what the peer must
-/// keep for us.
-const MAX_UNANSWERED: usize = 1024;
 
 /// What came of trying an operation's next step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,12 +38,12 @@ pub(crate) struct Sender<'a, T> {
     pub(crate) transport: &'a mut T,
     pub(crate) peer: &'a mut PeerState,
     pub(crate) matching: &'a mut MatchState,
-    pub(crate) spares: &'a mut Spares,
+    spares: &'a mut Spares,
     pub(crate) settings: &'a Settings,
     pub(crate) link: Link,
-    pub(crate) slot: u32,
+    slot: u32,
     /// Whether a flush follows what is started now.
-    pub(crate) flushes: bool,
+    flushes: bool,
 }
 
 /// Lends the place of a packet if there is a credit and room for it.
@@ -68,9 +64,10 @@ fn reserve<'a>(
 }
 
 impl<T: Transport> Sender<'_, T> {
-    /// An error means that the session must end.
+    /// `flushes` says whether the caller will flush. An error means that the session must end.
     #[inline]
-    pub(crate) fn start_all(&mut self) -> Result<(), Error> {
+    pub(crate) fn start_all(&mut self, flushes: bool) -> Result<(), Error> {
+        self.flushes = flushes;
         self.send_credits();
         if self.send_ack() && self.send_replies()? {
             self.start_posted();
@@ -143,7 +140,7 @@ impl<T: Transport> Sender<'_, T> {
     /// without queueing a copy. A link that packs needs no credits.
     #[inline(always)]
     fn emit_now(&mut self, head: &[u8], payload: &[u8]) -> bool {
-        let left = self.peer.terms.packs && self.transport.send_now(self.link, head, payload);
+        let left = self.peer.terms.packs() && self.transport.send_now(self.link, head, payload);
         if left {
             self.peer.session.resend.push(head, payload, self.spares);
         }
@@ -165,8 +162,14 @@ impl<T: Transport> Sender<'_, T> {
         outcome
     }
 
+    /// The transport's name for an operation of this peer.
+    #[inline]
+    pub(crate) fn token(&self, index: u32) -> u64 {
+        token(self.slot, index)
+    }
+
     pub(crate) fn conn_id(&self) -> u32 {
-        self.peer.terms.conn_id
+        self.peer.terms.conn_id()
     }
 
     #[inline]
@@ -203,7 +206,7 @@ impl<T: Transport> Sender<'_, T> {
     }
 
     fn continue_operation(&mut self, index: u32) -> Result<Step, Error> {
-        match self.peer.op(index).stage {
+        match *self.peer.op(index).stage() {
             Stage::Due(step) => self.continue_rendezvous(index, step),
             Stage::Sliced { access, what, from } => {
                 Ok(self.start_sliced(index, access, what, from))
@@ -227,10 +230,10 @@ impl<T: Transport> Sender<'_, T> {
 
     #[inline(never)]
     fn start(&mut self, index: u32) -> Step {
-        if self.peer.op(index).fenced && self.peer.ops.any_outbound_in_flight() {
+        if self.peer.op(index).is_fenced() && self.peer.ops.any_outbound_in_flight() {
             return Step::Blocked;
         }
-        let posted = match self.peer.op(index).stage {
+        let posted = match *self.peer.op(index).stage() {
             Stage::Posted(posted) => posted,
             // A sliced write stays first in the queue, since nothing may overtake it.
             Stage::Sliced { .. } => return Step::Blocked,
@@ -251,8 +254,8 @@ impl<T: Transport> Sender<'_, T> {
 
     fn start_message(&mut self, index: u32, delivered: bool) -> Step {
         let op = self.peer.op(index);
-        let (len, envelope) = (op.len(), envelope_of(op.pending.label()));
-        if op.cancelled {
+        let (len, envelope) = (op.len(), envelope_of(op.pending().label()));
+        if op.is_cancelled() {
             return self.refuse(index, &ErrorKind::Cancelled.into());
         }
         // Without acknowledgements, only the end of a rendezvous shows that a message arrived.
@@ -276,7 +279,7 @@ impl<T: Transport> Sender<'_, T> {
     /// Whether a message may travel inside packets.
     fn can_copy(&mut self, index: u32) -> bool {
         let mut limit = self.settings.eager_limit;
-        if self.peer.terms.takes_segments {
+        if self.peer.terms.takes_segments() {
             limit = limit.max(self.settings.segment_limit);
         }
         let op = self.peer.op(index);
@@ -286,7 +289,7 @@ impl<T: Transport> Sender<'_, T> {
 
     fn send_whole(&mut self, index: u32, delivered: bool) -> Step {
         let op = self.peer.op(index);
-        let (label, len) = (op.pending.label(), op.len());
+        let (label, len) = (op.pending().label(), op.len());
         let queued = self.with_memory(index, |sender, memory| match memory.as_slice() {
             Some(bytes) => sender.queue(label, &bytes[..len]),
             // Even device memory can be sent, if it is empty.
@@ -297,7 +300,7 @@ impl<T: Transport> Sender<'_, T> {
             return Step::Blocked;
         }
 
-        if delivered || self.peer.op(index).pending.policy == CompletionPolicy::Calls {
+        if delivered || self.peer.op(index).pending().policy == CompletionPolicy::Calls {
             let whole = self.peer.terms.eager_header_len(label) + len;
             self.peer.session.resend.excuse(whole);
         }
@@ -307,7 +310,7 @@ impl<T: Transport> Sender<'_, T> {
     /// The last packet of a message is with the transport.
     fn message_queued(&mut self, index: u32, delivered: bool) -> Step {
         if delivered {
-            self.peer.op(index).stage = Stage::Posted(Posted::AckRequest);
+            self.peer.op(index).enter(Stage::Posted(Posted::AckRequest));
             return Step::Again;
         }
         self.finish_on_flush(index)
@@ -325,23 +328,24 @@ impl<T: Transport> Sender<'_, T> {
     }
 
     pub(crate) fn may_ask(&self) -> bool {
-        self.peer.session.unanswered < MAX_UNANSWERED
+        self.peer.session.may_ask()
     }
 
     pub(crate) fn await_answer(&mut self, index: u32, answer: Awaiting) -> Step {
-        self.peer.session.unanswered += 1;
+        self.peer.session.asked();
         self.went_out(index, Stage::Awaiting(answer))
     }
 
     /// Like [`wait_in`](Self::wait_in), for an operation that has just taken its place in the stream.
     pub(crate) fn went_out(&mut self, index: u32, stage: Stage) -> Step {
-        self.peer.op(index).position = self.peer.session.resend.sent();
+        let sent = self.peer.session.resend.sent();
+        self.peer.op(index).went_out(sent);
         self.wait_in(index, stage)
     }
 
     /// Takes an operation out of its queue, to wait for the peer or the transport.
     pub(crate) fn wait_in(&mut self, index: u32, stage: Stage) -> Step {
-        self.peer.op(index).stage = stage;
+        self.peer.op(index).enter(stage);
         Step::Done
     }
 

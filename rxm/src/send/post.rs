@@ -218,8 +218,7 @@ impl<T: Transport> Endpoint<T> {
 
     pub(crate) fn enqueue_begun(&mut self, slot: u32, index: u32, options: Options) {
         let state = &mut self.core.peers[slot];
-        state.op(index).fenced = options.fenced;
-        state.ops.post(index);
+        state.ops.post(index, options.fenced);
         self.core.cancellable.note(slot, index, state.op(index));
         if state.links.ready().is_some() {
             let flush = !state.may_wait(self.core.polls.epoch(), options);

@@ -7,13 +7,13 @@
 use std::collections::VecDeque;
 
 use rxm_transport::Transport;
-use rxm_wire::{Control, HEADER_LEN, Hello, Record};
+use rxm_wire::{HEADER_LEN, Hello, Record};
 
 use super::{Sender, reserve};
 use crate::Error;
 use crate::error::violation;
 use crate::matching::MatchState;
-use crate::peer::PeerState;
+use crate::peer_state::PeerState;
 use crate::session::{Notice, Spares};
 
 /// What has to be sent again before anything new.
@@ -46,8 +46,8 @@ impl PeerState {
         resend.acknowledge(hello.received, spares)?;
         let transfers = self.settle_writes(hello, matching);
         let notices = self.session.resend.notices();
-        let notices = notices.map(|it| (it.position, Redo::Notice(it)));
-        let position = |index: u32| self.ops[index].position;
+        let notices = notices.map(|it| (it.position(), Redo::Notice(it)));
+        let position = |index: u32| self.ops[index].position();
         let transfers = transfers
             .into_iter()
             .map(|it| (position(it), Redo::Transfer(it)));
@@ -89,10 +89,7 @@ impl<T: Transport> Sender<'_, T> {
 
     fn redo(&mut self, redo: Redo) -> bool {
         match redo {
-            Redo::Notice(notice) => self.control(Control::Written {
-                data: notice.data.into(),
-                len: notice.len as u64,
-            }),
+            Redo::Notice(notice) => self.control(notice.control()),
             // A write before it may have failed on this link, while it waited for a credit.
             Redo::Transfer(index) => {
                 self.peer.fail_if_follower(index, self.matching) || self.submit_transfer(index)
@@ -104,7 +101,7 @@ impl<T: Transport> Sender<'_, T> {
     fn resend_packet(&mut self, position: u64) -> Result<Option<usize>, Error> {
         let longest = HEADER_LEN + self.settings.eager_limit;
         let packet = self.peer.session.resend.packet_at(position, longest)?;
-        let joinable = self.peer.terms.packs && Record::starts(packet);
+        let joinable = self.peer.terms.packs() && Record::starts(packet);
         let place = reserve(
             self.transport,
             self.link,

@@ -18,7 +18,7 @@ const RUN: usize = 8;
 impl<T: Transport> Sender<'_, T> {
     pub(crate) fn start_segments(&mut self, index: u32, delivered: bool) -> Step {
         let op = self.peer.op(index);
-        op.stage = Stage::Posted(Posted::Segments { sent: 0, delivered });
+        op.enter(Stage::Posted(Posted::Segments { sent: 0, delivered }));
         let len = op.len();
         self.peer.charge(len, cost(len));
         if self.peer.session.can_resume() {
@@ -48,7 +48,7 @@ impl<T: Transport> Sender<'_, T> {
         // A first segment is never the last, so a message that fits in one gets an empty second.
         let was_first = sent == 0 && end <= self.full_segment();
         let (op, sent) = (self.peer.op(index), end);
-        op.stage = Stage::Posted(Posted::Segments { sent, delivered });
+        op.enter(Stage::Posted(Posted::Segments { sent, delivered }));
         if sent < op.len() || was_first {
             Step::Again
         } else if self.peer.outbox.deferred.ends_with(index) {
@@ -68,7 +68,7 @@ impl<T: Transport> Sender<'_, T> {
         delivered: bool,
     ) -> Option<usize> {
         // A link that packs needs no credits.
-        if !(self.peer.terms.packs && self.send_coalesced()) {
+        if !(self.peer.terms.packs() && self.send_coalesced()) {
             return None;
         }
         let size = self.peer.op(index).len();
@@ -132,7 +132,7 @@ impl<T: Transport> Sender<'_, T> {
     fn describe_segment(&mut self, index: u32, sent: usize, head: &mut [u8]) -> Range<usize> {
         let full = self.full_segment();
         let op = self.peer.op(index);
-        let (label, size, msg_id) = (op.pending.label(), op.len(), op.id(index));
+        let (label, size, msg_id) = (op.pending().label(), op.len(), op.id(index));
         let len = full.min(size - sent);
         let kind = match sent {
             0 => SegmentKind::First,
@@ -154,7 +154,7 @@ impl<T: Transport> Sender<'_, T> {
     /// completes its message, and nothing answers that.
     fn note_segment(&mut self, index: u32, payload: Range<usize>, delivered: bool) {
         let op = self.peer.op(index);
-        if delivered || op.pending.policy == CompletionPolicy::Calls || payload.end < op.len() {
+        if delivered || op.pending().policy == CompletionPolicy::Calls || payload.end < op.len() {
             self.peer.session.resend.excuse(HEADER_LEN + payload.len());
         }
     }

@@ -9,6 +9,7 @@
 //! addition.
 
 mod credits;
+mod partner;
 mod quota;
 mod receipts;
 mod resend;
@@ -19,16 +20,16 @@ mod window;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use rxm_wire::cm::{EndpointId, Flags, Offer, SessionId};
 use rxm_wire::{Ack, Hello, WriteTerms};
 
+pub(crate) use self::partner::Partner;
 pub(crate) use self::quota::Quota;
 pub(crate) use self::receipts::ACK_DELAY;
 use self::receipts::Receipts;
 use self::resend::Resend;
 pub(crate) use self::resend::{Notice, Spares};
 pub(crate) use self::suspension::{Suspension, Verdict};
-pub(crate) use self::terms::{BackPressure, Terms};
+pub(crate) use self::terms::Terms;
 pub(crate) use self::window::{HEADER_COST, ReceiveWindow, SHORT_LEN, SendWindow, cost};
 use crate::error::violation;
 use crate::{Error, Life, TransportKind};
@@ -36,45 +37,9 @@ use crate::{Error, Life, TransportKind};
 /// So many links in a row may break without moving anything before the session is given up.
 const MAX_FRUITLESS_LINKS: u8 = 100;
 
-/// The rxm endpoint at the other end.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Partner {
-    pub(crate) endpoint: EndpointId,
-    pub(crate) session: SessionId,
-    /// Where to dial it to resume.
-    pub(crate) address: SocketAddr,
-    /// We dialled the first link, so our request wins if both sides dial to resume.
-    pub(crate) dialled: bool,
-    /// Neither NAT nor a proxy lies between us.
-    pub(crate) direct: bool,
-    /// It listens on every address of its host.
-    pub(crate) wildcard: bool,
-    /// It wants a report of each read and write of its memory.
-    pub(crate) counts_access: bool,
-    /// Both sides have more than one listener.
-    pub(crate) has_many_ways: bool,
-}
-
-impl Partner {
-    /// The endpoint that has made `offer`, in a request of its own or in its answer to ours.
-    pub(crate) fn new(offer: &Offer, address: SocketAddr, dialled: bool, direct: bool) -> Self {
-        Self {
-            endpoint: offer.endpoint,
-            session: offer.session,
-            address,
-            dialled,
-            direct,
-            wildcard: offer.flags.contains(Flags::WILDCARD),
-            counts_access: offer.flags.contains(Flags::COUNTS_ACCESS),
-            has_many_ways: offer.flags.contains(Flags::MANY_WAYS),
-        }
-    }
-
-    /// Whether what answers at `address` says anything about its fate.
-    pub(crate) fn is_at_address(&self) -> bool {
-        self.dialled || self.direct
-    }
-}
+/// The most delivery ack requests and atomics in flight to one peer. It bounds what the peer must
+/// keep for us.
+const MAX_UNANSWERED: usize = 1024;
 
 #[derive(Clone, Copy, Debug)]
 enum State {
@@ -124,9 +89,9 @@ pub(crate) struct Session {
     /// It is promised in our request, before there is a session.
     pub(crate) receive_window: ReceiveWindow,
     /// Delivery ack requests and atomics that the peer has yet to answer.
-    pub(crate) unanswered: usize,
-    pub(crate) write_terms_sent: WriteTerms,
-    pub(crate) write_terms_received: WriteTerms,
+    unanswered: usize,
+    write_terms_sent: WriteTerms,
+    write_terms_received: WriteTerms,
 }
 
 impl Default for Session {
@@ -216,7 +181,7 @@ impl Session {
 
     /// Whether the peer may have other addresses.
     pub(crate) fn is_wildcard(&self) -> bool {
-        self.partner.is_some_and(|it| it.wildcard)
+        self.partner.is_some_and(|it| it.is_wildcard())
     }
 
     /// Shared memory cannot break while both processes live, so its loss is the peer's end.
@@ -224,10 +189,10 @@ impl Session {
         self.is_extended() && self.kind.can_break() && self.goodbye.is_none()
     }
 
-    /// `address` has been seen to lead to the peer, which beats where its request came from.
+    /// `address` has been seen to lead to the peer.
     pub(crate) fn reached_at(&mut self, address: SocketAddr) {
-        if let Some(partner) = self.partner.as_mut().filter(|it| !it.is_at_address()) {
-            partner.address = address;
+        if let Some(partner) = &mut self.partner {
+            partner.reached_at(address);
         }
     }
 
@@ -362,6 +327,42 @@ impl Session {
             self.send_window.update(&ack);
         }
         Ok(())
+    }
+
+    /// Whether another delivery ack request or atomic may leave.
+    #[inline]
+    pub(crate) fn may_ask(&self) -> bool {
+        self.unanswered < MAX_UNANSWERED
+    }
+
+    #[inline]
+    pub(crate) fn asked(&mut self) {
+        self.unanswered += 1;
+    }
+
+    #[inline]
+    pub(crate) fn answered(&mut self) {
+        self.unanswered -= 1;
+    }
+
+    /// Whether these are the terms that the peer applies to our writes with remote data.
+    #[inline]
+    pub(crate) fn has_told(&self, terms: WriteTerms) -> bool {
+        terms == self.write_terms_sent
+    }
+
+    pub(crate) fn write_terms_sent(&mut self, terms: WriteTerms) {
+        self.write_terms_sent = terms;
+    }
+
+    pub(crate) fn hear_write_terms(&mut self, terms: WriteTerms) {
+        self.write_terms_received = terms;
+    }
+
+    /// The terms of the peer's writes with remote data.
+    #[inline]
+    pub(crate) fn write_terms(&self) -> WriteTerms {
+        self.write_terms_received
     }
 
     /// When the wait for a link next needs attention.

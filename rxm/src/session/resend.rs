@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use rxm_wire::{Packet, Record};
+use rxm_wire::{Control, Packet, Record};
 
 use crate::Error;
 use crate::error::violation;
@@ -65,9 +65,32 @@ impl Spares {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Notice {
     /// How much had been sent before the write.
-    pub(crate) position: u64,
-    pub(crate) data: u32,
-    pub(crate) len: usize,
+    position: u64,
+    data: u32,
+    len: usize,
+}
+
+impl Notice {
+    #[inline]
+    pub(crate) fn new(position: u64, data: u32, len: usize) -> Self {
+        Self {
+            position,
+            data,
+            len,
+        }
+    }
+
+    pub(crate) fn position(self) -> u64 {
+        self.position
+    }
+
+    /// The packet that tells the peer of the write, on a later link.
+    pub(crate) fn control(self) -> Control {
+        Control::Written {
+            data: self.data.into(),
+            len: self.len as u64,
+        }
+    }
 }
 
 /// One direction's stream of sequenced packets. No packet straddles two chunks.

@@ -10,26 +10,26 @@ use crate::{Label, TransportKind};
 #[derive(Debug)]
 pub(crate) struct Terms {
     /// The index that the peer issued, for our packets.
-    pub(crate) conn_id: u32,
+    conn_id: u32,
     /// Whether eager messages travel as records.
     records: bool,
     /// Whether records may share a packet. Credits count packets, which would then be unknown.
-    pub(crate) packs: bool,
-    pub(crate) takes_segments: bool,
+    packs: bool,
+    takes_segments: bool,
     pub(crate) credits: Credits,
-    pub(crate) said_goodbye: bool,
+    said_goodbye: bool,
     /// The peer's host has closed the link in order.
-    pub(crate) finished: bool,
+    finished: bool,
     /// The device says that the link has ended before all that we sent was acknowledged.
-    pub(crate) unacknowledged: bool,
+    unacknowledged: bool,
     /// Something has been sent only to see whether the link works.
-    pub(crate) sent_keepalive: bool,
+    sent_keepalive: bool,
     /// How a libfabric peer is being held back, if it is.
-    pub(crate) back_pressure: Option<BackPressure>,
+    back_pressure: Option<BackPressure>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum BackPressure {
+enum BackPressure {
     /// The transport reads nothing from the link.
     Paused,
     /// The peer gets no credits.
@@ -75,6 +75,21 @@ impl Terms {
     }
 
     #[inline]
+    pub(crate) fn conn_id(&self) -> u32 {
+        self.conn_id
+    }
+
+    #[inline]
+    pub(crate) fn packs(&self) -> bool {
+        self.packs
+    }
+
+    #[inline]
+    pub(crate) fn takes_segments(&self) -> bool {
+        self.takes_segments
+    }
+
+    #[inline]
     pub(crate) fn message(&self, label: Label, len: usize) -> Message {
         Message {
             conn_id: self.conn_id,
@@ -106,5 +121,70 @@ impl Terms {
             self.message(label, len).emit_eager_header(out)
         };
         &mut out[at..]
+    }
+}
+
+/// Holding a libfabric peer back.
+impl Terms {
+    pub(crate) fn hold_back(&mut self, is_paused: bool) {
+        self.back_pressure = Some(match is_paused {
+            true => BackPressure::Paused,
+            false if self.credits.in_use() => BackPressure::Credits,
+            false => BackPressure::Missing,
+        });
+    }
+
+    pub(crate) fn let_go(&mut self) {
+        self.back_pressure = None;
+    }
+
+    #[inline]
+    pub(crate) fn is_held_back(&self) -> bool {
+        self.back_pressure.is_some()
+    }
+
+    /// Whether the peer is to be held back, and nothing can do that.
+    pub(crate) fn lacks_back_pressure(&self) -> bool {
+        self.back_pressure == Some(BackPressure::Missing)
+    }
+
+    /// The credit update to send, unless it is withheld.
+    #[inline]
+    pub(crate) fn credit_update_due(&self) -> Option<u64> {
+        let due = self.credits.update_due();
+        due.filter(|_| self.back_pressure != Some(BackPressure::Credits))
+    }
+}
+
+/// The end of the link.
+impl Terms {
+    pub(crate) fn goodbye_sent(&mut self) {
+        self.said_goodbye = true;
+    }
+
+    #[inline]
+    pub(crate) fn has_said_goodbye(&self) -> bool {
+        self.said_goodbye
+    }
+
+    pub(crate) fn hear_finished(&mut self) {
+        self.finished = true;
+    }
+
+    pub(crate) fn is_finished(&self) -> bool {
+        self.finished
+    }
+
+    pub(crate) fn hear_unacknowledged(&mut self) {
+        self.unacknowledged = true;
+    }
+
+    pub(crate) fn is_unacknowledged(&self) -> bool {
+        self.unacknowledged
+    }
+
+    /// Says whether to send a keepalive. A link gets only one.
+    pub(crate) fn begin_keepalive(&mut self) -> bool {
+        !std::mem::replace(&mut self.sent_keepalive, true)
     }
 }

@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use rxm_buffers::Lease;
 
-use super::Plan;
-use crate::remote::Pages;
+use crate::operation::{Pages, Plan};
 use crate::{Access, Error, Memory};
 
 /// The local side of a job, and its plan.

@@ -8,7 +8,6 @@
 mod job;
 mod operation;
 mod pace;
-mod plan;
 mod schedule;
 
 use std::collections::VecDeque;
@@ -20,8 +19,8 @@ use slab::Slab;
 use self::job::{Job, Source};
 pub(crate) use self::operation::SLICE_BIT;
 use self::pace::{Load, Pace};
-pub(crate) use self::plan::Plan;
 use crate::error::is_from_link;
+use crate::operation::Plan;
 use crate::rail::Path;
 use crate::{Access, Error, ErrorKind, Memory};
 

@@ -6,8 +6,8 @@ use rxm_transport::{Ranges, Transport, is_issued_key};
 use super::job::{Job, Reach, Source};
 use super::{Ended, Slicer};
 use crate::endpoint::Core;
-use crate::operation::{Direction, Lent, Sliced, Stage, token};
-use crate::peer::PeerState;
+use crate::operation::{Direction, Lent, Sliced, Stage};
+use crate::peer_state::PeerState;
 use crate::rail::Rails;
 use crate::send::{Sender, Step};
 use crate::{Access, Endpoint, Error, ErrorKind, Memory, Operation};
@@ -16,10 +16,6 @@ use crate::{Access, Endpoint, Error, ErrorKind, Memory, Operation};
 const FEW: u32 = 4;
 /// In a token: its index is a slice's, and not an operation's.
 pub(crate) const SLICE_BIT: u64 = 1 << 63;
-
-pub(super) fn slice_token(slot: u32, index: usize) -> u64 {
-    SLICE_BIT | token(slot, index as u32)
-}
 
 impl PeerState {
     fn has_rails(&self) -> bool {
@@ -104,17 +100,17 @@ impl<T: Transport> Sender<'_, T> {
         from: u64,
     ) -> Step {
         let op = self.peer.op(index);
-        op.stage = Stage::Sliced { access, what, from };
-        let failure = op.pending.completion.error.clone();
-        let failure = failure.or(op.cancelled.then(|| ErrorKind::Cancelled.into()));
-        let mut job = match (what, op.pages.clone()) {
+        op.enter(Stage::Sliced { access, what, from });
+        let failure = op.pending().completion.error.clone();
+        let failure = failure.or(op.is_cancelled().then(|| ErrorKind::Cancelled.into()));
+        let mut job = match (what, op.pages().cloned()) {
             (Sliced::Transfer(remote), _) => self.lease_job(index, access, remote, from),
             (_, pages) => {
                 let source = Source::Pools(pages.expect("a batch has pages"), op.lend());
                 Job::new(index, access, source, from)
             }
         };
-        job.reach = Reach::AnyLinkAfter(self.peer.ops.unsliced().begun);
+        job.reach = Reach::AnyLinkAfter(self.peer.ops.unsliced().begun());
         job.is_ordered = access == Access::Read && matches!(what, Sliced::Transfer(_));
         job.error = failure;
         self.begin_job(job);
@@ -135,7 +131,7 @@ impl<T: Transport> Sender<'_, T> {
     fn begin_job(&mut self, job: Job) {
         let index = job.op;
         let job = self.peer.slicer.get_or_insert_default().begin(job);
-        self.peer.op(index).job = job as u32;
+        self.peer.op(index).begin_job(job);
     }
 }
 
@@ -187,9 +183,7 @@ impl Core {
     }
 
     fn end_job(&mut self, slot: u32, ended: Ended) {
-        if let Stage::Sliced { from, .. } = &mut self.peers[slot].op(ended.op).stage {
-            *from = ended.moved;
-        }
+        self.peers[slot].op(ended.op).end_job(ended.moved);
         self.on_memory_back(slot, ended.op, ended.result, ended.memory);
     }
 
@@ -203,14 +197,14 @@ impl Core {
     ) {
         let state = &mut self.peers[slot];
         let op = state.op(index);
-        let Stage::Sliced { access, what, .. } = op.stage else {
-            unreachable!("{:?} has no slices", op.stage);
+        let Stage::Sliced { access, what, .. } = *op.stage() else {
+            unreachable!("{:?} has no slices", *op.stage());
         };
         if recalled {
-            return result.unwrap_or_else(|error| op.pending.fail(error));
+            return result.unwrap_or_else(|error| op.fail(error));
         }
         let is_plain_write =
-            op.pending.completion.operation == Operation::Write && op.pages.is_none();
+            op.pending().completion.operation == Operation::Write && op.pages().is_none();
         state.ops.pop_posted(index);
         match (result, what) {
             (Err(error), _) if is_plain_write => {
@@ -226,7 +220,9 @@ impl Core {
                 } else {
                     Direction::Read
                 };
-                state.op(index).stage = Stage::Lent(Lent::Transfer(direction, remote));
+                state
+                    .op(index)
+                    .enter(Stage::Lent(Lent::Transfer(direction, remote)));
                 state.finish_transfer(index, &mut self.matching);
             }
         }

@@ -5,10 +5,11 @@ use std::time::Duration;
 use rxm_transport::{Link, Transfer, Transport};
 
 use super::job::{Job, Reach};
-use super::operation::slice_token;
+use super::operation::SLICE_BIT;
 use super::pace::Pace;
-use super::plan::Cut;
+
 use super::{Flow, Slice, Slicer};
+use crate::operation::Cut;
 use crate::rail::{Lookup, Path, Rails};
 use crate::send::Sender;
 use crate::{Access, ErrorKind, RemoteKey};
@@ -125,12 +126,12 @@ impl<T: Transport> Sender<'_, T> {
             let path = links.paces[at].0;
             let may_start = match job.reach {
                 _ if job.is_ordered && links.paces.len() > 1 && slicer.ordered[0] != id => false,
-                Reach::AnyLinkAfter(count) if self.peer.ops.unsliced().ended >= count => {
-                    !links.is_standby(at) && links.is_worth_using(at, cut.len, backlog, now)
+                Reach::AnyLinkAfter(count) if self.peer.ops.unsliced().have_ended(count) => {
+                    !links.is_standby(at) && links.is_worth_using(at, cut.len(), backlog, now)
                 }
                 _ => path.rail.is_none(),
             };
-            match may_start.then(|| self.key_on(path, cut.key)) {
+            match may_start.then(|| self.key_on(path, cut.key())) {
                 Some(Lookup::Known(key)) => {
                     let job = id.0;
                     return Some(Choice {
@@ -162,17 +163,18 @@ impl<T: Transport> Sender<'_, T> {
         let (job, index) = (&mut slicer.jobs[choice.job], slicer.slices.vacant_key());
         let (path, pace) = &mut slicer.flows[flow].paces[at];
         let (len, parts) = (
-            choice.cut.len,
+            choice.cut.len(),
             job.source.plan().parts_of(&choice.cut).len(),
         );
+        let token = SLICE_BIT | self.token(index as u32);
         job.started(len);
         slicer.slices.insert(Slice {
             job: choice.job,
             path: *path,
             bytes: choice.from..choice.from + len,
             load: pace.start(len, parts, now),
-            strikes: self.peer.ops[job.op].strikes,
-            unanswered: self.submit_slice(job, path.link, slice_token(self.slot, index), &choice),
+            strikes: self.peer.ops[job.op].strikes(),
+            unanswered: self.submit_slice(job, path.link, token, &choice),
             error: None,
         });
     }
@@ -180,7 +182,7 @@ impl<T: Transport> Sender<'_, T> {
     /// Returns how many answers the transport will give.
     fn submit_slice(&mut self, job: &mut Job, link: Link, token: u64, choice: &Choice) -> usize {
         let Choice { cut, key, .. } = choice;
-        let whole = job.source.lend(cut.buffer, None);
+        let whole = job.source.lend(cut.buffer(), None);
         let parts = job.source.plan().parts_of(cut);
         let count = parts.len();
         match (self.transport).transfer_parts(link, (token, job.access), whole, (*key, parts)) {
@@ -189,7 +191,7 @@ impl<T: Transport> Sender<'_, T> {
         }
         for at in 0..count {
             let part = job.source.plan().parts_of(cut)[at];
-            let memory = (job.source).lend(cut.buffer, Some(part.local..part.local + part.len));
+            let memory = (job.source).lend(cut.buffer(), Some(part.local..part.local + part.len));
             let remote = RemoteKey {
                 address: part.remote,
                 len: part.len as u64,

@@ -34,7 +34,7 @@ pub(super) struct Schedule {
     /// The sweeps for which epoll is still asked in every poll, because a watched link is in use.
     eager_sweeps: u8,
     /// Another transport of the endpoint has links, which a system call in each poll would slow.
-    has_company: bool,
+    others_have_links: bool,
     is_hurried: bool,
     next_sweep: Duration,
     next_upkeep: Duration,
@@ -91,8 +91,8 @@ impl<P: Pipe> Stream<P> {
         self.links.len() > 0
     }
 
-    pub(crate) fn set_company(&mut self, has_company: bool) {
-        self.schedule.has_company = has_company;
+    pub(crate) fn set_others_have_links(&mut self, others_have_links: bool) {
+        self.schedule.others_have_links = others_have_links;
     }
 
     /// Makes sure that the next news of a link in use is noticed soon.
@@ -186,7 +186,12 @@ impl<P: Pipe> Stream<P> {
             (0, _) => u32::MAX,
             // Otherwise what comes for an idle endpoint is overtaken by later news for a busy one
             // of the same program, which may then close both.
-            _ if P::IS_SOCKET && self.schedule.polled.is_empty() && !self.schedule.has_company => 0,
+            _ if P::IS_SOCKET
+                && self.schedule.polled.is_empty()
+                && !self.schedule.others_have_links =>
+            {
+                0
+            }
             (_, 0) => P::PATIENCE,
             _ => 0,
         };

@@ -338,7 +338,7 @@ impl Transport for System {
         if housekeeping && let Some(tcp) = &mut self.tcp {
             let on_shm = self.shm.as_ref().is_some_and(|it| it.has_links());
             let on_verbs = self.verbs.as_ref().is_some_and(|it| it.has_links());
-            tcp.set_company(on_shm || on_verbs || self.further.has_links());
+            tcp.set_others_have_links(on_shm || on_verbs || self.further.has_links());
         }
         on_each!(self, |it| it.poll(now, housekeeping, handler));
         if (housekeeping | self.further.is_busy()) && self.further.has_devices() {

@@ -189,7 +189,7 @@ impl Endpoint {
     /// The messages that receives have matched and not yet completed, by context.
     fn receives_in_flight(&self) -> impl Iterator<Item = (u64, Origin)> {
         let pending = self.core.peers.iter().flat_map(|state| {
-            let operations = state.ops.iter().map(|(_, op)| &op.pending);
+            let operations = state.ops.iter().map(|(_, op)| op.pending());
             operations.chain(state.outbox.unflushed().receives())
         });
         (pending.filter(|it| it.policy == crate::matching::CompletionPolicy::User))

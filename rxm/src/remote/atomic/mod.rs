@@ -124,11 +124,11 @@ impl<T: Transport> Sender<'_, T> {
             action,
             targets,
         };
-        let len = Request::HEADER_LEN + op.copy.len();
+        let len = Request::HEADER_LEN + op.operands().len();
         let sent = self.may_ask()
             && self.emit(len, false, |state, out| {
                 let at = request.emit_header(out);
-                state.op(index).copy.copy_out(0, &mut out[at..]);
+                state.op(index).operands().copy_out(0, &mut out[at..]);
             });
         if sent {
             self.peer.session.resend.excuse(len);
@@ -158,7 +158,7 @@ impl Core {
         }
         let state = &mut self.peers[slot];
         let response = Response {
-            conn_id: state.terms.conn_id,
+            conn_id: state.terms.conn_id(),
             msg_id: request.msg_id,
             action: request.action,
             status,
@@ -228,12 +228,12 @@ impl Core {
         if response.status != 0 {
             state.fail(index, &refusal(response.status), &mut self.matching);
         } else if values.len() == fetched {
-            state.op(index).pending.completion.memory.copy_in(0, values);
+            state.op(index).user_memory().copy_in(0, values);
             state.finish(index, &mut self.matching);
         } else {
             return Err(violation("an atomic's result has the wrong length"));
         }
-        state.session.unanswered -= 1;
+        state.session.answered();
         Ok(())
     }
 }

@@ -26,12 +26,30 @@ struct Group {
 
 /// The start of some bytes of a plan: whole parts of one group, or a fragment of one part.
 #[derive(Clone, Debug)]
-pub(super) struct Cut {
-    pub(super) buffer: usize,
-    pub(super) key: u64,
-    pub(super) len: u64,
+pub(crate) struct Cut {
+    buffer: usize,
+    key: u64,
+    len: u64,
     whole: Range<usize>,
     fragment: Option<Part>,
+}
+
+impl Cut {
+    /// The index of its local buffer.
+    #[inline]
+    pub(crate) fn buffer(&self) -> usize {
+        self.buffer
+    }
+
+    #[inline]
+    pub(crate) fn key(&self) -> u64 {
+        self.key
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> u64 {
+        self.len
+    }
 }
 
 impl Plan {
@@ -79,7 +97,7 @@ impl Plan {
     }
 
     /// Pairs the start of `local` with all of `remote`.
-    pub(super) fn pair(&mut self, local: &[Region], remote: &[RemoteKey]) {
+    pub(crate) fn pair(&mut self, local: &[Region], remote: &[RemoteKey]) {
         let (mut buffer, mut offset) = (0, 0);
         for &(mut range) in remote {
             while range.len > 0 {
@@ -120,7 +138,7 @@ impl Plan {
     }
 
     /// Cuts off as much of `bytes`, which are not none, as one slice of `most_parts` can hold.
-    pub(super) fn cut(&self, bytes: Range<u64>, most_parts: usize) -> Cut {
+    pub(crate) fn cut(&self, bytes: Range<u64>, most_parts: usize) -> Cut {
         let first = self.ends.partition_point(|&end| end <= bytes.start);
         let next_group = self.groups.partition_point(|it| it.first <= first);
         let Group { buffer, key, .. } = self.groups[next_group - 1];
@@ -147,7 +165,7 @@ impl Plan {
         }
     }
 
-    pub(super) fn parts_of<'a>(&'a self, cut: &'a Cut) -> &'a [Part] {
+    pub(crate) fn parts_of<'a>(&'a self, cut: &'a Cut) -> &'a [Part] {
         match &cut.fragment {
             Some(fragment) => std::slice::from_ref(fragment),
             None => &self.parts[cut.whole.clone()],
