@@ -8,7 +8,6 @@ use std::time::Duration;
 use rxm_base::wait::Waiter;
 use rxm_queues::Unexpected;
 use rxm_transport::{System, Transport};
-use rxm_wire::HEADER_LEN;
 
 use crate::call::Calls;
 use crate::driver::{Closing, Polls, Timers};
@@ -66,55 +65,6 @@ pub(crate) struct Core {
     pub(crate) polls: Polls,
     pub(crate) timers: Timers,
     pub(crate) closing: Option<Closing>,
-}
-
-impl Core {
-    pub(crate) fn new(
-        transport: &impl Transport,
-        settings: Settings,
-        connections: rxm_cmap::Config,
-        seed: u64,
-    ) -> Self {
-        let identity = Identity::new(transport, seed, settings.count_remote_access);
-        Self {
-            peers: Peers::new(identity.incarnation().into()),
-            identity,
-            domain: transport.domain().clone(),
-            is_iwarp: transport.is_iwarp(),
-            map: Connections::new(connections),
-            directory: Directory::default(),
-            cancellable: CancelIndex::default(),
-            quota: Quota::new(
-                settings.unexpected_limit,
-                settings.unexpected_budget,
-                settings.eager_limit,
-            ),
-            spares: Spares::new(HEADER_LEN + settings.eager_limit),
-            deferring: Deferring::default(),
-            timers: Timers::new(),
-            links: Links::default(),
-            rail_links: RailLinks::default(),
-            unexpected: Unexpected::new(),
-            matching: MatchState::new(settings.queue_depth, settings.unexpected_limit),
-            events: Events::new(settings.peer_events),
-            calls: Calls::new(&settings),
-            searches: Searches::default(),
-            polls: Polls::new(),
-            now: transport.now(),
-            closing: None,
-            settings,
-        }
-    }
-
-    /// A core with nothing in it, to leave in this one's place.
-    pub(crate) fn emptied(&self, transport: &impl Transport) -> Self {
-        Self::new(
-            transport,
-            self.settings.clone(),
-            rxm_cmap::Config::default(),
-            0,
-        )
-    }
 }
 
 impl Endpoint {

@@ -54,6 +54,7 @@ impl fmt::Debug for AcceptPolicy {
     }
 }
 
+/// What a running endpoint reads. The builder sets the open fields, and nothing changes them later.
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
     pub(crate) eager_limit: usize,
@@ -61,13 +62,8 @@ pub(crate) struct Settings {
     pub(crate) slice_limit: usize,
     pub(crate) rendezvous: Rendezvous,
     pub(crate) extensions: bool,
-    pub(crate) queue_depth: usize,
-    pub(crate) unexpected_budget: usize,
-    pub(crate) unexpected_limit: usize,
-    pub(crate) max_requests: usize,
     pub(crate) max_body: usize,
     pub(crate) accept: AcceptPolicy,
-    pub(crate) peer_events: bool,
     pub(crate) watch_sources: bool,
     pub(crate) watch_dead_sources: bool,
     pub(crate) count_remote_access: bool,
@@ -76,7 +72,7 @@ pub(crate) struct Settings {
     pub(crate) liveness: Duration,
     pub(crate) listens: bool,
     /// The user sees only the completions of its own posts, and so no gap report.
-    pub(crate) hides_completions: bool,
+    hides_completions: bool,
     pub(crate) queues_gaps_of_departed: bool,
 }
 
@@ -88,13 +84,8 @@ impl Settings {
             slice_limit: 1 << 20,
             rendezvous: Rendezvous::default(),
             extensions: true,
-            queue_depth: 1 << 20,
-            unexpected_budget: 4 << 20,
-            unexpected_limit: 1 << 30,
-            max_requests: 1024,
             max_body: u32::MAX as usize,
             accept: AcceptPolicy::default(),
-            peer_events: false,
             watch_sources: true,
             watch_dead_sources: false,
             count_remote_access: false,
@@ -107,16 +98,19 @@ impl Settings {
         }
     }
 
+    #[cfg(feature = "tokio")]
+    pub(crate) fn hide_completions(&mut self) {
+        self.hides_completions = true;
+    }
+
+    pub(crate) fn hides_completions(&self) -> bool {
+        self.hides_completions
+    }
+
     /// What is wrong with them, if anything.
     pub(crate) fn problem(&self) -> Option<String> {
         outside("eager", self.eager_limit, EAGER_LIMITS)
             .or_else(|| outside("slice", self.slice_limit, SLICE_LIMITS))
-            .or_else(|| {
-                (self.max_requests == 0).then(|| "`max_requests` must be at least 1".into())
-            })
-            .or_else(|| {
-                (self.queue_depth == 0).then(|| "the queue depth must be at least 1".into())
-            })
     }
 }
 

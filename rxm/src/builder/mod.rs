@@ -1,5 +1,6 @@
 //! Making an endpoint from its settings.
 
+mod assemble;
 mod setters;
 
 use std::hash::{BuildHasher, RandomState};
@@ -9,7 +10,7 @@ use rxm_base::address::resolve;
 use rxm_transport::{Config, System, Transport};
 use rxm_wire::HEADER_LEN;
 
-use crate::endpoint::Core;
+use self::assemble::Capacities;
 use crate::error::no_address;
 use crate::settings::Settings;
 use crate::{Encryption, Endpoint, Error, ErrorKind};
@@ -19,6 +20,8 @@ use crate::{Encryption, Endpoint, Error, ErrorKind};
 #[must_use]
 pub struct Builder {
     settings: Settings,
+    capacities: Capacities,
+    peer_events: bool,
     connections: rxm_cmap::Config,
     transport: Config,
     /// Whether the user has set a connect timeout, which then bounds silence too.
@@ -31,6 +34,8 @@ impl Default for Builder {
         let transport = Config::new((Ipv4Addr::LOCALHOST, 0).into());
         Self {
             settings: Settings::new(transport.liveness),
+            capacities: Capacities::default(),
+            peer_events: false,
             connections: rxm_cmap::Config::default(),
             transport,
             has_connect_timeout: false,
@@ -76,14 +81,14 @@ impl Builder {
         Ok(self.build(transport))
     }
 
-    fn build<T: Transport>(self, transport: T) -> Endpoint<T> {
+    fn build<T: Transport>(mut self, transport: T) -> Endpoint<T> {
         let seed = self.seed.unwrap_or_else(fresh_seed);
         let routes = transport.kinds().len() as u8;
-        let mut connections = self.connections.routes(routes).seed(seed);
+        self.connections = self.connections.routes(routes).seed(seed);
         if !self.has_connect_timeout {
-            connections = connections.silence_timeout(self.settings.liveness);
+            self.connections = self.connections.silence_timeout(self.settings.liveness);
         }
-        let core = Core::new(&transport, self.settings, connections, seed);
+        let core = self.assemble(&transport, seed);
         Endpoint::from_parts(transport, core)
     }
 
@@ -91,6 +96,7 @@ impl Builder {
         let problem = self
             .settings
             .problem()
+            .or(self.capacities.problem())
             .or(self.transport.priority.problem());
         problem.map_or(Ok(()), |it| Err(Error::new(ErrorKind::InvalidInput, it)))
     }

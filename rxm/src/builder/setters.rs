@@ -110,7 +110,7 @@ impl Builder {
     /// The most posted receives, and the most operations on one peer together with unread
     /// completions. Past it a post is refused with `QueueFull`. The default is 1,048,576.
     pub fn queue_depth(mut self, operations: usize) -> Self {
-        self.settings.queue_depth = operations;
+        self.capacities.queue_depth = operations;
         self
     }
 
@@ -118,7 +118,7 @@ impl Builder {
     /// payload until a receive asks for it, unless that is an inject or has at most 64 bytes. The default is 4 MiB. More than 16 peers share 16
     /// times as much, but each gets at least 128 KiB.
     pub fn unexpected_budget(mut self, bytes: usize) -> Self {
-        self.settings.unexpected_budget = bytes;
+        self.capacities.unexpected_budget = bytes;
         self
     }
 
@@ -126,7 +126,7 @@ impl Builder {
     /// Senders wait while it is full. The default is 1 GiB, and the least is what two of the longest
     /// eager messages hold.
     pub fn unexpected_limit(mut self, bytes: usize) -> Self {
-        self.settings.unexpected_limit = bytes;
+        self.capacities.unexpected_limit = bytes;
         self
     }
 
@@ -135,7 +135,7 @@ impl Builder {
     /// body is of [`unexpected_limit`](Self::unexpected_limit), up to a quarter. Each client may also
     /// have only so many unanswered or with unsent replies. The default is 1,024.
     pub fn max_requests(mut self, requests: usize) -> Self {
-        self.settings.max_requests = requests;
+        self.capacities.max_requests = requests;
         self
     }
 
@@ -173,7 +173,7 @@ impl Builder {
 
     /// Whether to keep [events](crate::Endpoint::next_event) about peers that come and go. Off by default.
     pub fn peer_events(mut self, keep: bool) -> Self {
-        self.settings.peer_events = keep;
+        self.peer_events = keep;
         self
     }
 

@@ -24,7 +24,6 @@ use self::server::{Admission, Server};
 use crate::endpoint::Core;
 use crate::label::{CallHeader, CallKind};
 use crate::matching::{Receive, release};
-use crate::settings::Settings;
 use crate::{Buffer, Completion, Error, ErrorKind, Label, Life, Memory, Operation, Peer};
 
 /// In a context: the rest is a [`Ticket`], and not the id of a call.
@@ -50,10 +49,10 @@ pub(crate) struct Taken {
 }
 
 impl Calls {
-    pub(crate) fn new(settings: &Settings) -> Self {
+    pub(crate) fn new(max_requests: usize, max_body: usize, unexpected_limit: usize) -> Self {
         Self {
             client: Client::default(),
-            server: Server::new(settings),
+            server: Server::new(max_requests, max_body, unexpected_limit),
             to_recall: Vec::new(),
             is_due: false,
         }

@@ -14,7 +14,6 @@ use slab::Slab;
 use super::{SERVED, Taken};
 use crate::label::CallKind;
 use crate::matching::release;
-use crate::settings::Settings;
 use crate::{Buffer, Completion, ErrorKind, Life, Memory, Peer};
 
 /// Names a job.
@@ -101,12 +100,12 @@ pub(super) struct Server {
 }
 
 impl Server {
-    pub(super) fn new(settings: &Settings) -> Self {
+    pub(super) fn new(max_requests: usize, max_body: usize, unexpected_limit: usize) -> Self {
         Self {
             phase: Phase::Waiting,
-            room: settings.max_requests,
-            unit: (settings.unexpected_limit / settings.max_requests).max(1) as u64,
-            max_body: settings.max_body as u64,
+            room: max_requests,
+            unit: (unexpected_limit / max_requests).max(1) as u64,
+            max_body: max_body as u64,
             used: 0,
             unfinished: 0,
             fetching: 0,

@@ -95,7 +95,7 @@ impl Core {
         let gap = self.peers[slot].handles.gap.take();
         if let Some(gap) = gap {
             self.refresh(slot);
-            if self.settings.hides_completions
+            if self.settings.hides_completions()
                 || !self.matching.completions.has_taken(gap.first_failure)
             {
                 return Err(gap.error);

@@ -69,7 +69,7 @@ impl Endpoint {
                 "an endpoint with operations or completions cannot become async",
             ));
         }
-        self.core.settings.hides_completions = true;
+        self.core.settings.hide_completions();
         let routes = Routes::new(&self);
         let hub = Arc::new(Hub::new(self, routes)?);
         waiting::spawn(&runtime, &hub)?;
