@@ -110,7 +110,7 @@ impl<F: Fabric> Engine<F> {
         Ok(())
     }
 
-    /// The short cut for a payload that was copied out along with its header. It saves a quarter of a
+    /// The short cut for a payload that was copied out along with its header. It saves a fifth of a
     /// message's instructions.
     #[inline(always)]
     fn deliver_expected(&mut self, source: u32, tag: Option<Tag>, payload: &[u8]) -> bool {

@@ -29,14 +29,9 @@ impl Core {
         let Some(slot) = self.links.slot_of(link) else {
             return true;
         };
-        // A short cut for a short, tagged record that is alone, and whose receive is next in line. It
-        // makes no call, and saves 6% of a message's instructions.
-        let (state, mut rest) = (&mut self.peers[slot], packet);
-        if let Some((label @ Label { tag: Some(_), .. }, payload)) = take_record(&mut rest)
-            && rest.is_empty()
-            && SHORT.contains(&payload.len())
-            && deliver::<false>(state, &mut self.matching, label, payload)
-        {
+        // A lone record is taken here, where no loop has to be set up.
+        let state = &mut self.peers[slot];
+        if take_short::<true>(state, &mut self.matching, packet).is_some() {
             let session = &mut state.session;
             if session.receipts.count(packet.len()) || session.receive_window.is_due() {
                 self.finish_records(slot, Ok(()));
@@ -55,7 +50,11 @@ impl Core {
             return false;
         }
         state.session.receipts.count(packet.len());
-        let rest = take_plain(state, &mut self.matching, packet);
+        let mut rest = packet;
+        while let Some(after) = take_short::<false>(state, &mut self.matching, rest) {
+            rest = after;
+        }
+        let rest = take_plain(state, &mut self.matching, rest);
         let session = &mut state.session;
         if !rest.is_empty() || session.receipts.count(0) || session.receive_window.is_due() {
             let outcome = self.on_records(slot, rest);
@@ -82,6 +81,20 @@ impl Core {
         self.count_received(slot, 0);
         self.end_input(slot, outcome);
     }
+}
+
+/// A short cut for a short record with a tag and no data, whose receive is next in line. With `ALONE`,
+/// none may follow it. Returns the rest. It makes no call, and so saves 6% of a message's instructions.
+#[inline(always)]
+fn take_short<'a, const ALONE: bool>(
+    state: &mut PeerState,
+    matching: &mut MatchState,
+    mut bytes: View<'a>,
+) -> Option<View<'a>> {
+    let len = RecordLayout::parse_tagged(bytes.take_u32()?.to_ne_bytes())?.payload_len;
+    let (label, payload) = (Tag(bytes.take_u64()?).into(), bytes.take(len)?);
+    let is_short = SHORT.contains(&len) && (!ALONE || bytes.is_empty());
+    (is_short && deliver::<false>(state, matching, label, payload)).then_some(bytes)
 }
 
 /// A short cut for the records at the start of a packet that have plain receives, which takes a third
