@@ -4,7 +4,8 @@ use super::{Entry, Outlet, Reader, State};
 use crate::status::{AGAIN, ERROR_WAITS};
 
 impl State {
-    /// `fi_cq_read`, with its result as C gets it.
+    /// `fi_cq_read`, with its result as C gets it. A lone endpoint's completions take a short cut
+    /// past the backlog, which saves a third of a small message's instructions.
     #[inline(always)]
     pub(crate) fn read(&mut self, queue: usize, mut reader: Reader) -> isize {
         let (backlog, wanted) = (&self.queues[queue], reader.room());

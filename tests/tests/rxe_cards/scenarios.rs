@@ -77,7 +77,7 @@ pub(crate) fn remote_memory(pair: &mut Pair) {
     }
 }
 
-/// The write with the wrong key has company on both sides, which must not be blamed.
+/// The write with the wrong key has a read before and after it, which must not be blamed.
 pub(crate) fn a_wrong_key(pair: &mut Pair) {
     let grant = (pair.b.grant(pattern(300_000, 4), .., Access::Read)).unwrap();
     let (right, key) = (grant.key(), grant.key().key ^ 0x55_5500);

@@ -167,7 +167,7 @@ mod tests {
     struct Model(Vec<(u8, u8, Option<usize>)>);
 
     impl Model {
-        fn company(&self, connection: u8) -> Vec<(u8, u8, Option<usize>)> {
+        fn sharers(&self, connection: u8) -> Vec<(u8, u8, Option<usize>)> {
             let destination = self
                 .0
                 .iter()
@@ -181,7 +181,7 @@ mod tests {
         }
 
         fn join(&mut self, destination: u8, connection: u8) -> Turn<usize> {
-            if self.company(connection).is_empty() {
+            if self.sharers(connection).is_empty() {
                 let initiator = self
                     .0
                     .iter()
@@ -189,7 +189,7 @@ mod tests {
                     .and_then(|member| member.2);
                 self.0.push((connection, destination, initiator));
             }
-            match self.company(connection)[0] {
+            match self.sharers(connection)[0] {
                 (_, _, Some(initiator)) => Turn::Share(initiator),
                 (first, ..) if first == connection => Turn::Connect,
                 _ => Turn::Wait,
@@ -197,7 +197,7 @@ mod tests {
         }
 
         fn connected(&mut self, connection: u8, initiator: usize) -> Result<Vec<u8>, usize> {
-            match self.company(connection)[..] {
+            match self.sharers(connection)[..] {
                 [(first, destination, None), ref waiters @ ..] if first == connection => {
                     self.0
                         .iter_mut()
@@ -210,9 +210,9 @@ mod tests {
         }
 
         fn leave(&mut self, connection: u8) -> Departure<u8, usize> {
-            let company = self.company(connection);
+            let sharers = self.sharers(connection);
             self.0.retain(|member| member.0 != connection);
-            match company[..] {
+            match sharers[..] {
                 [(_, _, Some(initiator))] => Departure::Last(initiator),
                 [(_, _, Some(_)), ..] => Departure::StillShared,
                 [(first, ..), (next, ..), ..] if first == connection => Departure::TurnPassed(next),
