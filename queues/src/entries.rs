@@ -45,26 +45,6 @@ enum Tagging {
     Wanted,
 }
 
-impl Kind {
-    #[inline]
-    fn is_plain(self, operation: Operation) -> bool {
-        self.operation == operation && self.tagging != Tagging::Wanted
-    }
-
-    /// The same kind, with what `is_plain` found as constants.
-    #[inline]
-    fn plain(self, operation: Operation) -> Self {
-        Self {
-            operation,
-            tagging: match self.tagging {
-                Tagging::Tagged => Tagging::Tagged,
-                _ => Tagging::Untagged,
-            },
-            ..self
-        }
-    }
-}
-
 #[derive(Clone, Copy, Debug)]
 struct Words {
     context: u64,
@@ -178,33 +158,6 @@ impl Entries {
         };
         Some(expand(kind, life, words, len, error, memory))
     }
-
-    #[inline(always)]
-    fn pop_received_buffer(&mut self) -> Option<Completion> {
-        let wanted = |it: &mut Entry| matches!(it, Entry::Buffered(kind, ..) if kind.is_plain(Operation::Receive));
-        let Entry::Buffered(kind, life, words, buffer) = self.entries.pop_if(wanted)? else {
-            return None;
-        };
-        let (kind, len) = (kind.plain(Operation::Receive), buffer.len());
-        Some(expand(kind, life, words, len, None, Memory::Buffer(buffer)))
-    }
-
-    #[inline(always)]
-    fn pop_sent_copy(&mut self) -> Option<Completion> {
-        let wanted =
-            |it: &mut Entry| matches!(it, Entry::Bare(kind, ..) if kind.is_plain(Operation::Send));
-        let Entry::Bare(kind, life, words, len) = self.entries.pop_if(wanted)? else {
-            return None;
-        };
-        Some(expand(
-            kind.plain(Operation::Send),
-            life,
-            words,
-            len,
-            None,
-            Memory::None,
-        ))
-    }
 }
 
 /// The oldest completions, as far as it is driven.
@@ -232,25 +185,6 @@ impl Iterator for Drain<'_> {
 
     fn size_hint(&self) -> (usize, Option<usize>) {
         (self.left, Some(self.left))
-    }
-
-    /// A received buffer and a sent copy each have their own call of `step`, in which all that it
-    /// does for other completions folds away. This short cut saves the provider 5% of a message's
-    /// instructions.
-    #[inline(always)]
-    fn fold<B, F: FnMut(B, Completion) -> B>(self, mut state: B, mut step: F) -> B {
-        for _ in 0..self.left {
-            state = if let Some(received) = self.queue.pop_received_buffer() {
-                step(state, received)
-            } else if let Some(sent) = self.queue.pop_sent_copy() {
-                step(state, sent)
-            } else if let Some(other) = self.queue.pop() {
-                step(state, other)
-            } else {
-                break;
-            };
-        }
-        state
     }
 }
 

@@ -17,31 +17,8 @@ fn select(tags: Tags) -> Select {
 }
 
 impl Post<'_> {
-    /// [`send`](Self::send) for one part and no flags, with a short cut for the usual short message. It
-    /// saves 4% of a message's instructions.
+    /// A short message is copied at once, so that its completion has no memory to carry.
     #[inline(always)]
-    pub(super) fn send_one(
-        &mut self,
-        local: Local<'_>,
-        to: u64,
-        label: Label,
-        context: Context,
-    ) -> Result<()> {
-        if local.len() > ALWAYS_COPIED || !self.port.sends_plainly {
-            let label = Label::new(label.tag, label.data);
-            return self
-                .lend()
-                .send(local.anew(), to, label, Call::Plain(context));
-        }
-        let peer = self.port.peer(to)?;
-        let bytes = local.bytes(&mut self.port.scratch[0]);
-        Ok(self
-            .port
-            .inner
-            .send_copy_with(peer, label, bytes, context as u64)?)
-    }
-
-    #[inline(never)]
     pub(super) fn send(
         &mut self,
         local: Local<'_>,
@@ -50,33 +27,36 @@ impl Post<'_> {
         call: Call,
     ) -> Result<()> {
         let terms = call.terms(&self.port.routes.transmit);
-        let peer = self.port.peer(to)?;
-        let is_short_list = matches!(local, Local::Many(..)) && local.len() <= self.eager_limit;
-        if terms.has(FI_INJECT) || is_short_list {
-            return self.send_copy(local, peer, label, terms);
+        let (peer, options) = (self.port.peer(to)?, terms.options());
+        let most_copied = match local {
+            Local::One(..) if !terms.has(FI_INJECT) => ALWAYS_COPIED,
+            _ => self.eager_limit,
+        };
+        if local.len() > most_copied {
+            let label = Label::new(label.tag, label.data);
+            return self.lend().send_in_place(local.anew(), peer, label, terms);
         }
-        Ok(self
-            .port
-            .inner
-            .send(peer, label, local.source(self.regions), terms.options())?)
+        let inner = &mut self.port.inner;
+        let bytes = local.bytes(&mut self.port.scratch[0]);
+        if terms.is_forgotten() {
+            return send_forgotten(inner, peer, Label::new(label.tag, label.data), bytes, terms);
+        }
+        Ok(inner.send_copy_with(peer, label, bytes, options)?)
     }
 
-    fn send_copy(
+    #[inline(never)]
+    fn send_in_place(
         &mut self,
         local: Local<'_>,
         peer: Peer,
         label: Label,
         terms: Terms,
     ) -> Result<()> {
-        self.check_inject(local.len())?;
-        let (inner, options) = (&mut self.port.inner, terms.options());
-        let bytes = local.bytes(&mut self.port.scratch[0]);
-        match (terms.is_forgotten(), options.delivered || options.fenced) {
-            (true, false) => return Ok(inner.inject(peer, label, bytes)?),
-            (true, true) => inner.ready(peer)?,
-            (false, _) => {}
+        if terms.has(FI_INJECT) {
+            self.check_inject(local.len())?;
         }
-        Ok(inner.send_copy_with(peer, label, bytes, options)?)
+        let memory = local.source(self.regions);
+        Ok(self.port.inner.send(peer, label, memory, terms.options())?)
     }
 
     #[inline(always)]
@@ -129,4 +109,21 @@ impl Post<'_> {
             .inner
             .recv_multi(source, rxm::Untagged, buffer, minimum, terms.options())?)
     }
+}
+
+/// Sends now or not at all, since the program may never call again.
+#[inline(never)]
+fn send_forgotten(
+    inner: &mut rxm::Endpoint,
+    peer: Peer,
+    label: Label,
+    bytes: &[u8],
+    terms: Terms,
+) -> Result<()> {
+    let options = terms.options();
+    if !(options.delivered || options.fenced) {
+        return Ok(inner.inject(peer, label, bytes)?);
+    }
+    inner.ready(peer)?;
+    Ok(inner.send_copy_with(peer, label, bytes, options)?)
 }

@@ -52,7 +52,6 @@ impl Endpoint {
             if replace {
                 check_flags("FI_SETOPSFLAG", *flags, allowed | FI_SEND | FI_RECV)?;
                 side.defaults = *flags & allowed;
-                port.note_flags();
             } else {
                 *flags = side.defaults;
             }

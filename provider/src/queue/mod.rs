@@ -126,12 +126,19 @@ fn entry_size(format: u32) -> Result<usize> {
     }
 }
 
+/// It is generic so that each caller gets a closure of its own, which the compiler then inlines.
+///
 /// # Safety
 /// As for [`Reader::new`].
 #[inline(always)]
-unsafe fn read_now(queue: &Queue, entries: *mut u8, room: usize, sources: *mut u64) -> isize {
+unsafe fn read_now(
+    queue: &Queue,
+    entries: *mut u8,
+    room: usize,
+    sources: impl FnOnce() -> *mut u64,
+) -> isize {
     // SAFETY: the caller's promise.
-    let reader = match unsafe { Reader::new(entries, sources, room, queue.entry_size) } {
+    let reader = match unsafe { Reader::new(entries, sources(), room, queue.entry_size) } {
         Ok(reader) => reader,
         Err(error) => return error.negated(),
     };
@@ -152,7 +159,7 @@ unsafe fn read_now(queue: &Queue, entries: *mut u8, room: usize, sources: *mut u
 
 unsafe extern "C" fn read(queue: &Handle<Queue>, entries: *mut u8, room: usize) -> isize {
     // SAFETY: the caller's promise.
-    unsafe { read_now(queue, entries, room, ptr::null_mut()) }
+    unsafe { read_now(queue, entries, room, ptr::null_mut) }
 }
 
 unsafe extern "C" fn readfrom(
@@ -162,7 +169,7 @@ unsafe extern "C" fn readfrom(
     sources: *mut u64,
 ) -> isize {
     // SAFETY: the caller's promise.
-    unsafe { read_now(queue, entries, room, sources) }
+    unsafe { read_now(queue, entries, room, || sources) }
 }
 
 unsafe extern "C" fn sread(

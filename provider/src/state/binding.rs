@@ -39,7 +39,6 @@ impl State {
                 0
             };
         }
-        port.note_flags();
         self.attach(key, Outlet::Queue(queue));
         Ok(())
     }
@@ -89,7 +88,6 @@ impl State {
             "a side of the endpoint has neither a queue nor a counter",
         )?;
         port.enabled = true;
-        port.note_flags();
         table.iter().try_for_each(|name| port.name_peer(name))
     }
 

@@ -18,27 +18,20 @@ impl Port {
         queues: &mut Slab<Backlog>,
     ) -> bool {
         let Self { inner, routes, .. } = self;
-        // `fold` has a specialised loop for the usual kinds of completion, which `for` would not use.
-        inner.poll_many(reader.room()).fold(
-            true,
-            #[inline(always)]
-            |direct, completion| {
-                let operation = completion.operation;
-                if !(direct
-                    && completion.error.is_none()
-                    && routes.queue_for(operation) == Some(queue))
-                {
-                    routes.defer_all(std::iter::once(completion), queues);
-                    return false;
-                }
-                let (fields, peer) = (fields(&completion), completion.peer);
-                let Completion { error, memory, .. } = completion;
-                drop(error);
-                release(memory);
-                reader.push(fields, || routes.source_of(operation, peer));
-                true
-            },
-        )
+        let mut completions = inner.poll_many(reader.room());
+        while let Some(completion) = completions.next() {
+            let operation = completion.operation;
+            if completion.error.is_some() || routes.queue_for(operation) != Some(queue) {
+                routes.defer_all(std::iter::once(completion).chain(completions), queues);
+                return false;
+            }
+            let (fields, peer) = (fields(&completion), completion.peer);
+            let Completion { error, memory, .. } = completion;
+            drop(error);
+            release(memory);
+            reader.push(fields, || routes.source_of(operation, peer));
+        }
+        true
     }
 
     /// Makes progress, and moves every completion to its backlog.

@@ -51,8 +51,6 @@ pub(crate) struct Port {
     /// The bits of a write's remote data that `cq_data_size` covers.
     pub(crate) write_data_mask: u64,
     pub(crate) enabled: bool,
-    /// Whether the endpoint is enabled, and a send without flags just has a completion.
-    pub(crate) sends_plainly: bool,
     pub(crate) routes: Routes,
     /// Each with the flags that it was bound with.
     counters: Vec<(u64, Counter)>,
@@ -90,7 +88,6 @@ impl Port {
                 _ => u64::MAX,
             },
             enabled: false,
-            sends_plainly: false,
             routes: Routes {
                 transmit: side(defaults[0]),
                 receive: side(defaults[1]),
@@ -167,13 +164,6 @@ impl Port {
     #[inline(always)]
     pub(crate) fn check_enabled(&self) -> Result<()> {
         require(self.enabled, BAD_STATE, "the endpoint is not enabled")
-    }
-
-    /// Follows any change to the flags, or to whether the endpoint is enabled.
-    pub(crate) fn note_flags(&mut self) {
-        let side = &self.routes.transmit;
-        let flags = (side.defaults | side.forced) & !FI_INJECT_COMPLETE;
-        self.sends_plainly = self.enabled && flags == FI_COMPLETION;
     }
 
     /// Arms the endpoint and gives its descriptor, unless it has work.

@@ -77,7 +77,7 @@ unsafe extern "C" fn send(
     endpoint.post(move |post| {
         // SAFETY: the caller's promise.
         let local = unsafe { Local::one(bytes, len, descriptor) }?;
-        post.send_one(local, to, Tag(tag).into(), context)
+        post.send(local, to, Tag(tag).into(), Call::Plain(context))
     })
 }
 
@@ -138,7 +138,7 @@ unsafe extern "C" fn senddata(
     endpoint.post(move |post| {
         // SAFETY: the caller's promise.
         let local = unsafe { Local::one(bytes, len, descriptor) }?;
-        post.send_one(local, to, Tag(tag).with_data(data), context)
+        post.send(local, to, Tag(tag).with_data(data), Call::Plain(context))
     })
 }
 

@@ -65,7 +65,7 @@ unsafe extern "C" fn send(
     endpoint.post(move |post| {
         // SAFETY: the caller's promise.
         let local = unsafe { Local::one(bytes, len, descriptor) }?;
-        post.send_one(local, to, Untagged.into(), context)
+        post.send(local, to, Untagged.into(), Call::Plain(context))
     })
 }
 
@@ -122,7 +122,7 @@ unsafe extern "C" fn senddata(
     endpoint.post(move |post| {
         // SAFETY: the caller's promise.
         let local = unsafe { Local::one(bytes, len, descriptor) }?;
-        post.send_one(local, to, Untagged.with_data(data), context)
+        post.send(local, to, Untagged.with_data(data), Call::Plain(context))
     })
 }
 
