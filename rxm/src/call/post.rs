@@ -7,23 +7,34 @@ use super::{Ticket, UNHEARD};
 use crate::label::{CallHeader, CallKind};
 use crate::matching::{CompletionPolicy, PendingCompletion, release};
 use crate::operation::Posted;
-use crate::{Endpoint, Error, ErrorKind, Life, Memory, Operation, Options, Peer};
+use crate::{Endpoint, Error, ErrorKind, Memory, Operation, Options, Peer};
 
 pub(crate) enum Answer {
     Reply(Memory),
     Unanswered,
 }
 
+fn options(context: u64, more: bool) -> Options {
+    let mut options = Options::new(context);
+    options.more = more;
+    options
+}
+
 impl Endpoint {
-    /// Sends a request, and returns the id of its call.
-    pub(crate) fn begin_call(&mut self, server: Peer, body: Memory) -> Result<u64, Error> {
+    /// Sends a request, and returns the id of its call. `more` is as in [`Options`].
+    pub(crate) fn begin_call(
+        &mut self,
+        server: Peer,
+        body: Memory,
+        more: bool,
+    ) -> Result<u64, Error> {
         let slot = self.core.admit(server, None)?;
         self.core
             .matching
             .check_room(self.core.calls.client.len())?;
         let id = self.core.calls.client.open(server, slot);
         let kind = CallKind::Request;
-        self.send_for_call((None, slot), CallHeader { kind, id }, body, id);
+        self.send_for_call(slot, CallHeader { kind, id }, body, options(id, more));
         Ok(id)
     }
 
@@ -62,44 +73,33 @@ impl Endpoint {
             .filter(|_| !state.terms.has_said_goodbye())
         {
             let kind = CallKind::Cancel;
-            self.send_for_call(
-                (Some(life), slot),
-                CallHeader { kind, id },
-                Memory::None,
-                UNHEARD,
-            );
+            let options = Options::new(UNHEARD).only_to(life);
+            self.send_for_call(slot, CallHeader { kind, id }, Memory::None, options);
         }
     }
 
-    pub(crate) fn answer(&mut self, ticket: Ticket, answer: Answer) {
-        match answer {
-            Answer::Reply(body) => self.send_answer(ticket, CallKind::Reply, body),
-            Answer::Unanswered => self.send_answer(ticket, CallKind::Unanswered, Memory::None),
-        }
+    pub(crate) fn answer(&mut self, ticket: Ticket, answer: Answer, more: bool) {
+        let (kind, body) = match answer {
+            Answer::Reply(body) => (CallKind::Reply, body),
+            Answer::Unanswered => (CallKind::Unanswered, Memory::None),
+        };
+        self.send_answer(ticket, kind, body, more);
     }
 
-    fn send_answer(&mut self, ticket: Ticket, kind: CallKind, body: Memory) {
+    fn send_answer(&mut self, ticket: Ticket, kind: CallKind, body: Memory, more: bool) {
         let calls = &mut self.core.calls;
         calls.is_due = true;
         if self.core.matching.is_closing() {
             calls.server.finish(ticket);
         } else if let Some(((life, slot), id)) = calls.server.answer(ticket, kind) {
-            let header = CallHeader { kind, id };
-            return self.send_for_call((Some(life), slot), header, body, ticket.context());
+            let options = options(ticket.context(), more).only_to(life);
+            return self.send_for_call(slot, CallHeader { kind, id }, body, options);
         }
         release(body);
     }
 
     /// The layer's own limits bound these, so they need no place within the queue depth.
-    fn send_for_call(
-        &mut self,
-        to: (Option<Life>, u32),
-        header: CallHeader,
-        body: Memory,
-        context: u64,
-    ) {
-        let (life, slot) = to;
-        let options = Options::new(context).only_to(life);
+    fn send_for_call(&mut self, slot: u32, header: CallHeader, body: Memory, options: Options) {
         let peer = (self.core.handle(slot)).expect("a slot that is in use has a handle");
         let mut pending =
             PendingCompletion::outbound(Operation::Send, peer, body.len(), body, options);
@@ -142,7 +142,7 @@ impl Endpoint {
                 && self.cancel_for(CompletionPolicy::Calls, ticket.context());
         }
         while let Some((ticket, kind)) = self.core.calls.server.next_refusal() {
-            self.send_answer(ticket, kind, Memory::None);
+            self.send_answer(ticket, kind, Memory::None, false);
             any = true;
         }
         while let Some((at, admission)) = self.core.calls.server.admit_held() {

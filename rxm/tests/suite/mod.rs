@@ -11,6 +11,7 @@ pub(crate) mod peers;
 pub(crate) mod remote;
 pub(crate) mod sessions;
 pub(crate) mod streams;
+pub(crate) mod tasks;
 pub(crate) mod waiting;
 
 /// Makes a module of tests that run every case on `$fixture`. A case that is not listed here is
@@ -105,6 +106,9 @@ macro_rules! tests {
                 streams::the_message_of_a_dropped_receive_can_be_claimed
                 streams::a_stream_keeps_the_order_and_loses_nothing_when_dropped
                 streams::a_multi_receive_is_a_stream_of_pieces
+                tasks::every_task_gets_its_own_answers
+                tasks::a_task_that_blocks_in_place_keeps_no_other_from_its_message
+                tasks::tasks_that_are_always_ready_take_turns
                 waiting::the_descriptor_loses_no_wake_up
                 waiting::a_deadline_wakes_the_descriptor
                 waiting::an_idle_endpoint_sleeps

@@ -3,6 +3,7 @@
 mod handover;
 mod peek;
 mod pending;
+mod relay;
 mod routes;
 mod service;
 mod streams;
@@ -70,7 +71,7 @@ impl Endpoint {
             ));
         }
         self.core.settings.hide_completions();
-        let routes = Routes::new(&self);
+        let routes = Routes::new(&self, runtime.metrics().num_workers());
         let hub = Arc::new(Hub::new(self, routes)?);
         waiting::spawn(&runtime, &hub)?;
         Ok(AsyncEndpoint(Arc::new(Owner(hub))))
@@ -128,7 +129,7 @@ impl AsyncEndpoint {
 
     /// See [`Endpoint::send`].
     pub fn send(&self, peer: Peer, label: impl Into<Label>, memory: impl Into<Memory>) -> Pending {
-        self.post(|endpoint, context| endpoint.send(peer, label, memory, context))
+        self.post(|endpoint, options| endpoint.send(peer, label, memory, options))
     }
 
     /// Like [`send`](Self::send), and ready only once the peer's endpoint has the message.
@@ -138,9 +139,7 @@ impl AsyncEndpoint {
         label: impl Into<Label>,
         memory: impl Into<Memory>,
     ) -> Pending {
-        self.post(|endpoint, context| {
-            endpoint.send(peer, label, memory, Options::new(context).delivered())
-        })
+        self.post(|endpoint, options| endpoint.send(peer, label, memory, options.delivered()))
     }
 
     /// Like [`send`](Self::send), for a reply that only the `life` that asked may get; see
@@ -152,9 +151,7 @@ impl AsyncEndpoint {
         label: impl Into<Label>,
         memory: impl Into<Memory>,
     ) -> Pending {
-        self.post(|endpoint, context| {
-            endpoint.send(peer, label, memory, Options::new(context).only_to(life))
-        })
+        self.post(|endpoint, options| endpoint.send(peer, label, memory, options.only_to(life)))
     }
 
     /// See [`Endpoint::recv`].
@@ -184,7 +181,7 @@ impl AsyncEndpoint {
         remote: impl AsRef<[RemoteKey]>,
         memory: impl Into<Memory>,
     ) -> Pending {
-        self.post(|endpoint, context| endpoint.read(peer, remote, memory, context))
+        self.post(|endpoint, options| endpoint.read(peer, remote, memory, options))
     }
 
     /// See [`Endpoint::write`].
@@ -205,19 +202,19 @@ impl AsyncEndpoint {
         memory: impl Into<Memory>,
         data: impl Into<Option<u32>>,
     ) -> Pending {
-        self.post(|endpoint, context| endpoint.write_with_data(peer, remote, memory, data, context))
+        self.post(|endpoint, options| endpoint.write_with_data(peer, remote, memory, data, options))
     }
 
     /// See [`Endpoint::write_batch`].
     pub fn write_batch(&self, peer: Peer, batch: &crate::Batch) -> Pending {
         let refused = |error| Failure::new(error, Memory::None);
-        self.post(|endpoint, context| endpoint.write_batch(peer, batch, context).map_err(refused))
+        self.post(|endpoint, options| endpoint.write_batch(peer, batch, options).map_err(refused))
     }
 
     /// See [`Endpoint::read_batch`].
     pub fn read_batch(&self, peer: Peer, batch: &crate::Batch) -> Pending {
         let refused = |error| Failure::new(error, Memory::None);
-        self.post(|endpoint, context| endpoint.read_batch(peer, batch, context).map_err(refused))
+        self.post(|endpoint, options| endpoint.read_batch(peer, batch, options).map_err(refused))
     }
 
     /// See [`Endpoint::atomic`].
@@ -228,7 +225,7 @@ impl AsyncEndpoint {
         atomic: Atomic<'_>,
         result: impl Into<Memory>,
     ) -> Pending {
-        self.post(|endpoint, context| endpoint.atomic(peer, remote, atomic, result, context))
+        self.post(|endpoint, options| endpoint.atomic(peer, remote, atomic, result, options))
     }
 
     /// The next [`Written`](crate::Operation::Written) completion, or `None` once closed.
@@ -270,8 +267,14 @@ impl AsyncEndpoint {
 
     /// Its future is likely to be polled next, which flushes it.
     #[inline]
-    fn post(&self, post: impl FnOnce(&mut Endpoint, u64) -> Result<(), Failure>) -> Pending {
-        let posted = self.hub().lock().change(|state| state.post(None, post));
+    fn post(&self, post: impl FnOnce(&mut Endpoint, Options) -> Result<(), Failure>) -> Pending {
+        let posted = self.hub().lock().change(|state| {
+            let more = state.front.relay.has_more();
+            state.post(None, |endpoint, context| {
+                let options = Options::new(context);
+                post(endpoint, if more { options.more() } else { options })
+            })
+        });
         Pending::new(self, posted)
     }
 

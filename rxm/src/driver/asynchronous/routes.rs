@@ -5,6 +5,7 @@ use std::task::Waker;
 
 use rxm_queues::Envelope;
 
+use super::relay::Relay;
 use super::table::{Key, Origin, Table, Wanted};
 use super::waiting::{Polling, State};
 use crate::driver::progress::{Front, Topic};
@@ -15,6 +16,7 @@ use crate::{Closed, Completion, Endpoint, Failure, Memory, Operation};
 pub(super) struct Routes {
     pub(super) table: Table,
     pub(super) polling: Polling,
+    pub(super) relay: Relay,
     /// What [`Endpoint::receives_in_flight`] found since the latest post, so that dropping many
     /// receives walks the operations once.
     in_flight: HashMap<u64, Origin>,
@@ -38,6 +40,12 @@ impl Front for Routes {
     #[inline]
     fn allow_for(&mut self, len: usize) {
         self.polling.allow_for(len);
+        self.relay.allow_for(len);
+    }
+
+    #[inline]
+    fn release(&mut self, woken: &mut Vec<Waker>) {
+        self.relay.release(woken);
     }
 
     fn available(&mut self, topic: Topic, endpoint: &Endpoint) -> usize {
@@ -66,10 +74,11 @@ impl Front for Routes {
 }
 
 impl Routes {
-    pub(super) fn new(endpoint: &Endpoint) -> Self {
+    pub(super) fn new(endpoint: &Endpoint, workers: usize) -> Self {
         Self {
             table: Table::default(),
             polling: Polling::new(endpoint.core.settings.spin),
+            relay: Relay::new(workers),
             in_flight: HashMap::new(),
             written: VecDeque::new(),
             arrivals_seen: 0,

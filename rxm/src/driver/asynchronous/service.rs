@@ -71,17 +71,16 @@ impl AsyncEndpoint {
     ) -> impl Future<Output = Result<Buffer, Error>> + Send + use<B> {
         let (body, start) = (body.into(), Instant::now());
         let len = body.len();
-        let begun = (self.hub().lock()).change(|state| state.endpoint.begin_call(server, body));
+        let begun = (self.hub().lock()).change(|state| {
+            let more = state.front.relay.has_more();
+            state.endpoint.begin_call(server, body, more)
+        });
         let call = begun.map(|id| Call {
             endpoint: self.clone(),
             id: Some(id),
             wait: Wait::new(Awaited::Reply(id)),
         });
-        async move {
-            let reply = call?.finish(start, timeout).await?;
-            charge(len + reply.len());
-            Ok(reply)
-        }
+        async move { call?.finish(start, timeout, len).await }
     }
 
     /// The next request, or `None` once the endpoint is draining and has no more, or is closed. Any
@@ -139,13 +138,23 @@ struct Call {
 }
 
 impl Call {
-    async fn finish(mut self, start: Instant, timeout: Duration) -> Result<Buffer, Error> {
+    async fn finish(
+        mut self,
+        start: Instant,
+        timeout: Duration,
+        len: usize,
+    ) -> Result<Buffer, Error> {
         let Self { endpoint, id, wait } = &mut self;
         let (hub, own) = (endpoint.hub(), id.unwrap_or_default());
         let mut deadline = pin!(start.checked_add(timeout).map(tokio::time::sleep_until));
         let reply = poll_fn(|context| {
             let take = |it: &mut Guard<'_>| it.endpoint.core.calls.take_reply(own);
+            let has_yielded = wait.is_registered();
             if let Poll::Ready(reply) = hub.poll_wait(wait, context, take) {
+                // Otherwise earlier polls have moved the bytes.
+                if !has_yielded {
+                    charge(len + reply.as_ref().map_or(0, |it| it.len()));
+                }
                 return Poll::Ready(reply);
             }
             let deadline = deadline.as_mut().as_pin_mut();
@@ -179,7 +188,9 @@ impl Server for Owner {
             Answer::Unanswered => 0,
         };
         let mut guard = self.0.lock();
-        guard.change(|state| state.endpoint.answer(ticket, answer));
+        // The replies to requests that came together leave together.
+        let more = guard.endpoint.core.calls.requests_ready() > 0;
+        guard.change(|state| state.endpoint.answer(ticket, answer, more));
         guard.flush_soon();
         drop(guard);
         charge(len);

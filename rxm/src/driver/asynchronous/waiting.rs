@@ -1,8 +1,8 @@
-//! How tasks wait on the progress core, and the two tasks that stand behind them.
+//! How tasks wait on the progress core, and the tasks that stand behind them.
 //!
-//! A task that waits alone polls the endpoint itself, and soon yields between polls. When
-//! several wait, the *poller* does that for them all, since any of them may leave, or never poll its
-//! future again. It wakes them on its own thread, and flushes their posts together.
+//! A task that waits alone polls the endpoint itself for a moment. After that, or when several wait, the
+//! *poller* does it for them, since any of them may leave, or never poll its future again. It
+//! [runs them](super::relay) on its own thread, and flushes their posts together.
 
 use std::future::poll_fn;
 use std::os::fd::AsFd;
@@ -15,6 +15,7 @@ use rxm_base::wait::Wake;
 use tokio::net::unix::pipe;
 use tokio::task::coop;
 
+use super::relay::{Handoff, Relay};
 use super::routes::Routes;
 use crate::driver::finisher::{self, Owner};
 use crate::driver::progress::{self, Awaited, Next, Spin, Wait};
@@ -24,7 +25,9 @@ pub(super) type Hub = progress::Hub<Routes>;
 pub(super) type Guard<'a> = progress::Guard<'a, Routes>;
 pub(super) type State = progress::State<Routes>;
 
-/// A task has 128 units of budget before it must yield. Moving this many bytes costs one more.
+/// The units that Tokio gives a task before it must yield.
+const BUDGET: usize = 128;
+/// Moving this many bytes costs one more.
 const BYTES_PER_UNIT: usize = 16 << 10;
 /// So does polling for this long without a yield.
 const MICROS_PER_UNIT: usize = 8;
@@ -93,8 +96,8 @@ impl Polling {
     }
 }
 
-/// Has the task polled again once the runtime has run its other tasks. Unlike a plain wake-up, this
-/// rouses no other thread.
+/// Has the task polled again once its worker has run its other tasks. Unlike a plain wake-up, this
+/// keeps the task on its thread.
 fn poll_again(context: &mut Context<'_>) {
     _ = pin!(tokio::task::yield_now()).poll(context);
 }
@@ -109,9 +112,18 @@ fn spend(units: usize) {
     let mut context = Context::from_waker(Waker::noop());
     for _ in 0..units {
         match coop::poll_proceed(&mut context) {
-            Poll::Ready(unit) => unit.made_progress(),
+            // It owns nothing, and dropping it would take longer than spending it did.
+            Poll::Ready(unit) => std::mem::forget(unit),
             Poll::Pending => return,
         }
+    }
+}
+
+impl State {
+    /// Lends the relay, and the list of those to wake.
+    #[inline]
+    fn with_relay<R>(&mut self, act: impl FnOnce(&mut Relay, &mut Vec<Waker>) -> R) -> R {
+        act(&mut self.front.relay, &mut self.woken)
     }
 }
 
@@ -124,6 +136,9 @@ impl Hub {
         context: &mut Context<'_>,
         mut take: impl FnMut(&mut Guard<'_>) -> Option<R>,
     ) -> Poll<R> {
+        if !coop::has_budget_remaining() && self.yield_to_poller(context.waker()) {
+            return Poll::Pending;
+        }
         let budget = ready!(coop::poll_proceed(context));
         let is_fresh = !wait.is_registered();
         let mut guard = self.lock_after_others();
@@ -138,10 +153,14 @@ impl Hub {
                     result = take(guard);
                     result.is_some()
                 });
-                guard.front.polling.waiter_polls = polls_on && result.is_none();
                 // The others are this task's too, and may have been polled already.
                 if polls_on && (result.is_none() || others > 0) {
-                    poll_again(context);
+                    if guard.front.relay.takes_this_task() {
+                        guard.request_poll();
+                    } else {
+                        guard.front.polling.waiter_polls = result.is_none();
+                        poll_again(context);
+                    }
                 }
             } else if guard.front.polling.idle_poller.is_some()
                 && (!guard.is_watched() || guard.is_worth_polling())
@@ -151,10 +170,23 @@ impl Hub {
         }
         let Some(result) = result else {
             wait.register(&mut guard, context.waker());
+            guard.with_relay(|relay, woken| relay.pass_on(woken, context.waker()));
             return Poll::Pending;
         };
         budget.made_progress();
         Poll::Ready(result)
+    }
+
+    /// Has the poller wake a task that has used up its budget, and says whether it will.
+    #[cold]
+    fn yield_to_poller(&self, waker: &Waker) -> bool {
+        let mut guard = self.lock();
+        let is_taken = !guard.is_stopped() && guard.front.relay.takes_this_task();
+        if is_taken {
+            guard.with_relay(|relay, woken| relay.add_yielded(woken, waker));
+            guard.request_poll();
+        }
+        is_taken
     }
 
     /// The same as a future, which may be dropped at any point.
@@ -169,30 +201,57 @@ impl Hub {
 
     /// One poll of the poller, which ends only with the endpoint.
     fn poll_for_others(&self, context: &mut Context<'_>) -> Poll<()> {
-        let mut guard = self.lock_after_others();
+        let (mut guard, poller) = (self.lock_after_others(), context.waker());
         if guard.is_stopped() {
+            guard.with_relay(Relay::dismiss_usher);
             return Poll::Ready(());
         }
+        let handoff = match guard.with_relay(|it, woken| it.go_on(woken, poller, Instant::now())) {
+            Some(handoff) => handoff,
+            None if self.poll_unless_requested(&mut guard) => {
+                guard.with_relay(|it, woken| it.begin(woken, poller, Instant::now()))
+            }
+            None => {
+                guard.front.relay.rest(Instant::now());
+                guard.front.polling.idle_poller = Some(poller.clone());
+                return Poll::Pending;
+            }
+        };
+        drop(guard);
+        if handoff != Handoff::ToUsher {
+            poll_again(context);
+        }
+        if handoff != Handoff::Yield {
+            spend(BUDGET);
+        }
+        Poll::Pending
+    }
+
+    /// Says whether the poller is to come again.
+    fn poll_unless_requested(&self, guard: &mut Guard<'_>) -> bool {
+        guard.with_relay(Relay::release);
+        let has_tasks = !guard.woken.is_empty();
         let polling = &mut guard.front.polling;
         // Tokio runs a woken task next. Yield once, so that the posts of ready tasks share the flush.
-        if std::mem::take(&mut polling.is_requested) {
+        if std::mem::take(&mut polling.is_requested) && !has_tasks {
             polling.poller_is_fresh = true;
-            poll_again(context);
-            return Poll::Pending;
+            return true;
         }
         let is_fresh = polling.poller_is_fresh;
         let is_relieved = std::mem::take(&mut polling.waiter_polls);
-        let polls_on =
-            self.poll_as_waiter(&mut guard, is_fresh && !is_relieved, |_| false) && !is_relieved;
-        let has_found = !guard.woken.is_empty();
-        let polling = &mut guard.front.polling;
-        polling.poller_is_fresh = has_found;
-        if polls_on {
-            poll_again(context);
-        } else {
-            polling.idle_poller = Some(context.waker().clone());
+        let polls_on = self.poll_as_waiter(guard, is_fresh && !is_relieved, |_| false);
+        guard.front.polling.poller_is_fresh = !guard.woken.is_empty();
+        polls_on && !is_relieved
+    }
+
+    /// One poll of the [usher](super::relay), which also ends with the endpoint.
+    fn usher(&self, context: &mut Context<'_>) -> Poll<()> {
+        let mut guard = self.lock();
+        guard.with_relay(|relay, woken| relay.usher(woken, context.waker()));
+        match guard.is_stopped() {
+            true => Poll::Ready(()),
+            false => Poll::Pending,
         }
-        Poll::Pending
     }
 
     /// Polls the endpoint, and says whether to come again. A wait that `is_fresh` first tries to do
@@ -240,7 +299,7 @@ impl Drop for Waiting<'_> {
     }
 }
 
-/// Starts the poller and the watcher.
+/// Starts the watcher, the poller and the usher.
 pub(super) fn spawn(runtime: &tokio::runtime::Handle, hub: &Arc<Hub>) -> Result<(), Error> {
     let descriptor = (hub.wake_set().as_fd().try_clone_to_owned())
         .and_then(pipe::Receiver::from_owned_fd_unchecked)
@@ -251,8 +310,10 @@ pub(super) fn spawn(runtime: &tokio::runtime::Handle, hub: &Arc<Hub>) -> Result<
         closer: Closer(hub.clone()),
     };
     runtime.spawn(watcher.run());
-    let hub = hub.clone();
-    runtime.spawn(poll_fn(move |context| hub.poll_for_others(context)));
+    for task in [Hub::poll_for_others, Hub::usher] {
+        let hub = hub.clone();
+        runtime.spawn(poll_fn(move |context| task(&hub, context)));
+    }
     Ok(())
 }
 

@@ -132,6 +132,7 @@ impl<F: Front> Hub<F> {
     pub(super) fn stop(&self) {
         let mut guard = self.lock();
         guard.mode = Mode::Stopped;
+        guard.release();
         guard.request_poll();
         self.wake_set.wake();
     }
@@ -232,6 +233,7 @@ impl<F: Front> Guard<'_, F> {
         let matching = &self.endpoint.core.matching;
         let found = matching.completions.len() != before || !matching.for_calls.is_empty();
         (self.has_rung, self.flushes) = (false, 0);
+        self.release();
         self.dispatch();
         self.hub.turnstile.end_turn();
         found

@@ -9,6 +9,9 @@ use std::time::{Duration, Instant};
 
 /// It takes so many successful spins to make up for one that found nothing.
 const HITS_PER_MISS: u32 = 8;
+/// So many polls that find something without a miss count as one more, since a busy endpoint has
+/// hardly any spins.
+const FINDS_PER_HIT: u64 = 16;
 /// So many misses may be outstanding before waits begin to skip their spin.
 const FREE_MISSES: u32 = 1;
 /// At most 2 to the power of this many waits are skipped between two spins.
@@ -32,6 +35,8 @@ pub(in crate::driver) struct Spin {
     since: Option<Instant>,
     /// The successful spins that it would take to make up for the misses.
     debt: u32,
+    /// The polls that have found something since the latest miss.
+    finds: u64,
     to_skip: u32,
     to_stretch: u32,
     /// The time that is allowed for large messages. It fades with each answer, and ends with a miss.
@@ -44,6 +49,7 @@ impl Spin {
             limit,
             since: None,
             debt: 0,
+            finds: 0,
             to_skip: 0,
             to_stretch: 0,
             growth: Duration::ZERO,
@@ -84,6 +90,10 @@ impl Spin {
                 self.debt = self.debt.saturating_sub(1);
                 self.to_stretch = self.to_stretch.saturating_sub(1);
             }
+            self.finds += 1;
+            if self.finds.is_multiple_of(FINDS_PER_HIT) {
+                self.debt = self.debt.saturating_sub(1);
+            }
             self.since = None;
             return true;
         }
@@ -92,6 +102,7 @@ impl Spin {
             return true;
         }
         (self.since, self.to_stretch, self.growth) = (None, STRETCHED_SPINS, Duration::ZERO);
+        self.finds = 0;
         let most = (FREE_MISSES + 1 + LONGEST_BACKOFF) * HITS_PER_MISS;
         self.debt = most.min(self.debt + HITS_PER_MISS);
         if let Some(excess) = (self.debt / HITS_PER_MISS).checked_sub(FREE_MISSES + 1) {

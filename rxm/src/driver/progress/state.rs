@@ -31,6 +31,9 @@ pub(in crate::driver) trait Front {
     /// See [`Spin::allow_for`].
     fn allow_for(&mut self, _len: usize) {}
 
+    /// Adds the waiters to `woken` that it has held back.
+    fn release(&mut self, _woken: &mut Vec<Waker>) {}
+
     /// How many waiters may go on, for the topics that only this front knows.
     fn available(&mut self, topic: Topic, endpoint: &Endpoint) -> usize;
 
@@ -100,6 +103,11 @@ impl<F: Front> State<F> {
         if self.queued > 0 {
             self.wake_queued();
         }
+    }
+
+    #[inline]
+    pub(super) fn release(&mut self) {
+        self.front.release(&mut self.woken);
     }
 
     fn wake_queued(&mut self) {

@@ -64,7 +64,7 @@ impl SharedEndpoint {
     ) -> Result<Buffer, Error> {
         let (hub, body) = (&self.0.hub, body.into());
         let mut guard = hub.lock();
-        let id = guard.change(|state| state.endpoint.begin_call(server, body))?;
+        let id = guard.change(|state| state.endpoint.begin_call(server, body, false))?;
         let (mut guard, reply) = hub.wait(guard, Awaited::Reply(id), timeout, |state| {
             state.endpoint.core.calls.take_reply(id)
         });
@@ -109,7 +109,7 @@ impl SharedEndpoint {
 impl Server for Owner {
     fn answer(&self, ticket: Ticket, answer: Answer) {
         let mut guard = self.hub.lock();
-        guard.endpoint.answer(ticket, answer);
+        guard.endpoint.answer(ticket, answer, false);
         guard.release();
     }
 
