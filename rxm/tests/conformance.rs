@@ -3,8 +3,8 @@
 mod fixture;
 mod suite;
 
-use fixture::Fixture;
-use rxm::{Builder, Rendezvous, TransportKind};
+use fixture::{Fixture, Pair, assert_holds, pattern, room, until};
+use rxm::{Builder, Operation, Rendezvous, Select, Tag, TransportKind};
 
 fn on_loopback(kind: TransportKind, adjust: fn(Builder) -> Builder) -> Fixture {
     Fixture::new(kind, "127.0.0.1", adjust)
@@ -32,3 +32,35 @@ suite::tests!(
     on_loopback(TransportKind::Tcp, |builder| fixture::with_key(builder).encryption(rxm::Encryption::Off))
 );
 suite::tests!(@brief shm_with_key, on_loopback(TransportKind::Shm, fixture::with_key));
+
+/// An unexpected message would cost another copy.
+#[test]
+fn on_tcp_a_send_completes_before_its_answer_needs_a_receive() {
+    const LEN: usize = 64 << 10;
+    let mut pair = on_loopback(TransportKind::Tcp, |builder| builder).pair();
+    pair.exchange();
+    let Pair { a, b, to_b, .. } = &mut pair;
+    for tag in 0..4 {
+        b.recv(None, Select::ANY_TAG, room(LEN), 0).unwrap();
+        a.send(*to_b, Tag(tag), pattern(LEN, tag), tag).unwrap();
+    }
+    let mut answers = 0;
+    until(|| {
+        a.progress();
+        assert_eq!(a.statistics().unexpected_messages, 0);
+        while let Some(done) = a.next_completion() {
+            match (done.operation, done.context) {
+                (Operation::Send, tag) => a.recv(*to_b, Tag(tag), room(LEN), tag).unwrap(),
+                (_, tag) => {
+                    assert_holds(done, LEN, tag);
+                    answers += 1;
+                }
+            }
+        }
+        while let Some(got) = b.poll().filter(|it| it.operation == Operation::Receive) {
+            (b.send(got.peer.unwrap(), got.tag.unwrap(), got.memory, 0)).unwrap();
+        }
+        b.progress();
+        (answers == 4).then_some(())
+    });
+}

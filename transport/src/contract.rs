@@ -301,6 +301,12 @@ pub trait Handler {
     fn has_enough(&self, _link: Link) -> bool {
         false
     }
+
+    /// Shows the start of a long batch that has come from a socket, before any of it is delivered.
+    /// If this returns `true`, the batch may be left for the next poll, which does not ask again.
+    fn postpones(&mut self, _link: Link, _packets: &mut dyn Iterator<Item = &[u8]>) -> bool {
+        false
+    }
 }
 
 /// News of one link. A kind that you do not know can be ignored.

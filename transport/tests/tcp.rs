@@ -12,10 +12,10 @@ mod tcp {
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
-use rxm_transport::{Transport, TransportKind};
+use rxm_transport::{Access, Transport, TransportKind};
 
 use crate::contract::Network;
-use crate::contract::side::{Pair, Side};
+use crate::contract::side::{Pair, Side, pattern};
 
 fn network() -> Network {
     Network::new(TransportKind::Tcp, ([127, 0, 0, 1], 0).into())
@@ -38,6 +38,27 @@ fn the_very_next_poll_finds_a_packet_on_a_link_that_was_idle() {
     rustix::event::poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], None).unwrap();
     transport.poll(now, false, log);
     assert_eq!(log.packets.len(), 1);
+}
+
+/// A link that is closed once it has drained still delivers them all.
+#[test]
+fn a_packet_need_not_wait_for_the_answers_to_large_reads() {
+    const READS: usize = 48;
+    let (mut pair, ab, ba) = Pair::linked(network());
+    let bytes = pattern(1, 1 << 20);
+    let domain = pair.b.transport.domain();
+    let grant = domain.grant(bytes.clone(), .., Access::Read).unwrap();
+    for token in 0..READS as u64 {
+        (pair.a).read(ab, token, vec![0; bytes.len()], grant.key().into());
+    }
+    pair.a.send(ab, b"asked");
+    pair.b.wait(|b| b.log.packets.pop());
+    pair.b.send(ba, b"past them");
+    pair.wait(|pair| pair.a.log.packets.pop());
+    assert!(pair.a.log.done.len() < READS / 2);
+    pair.until(|pair| pair.b.transport.drain(ba));
+    pair.b.transport.close(ba);
+    (0..READS as u64).for_each(|token| pair.expect(token, &bytes));
 }
 
 mod encrypted {

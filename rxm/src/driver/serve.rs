@@ -7,6 +7,7 @@ use rxm_transport::Transport;
 
 use crate::Endpoint;
 use crate::endpoint::Core;
+use crate::peer_state::PeerState;
 use crate::session::Ending;
 
 impl Core {
@@ -34,6 +35,16 @@ impl Core {
             || state.ops.any_posted()
             || !state.outbox.unflushed().is_empty()
             || state.has_bulk()
+    }
+}
+
+impl PeerState {
+    /// A window update is made early if it can share the system call of an answer.
+    #[inline]
+    fn is_refill_due(&self) -> bool {
+        let (window, receipts) = (&self.session.receive_window, &self.session.receipts);
+        window.is_due()
+            || (self.ops.any_posted() && receipts.is_answering() && window.is_nearly_due())
     }
 }
 
@@ -73,10 +84,7 @@ impl<T: Transport> Endpoint<T> {
     #[inline(always)]
     fn serve_queues(&mut self, slot: u32, flush: bool) {
         let state = &self.core.peers[slot];
-        if state.links.ready().is_none()
-            || state.session.receive_window.is_due()
-            || !state.session.is_extended()
-        {
+        if state.links.ready().is_none() || state.is_refill_due() || !state.session.is_extended() {
             self.service_session(slot);
         }
         let Some(mut sender) = self.sender(slot) else {
@@ -109,9 +117,7 @@ impl<T: Transport> Endpoint<T> {
         if let (None, Some(link)) = (state.links.ready(), state.links.attached()) {
             self.catch_up(slot, link);
         }
-        if self.core.peers[slot].links.ready().is_some()
-            && self.core.peers[slot].session.receive_window.is_due()
-        {
+        if self.core.peers[slot].links.ready().is_some() && self.core.peers[slot].is_refill_due() {
             self.core.refill(slot);
         }
     }

@@ -5,6 +5,7 @@ use rxm_transport::{Link, Transport};
 
 use crate::endpoint::Core;
 use crate::rail::Rails;
+use crate::send::Copies;
 use crate::session::{Ending, Greeting, Partner, Suspension, Terms, Verdict};
 use crate::{Endpoint, Error, ErrorKind, TransportKind};
 
@@ -226,7 +227,7 @@ impl Core {
         let state = &mut self.peers[slot];
         (state.links.ready, state.terms) = (None, Terms::default());
         state.inbox.set_source(None);
-        state.settle_deferred(true, &mut self.matching, &mut self.spares);
+        state.settle_deferred(Copies::All, &mut self.matching, &mut self.spares);
         state.slicer.iter_mut().for_each(|it| it.interrupt());
         state.rendezvous.interrupt_grants();
 

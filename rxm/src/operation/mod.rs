@@ -137,6 +137,22 @@ impl Op {
         }
     }
 
+    fn source(&self) -> &Memory {
+        match self.copied {
+            0 => &self.pending.completion.memory,
+            _ => &self.copy,
+        }
+    }
+
+    /// The bytes to send, if they lie in one piece of host memory.
+    pub(crate) fn as_slice(&self) -> Option<&[u8]> {
+        self.source().as_slice()
+    }
+
+    pub(crate) fn is_device(&self) -> bool {
+        self.source().is_device()
+    }
+
     /// Copies a part of the message out. The cursor spares each part a walk from the start of a
     /// list.
     pub(crate) fn copy_out(&mut self, offset: usize, to: &mut [u8]) {

@@ -290,8 +290,8 @@ impl Operations {
         !self.posted.is_empty()
     }
 
-    pub(crate) fn posted(&self) -> usize {
-        self.posted.len()
+    pub(crate) fn all_posted(&self) -> impl Iterator<Item = u32> {
+        self.posted.iter().copied()
     }
 
     #[inline]

@@ -103,6 +103,11 @@ impl Handler for Core {
         let has_window = |slot| self.peers[slot].session.is_extended();
         !self.links.slot_of(link).is_none_or(has_window) && self.quota.is_exhausted(&self.matching)
     }
+
+    fn postpones(&mut self, link: Link, packets: &mut dyn Iterator<Item = &[u8]>) -> bool {
+        let slot = self.links.slot_of(link);
+        slot.is_some_and(|slot| self.peers[slot].take_acks_early(packets, &mut self.spares))
+    }
 }
 
 impl Core {

@@ -1,43 +1,73 @@
-//! Segments whose copy for resending is put off, since their ack may come first.
+//! The copy for resending of segments that were sent from a slice, which is put off since their ack
+//! may come first.
 //!
-//! A burst of long messages outlasts the way to the peer and back. So such a send keeps its memory
-//! until a poll: that completes it if it has been acknowledged, and otherwise makes the copy. A poll
-//! thus never waits for the peer, and a stream is a quarter faster on TCP.
+//! Such a send keeps its memory until a poll completes it: because it has been acknowledged, or after
+//! making the copy. A poll that finds nothing to do makes one, so a send never waits for its peer.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 
-use rxm_wire::HEADER_LEN;
+use rxm_wire::{Control, HEADER_LEN, Packet};
 
+use super::segments::Piece;
 use crate::endpoint::Core;
-use crate::matching::MatchState;
+use crate::matching::{CompletionPolicy, MatchState};
 use crate::peer_state::PeerState;
 use crate::session::Spares;
 
-/// A segment that is counted in the session's stream, and whose payload only its operation has.
-#[derive(Debug)]
-pub(super) struct Uncopied {
-    pub(super) position: u64,
-    pub(super) index: u32,
-    pub(super) head: [u8; HEADER_LEN],
-    pub(super) payload: Range<usize>,
+/// The most polls that make no copy because they are busy with the peer's bytes, and bring no ack.
+const MOST_BUSY_POLLS: u8 = 8;
+
+/// Of how many messages that are not acknowledged to make the copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Copies {
+    None,
+    /// Unless an ack has ended another.
+    One,
+    All,
 }
 
-/// One peer's uncopied segments, oldest first.
+/// One peer's segments that are counted in the session's stream, and whose payloads only their
+/// operations have.
 #[derive(Debug, Default)]
 pub(super) struct Deferred {
-    segments: VecDeque<Uncopied>,
+    /// Oldest first, each with its position.
+    segments: VecDeque<(u64, Piece)>,
+    /// How much had come from the peer by the latest poll.
+    received: u64,
+    /// This poll has left the peer's packets for the next.
+    has_postponed: bool,
+    /// The polls since a segment was last acknowledged, or there was none.
+    polls: u8,
     is_listed: bool,
 }
 
 impl Deferred {
-    pub(super) fn push(&mut self, segment: Uncopied) {
-        self.segments.push_back(segment);
+    pub(super) fn push(&mut self, position: u64, segment: Piece) {
+        if self.segments.is_empty() {
+            self.polls = 0;
+        }
+        self.segments.push_back((position, segment));
     }
 
     /// Whether the latest of them belongs to this operation.
     pub(super) fn ends_with(&self, index: u32) -> bool {
-        self.segments.back().is_some_and(|it| it.index == index)
+        self.segments.back().is_some_and(|it| it.1.index == index)
+    }
+
+    /// What to copy after a poll that has left us with `received` bytes of the peer's. It was busy if it
+    /// brought a `segment` of them. A lone send never waits, since its program may post the next only
+    /// after its completion.
+    fn plan(&mut self, received: u64, segment: usize, is_seldom: bool) -> Copies {
+        let news = received.wrapping_sub(std::mem::replace(&mut self.received, received));
+        let is_busy = std::mem::take(&mut self.has_postponed) || news >= segment as u64;
+        let is_lone = (self.segments.front()).is_none_or(|it| self.ends_with(it.1.index));
+        let weight = if is_seldom { MOST_BUSY_POLLS / 2 } else { 1 };
+        self.polls = self.polls.saturating_add(weight);
+        match is_busy && !is_lone && self.polls <= MOST_BUSY_POLLS {
+            true => Copies::None,
+            false if is_seldom => Copies::All,
+            false => Copies::One,
+        }
     }
 
     pub(super) fn shrink(&mut self) {
@@ -57,31 +87,53 @@ impl Deferring {
 }
 
 impl PeerState {
-    /// Lets go of the segments that are acknowledged, and copies the others: those of `all` messages,
-    /// or else of one if no message has ended.
+    /// Takes the acks among `packets` ahead of their turn, if a send of the user's waits for one. Says
+    /// whether that has come. The other packets then had better wait for a poll: they may be its answer,
+    /// whose receive is posted after the completion, and an unexpected message costs another copy.
+    pub(crate) fn take_acks_early(
+        &mut self,
+        packets: &mut dyn Iterator<Item = &[u8]>,
+        spares: &mut Spares,
+    ) -> bool {
+        let Some(&(position, Piece { index, .. })) = self.outbox.deferred.segments.front() else {
+            return false;
+        };
+        if self.ops[index].pending().policy != CompletionPolicy::User || !self.session.is_open() {
+            return false;
+        }
+        for packet in packets.filter(|it| it.len() <= HEADER_LEN) {
+            if let Ok(Packet::Control(Control::Ack(ack))) = Packet::parse(packet) {
+                // A bad one ends the session when its turn comes.
+                _ = self.session.resend.acknowledge(ack.received, spares);
+            }
+        }
+        self.outbox.deferred.has_postponed = position < self.session.resend.acked();
+        self.outbox.deferred.has_postponed
+    }
+
+    /// Lets go of the segments that are acknowledged, and copies others.
     pub(crate) fn settle_deferred(
         &mut self,
-        all: bool,
+        mut copies: Copies,
         matching: &mut MatchState,
         spares: &mut Spares,
     ) {
-        let mut copies = true;
-        while let Some(segment) = self.outbox.deferred.segments.front() {
-            let end = segment.position + (HEADER_LEN + segment.payload.len()) as u64;
+        while let Some((position, segment)) = self.outbox.deferred.segments.front() {
+            let end = position + segment.len() as u64;
             let (index, is_acked) = (segment.index, end <= self.session.resend.acked());
-            let op = &mut self.ops[index];
-            let is_last = segment.payload.end == op.len();
-            if !is_acked {
-                if !copies {
-                    return;
-                }
-                let bytes = op.memory().as_slice().expect("only a slice is deferred");
-                let parts = [&segment.head, &bytes[segment.payload.clone()]];
-                self.session.resend.fill(segment.position, parts, spares);
+            let is_last = segment.payload.end == self.ops[index].len();
+            if is_acked {
+                self.outbox.deferred.polls = 0;
+            } else if copies != Copies::None {
+                (self.session.resend).fill(*position, segment.parts(&self.ops), spares);
+            } else {
+                return;
             }
             self.outbox.deferred.segments.pop_front();
             if is_last {
-                copies = all;
+                if copies == Copies::One {
+                    copies = Copies::None;
+                }
                 let pending = self.ops.end(index, matching);
                 match is_acked {
                     true => matching.deliver(pending),
@@ -103,14 +155,17 @@ impl Core {
         }
     }
 
-    /// Follows a poll of the transport, which may have brought acks. A program that polls seldom
-    /// gets `all` its completions.
+    /// Follows a poll of the transport, which may have brought acks. `is_seldom` says that the program
+    /// may not poll again soon.
     #[inline(never)]
-    pub(crate) fn settle_deferred(&mut self, all: bool) {
+    pub(crate) fn settle_deferred(&mut self, is_seldom: bool) {
         for at in (0..self.deferring.0.len()).rev() {
             let slot = self.deferring.0.swap_remove(at);
             let state = &mut self.peers[slot];
-            state.settle_deferred(all, &mut self.matching, &mut self.spares);
+            let (received, segment) =
+                (state.session.receipts.received(), self.settings.eager_limit);
+            let copies = state.outbox.deferred.plan(received, segment, is_seldom);
+            state.settle_deferred(copies, &mut self.matching, &mut self.spares);
             state.outbox.deferred.is_listed = false;
             self.note_deferred(slot);
             self.peers.mark(slot);
@@ -122,12 +177,13 @@ impl Core {
 mod tests {
     use std::time::Duration;
 
+    use super::{Copies, MOST_BUSY_POLLS};
     use crate::{Endpoint, Peer, Tag, TransportKind};
 
     const PATIENCE: Duration = Duration::from_secs(60);
     const LEN: usize = 17_000;
 
-    /// A sender that has posted three messages, of which the last two are deferred, and its receiver.
+    /// A sender that has sent three messages and copied none, and its receiver.
     fn after_burst() -> (Endpoint, Peer, Endpoint) {
         let builder = Endpoint::builder().transport(TransportKind::Tcp);
         let [mut a, mut b] = [(); 2].map(|()| builder.clone().bind("127.0.0.1:0").unwrap());
@@ -142,7 +198,8 @@ mod tests {
             let message = vec![number as u8; LEN];
             a.send(to_b, Tag(1), message, number).unwrap();
         }
-        assert_eq!(a.core.peers[to_b.slot()].outbox.deferred.segments.len(), 4);
+        a.serve(to_b.slot(), true);
+        assert_eq!(a.core.peers[to_b.slot()].outbox.deferred.segments.len(), 6);
         (a, to_b, b)
     }
 
@@ -152,6 +209,27 @@ mod tests {
             assert_eq!(done.context, number);
             done.into_buffer().unwrap().fill(0xff);
         }
+    }
+
+    #[test]
+    fn a_busy_peer_that_sends_no_ack_delays_the_copies_only_so_long() {
+        let (mut a, to_b, _b) = after_burst();
+        let deferred = &mut a.core.peers[to_b.slot()].outbox.deferred;
+        let mut plan = |poll: u64| deferred.plan(poll << 20, LEN, false);
+        assert!((1..=MOST_BUSY_POLLS.into()).all(|poll| plan(poll) == Copies::None));
+        assert_eq!(plan(100), Copies::One);
+        deferred.polls = 0;
+        assert_eq!(
+            deferred.plan(100 << 20, LEN, true),
+            Copies::All,
+            "it is idle"
+        );
+        deferred.segments.truncate(2);
+        assert_eq!(
+            deferred.plan(101 << 20, LEN, false),
+            Copies::One,
+            "it is alone"
+        );
     }
 
     #[test]
@@ -170,8 +248,7 @@ mod tests {
 
     #[test]
     fn a_burst_succeeds_if_its_receiver_takes_it_and_closes_before_the_next_poll() {
-        let (mut a, to_b, mut b) = after_burst();
-        a.serve(to_b.slot(), true);
+        let (mut a, _, mut b) = after_burst();
         for number in 0..3 {
             b.recv(None, Tag(1), vec![0; LEN], 0).unwrap();
             let got = b.wait(PATIENCE).unwrap().into_buffer().unwrap();

@@ -12,7 +12,7 @@ mod segments;
 use rxm_transport::{Link, Transport};
 use rxm_wire::Packet;
 
-pub(crate) use self::deferred::Deferring;
+pub(crate) use self::deferred::{Copies, Deferring};
 pub(crate) use self::outbox::Outbox;
 use crate::label::envelope_of;
 use crate::matching::{CompletionPolicy, MatchState};
@@ -147,11 +147,11 @@ impl<T: Transport> Sender<'_, T> {
         left
     }
 
-    /// Whether a payload is too long to gain from sharing a packet, and no coalesced message is
-    /// ahead of it.
+    /// Whether a payload is too long to gain from sharing a packet, and all that was ahead of it has
+    /// left. On shared memory, the inline send then saves one of its three copies.
     #[inline]
     fn goes_alone(&mut self, len: usize) -> bool {
-        len >= self.settings.eager_limit / 2 && self.send_coalesced()
+        len >= self.settings.eager_limit / 2 && self.link.kind().shares_memory() && self.try_flush()
     }
 
     /// Takes an operation's memory out for `work`, which can then borrow the sender too.
@@ -277,13 +277,13 @@ impl<T: Transport> Sender<'_, T> {
     }
 
     /// Whether a message may travel inside packets.
-    fn can_copy(&mut self, index: u32) -> bool {
+    fn can_copy(&self, index: u32) -> bool {
         let mut limit = self.settings.eager_limit;
         if self.peer.terms.takes_segments() {
             limit = limit.max(self.settings.segment_limit);
         }
-        let op = self.peer.op(index);
-        let (len, is_device) = (op.len(), op.memory().is_device());
+        let op = &self.peer.ops[index];
+        let (len, is_device) = (op.len(), op.is_device());
         len <= limit && !is_device && self.peer.session.send_window.takes_payload(cost(len))
     }
 

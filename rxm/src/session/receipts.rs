@@ -8,7 +8,7 @@ use rxm_wire::{Ack, Hello};
 pub(crate) const ACK_DELAY: Duration = Duration::from_millis(50);
 /// The most periods by which an ack is delayed, so a ping-pong pays one packet a second.
 const MOST_DELAYS: u8 = 20;
-/// This many unacknowledged bytes are acknowledged at once.
+/// This many unacknowledged bytes are acknowledged at once, or twice as many if an answer is likely.
 const ACK_BYTES: u64 = 256 << 10;
 /// The same threshold at the end of a segmented message, after which the program may not poll for
 /// long.
@@ -35,6 +35,10 @@ pub(crate) struct Receipts {
     ack_due: bool,
     /// The low bits of our own position when the peer's latest segmented message ended.
     sent_by_then: Option<u32>,
+    /// Such a message has ended since we last began one.
+    has_heard_segments: bool,
+    /// We have lately followed the peer's segmented messages with our own, which carry the acks.
+    is_answering: bool,
 }
 
 impl Receipts {
@@ -50,6 +54,8 @@ impl Receipts {
             timer: None,
             ack_due: false,
             sent_by_then: None,
+            has_heard_segments: false,
+            is_answering: false,
         }
     }
 
@@ -78,8 +84,9 @@ impl Receipts {
     /// after [`ACK_DELAY`].
     #[must_use]
     pub(crate) fn plan_ack(&mut self) -> bool {
-        self.plan_at = self.told.0 + ACK_BYTES;
+        self.plan_at = self.told.0 + (ACK_BYTES << u8::from(self.is_answering));
         let is_urgent = self.received >= self.plan_at;
+        self.is_answering &= !is_urgent;
         self.ack_due |= is_urgent;
         let starts_timer = !is_urgent && !self.timer_runs();
         if starts_timer {
@@ -106,6 +113,7 @@ impl Receipts {
             }
             Some(_) => {
                 self.ack_due |= self.is_behind();
+                self.is_answering = false;
                 self.plan_at = self.received + 1;
             }
             None => {}
@@ -123,12 +131,20 @@ impl Receipts {
     pub(crate) fn end_segments(&mut self, sent: u64) {
         let is_answered =
             (self.sent_by_then.replace(sent as u32)).is_some_and(|it| it != sent as u32);
-        self.ack_due |= !is_answered && self.received - self.told.0 >= PROMPT_ACK_BYTES;
+        self.has_heard_segments = true;
+        self.ack_due |=
+            !(is_answered || self.is_answering) && self.received - self.told.0 >= PROMPT_ACK_BYTES;
     }
 
     /// A segmented message of ours is about to leave.
     pub(crate) fn begin_answer(&mut self) {
+        self.is_answering |= std::mem::take(&mut self.has_heard_segments);
         self.ack_due |= self.received - self.told.0 >= RIDING_ACK_BYTES;
+    }
+
+    #[inline]
+    pub(crate) fn is_answering(&self) -> bool {
+        self.is_answering
     }
 
     pub(crate) fn demand_ack(&mut self) {
@@ -162,7 +178,7 @@ impl Receipts {
         }
     }
 
-    pub(super) fn received(&self) -> u64 {
+    pub(crate) fn received(&self) -> u64 {
         self.received
     }
 
@@ -207,16 +223,27 @@ mod tests {
     #[test]
     fn a_long_message_is_acknowledged_at_once_unless_an_answer_is_likely() {
         let mut receipts = Receipts::new(true);
-        let prompt = [0, 0, 10, 20, 20].map(|sent| {
-            receipts.count(100_000);
+        // Our position, and whether a segmented message follows.
+        let mut is_prompt = |(sent, answers): (u64, bool)| {
+            if receipts.count(100_000) {
+                _ = receipts.plan_ack();
+            }
             receipts.end_segments(sent);
             let is_prompt = receipts.is_ack_due();
-            receipts.begin_answer();
-            assert!(receipts.is_ack_due());
-            receipts.ack_sent();
+            if answers {
+                receipts.begin_answer();
+                assert!(receipts.is_ack_due());
+            }
+            if receipts.is_ack_due() {
+                receipts.ack_sent();
+            }
             is_prompt
-        });
-        assert_eq!(prompt, [true, true, false, false, true]);
+        };
+        let short_answers = [0, 0, 10, 20, 20].map(|sent| is_prompt((sent, false)));
+        assert_eq!(short_answers, [true, true, false, false, true]);
+        assert_eq!([(20, true), (30, true)].map(&mut is_prompt), [true, false]);
+        let unanswered = [(40, false); 7].map(is_prompt);
+        assert_eq!(unanswered, [false, false, false, false, false, true, true]);
     }
 
     #[test]

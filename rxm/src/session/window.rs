@@ -18,6 +18,8 @@ pub(crate) const SHORT_LEN: usize = 64;
 const SHORT_COST: u64 = (HEADER_COST + SHORT_LEN) as u64;
 /// The smallest grant that is made unasked, and the least for a peer that sends only headers.
 const SMALLEST_GRANT: u64 = 8 * SHORT_COST;
+/// A little more than one poll reads from a socket.
+const NEARLY: u64 = 320 << 10;
 /// A window so large that it never runs out.
 const UNLIMITED: u64 = 1 << 62;
 
@@ -198,6 +200,12 @@ impl ReceiveWindow {
     #[inline]
     pub(crate) fn is_due(&self) -> bool {
         self.arrived >= self.refill_at
+    }
+
+    /// Whether the next batch from a socket may make it due.
+    #[inline]
+    pub(crate) fn is_nearly_due(&self) -> bool {
+        self.arrived + NEARLY >= self.refill_at
     }
 
     pub(crate) fn hear_request(&mut self, request: WindowRequest) -> Result<(), Error> {

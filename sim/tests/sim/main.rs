@@ -1,6 +1,7 @@
 //! Whole endpoints on the simulated network: random runs, the stated limits, and scale.
 
 mod credits;
+mod echo;
 mod limits;
 mod remote;
 mod scale;

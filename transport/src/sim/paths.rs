@@ -49,6 +49,8 @@ paths! {
     PauseRefused,
     /// A poll ended because its handler had enough.
     HadEnough,
+    /// A poll ended because its handler postponed what came next.
+    Postponed,
     /// A packet in shared memory.
     SharedPacket,
     /// A fast poll was all that was needed.

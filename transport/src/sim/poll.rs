@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use super::Path;
-use super::state::{End, Port, Stage, State};
+use super::state::{End, Node, Port, Stage, State};
 use super::wire::Frame;
 use crate::{Error, ErrorKind, Event, Handler};
 
@@ -32,6 +32,9 @@ impl State {
         let seen =
             |(_, frame): &mut (_, Frame)| housekeeping || !matches!(frame, Frame::Request { .. });
         for _ in 0..self.nodes[node].host.poll_batch {
+            if self.postpones(node, handler) {
+                break;
+            }
             let Some((link, frame)) = self.nodes[node].inbox.pop_front_if(seen) else {
                 break;
             };
@@ -45,6 +48,30 @@ impl State {
         for (token, result, memory) in self.nodes[node].finished.drain(..) {
             handler.done(token, result, memory);
         }
+    }
+
+    /// Now and then shows the handler the packets that come next from a socket. Says whether they wait
+    /// for the next poll.
+    fn postpones(&mut self, node: usize, handler: &mut impl Handler) -> bool {
+        let Some(&(link, Frame::Packet { .. })) = self.nodes[node].inbox.front() else {
+            return false;
+        };
+        let is_read = |end: &mut End| end.held.is_none();
+        let asks = link.kind().is_ip_stream()
+            && !std::mem::take(&mut self.nodes[node].has_postponed)
+            && self.established(Port { node, link }).is_some_and(is_read)
+            && self.rng.bool();
+        let Node {
+            inbox,
+            has_postponed,
+            ..
+        } = &mut self.nodes[node];
+        let mut packets = inbox.iter().map_while(|(from, frame)| match frame {
+            Frame::Packet { bytes, .. } if *from == link => Some(&bytes[..]),
+            _ => None,
+        });
+        *has_postponed = asks && handler.postpones(link, &mut packets);
+        self.paths.take_if(Path::Postponed, *has_postponed)
     }
 
     /// Reports packets and the ends of transfers, up to the first arrival of any other kind, and

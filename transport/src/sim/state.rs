@@ -87,6 +87,8 @@ pub(super) struct Node {
     pub(super) alive: bool,
     pub(super) listening: bool,
     pub(super) has_lost_devices: bool,
+    /// Its latest poll has left packets that its handler has seen.
+    pub(super) has_postponed: bool,
     ends: Vec<Option<End>>,
     free: Vec<u32>,
     generation: u32,
@@ -172,6 +174,7 @@ impl State {
             alive: true,
             listening: true,
             has_lost_devices: false,
+            has_postponed: false,
             ends: Vec::new(),
             free: Vec::new(),
             generation: 0,

@@ -7,6 +7,7 @@ use rxm_buffers::Memory;
 use rxm_wire::tcp::{Frame, FrameKind, Handshake, HandshakeKind};
 use rxm_wire::{BufferList, RemoteBuffer};
 
+use super::answers::WaitingReads;
 use super::inbox::Inbox;
 use super::memory::{Awaited, LinkMemory};
 use super::outbox::Outbox;
@@ -17,7 +18,7 @@ use crate::domain::is_window_key;
 use crate::{Access, Domain, Error, Link, Transfer};
 
 /// The most reads and writes that await an answer, which keeps far below what a peer will queue.
-const MAX_UNANSWERED: usize = 1024;
+pub(super) const MAX_UNANSWERED: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum State {
@@ -81,10 +82,11 @@ pub(super) struct Connection<P> {
     pub(super) outbox: Outbox,
     pub(super) inbox: Inbox,
     pub(super) memory: LinkMemory,
+    pub(super) waiting: WaitingReads,
     /// With a key, until the link is established.
     pub(super) proving: Option<Box<Proving>>,
     pub(super) receiving: Share,
-    sending: Share,
+    pub(super) sending: Share,
     /// Operations past `MAX_UNANSWERED`. They wait outside the outbox, where they would hold up
     /// the answers that the peer needs in order to give its own.
     backlog: VecDeque<Operation>,
@@ -106,6 +108,7 @@ impl<P: Pipe> Connection<P> {
             outbox: Outbox::default(),
             inbox: Inbox::default(),
             memory: LinkMemory::new(domain),
+            waiting: WaitingReads::default(),
             proving: None,
             receiving: budget.share(),
             sending: budget.share(),
@@ -131,7 +134,7 @@ impl<P: Pipe> Connection<P> {
 
     /// Gives a socket the first of `packets` from where they lie, and returns how many it took.
     pub(super) fn send_in_place(&mut self, packets: &[[&[u8]; 2]]) -> usize {
-        match !self.stalled && self.backlog.is_empty() && self.pipe.takes_slices() {
+        match !self.stalled && self.backlog.is_empty() {
             true => self.outbox.send_in_place(packets, &mut self.pipe),
             false => 0,
         }
@@ -151,14 +154,7 @@ impl<P: Pipe> Connection<P> {
     /// Whether a packet would be the only thing to send.
     #[inline]
     pub(super) fn is_clear(&self) -> bool {
-        self.outbox.is_empty() && self.backlog.is_empty() && self.state == State::Established
-    }
-
-    /// Sends a lone packet that is queued, and says whether the way is clear then.
-    #[cold]
-    #[inline(never)]
-    pub(super) fn clear_lone_packet(&mut self) -> bool {
-        self.outbox.transmit_lone_packet(&mut self.pipe) && self.is_clear()
+        !self.has_output() && self.backlog.is_empty() && self.state == State::Established
     }
 
     /// Ends a stall whose cause is gone, and says whether it did.
@@ -261,6 +257,7 @@ impl<P: Pipe> Connection<P> {
     pub(super) fn shrink(&mut self) {
         self.outbox.shrink();
         self.inbox.shrink();
+        self.waiting.shrink();
         self.receiving.set_busy(false);
         self.sending.set_busy(false);
         self.memory.shrink();

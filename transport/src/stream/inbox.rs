@@ -8,7 +8,7 @@ use rxm_wire::{Envelope, Record};
 
 use super::connection::{Connection, State};
 use super::pipe::{Pipe, Route};
-use super::serve::Sink;
+use super::serve::{NEXT_HEADER, Sink};
 use crate::{Error, ErrorKind, Event, Handler};
 
 /// The most receives on one link in one poll.
@@ -17,12 +17,17 @@ const ROUNDS: usize = 8;
 const PACKETS: usize = 32;
 /// From this length on, copying an answer out of the scratch buffer costs more than a second receive.
 const LARGE_ANSWER: usize = 32 << 10;
+/// From this length on, the handler is asked whether to postpone a batch.
+const LONG_BATCH: usize = 16 << 10;
 /// How much to receive while a large answer is due, which is better received in place.
 const BEFORE_PAYLOAD: usize = 2048;
 
 /// The one buffer through which all links of a transport receive.
 pub(super) struct Scratch {
     bytes: Box<[u8]>,
+    /// Takes the place of `bytes` while one link keeps those [unread](Inbox::unread). It is empty
+    /// until that first happens.
+    spare: Option<Box<[u8]>>,
     max_packet: usize,
 }
 
@@ -31,8 +36,26 @@ impl Scratch {
         let longest_partial = Handshake::MAX_LEN.max(Frame::MAX_HEADER_LEN + max_packet);
         Self {
             bytes: vec![0; longest_partial + P::BATCH].into(),
+            spare: Some(Box::default()),
             max_packet,
         }
+    }
+
+    /// Gives its bytes away, unless another link has some.
+    #[cold]
+    fn lend(&mut self) -> Option<Box<[u8]>> {
+        let mut spare = self.spare.take()?;
+        if spare.is_empty() {
+            spare = vec![0; self.bytes.len()].into();
+        }
+        Some(std::mem::replace(&mut self.bytes, spare))
+    }
+
+    /// Takes back what a link has kept, and returns how many of the bytes are unread.
+    pub(super) fn take_back(&mut self, inbox: &mut Inbox) -> Option<usize> {
+        let (bytes, unread) = inbox.unread.take()?;
+        self.spare = Some(std::mem::replace(&mut self.bytes, bytes));
+        Some(unread)
     }
 
     pub(super) fn start(&mut self, len: usize) -> &mut [u8] {
@@ -45,6 +68,8 @@ impl Scratch {
 pub(super) struct Inbox {
     /// The start of a handshake, a header or a packet's frame.
     partial: Vec<u8>,
+    /// A batch that the handler has postponed, and its length.
+    unread: Option<(Box<[u8]>, usize)>,
     /// Where the rest of a read's or write's payload goes.
     pub(super) sink: Option<Sink>,
     /// Whether the oldest read has its bytes, and waits to hear whether they are good.
@@ -52,6 +77,11 @@ pub(super) struct Inbox {
 }
 
 impl Inbox {
+    #[inline]
+    pub(super) fn has_unread(&self) -> bool {
+        self.unread.is_some()
+    }
+
     pub(super) fn shrink(&mut self) {
         if self.partial.is_empty() {
             super::pages::release(std::mem::take(&mut self.partial));
@@ -109,27 +139,36 @@ impl<P: Pipe> Connection<P> {
         scratch: &mut Scratch,
         handler: &mut impl Handler,
     ) -> Result<bool, End> {
-        let (mut any, mut left) = (false, self.receiving.to_receive());
+        if P::IS_SOCKET && self.inbox.has_unread() {
+            return self.receive_unread(scratch, handler).map(|()| true);
+        }
+        let (mut any, mut turn) = (false, self.receiving.turn());
         for _ in 0..ROUNDS {
             any |= !P::IS_SOCKET && self.receive_packets(scratch, handler);
-            let (received, more) = match self
-                .inbox
-                .sink
-                .is_some()
-                .then(|| self.receive_in_place(left, scratch, handler))
-            {
-                Some(Ok(Some(received))) => (received, true),
-                Some(Err(end)) => return Err(end),
-                _ => self.receive_frames(scratch, handler)?,
+            let in_place = |_: &Sink| turn.for_payload();
+            let in_place = self.inbox.sink.as_ref().map(in_place);
+            let in_place = in_place.map(|most| self.receive_in_place(most, scratch, handler));
+            let (received, more) = match in_place.transpose()?.flatten() {
+                Some(received) => (received, true),
+                None => self.receive_frames(scratch, handler)?,
             };
             any |= received > 0;
-            left = left.saturating_sub(received);
-            if received == 0 || !more || left == 0 || handler.has_enough(self.link) {
+            if !turn.count(received) || received == 0 || !more || handler.has_enough(self.link) {
                 break;
             }
         }
-        self.receiving.set_busy(left == 0);
+        self.receiving.set_busy(turn.is_over());
         Ok(any)
+    }
+
+    #[inline(never)]
+    fn receive_unread(
+        &mut self,
+        scratch: &mut Scratch,
+        handler: &mut impl Handler,
+    ) -> Result<(), End> {
+        let unread = scratch.take_back(&mut self.inbox).unwrap_or_default();
+        self.consume_all(unread, scratch, handler)
     }
 
     /// Returns how many bytes came, and whether more are likely to be waiting.
@@ -140,7 +179,7 @@ impl<P: Pipe> Connection<P> {
         handler: &mut impl Handler,
     ) -> Result<(usize, bool), End> {
         let kept = self.inbox.partial.len();
-        let expects_payload = kept == 0
+        let expects_payload = kept <= NEXT_HEADER
             && self
                 .memory
                 .oldest()
@@ -160,8 +199,29 @@ impl<P: Pipe> Connection<P> {
             scratch.bytes[..kept].copy_from_slice(&self.inbox.partial);
             self.inbox.partial.clear();
         }
-        self.consume_all(kept + received, scratch, handler)?;
+        let len = kept + received;
+        if P::IS_SOCKET && len >= LONG_BATCH && self.postpone(len, scratch, handler) {
+            return Ok((received, false));
+        }
+        self.consume_all(len, scratch, handler)?;
         Ok((received, received == wanted || self.inbox.sink.is_some()))
+    }
+
+    /// Leaves the first `len` bytes of the scratch buffer for the next poll if the handler wants that,
+    /// and says whether it did.
+    #[inline(never)]
+    fn postpone(&mut self, len: usize, scratch: &mut Scratch, handler: &mut impl Handler) -> bool {
+        let mut rest = &scratch.bytes[..len];
+        let mut packets = std::iter::from_fn(|| {
+            let packet = Frame::plain_packet(rest)?;
+            rest = &rest[Frame::MIN_HEADER_LEN + packet.len()..];
+            Some(packet)
+        });
+        let starts_with_frame = self.state == State::Established && self.inbox.sink.is_none();
+        if starts_with_frame && handler.postpones(self.link, &mut packets) {
+            self.inbox.unread = scratch.lend().map(|bytes| (bytes, len));
+        }
+        self.inbox.has_unread()
     }
 
     /// Acts on the first `len` bytes of the scratch buffer, and keeps what is left of a frame.

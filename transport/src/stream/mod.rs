@@ -3,6 +3,7 @@
 //! TCP and shared memory differ only in their pipe. Handshakes, packets, reads and writes in
 //! software, and the choice of links to look at are all here.
 
+mod answers;
 mod connection;
 mod gather;
 mod inbox;
@@ -273,7 +274,7 @@ impl<P: Pipe> Transport for Stream<P> {
         // A link that is not polled, or has stalled, has books to settle in a flush.
         let sent = connection.attention.polled
             && !connection.stalled
-            && (connection.is_clear() || connection.clear_lone_packet())
+            && connection.is_clear()
             && connection.pipe.send_packet(head, payload);
         if sent {
             connection.mark_used();
@@ -286,6 +287,7 @@ impl<P: Pipe> Transport for Stream<P> {
             let connection = self.established(link);
             return connection.map_or(0, |it| it.send_in_place(packets));
         }
+        self.flush(link);
         send_each_now(self, link, packets)
     }
 
@@ -304,6 +306,9 @@ impl<P: Pipe> Transport for Stream<P> {
     }
 
     fn drain(&mut self, link: Link) -> bool {
+        if let Some(connection) = self.established(link) {
+            connection.begin_draining();
+        }
         self.flush(link)
             && self
                 .links

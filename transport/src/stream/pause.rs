@@ -29,7 +29,7 @@ impl<P: Pipe> Stream<P> {
             return;
         };
         self.schedule.enlist(connection);
-        let wants_room = !connection.outbox.is_empty();
+        let wants_room = connection.has_output();
         // Epoll reports a hang-up whatever the interest, so a socket that is not needed leaves it.
         let interest = match connection.pipe.is_broken() {
             true if wants_room => {

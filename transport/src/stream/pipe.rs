@@ -174,12 +174,7 @@ pub(crate) trait Pipe: AsFd + Sized {
         unsafe { self.send_span(&[], Span::bare(start, len), &[]) }
     }
 
-    /// Whether [`send_slices`](Self::send_slices) makes no copy of its own.
-    fn takes_slices(&self) -> bool {
-        false
-    }
-
-    /// Sends the start of `slices`, and returns how many bytes were taken.
+    /// For a socket: sends the start of `slices`, and returns how many bytes were taken.
     fn send_slices(&mut self, _slices: &[IoSlice<'_>]) -> usize {
         0
     }

@@ -115,6 +115,7 @@ impl<P: Pipe> Stream<P> {
     /// Shuts a link and forgets it. Its memory is then out of the peer's reach.
     pub(super) fn remove(&mut self, link: Link) -> Option<Connection<P>> {
         let mut connection = self.links.remove(link)?;
+        self.scratch.take_back(&mut connection.inbox);
         // Closing the socket would not do this while a child that is just starting has it too.
         let _ = connection.register(&self.epoll, None);
         connection.pipe.shut();
@@ -182,7 +183,7 @@ impl<P: Pipe> Connection<P> {
         if !self.attention.paused && self.receive(scratch, handler)? {
             self.mark_used();
         }
-        Ok(if self.outbox.is_empty() && !self.stalled {
+        Ok(if !self.has_output() && !self.stalled {
             Ok(())
         } else {
             self.catch_up(handler)
@@ -191,6 +192,7 @@ impl<P: Pipe> Connection<P> {
 
     #[inline(never)]
     fn catch_up(&mut self, handler: &mut impl Handler) -> Result<(), Error> {
+        self.answer_next_reads();
         self.transmit()?;
         if self.resume() {
             handler.event(self.link, Event::Ready);

@@ -108,7 +108,7 @@ impl<P: Pipe> Stream<P> {
             return;
         }
         if connection.attention.paused {
-            if !connection.outbox.is_empty() {
+            if connection.has_output() {
                 (self.schedule.eager_sweeps, self.schedule.countdown) = (2, 0);
             }
             return self.watch_paused(link);
@@ -134,14 +134,15 @@ impl<P: Pipe> Stream<P> {
             return true;
         };
         self.schedule.enlist(connection);
-        let wants_room = !connection.outbox.is_empty();
+        let wants_room = connection.has_output();
         let mut interest = EventFlags::IN;
         interest.set(EventFlags::OUT, P::IS_SOCKET && wants_room);
         if let Err(error) = connection.register(&self.epoll, Some(interest)) {
             self.sever(link, error);
             return true;
         }
-        if connection.state.has_pipe() && !connection.pipe.watch(wants_room) {
+        let has_news = connection.inbox.has_unread();
+        if has_news || (connection.state.has_pipe() && !connection.pipe.watch(wants_room)) {
             connection.pipe.unwatch();
             return false;
         }

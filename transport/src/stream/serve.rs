@@ -3,6 +3,7 @@
 use rxm_wire::tcp::{Frame, FrameKind};
 use rxm_wire::{BufferList, RemoteBuffer};
 
+use super::answers::Read;
 use super::connection::Connection;
 use super::inbox::{End, Scratch};
 use super::memory::Place;
@@ -11,9 +12,9 @@ use super::pipe::{Pipe, Span};
 use crate::{Access, Error, ErrorKind, Event, Handler, RemoteKey};
 
 /// From this length on, a system call for a payload costs less than copying it once more.
-const LARGE_PAYLOAD: u64 = 12 << 10;
-/// Enough for the header of a write, or for a read's status and the next response's header.
-const NEXT_HEADER: usize = 48;
+pub(super) const LARGE_PAYLOAD: u64 = 12 << 10;
+/// Enough for the next payload's header, behind a read's status and a few control packets.
+pub(super) const NEXT_HEADER: usize = 512;
 
 /// A payload that is arriving.
 pub(super) struct Sink {
@@ -48,7 +49,7 @@ impl Sink {
     }
 }
 
-fn key_of(range: &RemoteBuffer) -> RemoteKey {
+pub(super) fn key_of(range: &RemoteBuffer) -> RemoteKey {
     RemoteKey {
         address: range.addr,
         len: range.len,
@@ -81,7 +82,11 @@ impl<P: Pipe> Connection<P> {
                 )));
             }
             (FrameKind::ReadRequest(ranges), _) => {
-                return self.serve_read(ranges, frame.ack_wanted);
+                let takes_status = frame.ack_wanted;
+                return self.serve_read(Read {
+                    ranges,
+                    takes_status,
+                });
             }
             (FrameKind::Write(ranges), _) => (
                 Place::Named(RemoteKey::default()),
@@ -116,38 +121,10 @@ impl<P: Pipe> Connection<P> {
         self.advance_sink(0, handler)
     }
 
-    fn allows(&self, ranges: BufferList, access: Access) -> bool {
+    pub(super) fn allows(&self, ranges: BufferList, access: Access) -> bool {
         ranges
             .iter()
             .all(|range| self.memory.allows(key_of(range), access))
-    }
-
-    fn serve_read(&mut self, ranges: BufferList, takes_status: bool) -> Result<(), End> {
-        self.check_flood()?;
-        if !(self.allows(ranges, Access::Read)
-            && self.outbox.push_read_response(
-                ranges.iter().map(key_of),
-                takes_status,
-                &mut self.memory,
-            ))
-        {
-            self.outbox.push_header(Frame::new(FrameKind::Denied, 0));
-        }
-        Ok(())
-    }
-
-    pub(super) fn answer(&mut self, kind: FrameKind) -> Result<(), End> {
-        self.check_flood()?;
-        self.outbox.push_header(Frame::new(kind, 0));
-        Ok(())
-    }
-
-    fn check_flood(&self) -> Result<(), End> {
-        if self.outbox.is_flooded() {
-            let text = "the peer has left the answers to tens of thousands of requests unread";
-            return Err(End::Closed(Error::new(ErrorKind::LimitExceeded, text)));
-        }
-        Ok(())
     }
 
     fn complete(&mut self, result: Result<(), Error>, handler: &mut impl Handler) {

@@ -107,7 +107,7 @@ impl TcpPipe {
 
     #[inline(never)]
     fn write_sealed(&mut self, bytes: &[u8]) -> usize {
-        self.with_records(|it, pipe| it.send(bytes, |bytes| pipe.write(bytes)))
+        self.with_records(|it, pipe| it.send([bytes], |bytes| pipe.write(bytes)))
     }
 
     /// Lends the records of an encrypted connection apart from its socket. It is never inlined, so
@@ -269,11 +269,11 @@ impl Pipe for TcpPipe {
         unsafe { self.write_parts(parts.iter().copied()) }
     }
 
-    fn takes_slices(&self) -> bool {
-        self.sealed.is_none()
-    }
-
     fn send_slices(&mut self, slices: &[IoSlice<'_>]) -> usize {
+        if self.sealed.is_some() {
+            let slices = slices.iter().map(|it| &**it);
+            return self.with_records(|it, pipe| it.send(slices, |bytes| pipe.write(bytes)));
+        }
         let flags = SendFlags::NOSIGNAL;
         let sent = rustix::net::sendmsg(&self.socket, slices, &mut Default::default(), flags);
         self.taken(sent)

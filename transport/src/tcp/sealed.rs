@@ -7,8 +7,9 @@ use rxm_wire::key::{SealedLen, TAG_LEN};
 
 use crate::key::Cipher;
 
-/// The most that one record holds. The reader can begin only when all of it is there.
-const RECORD: usize = 32 << 10;
+/// The most that one record holds. It is copied in and out, which is quickest while two fit the
+/// first-level cache.
+const RECORD: usize = 16 << 10;
 /// How much goes to or comes from the kernel at a time.
 const BATCH: usize = 128 << 10;
 /// The most that one call seals, so that it stays short.
@@ -108,9 +109,16 @@ impl Sealed {
         }
     }
 
-    /// Sends the start of `bytes` through `write`, and returns how many were taken.
-    pub(super) fn send(&mut self, bytes: &[u8], write: impl FnMut(&[u8]) -> usize) -> usize {
-        let mut records = bytes[usize::from(self.owes_byte)..].chunks(RECORD);
+    /// Sends the start of `slices` through `write`, and returns how many bytes were taken. Each slice
+    /// starts a record, which costs less than joining them.
+    pub(super) fn send<'a>(
+        &mut self,
+        slices: impl IntoIterator<Item = &'a [u8]>,
+        write: impl FnMut(&[u8]) -> usize,
+    ) -> usize {
+        let mut owed = usize::from(self.owes_byte);
+        let slices = slices.into_iter().filter(|it| !it.is_empty());
+        let mut records = slices.flat_map(|it| it[std::mem::take(&mut owed)..].chunks(RECORD));
         self.send_records(|it| records.next().map_or(0, |next| it.seal(next)), write)
     }
 
@@ -153,7 +161,7 @@ impl Sealed {
         while has_more && taken < MAX_SEAL && !self.owes_byte {
             while has_more && self.outgoing.held.len() < BATCH {
                 let len = seal_next(self);
-                (taken, has_more) = (taken + len, len == RECORD);
+                (taken, has_more) = (taken + len, len > 0);
             }
             self.owes_byte = !self.flush(&mut write);
         }

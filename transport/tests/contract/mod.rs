@@ -80,6 +80,7 @@ macro_rules! contract_tests {
             memory::a_refused_write_is_reported_in_order,
             packets::every_size_arrives_in_order_both_ways,
             packets::packets_sent_in_place_keep_their_order_past_a_slow_reader,
+            packets::postponed_packets_keep_their_order_and_their_reader_awake,
             packets::joined_packets_keep_their_bytes_and_limit,
             packets::a_stalled_sender_is_told_when_to_go_on,
             packets::a_flush_that_ends_a_stall_is_followed_by_ready,

@@ -1,9 +1,9 @@
 //! Packets: their order, joining, and a sender that has to wait.
 
-use rxm_transport::{Link, Transport};
+use rxm_transport::{Idle, Link, Transport, TransportKind};
 
 use super::Network;
-use super::side::{MAX_PACKET, Pair, Seen, Side, pattern};
+use super::side::{MAX_PACKET, Pair, Seen, Side, eventually, pattern};
 
 /// Queues from `packets[*sent..]` while there is room, then flushes.
 fn send_some(side: &mut Side, link: Link, packets: &[Vec<u8>], sent: &mut usize, joinable: bool) {
@@ -52,6 +52,31 @@ pub(crate) fn packets_sent_in_place_keep_their_order_past_a_slow_reader(network:
         pair.b.log.packets.len() >= packets.len()
     });
     assert!(received(&pair.b).eq(&packets));
+}
+
+pub(crate) fn postponed_packets_keep_their_order_and_their_reader_awake(network: Network) {
+    let (mut pair, ab, ba) = Pair::linked(network);
+    let (other_ab, other_ba) = pair.link();
+    let packets = Vec::from_iter((0..300).map(|number| pattern(number, MAX_PACKET - number)));
+    let (mut sent, mut other_sent) = (0, 0);
+    pair.b.log.postpones = true;
+    eventually(|| {
+        send_some(&mut pair.a, ab, &packets, &mut sent, false);
+        send_some(&mut pair.a, other_ab, &packets, &mut other_sent, false);
+        pair.a.poll();
+        let before = (pair.b.log.shown, pair.b.log.packets.len());
+        pair.b.poll();
+        if pair.b.log.shown > before.0 && pair.b.log.packets.len() == before.1 {
+            assert_eq!(pair.b.transport.arm(), Idle::Busy);
+            pair.b.kept_house = None;
+        }
+        (pair.b.log.packets.len() >= 2 * packets.len()).then_some(())
+    });
+    for link in [ba, other_ba] {
+        let on_link = pair.b.log.packets.iter().filter(|it| it.0 == link);
+        assert!(on_link.map(|it| &it.1).eq(&packets));
+    }
+    assert_eq!(pair.b.log.shown > 0, ba.kind() == TransportKind::Tcp);
 }
 
 pub(crate) fn joined_packets_keep_their_bytes_and_limit(network: Network) {

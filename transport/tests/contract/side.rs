@@ -39,6 +39,9 @@ pub(crate) struct Log {
     pub(crate) done: HashMap<u64, (Result<(), Error>, Memory)>,
     /// The links that reported it before their end.
     pub(crate) unacknowledged: Vec<Link>,
+    /// Whether to postpone every batch, and the packets that were shown of those.
+    pub(crate) postpones: bool,
+    pub(crate) shown: usize,
     /// Whether each link that was established is still up.
     up: HashMap<Link, bool>,
 }
@@ -79,6 +82,11 @@ impl Handler for Log {
     fn packet(&mut self, link: Link, packet: &[u8]) {
         assert!(self.is_up(link), "a packet on {link:?}, which is not up");
         self.packets.push((link, packet.to_vec()));
+    }
+
+    fn postpones(&mut self, _link: Link, packets: &mut dyn Iterator<Item = &[u8]>) -> bool {
+        self.shown += if self.postpones { packets.count() } else { 0 };
+        self.postpones
     }
 
     fn done(&mut self, token: u64, result: Result<(), Error>, memory: Memory) {

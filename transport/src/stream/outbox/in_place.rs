@@ -2,13 +2,16 @@
 
 use std::io::IoSlice;
 
+use arrayvec::ArrayVec;
+use rxm_wire::HEADER_LEN;
 use rxm_wire::tcp::{Frame, FrameKind};
 
 use super::Outbox;
 use crate::stream::Pipe;
 
-/// The most packets in one call: the segments of a message, with default settings.
-const MOST: usize = 8;
+/// The most packets in one call.
+const MOST: usize = 32;
+const HEADERS: usize = Frame::MIN_HEADER_LEN + HEADER_LEN;
 /// Below this many bytes, a copy costs less than a vectored call. More in the queue means that the
 /// socket is full or sends are being gathered.
 const LEAST: usize = 8 << 10;
@@ -21,35 +24,40 @@ impl Outbox {
         packets: &[[&[u8]; 2]],
         pipe: &mut impl Pipe,
     ) -> usize {
-        let packets = &packets[..packets.len().min(MOST)];
+        let fitting = (packets.iter().take(MOST)).take_while(|[head, _]| head.len() <= HEADER_LEN);
+        let packets = &packets[..fitting.count()];
         let len: usize = packets.as_flattened().iter().map(|it| it.len()).sum();
         if len < LEAST || !self.payloads.is_empty() || self.end - self.sent >= LEAST {
             return 0;
         }
-        let headers = self.frame_headers(packets);
+        let headers = self.headers(packets);
         let parts = || {
             let frames = headers.iter().zip(packets);
-            frames.flat_map(|(header, &[head, payload])| [&header[..], head, payload])
+            frames.flat_map(|(header, &[_, payload])| [&header[..], payload])
         };
         let queued = &self.bytes[self.sent..self.end];
-        let mut slices = [IoSlice::new(queued); 1 + 3 * MOST];
+        let mut slices = [IoSlice::new(queued); 1 + 2 * MOST];
         (slices[1..].iter_mut().zip(parts())).for_each(|(to, part)| *to = IoSlice::new(part));
-        let taken = pipe.send_slices(&slices[..1 + 3 * packets.len()]);
+        let taken = pipe.send_slices(&slices[..1 + 2 * packets.len()]);
         let of_queue = taken.min(queued.len());
         self.sent += of_queue;
         self.queue_rest(parts(), taken - of_queue);
         packets.len()
     }
 
-    fn frame_headers(&mut self, packets: &[[&[u8]; 2]]) -> [[u8; Frame::MIN_HEADER_LEN]; MOST] {
+    /// Each packet's frame header with its own behind it, which spares the kernel a part.
+    fn headers(&mut self, packets: &[[&[u8]; 2]]) -> ArrayVec<ArrayVec<u8, HEADERS>, MOST> {
         self.seal();
-        let mut headers = [[0; Frame::MIN_HEADER_LEN]; MOST];
-        for (header, [head, payload]) in headers.iter_mut().zip(packets) {
-            let len = head.len() + payload.len();
-            Frame::new(FrameKind::Packet, len as u64).emit(self.sequence, header);
+        let headers = packets.iter().map(|[head, payload]| {
+            let mut both = ArrayVec::from([0; HEADERS]);
+            let frame = Frame::new(FrameKind::Packet, (head.len() + payload.len()) as u64);
+            let at = frame.emit(self.sequence, &mut both);
+            both.truncate(at + head.len());
+            both[at..].copy_from_slice(head);
             self.sequence = self.sequence.wrapping_add(1);
-        }
-        headers
+            both
+        });
+        headers.collect()
     }
 
     /// Queues all but the first `taken` bytes of `parts`.

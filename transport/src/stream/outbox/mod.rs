@@ -107,6 +107,17 @@ impl Outbox {
         self.packets_end.saturating_sub(self.sent)
     }
 
+    /// Makes [`holds_packets`](Self::holds_packets) true until all that is queued has left, apart from
+    /// a payload at its very end.
+    pub(super) fn count_as_packets(&mut self) {
+        self.packets_end = self.end;
+    }
+
+    #[inline]
+    pub(super) fn has_payloads(&self) -> bool {
+        !self.payloads.is_empty()
+    }
+
     /// Whether the peer goes on asking and does not read the answers.
     pub(super) fn is_flooded(&self) -> bool {
         self.end - self.sent.max(self.packets_end) > MAX_UNREAD
