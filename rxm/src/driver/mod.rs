@@ -129,6 +129,17 @@ impl<T: Transport> Endpoint<T> {
         self.progress_towards(usize::MAX);
     }
 
+    /// The first half of a poll. Says whether it has completed an operation.
+    #[inline]
+    fn flush_completes_any(&mut self) -> bool {
+        let before = self.core.matching.completions.len();
+        if self.core.peers.any_marked() {
+            self.core.polls.epoch += 1;
+            self.serve_marked();
+        }
+        self.core.matching.completions.len() > before
+    }
+
     /// Takes the oldest completion, without making progress.
     #[inline(always)]
     pub fn next_completion(&mut self) -> Option<Completion> {

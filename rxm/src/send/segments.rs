@@ -79,6 +79,10 @@ impl<T: Transport> Sender<'_, T> {
                 self.peer.ops.pop_posted(piece.index);
             }
         }
+        // On shared memory they have left, and a flush only completes their send.
+        if self.link.kind().shares_memory() {
+            self.flush();
+        }
         Step::Again
     }
 

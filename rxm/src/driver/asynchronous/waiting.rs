@@ -209,7 +209,9 @@ impl Hub {
         let handoff = match guard.with_relay(|it, woken| it.go_on(woken, poller, Instant::now())) {
             Some(handoff) => handoff,
             None if self.poll_unless_requested(&mut guard) => {
-                guard.with_relay(|it, woken| it.begin(woken, poller, Instant::now()))
+                let now = Instant::now();
+                guard.put_off_watcher(now);
+                guard.with_relay(|it, woken| it.begin(woken, poller, now))
             }
             None => {
                 guard.front.relay.rest(Instant::now());

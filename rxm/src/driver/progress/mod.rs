@@ -33,7 +33,7 @@ use self::wait::Wakeups;
 pub(super) use self::wait::{Awaited, Topic, Wait};
 use crate::{Endpoint, Error};
 
-/// The watcher takes over once no waiter has polled for one or two of these.
+/// The watcher takes over once no waiter has polled for one to three of these.
 const TICK: Duration = Duration::from_millis(1);
 /// How often the poller checks whether a blocked thread has taken the lock, before it sleeps.
 const LOOKS: u32 = 64;
@@ -229,7 +229,11 @@ impl<F: Front> Guard<'_, F> {
     #[inline]
     fn turn(&mut self) -> bool {
         let before = self.endpoint.core.matching.completions.len();
-        self.endpoint.progress();
+        // Whoever has sent may post a receive next, and should get to do so before its answer is read.
+        self.has_only_flushed = !self.has_only_flushed && self.endpoint.flush_completes_any();
+        if !self.has_only_flushed {
+            self.endpoint.progress();
+        }
         let matching = &self.endpoint.core.matching;
         let found = matching.completions.len() != before || !matching.for_calls.is_empty();
         (self.has_rung, self.flushes) = (false, 0);
@@ -266,6 +270,16 @@ impl<F: Front> Guard<'_, F> {
         self.mode = mode;
         if mode != Mode::Armed {
             self.wake_watcher_within(TICK);
+        }
+    }
+
+    /// For a waiter that is sure to poll on. It keeps the watcher's timer from expiring, since the
+    /// interrupt and the wake-up would take up to a twentieth of a core.
+    #[cfg(feature = "tokio")]
+    pub(super) fn put_off_watcher(&mut self, now: Instant) {
+        if self.mode == Mode::Polled && self.timer.is_none_or(|set| set < now + TICK) {
+            self.timer = Some(now + 2 * TICK);
+            self.hub.wake_set.set_timer(2 * TICK);
         }
     }
 

@@ -56,6 +56,8 @@ pub(in crate::driver) struct State<F> {
     /// When the watcher's timer expires, at the earliest. A time that has passed means within a tick.
     pub(super) timer: Option<Instant>,
     pub(super) has_rung: bool,
+    /// The latest poll has not looked at the transport.
+    pub(super) has_only_flushed: bool,
     /// The waits that have left a waker and are in a hurry.
     pub(super) urgent: usize,
     /// The waits that have left a waker in `queues`.
@@ -77,6 +79,7 @@ impl<F: Front> State<F> {
             mode: Mode::Due,
             timer: None,
             has_rung: false,
+            has_only_flushed: false,
             urgent: 0,
             queued: 0,
             queues: Default::default(),

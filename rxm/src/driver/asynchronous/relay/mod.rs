@@ -26,9 +26,11 @@ const FOR_A_TASK: Duration = Duration::from_micros(2);
 /// A task gets another nanosecond for so many bytes, since its post may have to copy as many.
 const BYTES_PER_NANO: usize = 4;
 /// The poller yields in the usual way this often, so that some worker looks for I/O.
-const YIELD_EVERY: Duration = Duration::from_millis(1);
+const YIELD_EVERY: Duration = Duration::from_millis(4);
 /// It takes so many rounds that end in time to make up for one that does not.
 const HITS_PER_MISS: u32 = 4;
+/// So many of those are put down to a thread that was interrupted.
+const FREE_MISSES: u32 = 2;
 /// At most 2 to the power of this many rounds are left to the runtime between two tries.
 const LONGEST_BACKOFF: u32 = 8;
 
@@ -180,8 +182,9 @@ impl Relay {
     }
 
     fn miss(&mut self) {
-        self.debt = (self.debt + HITS_PER_MISS).min((LONGEST_BACKOFF + 2) * HITS_PER_MISS);
-        if let Some(excess) = (self.debt / HITS_PER_MISS).checked_sub(2) {
+        self.debt =
+            (self.debt + HITS_PER_MISS).min((FREE_MISSES + 1 + LONGEST_BACKOFF) * HITS_PER_MISS);
+        if let Some(excess) = (self.debt / HITS_PER_MISS).checked_sub(FREE_MISSES + 1) {
             self.to_skip = 1 << excess;
         }
     }
