@@ -193,7 +193,8 @@ impl Sealed {
         to: &mut [u8],
         read: impl FnMut(&mut [u8]) -> Option<usize>,
     ) -> Option<usize> {
-        let most = to.len();
+        // With more at a time, the buffers on the way no longer fit the second-level cache.
+        let most = to.len().min(BATCH);
         let deliver = |it: &mut Self, at: usize| {
             let to = &mut to[at..];
             if it.opened.held.is_empty()

@@ -56,8 +56,8 @@ struct Round {
     turns: u8,
     /// The poller has found the turn still with a task. Tokio ends a yield early now and then.
     has_waited: bool,
-    /// Whether any task has been held back.
-    is_tested: bool,
+    /// Only then is any task held back, and the round judged.
+    has_several: bool,
 }
 
 /// Tells tasks apart, without the cost of keeping a clone. A mistake only passes the turn on early.
@@ -110,8 +110,8 @@ impl Relay {
         now: Instant,
     ) -> Handoff {
         woken.dedup_by(|one, other| one.will_wake(other));
-        let is_tested = woken.len() > 1;
-        let skips = is_tested && self.to_skip > 0;
+        let has_several = woken.len() > 1;
+        let skips = has_several && self.to_skip > 0;
         self.to_skip -= u32::from(skips);
         if !self.has_workers || skips {
             return self.yield_at(now);
@@ -120,7 +120,7 @@ impl Relay {
             return self.call_usher(woken, poller, now);
         }
         self.held.extend(woken.drain(1..));
-        self.hand_over((&woken[0], poller), now + FOR_A_ROUND, is_tested)
+        self.hand_over((&woken[0], poller), now + FOR_A_ROUND, has_several)
     }
 
     /// The poller runs again. `None` means that the round is over, and it is to poll.
@@ -132,17 +132,17 @@ impl Relay {
     ) -> Option<Handoff> {
         let round = self.round.as_mut()?;
         let (is_stuck, due) = (round.turns > 0, round.due);
-        if is_stuck && round.is_tested && !std::mem::replace(&mut round.has_waited, true) {
+        if is_stuck && round.has_several && !std::mem::replace(&mut round.has_waited, true) {
             return Some(self.yield_at(now));
         }
-        if round.is_tested && (is_stuck || now > due) {
+        if round.has_several && (is_stuck || now > due) {
             self.miss();
         } else if let Some(task) = self.held.pop_front() {
             let handoff = self.hand_over((&task, poller), due, true);
             woken.push(task);
             return Some(handoff);
         } else {
-            self.debt = self.debt.saturating_sub(round.is_tested.into());
+            self.debt = self.debt.saturating_sub(round.has_several.into());
         }
         self.end_round(woken);
         (!woken.is_empty() || now >= self.next_yield).then(|| self.yield_at(now))
@@ -152,7 +152,7 @@ impl Relay {
         &mut self,
         (task, poller): (&Waker, &Waker),
         due: Instant,
-        is_tested: bool,
+        has_several: bool,
     ) -> Handoff {
         self.poller = Some(poller.clone());
         self.round = Some(Round {
@@ -160,7 +160,7 @@ impl Relay {
             runner: id_of(task),
             turns: IN_A_ROW,
             has_waited: false,
-            is_tested,
+            has_several,
         });
         Handoff::ToTask
     }
@@ -226,10 +226,10 @@ impl Relay {
         }
     }
 
-    /// Whether other tasks are about to post, and the poller then polls.
+    /// Whether several tasks are taking turns, after which the poller flushes their posts.
     #[inline]
     pub(super) fn has_more(&self) -> bool {
-        !self.held.is_empty()
+        self.round.as_ref().is_some_and(|it| it.has_several)
     }
 
     /// Whether the caller is better woken by the poller than by a yield. What `block_on` runs is on

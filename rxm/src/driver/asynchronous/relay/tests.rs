@@ -74,8 +74,9 @@ fn each_task_wakes_the_next_and_every_third_is_the_poller() {
     assert!(it.relay.has_more());
     assert_eq!(it.waits(1), [POLLER]);
     assert_eq!(it.go_on(), (Some(Handoff::ToTask), vec![2]));
-    assert!(!it.relay.has_more());
     assert_eq!((it.waits(2), it.go_on()), (vec![POLLER], (None, vec![])));
+    it.begin(&[3]);
+    assert!(!it.relay.has_more(), "a lone task's post leaves at once");
 }
 
 #[test]
