@@ -3,8 +3,8 @@
 mod fixture;
 mod suite;
 
-use fixture::{Fixture, Pair, assert_holds, pattern, room, until};
-use rxm::{Builder, Operation, Rendezvous, Select, Tag, TransportKind};
+use fixture::{Fixture, PATIENCE, Pair, assert_holds, pattern, room, until};
+use rxm::{Access, Builder, Operation, Rendezvous, Select, Tag, TransportKind};
 
 fn on_loopback(kind: TransportKind, adjust: fn(Builder) -> Builder) -> Fixture {
     Fixture::new(kind, "127.0.0.1", adjust)
@@ -62,5 +62,28 @@ fn on_tcp_a_send_completes_before_its_answer_needs_a_receive() {
         }
         b.progress();
         (answers == 4).then_some(())
+    });
+}
+
+#[test]
+fn on_tcp_a_close_first_answers_the_reads_that_have_come() {
+    const LEN: usize = 1 << 20;
+    let mut pair = on_loopback(TransportKind::Tcp, |builder| builder).pair();
+    pair.exchange();
+    let Pair {
+        mut a, mut b, to_b, ..
+    } = pair;
+    let grant = b.grant(pattern(LEN, 1), .., Access::Read).unwrap();
+    for _ in 0..4 {
+        a.read(to_b, grant.key(), room(LEN), 0).unwrap();
+    }
+    a.send_copy(to_b, Tag(1), b"done").unwrap();
+    b.recv(None, Tag(1), room(8), 0).unwrap();
+    until(|| b.poll());
+    std::thread::scope(|scope| {
+        scope.spawn(move || b.close(PATIENCE));
+        for _ in 0..4 {
+            assert_holds(a.wait(PATIENCE).unwrap(), LEN, 1);
+        }
     });
 }

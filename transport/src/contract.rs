@@ -194,7 +194,8 @@ pub trait Transport: Sealed {
     }
 
     /// Flushes, and says whether every packet has reached the peer's host, so that closing loses
-    /// nothing. It is asked again after later polls; no event announces the change.
+    /// nothing. It is asked again after later polls; no event announces the change. On a socket,
+    /// packets may overtake the answers to the peer's reads until this is first called.
     fn drain(&mut self, link: Link) -> bool;
 
     /// Fills the start of writable memory from the peer's ranges. It starts by the next flush,

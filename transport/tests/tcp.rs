@@ -61,6 +61,33 @@ fn a_packet_need_not_wait_for_the_answers_to_large_reads() {
     (0..READS as u64).for_each(|token| pair.expect(token, &bytes));
 }
 
+#[test]
+fn a_steady_flow_of_writes_lets_the_peers_read_through() {
+    const LEN: usize = 1 << 20;
+    let (mut pair, ab, ba) = Pair::linked(network());
+    let grant = |side: &Side| {
+        let domain = side.transport.domain();
+        domain
+            .grant(pattern(1, LEN), .., Access::ReadWrite)
+            .unwrap()
+    };
+    let (source, target) = (grant(&pair.a), grant(&pair.b));
+    for token in 1..=48 {
+        (pair.a).write(ab, token, vec![1; LEN], target.key().into(), None);
+    }
+    pair.b.read(ba, 0, vec![0; LEN], source.key().into());
+    let mut rewrites = 0;
+    pair.until(|Pair { a, b, .. }| {
+        for (token, (_, memory)) in std::mem::take(&mut a.log.done) {
+            a.write(ab, token, memory, target.key().into(), None);
+            rewrites += 1;
+        }
+        assert!(rewrites < 200, "the read is starved");
+        b.log.done.contains_key(&0)
+    });
+    pair.expect(0, &pattern(1, LEN));
+}
+
 mod encrypted {
     use super::*;
 

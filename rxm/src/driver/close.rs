@@ -183,6 +183,10 @@ impl<T: Transport> Endpoint<T> {
         let Some(mut sender) = self.sender(slot) else {
             return self.core.peers[slot].has_confirmed();
         };
+        if sender.link.kind().is_ip_stream() {
+            // The goodbye must not overtake the answers to the peer's reads.
+            sender.transport.drain(sender.link);
+        }
         if !sender.try_flush() {
             return false;
         }

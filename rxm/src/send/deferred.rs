@@ -178,14 +178,13 @@ mod tests {
     use std::time::Duration;
 
     use super::{Copies, MOST_BUSY_POLLS};
-    use crate::{Endpoint, Peer, Tag, TransportKind};
+    use crate::{Builder, Endpoint, Options, Peer, Tag, TransportKind};
 
     const PATIENCE: Duration = Duration::from_secs(60);
     const LEN: usize = 17_000;
 
-    /// A sender that has sent three messages and copied none, and its receiver.
-    fn after_burst() -> (Endpoint, Peer, Endpoint) {
-        let builder = Endpoint::builder().transport(TransportKind::Tcp);
+    fn linked(builder: Builder) -> (Endpoint, Peer, Endpoint) {
+        let builder = builder.transport(TransportKind::Tcp);
         let [mut a, mut b] = [(); 2].map(|()| builder.clone().bind("127.0.0.1:0").unwrap());
         let to_b = a.peer(b.local_addr()).unwrap();
         a.send_copy(to_b, Tag(9), b"").unwrap();
@@ -194,6 +193,12 @@ mod tests {
             a.progress();
         }
         a.progress();
+        (a, to_b, b)
+    }
+
+    /// A sender that has sent three messages and copied none, and its receiver.
+    fn after_burst() -> (Endpoint, Peer, Endpoint) {
+        let (mut a, to_b, b) = linked(Endpoint::builder());
         for number in 0..3 {
             let message = vec![number as u8; LEN];
             a.send(to_b, Tag(1), message, number).unwrap();
@@ -230,6 +235,22 @@ mod tests {
             Copies::One,
             "it is alone"
         );
+    }
+
+    #[test]
+    fn a_goodbye_in_the_middle_of_a_message_does_not_strand_it() {
+        let builder = Endpoint::builder().eager_limit(256);
+        let (mut a, to_b, _b) = linked(builder);
+        a.send(to_b, Tag(1), vec![1; LEN], Options::new(7).more())
+            .unwrap();
+        let mut sender = a.sender(to_b.slot()).unwrap();
+        let index = sender.peer.ops.first_posted().unwrap();
+        sender.send_segments(index, 0, false);
+        assert!(sender.peer.outbox.deferred.ends_with(index) && sender.peer.ops.any_posted());
+        sender.peer.session.hear_goodbye(true);
+        a.serve(to_b.slot(), true);
+        a.core.settle_deferred(true);
+        assert!(a.core.peers[to_b.slot()].ops.is_empty());
     }
 
     #[test]

@@ -149,7 +149,9 @@ impl<T: Transport> Sender<'_, T> {
     /// unless its operation has further steps.
     fn keep_segment(&mut self, piece: &Piece, delivered: bool) {
         let session = &mut self.peer.session;
-        if session.can_resume() && !delivered {
+        // A goodbye ends the resuming, but a message that has begun to wait needs its last piece listed.
+        if (session.can_resume() && !delivered) || self.peer.outbox.deferred.ends_with(piece.index)
+        {
             let position = session.resend.skip(piece.len());
             self.peer.outbox.deferred.push(position, piece.clone());
         } else {

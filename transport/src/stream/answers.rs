@@ -1,7 +1,7 @@
 //! Answering the peer's reads and writes, in the order in which they came.
 //!
 //! On a socket, large reads wait outside the outbox, and each poll moves its share of them in. Our own
-//! packets and requests thus overtake them. Behind them they would wait until all have left, and two
+//! packets and reads thus overtake them. Behind them they would wait until all have left, and two
 //! peers that read from each other would never send at the same time.
 
 use std::collections::VecDeque;
@@ -59,7 +59,7 @@ impl<P: Pipe> Connection<P> {
         let waits = waits && read.ranges.total_len() >= LARGE_PAYLOAD;
         reads.push_back(read);
         if !waits {
-            self.answer_reads(u64::MAX);
+            self.answer_all_reads();
         }
         Ok(())
     }
@@ -67,7 +67,7 @@ impl<P: Pipe> Connection<P> {
     /// Queues an answer without a payload.
     pub(super) fn answer(&mut self, kind: FrameKind) -> Result<(), End> {
         self.check_flood()?;
-        self.answer_reads(u64::MAX);
+        self.answer_all_reads();
         self.outbox.push_header(Frame::new(kind, 0));
         Ok(())
     }
@@ -93,9 +93,13 @@ impl<P: Pipe> Connection<P> {
     /// Has flushes wait for the answers that packets have overtaken, and lets none overtake any more.
     pub(super) fn begin_draining(&mut self) {
         if P::IS_SOCKET && !std::mem::replace(&mut self.waiting.is_draining, true) {
-            self.answer_reads(u64::MAX);
+            self.answer_all_reads();
             self.outbox.count_as_packets();
         }
+    }
+
+    pub(super) fn answer_all_reads(&mut self) {
+        self.answer_reads(u64::MAX);
     }
 
     /// Queues answers until they hold more than `len` bytes.

@@ -225,6 +225,8 @@ impl<P: Pipe> Connection<P> {
             position: Default::default(),
         });
         if sending {
+            // A steady flow of writes would otherwise keep the peer's reads waiting for ever.
+            self.answer_all_reads();
             let frame = Frame::new(FrameKind::Write(ranges), len);
             self.outbox.push_header(Frame {
                 data: data.map(u64::from),

@@ -113,7 +113,7 @@ impl Relay {
         let has_several = woken.len() > 1;
         let skips = has_several && self.to_skip > 0;
         self.to_skip -= u32::from(skips);
-        if !self.has_workers || skips {
+        if !self.has_workers || skips || (has_several && now >= self.next_yield) {
             return self.yield_at(now);
         }
         if woken.is_empty() {

@@ -113,6 +113,14 @@ fn an_idle_poller_calls_the_usher_but_yields_in_time() {
 }
 
 #[test]
+fn a_poller_that_has_rested_holds_no_task_back_before_it_has_yielded() {
+    let mut it = Fixture::new(2);
+    it.relay.rest(it.now);
+    assert_eq!(it.begin(&[0, 1]), (Handoff::Yield, vec![0, 1]));
+    assert_eq!(it.begin(&[0, 1]), (Handoff::ToTask, vec![0]));
+}
+
+#[test]
 fn one_worker_runs_them_all_itself() {
     assert_eq!(Fixture::new(1).begin(&[0, 1]), (Handoff::Yield, vec![0, 1]));
 }
