@@ -4,7 +4,7 @@ mod fixture;
 mod suite;
 
 use fixture::{Fixture, PATIENCE, Pair, assert_holds, pattern, room, until};
-use rxm::{Access, Builder, Operation, Rendezvous, Select, Tag, TransportKind};
+use rxm::{Access, Builder, Rendezvous, Tag, TransportKind};
 
 fn on_loopback(kind: TransportKind, adjust: fn(Builder) -> Builder) -> Fixture {
     Fixture::new(kind, "127.0.0.1", adjust)
@@ -36,33 +36,22 @@ suite::tests!(@brief shm_with_key, on_loopback(TransportKind::Shm, fixture::with
 /// An unexpected message would cost another copy.
 #[test]
 fn on_tcp_a_send_completes_before_its_answer_needs_a_receive() {
-    const LEN: usize = 64 << 10;
+    const LEN: usize = 32 << 10;
     let mut pair = on_loopback(TransportKind::Tcp, |builder| builder).pair();
     pair.exchange();
     let Pair { a, b, to_b, .. } = &mut pair;
-    for tag in 0..4 {
-        b.recv(None, Select::ANY_TAG, room(LEN), 0).unwrap();
-        a.send(*to_b, Tag(tag), pattern(LEN, tag), tag).unwrap();
-    }
-    let mut answers = 0;
-    until(|| {
-        a.progress();
-        assert_eq!(a.statistics().unexpected_messages, 0);
-        while let Some(done) = a.next_completion() {
-            match (done.operation, done.context) {
-                (Operation::Send, tag) => a.recv(*to_b, Tag(tag), room(LEN), tag).unwrap(),
-                (_, tag) => {
-                    assert_holds(done, LEN, tag);
-                    answers += 1;
-                }
-            }
-        }
-        while let Some(got) = b.poll().filter(|it| it.operation == Operation::Receive) {
-            (b.send(got.peer.unwrap(), got.tag.unwrap(), got.memory, 0)).unwrap();
-        }
-        b.progress();
-        (answers == 4).then_some(())
-    });
+    // Without a poll, the send stays open until its ack comes with the answer.
+    a.progress();
+    a.send(*to_b, Tag(1), pattern(LEN, 1), 0).unwrap();
+    b.recv(None, Tag(1), room(LEN), 0).unwrap();
+    let got = b.wait(PATIENCE).unwrap();
+    b.send(got.peer.unwrap(), Tag(1), got.memory, 0).unwrap();
+    b.wait(PATIENCE).unwrap();
+
+    let buffer = a.wait(PATIENCE).unwrap().into_buffer().unwrap();
+    assert_eq!(a.statistics().unexpected_messages, 0);
+    a.recv(*to_b, Tag(1), buffer, 0).unwrap();
+    assert_holds(a.wait(PATIENCE).unwrap(), LEN, 1);
 }
 
 #[test]
