@@ -43,6 +43,8 @@ const POLLS_PER_LOOK: u32 = 32;
 pub(super) struct Polling {
     /// The waker that all waiting futures share, or last shared.
     sole: Option<Waker>,
+    /// That task has let others run since it became the only one, and none has begun to wait.
+    has_yielded: bool,
     is_crowded: bool,
     /// That task has polled since the poller last did, and will again.
     waiter_polls: bool,
@@ -60,6 +62,7 @@ impl Polling {
     pub(super) fn new(spin: Duration) -> Self {
         Self {
             sole: None,
+            has_yielded: false,
             is_crowded: false,
             waiter_polls: false,
             idle_poller: None,
@@ -74,11 +77,17 @@ impl Polling {
         self.sole.as_ref().is_some_and(|it| it.will_wake(waker))
     }
 
+    /// Tasks that take turns are ready to run, and a spin would make their requests serial.
+    fn may_spin(&self, waker: &Waker) -> bool {
+        self.has_yielded && self.is_sole(waker)
+    }
+
     /// Notes a future that waits beside `others`, and says whether they are all one task's.
     fn join(&mut self, others: usize, waker: &Waker) -> bool {
         let is_same = self.is_sole(waker);
         self.is_crowded = others > 0 && (self.is_crowded || !is_same);
         self.waiter_polls = false;
+        self.has_yielded &= is_same && !self.is_crowded;
         if !self.is_crowded && !is_same {
             self.sole = Some(waker.clone());
         }
@@ -147,13 +156,13 @@ impl Hub {
         let mut result = take(&mut guard);
         if result.is_none() && wait.is_urgent() {
             let others = guard.waiters();
-            // Tasks that take turns are ready to run, and a spin would make their requests serial.
-            let may_spin = is_fresh && guard.front.polling.is_sole(context.waker());
+            let may_spin = is_fresh && guard.front.polling.may_spin(context.waker());
             if guard.front.polling.join(others, context.waker()) {
                 let polls_on = self.poll_as_waiter(&mut guard, may_spin, |guard| {
                     result = take(guard);
                     result.is_some()
                 });
+                guard.front.polling.has_yielded |= result.is_none();
                 // The others are this task's too, and may have been polled already.
                 if polls_on && (result.is_none() || others > 0) {
                     if guard.front.relay.takes_this_task() {
