@@ -25,19 +25,11 @@ pub(super) struct Read {
 #[derive(Default)]
 pub(super) struct WaitingReads {
     reads: VecDeque<Read>,
-    /// One of our own reads has ended in this poll, so the owner is likely to flush a packet next.
-    expects_flush: bool,
-    /// This poll's answers have been left to that flush, or else to the next poll.
-    are_left: bool,
     /// The link is about to be closed, so that nothing may be left behind.
     is_draining: bool,
 }
 
 impl WaitingReads {
-    pub(super) fn expect_flush(&mut self) {
-        self.expects_flush = true;
-    }
-
     pub(super) fn shrink(&mut self) {
         self.reads.shrink_to_fit();
     }
@@ -52,9 +44,7 @@ impl<P: Pipe> Connection<P> {
 
     pub(super) fn serve_read(&mut self, read: Read) -> Result<(), End> {
         self.check_flood()?;
-        let WaitingReads {
-            reads, is_draining, ..
-        } = &mut self.waiting;
+        let WaitingReads { reads, is_draining } = &mut self.waiting;
         let waits = P::IS_SOCKET && !*is_draining && reads.len() < MAX_UNANSWERED;
         let waits = waits && read.ranges.total_len() >= LARGE_PAYLOAD;
         reads.push_back(read);
@@ -75,18 +65,8 @@ impl<P: Pipe> Connection<P> {
     /// Queues the answers that one poll can send, once the earlier ones have left.
     #[inline]
     pub(super) fn answer_next_reads(&mut self) {
-        let waiting = &mut self.waiting;
-        waiting.are_left = std::mem::take(&mut waiting.expects_flush) && !waiting.are_left;
-        if P::IS_SOCKET && !waiting.are_left && !self.outbox.has_payloads() {
+        if P::IS_SOCKET && !self.outbox.has_payloads() {
             self.answer_reads(self.sending.for_payloads() as u64 - 1);
-        }
-    }
-
-    /// Has the answers that were left to a flush follow its packets.
-    #[inline]
-    pub(super) fn answer_left_reads(&mut self) {
-        if P::IS_SOCKET && self.waiting.are_left {
-            self.answer_next_reads();
         }
     }
 

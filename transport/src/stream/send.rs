@@ -47,7 +47,6 @@ impl<P: Pipe> Stream<P> {
         let open = self.links.get(link);
         if let Some(connection) = open.filter(|connection| connection.state.has_pipe()) {
             connection.burst = Connection::<P>::FIRST_BURST;
-            connection.answer_left_reads();
             if let Err(error) = connection.transmit() {
                 self.sever(link, error);
             } else if connection.outbox.is_empty() && !connection.stalled && connection.mark_used()

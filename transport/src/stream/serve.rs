@@ -203,9 +203,6 @@ impl<P: Pipe> Connection<P> {
             return Ok(());
         };
         if frame.kind == FrameKind::ReadResponse {
-            if self.has_output() {
-                self.waiting.expect_flush();
-            }
             match frame.data {
                 Some(STATUS_FOLLOWS) => self.inbox.status_due = true,
                 _ => self.complete(Ok(()), handler),

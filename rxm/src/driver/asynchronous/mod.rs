@@ -6,7 +6,6 @@ mod pending;
 mod relay;
 mod routes;
 mod service;
-mod shared_core;
 mod streams;
 mod table;
 mod waiting;

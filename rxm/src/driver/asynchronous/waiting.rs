@@ -17,7 +17,6 @@ use tokio::task::coop;
 
 use super::relay::{Handoff, Relay};
 use super::routes::Routes;
-use super::shared_core::SharedCore;
 use crate::driver::finisher::{self, Owner};
 use crate::driver::progress::{self, Awaited, Next, Spin, Wait};
 use crate::{Endpoint, Error};
@@ -322,12 +321,10 @@ pub(super) fn spawn(runtime: &tokio::runtime::Handle, hub: &Arc<Hub>) -> Result<
         closer: Closer(hub.clone()),
     };
     runtime.spawn(watcher.run());
-    let (poller, usher, mut core) = (hub.clone(), hub.clone(), SharedCore::default());
-    runtime.spawn(poll_fn(move |context| poller.poll_for_others(context)));
-    runtime.spawn(poll_fn(move |context| {
-        core.offer();
-        usher.usher(context)
-    }));
+    for task in [Hub::poll_for_others, Hub::usher] {
+        let hub = hub.clone();
+        runtime.spawn(poll_fn(move |context| task(&hub, context)));
+    }
     Ok(())
 }
 

@@ -274,7 +274,7 @@ impl<F: Front> Guard<'_, F> {
     }
 
     /// For a waiter that is sure to poll on. It keeps the watcher's timer from expiring, since the
-    /// interrupt and the wake-up would take up to a twentieth of a core.
+    /// interrupt and the wake-up take about 3% of a core in a virtual machine.
     #[cfg(feature = "tokio")]
     pub(super) fn put_off_watcher(&mut self, now: Instant) {
         if self.mode == Mode::Polled && self.timer.is_none_or(|set| set < now + TICK) {

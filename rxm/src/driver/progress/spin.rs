@@ -188,4 +188,17 @@ mod tests {
         spin.allow_for(1 << 20);
         assert!(!spin.begin());
     }
+
+    #[test]
+    fn steady_work_makes_up_for_rare_misses() {
+        for (finds, skips) in [(1, true), (FINDS_PER_HIT * u64::from(HITS_PER_MISS), false)] {
+            let (mut spin, start) = (Spin::new(Duration::from_micros(50)), Instant::now());
+            for _ in 0..5 {
+                assert!((0..finds).all(|_| spin.goes_on(true, || start)));
+                assert!(spin.goes_on(false, || start));
+                assert!(!spin.goes_on(false, || start + Duration::from_secs(1)));
+            }
+            assert_eq!(!spin.begin(), skips);
+        }
+    }
 }
