@@ -178,13 +178,14 @@ mod tests {
     use std::time::Duration;
 
     use super::{Copies, MOST_BUSY_POLLS};
-    use crate::{Builder, Endpoint, Options, Peer, Tag, TransportKind};
+    use crate::{Endpoint, Options, Peer, Tag, TransportKind};
 
     const PATIENCE: Duration = Duration::from_secs(60);
     const LEN: usize = 17_000;
 
-    fn linked(builder: Builder) -> (Endpoint, Peer, Endpoint) {
-        let builder = builder.transport(TransportKind::Tcp);
+    fn linked(eager_limit: usize) -> (Endpoint, Peer, Endpoint) {
+        let builder = Endpoint::builder().transport(TransportKind::Tcp);
+        let builder = builder.eager_limit(eager_limit);
         let [mut a, mut b] = [(); 2].map(|()| builder.clone().bind("127.0.0.1:0").unwrap());
         let to_b = a.peer(b.local_addr()).unwrap();
         a.send_copy(to_b, Tag(9), b"").unwrap();
@@ -198,7 +199,7 @@ mod tests {
 
     /// A sender that has sent three messages and copied none, and its receiver.
     fn after_burst() -> (Endpoint, Peer, Endpoint) {
-        let (mut a, to_b, b) = linked(Endpoint::builder());
+        let (mut a, to_b, b) = linked(16 << 10);
         for number in 0..3 {
             let message = vec![number as u8; LEN];
             a.send(to_b, Tag(1), message, number).unwrap();
@@ -239,8 +240,7 @@ mod tests {
 
     #[test]
     fn a_goodbye_in_the_middle_of_a_message_does_not_strand_it() {
-        let builder = Endpoint::builder().eager_limit(256);
-        let (mut a, to_b, _b) = linked(builder);
+        let (mut a, to_b, _b) = linked(256);
         a.send(to_b, Tag(1), vec![1; LEN], Options::new(7).more())
             .unwrap();
         let mut sender = a.sender(to_b.slot()).unwrap();
