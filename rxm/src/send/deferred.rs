@@ -254,6 +254,25 @@ mod tests {
     }
 
     #[test]
+    fn a_long_burst_leaves_over_several_polls() {
+        let (mut a, to_b, mut b) = linked(16 << 10);
+        for number in 0..12 {
+            let options = Options::new(number).more();
+            (a.send(to_b, Tag(1), vec![number as u8; 128 << 10], options)).unwrap();
+        }
+        a.serve(to_b.slot(), true);
+        assert!(a.core.peers[to_b.slot()].ops.any_posted());
+        std::thread::scope(|scope| {
+            scope.spawn(|| (0..12).for_each(|_| _ = a.wait(PATIENCE).unwrap()));
+            for number in 0..12 {
+                b.recv(None, Tag(1), vec![0; 128 << 10], 0).unwrap();
+                let got = b.wait(PATIENCE).unwrap().into_buffer().unwrap();
+                assert!(got[..] == [number; 128 << 10]);
+            }
+        });
+    }
+
+    #[test]
     fn a_burst_completes_without_its_receiver_and_leaves_a_whole_copy() {
         let (mut a, to_b, _b) = after_burst();
         expect_sent(&mut a);

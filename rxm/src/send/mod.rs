@@ -44,6 +44,8 @@ pub(crate) struct Sender<'a, T> {
     slot: u32,
     /// Whether a flush follows what is started now.
     flushes: bool,
+    /// The bytes of the segments that it has sent without a copy for resending.
+    deferred: usize,
 }
 
 /// Lends the place of a packet if there is a credit and room for it.
@@ -376,6 +378,7 @@ impl<T: Transport> Endpoint<T> {
             peer: &mut self.core.peers[slot],
             slot,
             flushes: true,
+            deferred: 0,
             transport: &mut self.transport,
             matching: &mut self.core.matching,
             spares: &mut self.core.spares,

@@ -13,6 +13,8 @@ use crate::session::cost;
 
 /// The most segments that the transport is offered at once: 512 KiB, with default settings.
 const RUN: usize = 32;
+/// After so many bytes, a socket waits for the next poll, so that each stays short.
+const MOST_AT_ONCE: usize = 1 << 20;
 
 /// One segment of the operation at `index`.
 #[derive(Clone, Debug)]
@@ -83,7 +85,11 @@ impl<T: Transport> Sender<'_, T> {
         if self.link.kind().shares_memory() {
             self.flush();
         }
-        Step::Again
+        // The next poll serves a peer that has uncopied segments.
+        match self.deferred >= MOST_AT_ONCE && self.link.kind().is_ip_stream() {
+            true => Step::Blocked,
+            false => Step::Again,
+        }
     }
 
     /// Offers the transport segments from the user's memory, and leaves in `run` those that it took.
@@ -154,6 +160,7 @@ impl<T: Transport> Sender<'_, T> {
         {
             let position = session.resend.skip(piece.len());
             self.peer.outbox.deferred.push(position, piece.clone());
+            self.deferred += piece.payload.len();
         } else {
             let [head, payload] = piece.parts(&self.peer.ops);
             session.resend.push(head, payload, self.spares);
