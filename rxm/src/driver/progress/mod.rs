@@ -3,7 +3,8 @@
 //! Whoever waits polls the endpoint, so a message wakes nobody. Once that has found nothing for the
 //! spin time, it arms the endpoint and sleeps, and a background thread or task, the *watcher*, is
 //! woken by the transport. A waiter that leaves with its result arms nothing, since it is likely to
-//! be back at once; the watcher looks every [`TICK`] whether it was, and takes over if not.
+//! be back at once; the watcher looks every [`TICK`] whether it was, and takes over if not. An async
+//! endpoint's poller puts that look off for as long as it polls.
 //!
 //! The lock is handed to whoever is blocked on it after each poll. A poll is short, since the links of
 //! TCP or shared memory divide about 1 MiB between them in each.
