@@ -134,6 +134,9 @@ pub(crate) trait Port {
     /// Names a byte that the peer lets us read on iWARP, as a proof that it has all before.
     fn set_readable(&mut self, _byte: Target) {}
 
+    /// The peer's device has stopped answering.
+    fn note_timeout(&self) {}
+
     /// Posts the receives for one more lap.
     fn refill(&mut self) -> Result<(), Error>;
 }

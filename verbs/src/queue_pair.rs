@@ -3,6 +3,7 @@
 use std::fmt::Debug;
 use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::error::check;
 use crate::release::end_access;
@@ -158,6 +159,7 @@ pub struct QueuePair {
     shared_receives: bool,
     /// The attributes that its kind does not have.
     absent: QpMask,
+    has_timed_out: AtomicBool,
     lifetime: Arc<Lifetime>,
     context: Context,
 }
@@ -183,11 +185,31 @@ impl Drop for Lifetime {
     }
 }
 
+impl Lifetime {
+    /// Leaves the destruction to a thread. If none can be started, it is done here.
+    fn destroy_in_background(&mut self) {
+        let moved = Self {
+            raw: self.raw.take(),
+            parents: self.parents.take(),
+            context: self.context.clone(),
+        };
+        let thread = std::thread::Builder::new().name("rxm-destroy-qp".into());
+        _ = thread.stack_size(256 << 10).spawn(move || drop(moved));
+    }
+}
+
 impl Drop for QueuePair {
     fn drop(&mut self) {
+        let reset = QpAttributes::for_state(QpState::RESET);
         if Arc::strong_count(&self.lifetime) > 1 {
             // It has never been connected, and this flushes its receives and sees that it never is.
             _ = self.set_error();
+        } else if self.is_slow_to_destroy()
+            // A reset ends all access to memory, and does not wait.
+            && self.modify(&reset, QpMask::STATE).is_ok()
+            && let Some(lifetime) = Arc::get_mut(&mut self.lifetime)
+        {
+            lifetime.destroy_in_background();
         }
     }
 }
@@ -255,6 +277,7 @@ impl QueuePair {
             capacity,
             shared_receives: false,
             absent: QpMask::empty(),
+            has_timed_out: false.into(),
             lifetime: Arc::new(Lifetime {
                 raw,
                 parents: Some(Box::new(parents)),
@@ -309,6 +332,20 @@ impl QueuePair {
     /// Breaks the connection, which flushes the posted work.
     pub fn set_error(&self) -> Result<(), Error> {
         self.modify(&QpAttributes::for_state(QpState::ERR), QpMask::STATE)
+    }
+
+    /// Notes that the peer's device has stopped answering, so that the drop waits for no network.
+    pub fn note_timeout(&self) {
+        self.has_timed_out.store(true, Relaxed);
+    }
+
+    /// Soft-RoCE destroys a queue pair only once the kernel has freed its packets, and those for a
+    /// neighbour that does not answer ARP are kept for 3 s. Others are not reset, since in Linux 6.1
+    /// that races with a packet that is arriving.
+    fn is_slow_to_destroy(&self) -> bool {
+        self.context.limits().soft_roce
+            && self.lifetime.raw.is_ours()
+            && (self.has_timed_out.load(Relaxed) || self.context.port(1).is_ok_and(|it| !it.active))
     }
 
     /// Posts a chain of send requests. The requests and their lists can be reused on return.

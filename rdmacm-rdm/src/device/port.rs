@@ -125,6 +125,10 @@ impl Port for VerbsPort {
         self.readable = Some(byte);
     }
 
+    fn note_timeout(&self) {
+        self.queue_pair.note_timeout();
+    }
+
     fn refill(&mut self) -> Result<(), Error> {
         // SAFETY: the chain and its lists never move. They name the receive ring, which outlives
         // the port and is only ever copied from.

@@ -260,6 +260,9 @@ impl<F: Fabric> Link<F> {
             self.ops[key].op.pending.completion.error =
                 Some(Error::new(ErrorKind::RemoteAccess, status));
         }
+        if status == Status::RETRY_EXC_ERR {
+            self.queue.note_timeout();
+        }
         let advice = "both ends need the same slot count, slot size and eager mode";
         self.stop(match status {
             Status::RETRY_EXC_ERR => Error::new(ErrorKind::Unreachable, status),

@@ -57,6 +57,10 @@ impl<F: Fabric> SendQueue<F> {
         self.port.set_readable(byte);
     }
 
+    pub(super) fn note_timeout(&self) {
+        self.port.note_timeout();
+    }
+
     #[inline]
     pub(super) fn has_room(&self) -> bool {
         self.outstanding < self.depth

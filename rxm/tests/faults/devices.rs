@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use rxm::{Builder, Endpoint, ErrorKind, Tag, TransportKind};
 
 use super::guest::{Cable, Guest, verbs};
-use super::process::{LARGE, in_child};
+use super::process::{LARGE, has_thread, in_child};
 use crate::fixture::*;
 
 fn across(builder: &Builder) -> Pair {
@@ -82,6 +82,46 @@ fn a_link_that_loses_its_packets_gives_up_early_and_is_replaced() {
         assert_eq!(bytes(pair.at_b()), b"once");
         eprintln!("resumed {:.1?} after the cable came back", start.elapsed());
         assert_eq!(pair.a.statistics().resumptions, 1);
+    });
+}
+
+fn assert_queue_pair_goes_with_its_packets(cable: &Cable) {
+    let is_being_destroyed = || has_thread("rxm-destroy-qp");
+    until(|| is_being_destroyed().then_some(()));
+    cable.forget_neighbour();
+    until(|| (!is_being_destroyed()).then_some(()));
+}
+
+#[test]
+#[ignore = "needs a Soft-RoCE guest"]
+fn a_failure_does_not_wait_for_packets_that_the_kernel_keeps() {
+    let guest = Guest::take();
+    let cable = Cable::new(&guest);
+    cable.keep_unresolved_packets();
+    in_child(|| {
+        let mut pair = across(&verbs().liveness(Duration::from_secs(2)));
+        cable.lose(100);
+        cable.forget_neighbour();
+        pair.a.send(pair.to_b, Tag(1), room(LARGE), 0).unwrap();
+        assert_eq!(failure(&mut pair.a).kind(), ErrorKind::Unreachable);
+        assert_queue_pair_goes_with_its_packets(&cable);
+    });
+}
+
+#[test]
+#[ignore = "needs a Soft-RoCE guest"]
+fn a_drop_does_not_wait_for_packets_behind_a_pulled_cable() {
+    let guest = Guest::take();
+    let cable = Cable::new(&guest);
+    cable.keep_unresolved_packets();
+    in_child(|| {
+        let mut pair = across(&verbs());
+        guest.run("ip link set far down");
+        until(|| (guest.run("rdma link show near/1").contains("state DOWN")).then_some(()));
+        pair.a.send_copy(pair.to_b, Tag(1), b"stuck").unwrap();
+        pair.a.progress();
+        drop(pair.a);
+        assert_queue_pair_goes_with_its_packets(&cable);
     });
 }
 

@@ -102,6 +102,17 @@ impl<'a> Cable<'a> {
             "for end in {ends}; do tc qdisc replace dev $end root netem loss {percent}%; done"
         ));
     }
+
+    /// Has ARP ask for ever, so that the kernel keeps the near end's packets while nothing answers.
+    pub(crate) fn keep_unresolved_packets(&self) {
+        let setting = format!("/proc/sys/net/ipv4/neigh/{}/mcast_solicit", self.1[0]);
+        std::fs::write(setting, "1000000").unwrap();
+    }
+
+    /// The near end forgets the far one's hardware address, and drops what waits for it.
+    pub(crate) fn forget_neighbour(&self) {
+        (self.0).run(&format!("ip neighbour flush dev {}", self.1[0]));
+    }
 }
 
 /// A packet socket.

@@ -111,6 +111,13 @@ pub(crate) fn memory(name: &str) -> u64 {
         << 10
 }
 
+pub(crate) fn has_thread(name: &str) -> bool {
+    let mut threads = std::fs::read_dir("/proc/self/task").unwrap().flatten();
+    threads.any(|it| {
+        std::fs::read_to_string(it.path().join("comm")).is_ok_and(|it| it.trim_end() == name)
+    })
+}
+
 pub(crate) fn descriptors() -> usize {
     std::fs::read_dir("/proc/self/fd").unwrap().count()
 }

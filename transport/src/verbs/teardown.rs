@@ -90,6 +90,9 @@ impl VerbsTransport {
     pub(super) fn request_failed(&mut self, index: usize, status: Status) {
         self.send_queues[index].has_failed_request = true;
         let sq = &self.send_queues[index];
+        if status == Status::RETRY_EXC_ERR {
+            sq.queue_pair.note_timeout();
+        }
         if status == Status::REM_ACCESS_ERR {
             // Transfers are signalled, so those before the refused one have been retired.
             let oldest = transfers_of(sq).next();

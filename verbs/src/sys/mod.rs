@@ -90,16 +90,24 @@ impl<T> Owned<T> {
         self.raw.as_ptr()
     }
 
+    /// Whether we are to destroy it. A forked child shares the device's descriptor, and would destroy
+    /// its parent's object.
+    pub(crate) fn is_ours(&self) -> bool {
+        self.creator == Some(std::process::id())
+    }
+
+    /// Moves the object out. Only an owner that is being dropped may call it.
+    pub(crate) fn take(&mut self) -> Self {
+        let creator = self.creator.take();
+        Self { creator, ..*self }
+    }
+
     /// Destroys the object now. Only an owner that is being dropped may call it.
     pub(crate) fn close(&mut self, call: &'static str) -> Result<(), Error> {
-        // A forked child shares the device's descriptor, and would destroy its parent's object.
-        if self
-            .creator
-            .take()
-            .is_none_or(|it| it != std::process::id())
-        {
+        if !self.is_ours() {
             return Ok(());
         }
+        self.creator = None;
         // SAFETY: the object is live and ours alone, by the contract of `new`.
         check(call, unsafe { (self.destroy)(self.as_ptr()) })
     }
