@@ -209,15 +209,15 @@ pub trait Transport: Sealed {
     /// been reported by the time of this call.
     fn write(&mut self, link: Link, transfer: Transfer, data: Option<u32>);
 
-    /// A short cut for a read or write of each of `parts`, which lie inside one buffer and the grant
-    /// that has `key`. One [`Handler::done`] tells of them all. `Err` means that it has done nothing.
-    /// On verbs a part then takes a tenth of the instructions, and on a stream four share a frame.
+    /// A short cut for a read or write of each of some parts, which lie inside one buffer. One
+    /// [`Handler::done`] tells of them all. `Err` means that it has done nothing. On verbs a part then
+    /// takes a tenth of the instructions, and on a stream they share frames.
     fn transfer_parts(
         &mut self,
         _link: Link,
         (_token, _access): (u64, Access),
         memory: Memory,
-        (_key, _parts): (u64, &[Part]),
+        _remote: Parts<'_>,
     ) -> Result<(), Memory> {
         Err(memory)
     }
@@ -393,6 +393,17 @@ impl Transfer {
             needs_proof: true,
         }
     }
+}
+
+/// The remote side of a scattered transfer.
+#[derive(Clone, Copy, Debug)]
+pub struct Parts<'a> {
+    /// The key of the grant that they lie in.
+    pub key: u64,
+    /// The parts, in order.
+    pub list: &'a [Part],
+    /// Whether the peer knows rxm's extensions, and so takes frames with more than four parts.
+    pub is_extended: bool,
 }
 
 /// One run of bytes of a scattered transfer.

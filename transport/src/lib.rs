@@ -76,7 +76,7 @@ mod tcp;
 mod verbs;
 
 pub use config::{Config, ConnectionManager, ReceiveQueues};
-pub use contract::{Event, Handler, Idle, Part, RendezvousWindow, Transfer, Transport};
+pub use contract::{Event, Handler, Idle, Part, Parts, RendezvousWindow, Transfer, Transport};
 pub use domain::{Cell, Domain, Grant, Pool, is_issued_key};
 pub use key::{Encryption, SharedKey};
 pub use kind::TransportKind;

@@ -16,6 +16,25 @@ pub struct RemoteBuffer {
     pub key: u64,
 }
 
+impl RemoteBuffer {
+    /// Reads a whole entry of a list.
+    #[inline]
+    pub(crate) fn parse(entry: &[u8]) -> Self {
+        Self {
+            addr: get_u64(entry, 0),
+            len: get_u64(entry, 8),
+            key: get_u64(entry, 16),
+        }
+    }
+
+    /// Writes an entry at `at`, and returns its end.
+    #[inline]
+    pub(crate) fn emit(&self, out: &mut [u8], at: usize) -> usize {
+        let words = [self.addr, self.len, self.key].into_iter();
+        words.fold(at, |at, word| put(out, at, &word.to_ne_bytes()))
+    }
+}
+
 /// Up to four [`RemoteBuffer`]s, which it dereferences to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct BufferList {
@@ -74,11 +93,7 @@ impl BufferList {
             .iter_mut()
             .zip(used.chunks_exact(Self::ENTRY_LEN))
         {
-            *entry = RemoteBuffer {
-                addr: get_u64(bytes, 0),
-                len: get_u64(bytes, 8),
-                key: get_u64(bytes, 16),
-            };
+            *entry = RemoteBuffer::parse(bytes);
         }
         Ok(list)
     }
@@ -91,10 +106,7 @@ impl BufferList {
 
     /// Writes the first `count` entries, used or not, at `at`, and returns their end.
     pub(crate) fn emit_entries(&self, count: usize, out: &mut [u8], at: usize) -> usize {
-        self.entries[..count]
-            .iter()
-            .flat_map(|entry| [entry.addr, entry.len, entry.key])
-            .fold(at, |at, word| put(out, at, &word.to_ne_bytes()))
+        (self.entries[..count].iter()).fold(at, |at, entry| entry.emit(out, at))
     }
 }
 

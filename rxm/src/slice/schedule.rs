@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rxm_transport::{Link, Transfer, Transport};
+use rxm_transport::{Link, Parts, Transfer, Transport};
 
 use super::job::{Job, Reach};
 use super::operation::SLICE_BIT;
@@ -183,9 +183,13 @@ impl<T: Transport> Sender<'_, T> {
     fn submit_slice(&mut self, job: &mut Job, link: Link, token: u64, choice: &Choice) -> usize {
         let Choice { cut, key, .. } = choice;
         let whole = job.source.lend(cut.buffer(), None);
-        let parts = job.source.plan().parts_of(cut);
-        let count = parts.len();
-        match (self.transport).transfer_parts(link, (token, job.access), whole, (*key, parts)) {
+        let parts = Parts {
+            key: *key,
+            list: job.source.plan().parts_of(cut),
+            is_extended: self.peer.session.is_extended(),
+        };
+        let count = parts.list.len();
+        match (self.transport).transfer_parts(link, (token, job.access), whole, parts) {
             Ok(()) => return 1,
             Err(whole) => job.source.take_back(whole),
         }

@@ -13,7 +13,7 @@ use super::wire::Frame;
 use super::{Host, Network, Path};
 use crate::contract::send_each_now;
 use crate::{
-    Access, Domain, Error, ErrorKind, Failure, Handler, Idle, Link, Listener, MAX_RANGES, Part,
+    Access, Domain, Error, ErrorKind, Failure, Handler, Idle, Link, Listener, MAX_RANGES, Parts,
     RendezvousWindow, Transfer, Transport, TransportKind,
 };
 
@@ -359,7 +359,9 @@ impl Transport for SimTransport {
         link: Link,
         (token, access): (u64, Access),
         memory: Memory,
-        (key, parts): (u64, &[Part]),
+        Parts {
+            key, list: parts, ..
+        }: Parts<'_>,
     ) -> Result<(), Memory> {
         let (mut state, port) = self.at(link);
         let is_read = access == Access::Read;

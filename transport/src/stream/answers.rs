@@ -92,7 +92,7 @@ impl<P: Pipe> Connection<P> {
         {
             moved = moved.saturating_add(ranges.total_len());
             let keys = ranges.iter().map(key_of);
-            if !(self.allows(ranges, Access::Read)
+            if !(self.allows(&ranges, Access::Read)
                 && (self.outbox).push_read_response(keys, takes_status, &mut self.memory))
             {
                 self.outbox.push_header(Frame::new(FrameKind::Denied, 0));

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use arrayvec::ArrayVec;
 use rustix::event::epoll::EventFlags;
 use rxm_buffers::Memory;
-use rxm_wire::tcp::{Frame, FrameKind, Handshake, HandshakeKind};
+use rxm_wire::tcp::{Frame, FrameKind, Handshake, HandshakeKind, ScatterList};
 use rxm_wire::{BufferList, RemoteBuffer};
 
 use super::answers::WaitingReads;
@@ -16,7 +16,7 @@ use super::pipe::Pipe;
 use super::proof::Proving;
 use super::share::{Budget, Share};
 use crate::domain::is_window_key;
-use crate::{Access, Domain, Error, Link, MAX_RANGES, Part, RemoteKey, Transfer};
+use crate::{Access, Domain, Error, Link, MAX_RANGES, Parts, RemoteKey, Transfer};
 
 /// With so many frames unanswered no read or write starts, which keeps far below what a peer will queue.
 pub(super) const MAX_UNANSWERED: usize = 1024;
@@ -207,7 +207,7 @@ impl<P: Pipe> Connection<P> {
             remote,
             ..
         } = transfer;
-        let (ranges, len) = (list_of(remote.iter().copied()), remote.total_len());
+        let (ranges, len) = (list_of(remote.iter().map(buffer_of)), remote.total_len());
         let awaited = Awaited::new(token, memory, len as usize, access);
         let place = self.memory.await_answer(awaited);
         if access == Access::Write {
@@ -224,18 +224,33 @@ impl<P: Pipe> Connection<P> {
         }
     }
 
-    /// Starts a write of `parts`, which lie inside `memory` and the peer's grant with `key`. A frame
-    /// holds as many as it can, since the peer receives a frame's parts in one call.
-    pub(super) fn scatter(&mut self, token: u64, memory: Memory, key: u64, parts: &[Part]) {
-        let whole = (self.memory).await_answer(Awaited::scattered(token, memory, parts.len()));
+    /// Starts a write of parts that lie inside `memory`. A frame holds as many as it can, since the
+    /// peer receives a frame's parts in one call.
+    pub(super) fn scatter(&mut self, token: u64, memory: Memory, remote: Parts<'_>) {
+        let Parts {
+            key,
+            list,
+            is_extended,
+        } = remote;
+        let is_listed = is_extended && list.len() > MAX_RANGES;
+        let frames = list.chunks(if is_listed {
+            ScatterList::CAPACITY
+        } else {
+            MAX_RANGES
+        });
+        let awaited = Awaited::scattered(token, memory, list.len(), frames.len());
+        let whole = self.memory.await_answer(awaited);
         self.answer_all_reads();
-        for frame in parts.chunks(MAX_RANGES) {
-            let ranges = list_of(frame.iter().map(|part| RemoteKey {
-                address: part.remote,
+        for frame in frames {
+            let ranges = frame.iter().map(|part| RemoteBuffer {
+                addr: part.remote,
                 len: part.len as u64,
                 key,
-            }));
-            self.outbox.push_header(write_header(ranges, None));
+            });
+            match is_listed {
+                true => self.outbox.push_scatter(ranges),
+                false => self.outbox.push_header(write_header(list_of(ranges), None)),
+            }
             for part in frame {
                 (self.outbox).push_payload(whole.part(part.local, part.len), &mut self.memory);
             }
@@ -275,12 +290,15 @@ impl<P: Pipe> Connection<P> {
     }
 }
 
-fn list_of(ranges: impl Iterator<Item = RemoteKey>) -> BufferList {
-    let buffers = ranges.map(|range| RemoteBuffer {
+fn buffer_of(range: &RemoteKey) -> RemoteBuffer {
+    RemoteBuffer {
         addr: range.address,
         len: range.len,
         key: range.key,
-    });
+    }
+}
+
+fn list_of(buffers: impl Iterator<Item = RemoteBuffer>) -> BufferList {
     BufferList::new(&ArrayVec::<_, MAX_RANGES>::from_iter(buffers)).expect("it holds four ranges")
 }
 

@@ -3,8 +3,8 @@
 use std::fmt::Display;
 use std::ops::Range;
 
-use rxm_wire::tcp::{Frame, FrameKind, Handshake, HandshakeKind};
-use rxm_wire::{Envelope, Record};
+use rxm_wire::tcp::{Frame, FrameKind, Handshake, HandshakeKind, ScatterList};
+use rxm_wire::{Envelope, Record, RemoteBuffer};
 
 use super::connection::{Connection, State};
 use super::pipe::{Pipe, Route};
@@ -33,7 +33,8 @@ pub(super) struct Scratch {
 
 impl Scratch {
     pub(super) fn new<P: Pipe>(max_packet: usize) -> Self {
-        let longest_partial = Handshake::MAX_LEN.max(Frame::MAX_HEADER_LEN + max_packet);
+        let longest_frame = Frame::MAX_HEADER_LEN + max_packet.max(ScatterList::MAX_LEN);
+        let longest_partial = Handshake::MAX_LEN.max(longest_frame);
         Self {
             bytes: vec![0; longest_partial + P::BATCH].into(),
             spare: Some(Box::default()),
@@ -66,12 +67,14 @@ impl Scratch {
 /// What a link has received in part.
 #[derive(Default)]
 pub(super) struct Inbox {
-    /// The start of a handshake, a header or a packet's frame.
+    /// The start of a handshake, a header, a list of ranges or a packet's frame.
     partial: Vec<u8>,
     /// A batch that the handler has postponed, and its length.
     unread: Option<(Box<[u8]>, usize)>,
     /// Where the rest of a read's or write's payload goes.
     pub(super) sink: Option<Sink>,
+    /// Room for the next sink's list.
+    pub(super) list: Vec<RemoteBuffer>,
     /// Whether the oldest read has its bytes, and waits to hear whether they are good.
     pub(super) status_due: bool,
 }
@@ -83,6 +86,7 @@ impl Inbox {
     }
 
     pub(super) fn shrink(&mut self) {
+        self.list.shrink_to_fit();
         if self.partial.is_empty() {
             super::pages::release(std::mem::take(&mut self.partial));
         }
@@ -286,6 +290,10 @@ impl<P: Pipe> Connection<P> {
         let tag = match frame.kind {
             FrameKind::Packet => None,
             FrameKind::Tagged(tag) => Some(tag),
+            FrameKind::Scatter(count) => {
+                let listed = self.serve_scatter((frame, count), &bytes[header_len..], handler)?;
+                return Ok(listed.map_or(0, |len| header_len + len));
+            }
             _ => return self.serve(frame, handler).map(|()| header_len),
         };
         let len = frame.payload_len;

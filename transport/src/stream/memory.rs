@@ -9,7 +9,7 @@ use slab::Slab;
 
 use super::pipe::Span;
 use crate::domain::{WINDOW_KEYS, is_window_key};
-use crate::{Access, Domain, MAX_RANGES, RemoteKey, RendezvousWindow};
+use crate::{Access, Domain, RemoteKey, RendezvousWindow};
 
 /// Names some bytes. They are looked up again for each step, since a grant may end at any time.
 #[derive(Clone, Copy)]
@@ -96,12 +96,12 @@ impl Awaited {
         }
     }
 
-    /// A write of so many parts of `memory`, with [`MAX_RANGES`] of them in a frame.
-    pub(super) fn scattered(token: u64, memory: Memory, parts: usize) -> Self {
+    /// A write of so many parts of `memory`, in so many frames.
+    pub(super) fn scattered(token: u64, memory: Memory, parts: usize, frames: usize) -> Self {
         let len = memory.len();
         Self {
             unsent: parts,
-            unanswered: parts.div_ceil(MAX_RANGES),
+            unanswered: frames,
             ..Self::new(token, memory, len, Access::Write)
         }
     }

@@ -46,7 +46,7 @@ use self::table::Table;
 use crate::contract::send_each_now;
 use crate::key::{Connector, Terms};
 use crate::{
-    Access, Config, Domain, Error, ErrorKind, Event, Failure, Handler, Idle, Link, Part,
+    Access, Config, Domain, Error, ErrorKind, Event, Failure, Handler, Idle, Link, Parts,
     RendezvousWindow, Transfer, Transport, TransportKind, check,
 };
 
@@ -329,7 +329,7 @@ impl<P: Pipe> Transport for Stream<P> {
         link: Link,
         purpose: (u64, Access),
         memory: Memory,
-        remote: (u64, &[Part]),
+        remote: Parts<'_>,
     ) -> Result<(), Memory> {
         self.submit_parts(link, purpose, memory, remote)
     }

@@ -1,8 +1,8 @@
 //! Reads and writes in software: serving the peer's, and taking the answers to ours.
 
 use arrayvec::ArrayVec;
-use rxm_wire::tcp::{Frame, FrameKind};
-use rxm_wire::{BufferList, RemoteBuffer};
+use rxm_wire::RemoteBuffer;
+use rxm_wire::tcp::{Frame, FrameKind, ScatterList};
 
 use super::answers::Read;
 use super::connection::Connection;
@@ -10,7 +10,7 @@ use super::inbox::{End, Scratch};
 use super::memory::{LinkMemory, Place};
 use super::outbox::STATUS_FOLLOWS;
 use super::pipe::{Pipe, Span};
-use crate::{Access, ErrorKind, Event, Handler, MAX_RANGES, RemoteKey};
+use crate::{Access, ErrorKind, Event, Handler, RemoteKey};
 
 /// From this length on, a system call for a payload costs less than copying it once more.
 pub(super) const LARGE_PAYLOAD: u64 = 12 << 10;
@@ -20,6 +20,8 @@ pub(super) const NEXT_HEADER: usize = 512;
 /// A payload that is arriving.
 pub(super) struct Sink {
     frame: Frame,
+    /// The ranges of a scatter frame.
+    list: Vec<RemoteBuffer>,
     /// What is left of the range being filled.
     place: Place,
     /// How many of a write's ranges have been begun.
@@ -30,16 +32,31 @@ pub(super) struct Sink {
 
 impl Sink {
     pub(super) fn uses_key(&self, key: u64) -> bool {
-        matches!(&self.frame.kind, FrameKind::Write(ranges) if ranges.iter().any(|range| range.key == key))
+        self.ranges().iter().any(|range| range.key == key)
     }
 
-    /// The ranges of a write that have not been begun.
+    /// Those of a write. The answer to a read has none.
+    fn ranges(&self) -> &[RemoteBuffer] {
+        match &self.frame.kind {
+            FrameKind::Write(ranges) => ranges,
+            _ => &self.list,
+        }
+    }
+
+    /// The ranges that have not been begun.
     fn later_places(&self) -> impl Iterator<Item = Place> {
-        let ranges = match &self.frame.kind {
-            FrameKind::Write(ranges) => &ranges[self.begun..],
-            _ => &[],
-        };
-        ranges.iter().map(|range| Place::Named(key_of(range)))
+        let ranges = self.ranges()[self.begun..].iter();
+        ranges.map(|range| Place::Named(key_of(range)))
+    }
+
+    /// How much to receive beyond the payload. A large one is often followed by another of its kind,
+    /// which can be received in place too if its header comes in the same call.
+    fn read_ahead(&self) -> usize {
+        match self.frame.kind {
+            _ if self.frame.payload_len < LARGE_PAYLOAD => 0,
+            FrameKind::Scatter(_) => NEXT_HEADER + ScatterList::len_of(self.list.len()),
+            _ => NEXT_HEADER,
+        }
     }
 
     /// Moves on by `len` bytes, and says whether the payload is complete.
@@ -68,11 +85,14 @@ impl Sink {
         }
         let filled = memory.with_many(self.place, Access::Write, |find| {
             let places = std::iter::once(self.place).chain(self.later_places());
-            let mut spans = ArrayVec::<_, MAX_RANGES>::new();
+            let mut spans = ArrayVec::<_, { ScatterList::CAPACITY }>::new();
             for mut span in places.map_while(find) {
                 span.clip(most);
                 most -= span.total_len();
                 spans.push(span);
+                if most == 0 {
+                    break;
+                }
             }
             (!spans.is_empty()).then(|| fill(&spans))
         });
@@ -91,6 +111,28 @@ pub(super) fn key_of(range: &RemoteBuffer) -> RemoteKey {
 }
 
 impl<P: Pipe> Connection<P> {
+    /// Acts on the header of a scatter frame, once the list of its `count` ranges has `arrived`.
+    /// Returns the length of that.
+    pub(super) fn serve_scatter(
+        &mut self,
+        (frame, count): (Frame, u8),
+        arrived: &[u8],
+        handler: &mut impl Handler,
+    ) -> Result<Option<usize>, End> {
+        let list = ScatterList::parse(count, frame.payload_len, arrived);
+        let Some(list) = list.map_err(End::violation)? else {
+            return Ok(None);
+        };
+        self.inbox.list.extend(list.ranges());
+        let len = ScatterList::len_of(count.into());
+        let payload_len = frame.payload_len - len as u64;
+        let frame = Frame {
+            payload_len,
+            ..frame
+        };
+        self.serve(frame, handler).map(|()| Some(len))
+    }
+
     /// Acts on the header of a frame that is not a packet.
     pub(super) fn serve(&mut self, frame: Frame, handler: &mut impl Handler) -> Result<(), End> {
         // An answer may overtake our learning that the pipe has finished with a write's memory.
@@ -123,7 +165,11 @@ impl<P: Pipe> Connection<P> {
             }
             (FrameKind::Write(ranges), _) => (
                 Place::Named(RemoteKey::default()),
-                !self.allows(ranges, Access::Write),
+                !self.allows(&ranges, Access::Write),
+            ),
+            (FrameKind::Scatter(_), _) => (
+                Place::Named(RemoteKey::default()),
+                !self.allows(&self.inbox.list, Access::Write),
             ),
             (FrameKind::ReadResponse, Some((Access::Read, place)))
                 if place.len() == frame.payload_len =>
@@ -147,6 +193,7 @@ impl<P: Pipe> Connection<P> {
         };
         self.inbox.sink = Some(Sink {
             frame,
+            list: std::mem::take(&mut self.inbox.list),
             place,
             begun: 0,
             denied,
@@ -154,7 +201,7 @@ impl<P: Pipe> Connection<P> {
         self.advance_sink(0, handler)
     }
 
-    pub(super) fn allows(&self, ranges: BufferList, access: Access) -> bool {
+    pub(super) fn allows(&self, ranges: &[RemoteBuffer], access: Access) -> bool {
         ranges
             .iter()
             .all(|range| self.memory.allows(key_of(range), access))
@@ -171,9 +218,6 @@ impl<P: Pipe> Connection<P> {
     }
 
     /// Receives straight into the sink, and returns how many bytes came. `None` if it wants none.
-    ///
-    /// One large payload is often followed by another. Its header comes in the same call, so that it
-    /// can be received in place too.
     #[inline(never)]
     pub(super) fn receive_in_place(
         &mut self,
@@ -184,15 +228,11 @@ impl<P: Pipe> Connection<P> {
         let Some(sink) = &mut self.inbox.sink else {
             return Ok(None);
         };
-        let (is_large, mut room) = (sink.frame.payload_len >= LARGE_PAYLOAD, 0);
+        let (ahead, mut room) = (sink.read_ahead(), 0);
         let receive = |spans: &[Span<'_>]| {
             room = spans.iter().map(Span::total_len).sum();
             let takes_all = room < most && spans.iter().all(|it| it.following_len == 0);
-            let tail = scratch.start(if is_large && takes_all {
-                NEXT_HEADER
-            } else {
-                0
-            });
+            let tail = scratch.start(if takes_all { ahead } else { 0 });
             // SAFETY: `LinkMemory::with_many` keeps the spans writable.
             unsafe { self.pipe.receive_spans(spans, tail) }
         };
@@ -229,10 +269,12 @@ impl<P: Pipe> Connection<P> {
     }
 
     fn advance_sink(&mut self, len: usize, handler: &mut impl Handler) -> Result<(), End> {
-        let Some(Sink { frame, denied, .. }) = self.inbox.sink.take_if(|sink| sink.advance(len))
-        else {
+        let Some(sink) = self.inbox.sink.take_if(|sink| sink.advance(len)) else {
             return Ok(());
         };
+        let Sink { frame, denied, .. } = sink;
+        self.inbox.list = sink.list;
+        self.inbox.list.clear();
         if frame.kind == FrameKind::ReadResponse {
             match frame.data {
                 Some(STATUS_FOLLOWS) => self.inbox.status_due = true,

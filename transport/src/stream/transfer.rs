@@ -6,7 +6,7 @@ use super::connection::{Connection, Operation};
 use super::pipe::Pipe;
 use super::{Notification, Stream};
 use crate::{
-    Access, Error, ErrorKind, Failure, Link, Part, RendezvousWindow, Transfer, Transport, check,
+    Access, Error, ErrorKind, Failure, Link, Parts, RendezvousWindow, Transfer, Transport, check,
 };
 
 /// The most parts in one transfer, whose frames may all go past the limit on unanswered ones.
@@ -53,14 +53,14 @@ impl<P: Pipe> Stream<P> {
         link: Link,
         (token, access): (u64, Access),
         memory: Memory,
-        (key, parts): (u64, &[Part]),
+        remote: Parts<'_>,
     ) -> Result<(), Memory> {
         let is_fit = access == Access::Write
-            && parts.len() <= MOST_PARTS
-            && check::longest_inside(parts, memory.len()).is_some();
+            && remote.list.len() <= MOST_PARTS
+            && check::longest_inside(remote.list, memory.len()).is_some();
         match self.admit_memory(link, &memory) {
             Ok(connection) if is_fit && connection.takes_transfer() => {
-                connection.scatter(token, memory, key, parts);
+                connection.scatter(token, memory, remote);
                 Ok(())
             }
             _ => Err(memory),

@@ -14,7 +14,7 @@ use super::{Interfaces, not_in_use, sooner};
 use crate::link::FURTHER_DEVICES;
 use crate::{
     Access, Config, ConnectionManager, Error, ErrorKind, Event, Failure, Handler, Idle, Link,
-    Listener, Part, ReceiveQueues, RendezvousWindow, Transfer, Transport, TransportKind,
+    Listener, Parts, ReceiveQueues, RendezvousWindow, Transfer, Transport, TransportKind,
     VerbsTransport,
 };
 
@@ -212,7 +212,7 @@ forward! {
     fn drain() -> bool;
     fn read(transfer: Transfer);
     fn write(transfer: Transfer, data: Option<u32>);
-    fn transfer_parts(purpose: (u64, Access), memory: Memory, remote: (u64, &[Part])) -> Result<(), Memory>;
+    fn transfer_parts(purpose: (u64, Access), memory: Memory, remote: Parts<'_>) -> Result<(), Memory>;
     fn open_window(token: u64, memory: Memory, len: usize, access: Access) -> Result<RendezvousWindow, Failure>;
     fn invalidate(window: u32);
 }

@@ -24,7 +24,7 @@ use crate::link::Carrier;
 use crate::shm::Shm;
 use crate::tcp::Tcp;
 use crate::{
-    Access, Domain, Error, ErrorKind, Failure, Handler, Idle, Link, Listener, Part,
+    Access, Domain, Error, ErrorKind, Failure, Handler, Idle, Link, Listener, Parts,
     RendezvousWindow, Transfer, Transport, TransportKind, VerbsTransport,
 };
 
@@ -296,7 +296,7 @@ impl Transport for System {
         link: Link,
         purpose: (u64, Access),
         memory: Memory,
-        remote: (u64, &[Part]),
+        remote: Parts<'_>,
     ) -> Result<(), Memory> {
         on_link!(
             self,

@@ -63,7 +63,7 @@ use self::transfer::Transfers;
 use self::window::{Mw, OpenWindow};
 use self::xrc::Xrc;
 use crate::{Access, Config, Domain, Error, Failure, Handler, Idle, Link, RendezvousWindow};
-use crate::{Listener, Part, ReceiveQueues, Transfer, Transport, TransportKind};
+use crate::{Listener, Parts, ReceiveQueues, Transfer, Transport, TransportKind};
 
 /// Completions taken from the device in one call.
 const POLL_BATCH: usize = 32;
@@ -336,7 +336,7 @@ impl Transport for VerbsTransport {
         link: Link,
         purpose: (u64, Access),
         memory: Memory,
-        remote: (u64, &[Part]),
+        remote: Parts<'_>,
     ) -> Result<(), Memory> {
         self.queue_parts(link, purpose, memory, remote)
     }

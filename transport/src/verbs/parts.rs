@@ -6,7 +6,7 @@ use rxm_verbs::{Opcode, SendFlags, Sge};
 use super::VerbsTransport;
 use super::send_queue::{Chain, Held, SendQueue, Work};
 use super::transfer::{Direction, Way};
-use crate::{Access, Link, Part, Ranges, Transfer, check};
+use crate::{Access, Link, Part, Parts, Ranges, Transfer, check};
 
 /// What is left to post of a run.
 #[derive(Default)]
@@ -67,7 +67,9 @@ impl VerbsTransport {
         link: Link,
         (token, access): (u64, Access),
         memory: Memory,
-        (key, parts): (u64, &[Part]),
+        Parts {
+            key, list: parts, ..
+        }: Parts<'_>,
     ) -> Result<(), Memory> {
         let (direction, limit) = match access {
             Access::Read if memory.is_writable() && !self.device.is_iwarp() => {

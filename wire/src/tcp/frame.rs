@@ -11,6 +11,7 @@ mod op {
     pub(super) const READ_RESPONSE: u8 = 3;
     pub(super) const WRITE: u8 = 4;
     pub(super) const DENIED: u8 = 0x40;
+    pub(super) const SCATTER: u8 = 0x41;
     /// The `op_data` that turns a message into an acknowledgement.
     pub(super) const DATA_ACK: u8 = 2;
 }
@@ -48,6 +49,9 @@ pub enum FrameKind {
     /// does not know this frame and ends the connection, as it does itself for a wrong key,
     /// so the frame needs no offer. It is a bare header with the operation `0x40`.
     Denied,
+    /// Extension, for a peer that has made an [offer](crate::cm::Offer): a write into so many ranges,
+    /// whose [list](super::ScatterList) starts the payload. Its operation is `0x41`.
+    Scatter(u8),
 }
 
 /// The header of a frame. `payload_len` bytes follow it.
@@ -108,6 +112,7 @@ impl Frame {
             op::READ_RESPONSE => FrameKind::ReadResponse,
             op::WRITE => FrameKind::Write(BufferList::parse_entries(rest, ranges)?),
             op::DENIED => FrameKind::Denied,
+            op::SCATTER => FrameKind::Scatter(ranges),
             other => return Err(Error::invalid("the TCP frame's operation", other)),
         };
         let ack_wanted = flags & (flag::ACK_WANTED | flag::COMMIT_WANTED) != 0;
@@ -186,6 +191,7 @@ impl Frame {
             FrameKind::Ack => (op::MESSAGE, op::DATA_ACK, None, None),
             FrameKind::ReadRequest(ranges) => (op::READ_REQUEST, 0, None, Some(ranges)),
             FrameKind::Denied => (op::DENIED, 0, None, None),
+            FrameKind::Scatter(_) => (op::SCATTER, 0, None, None),
             FrameKind::ReadResponse => (op::READ_RESPONSE, 0, None, None),
             FrameKind::Write(ranges) => (op::WRITE, 0, None, Some(ranges)),
         };
@@ -193,7 +199,10 @@ impl Frame {
             | tag.map_or(0, |_| flag::TAGGED)
             | if self.ack_wanted { flag::ACK_WANTED } else { 0 };
         let [flags_0, flags_1] = flags.to_ne_bytes();
-        let count = ranges.map_or(0, |ranges| ranges.len());
+        let count = match self.kind {
+            FrameKind::Scatter(count) => count.into(),
+            _ => ranges.map_or(0, |ranges| ranges.len()),
+        };
         let len = self.header_len() as u8;
         put(
             out,

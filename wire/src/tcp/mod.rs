@@ -15,6 +15,8 @@
 
 mod frame;
 mod handshake;
+mod scatter;
 
 pub use frame::{Frame, FrameKind};
 pub use handshake::{Handshake, HandshakeKind};
+pub use scatter::ScatterList;

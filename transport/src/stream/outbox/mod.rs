@@ -4,7 +4,8 @@ mod in_place;
 
 use std::collections::VecDeque;
 
-use rxm_wire::tcp::{Frame, FrameKind, Handshake};
+use rxm_wire::RemoteBuffer;
+use rxm_wire::tcp::{Frame, FrameKind, Handshake, ScatterList};
 
 use super::gather::send_many;
 use super::memory::{LinkMemory, Place};
@@ -197,6 +198,21 @@ impl Outbox {
         self.make_room(frame.header_len());
         self.end += frame.emit(self.sequence, &mut self.bytes[self.end..]);
         self.sequence = self.sequence.wrapping_add(1);
+    }
+
+    /// Queues the header and the list of a scatter frame.
+    pub(super) fn push_scatter(
+        &mut self,
+        ranges: impl ExactSizeIterator<Item = RemoteBuffer> + Clone,
+    ) {
+        let header = ScatterList::header(ranges.len(), ranges.clone().map(|it| it.len).sum());
+        let ack_wanted = true;
+        self.push_header(Frame {
+            ack_wanted,
+            ..header
+        });
+        self.make_room(ScatterList::len_of(ranges.len()));
+        self.end += ScatterList::emit(ranges, &mut self.bytes[self.end..]);
     }
 
     /// Queues the bytes of our own write, after their header.
