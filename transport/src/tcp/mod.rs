@@ -5,6 +5,7 @@ mod sealed;
 mod sigpipe;
 mod socket;
 mod staging;
+mod stores;
 mod vectored;
 
 use std::io::{self, IoSlice};

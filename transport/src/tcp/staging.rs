@@ -13,11 +13,13 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rustix::fs::{self, MemfdFlags};
 use rustix::io::Errno;
+use rustix::net::sockopt::set_tcp_cork;
 use rxm_base::fork::{Descriptor, Withheld};
 use rxm_buffers::FileMap;
 
 use super::sigpipe;
-use crate::cache::{copy_past_cache, finish_copies};
+use super::stores::Stores;
+use crate::cache;
 
 /// About what a link has in flight at 50 Gbit/s. What does not fit is sent plainly.
 const RING: u64 = 8 << 20;
@@ -27,6 +29,8 @@ const LEAST_RUN: usize = 128 << 10;
 const WARM_UP: usize = 32 << 20;
 /// The most rings in a process.
 const MAX_RINGS: usize = 16;
+/// A shorter part always goes into the cache, since the lines at its ends do anyway.
+const LEAST_PAST_CACHE: usize = 8 << 10;
 
 static RINGS: AtomicUsize = AtomicUsize::new(0);
 
@@ -104,6 +108,7 @@ struct Ring {
     filled: u64,
     /// Where each unread run ends, and the write whose answer shows that it has been read.
     runs: VecDeque<(u64, u64)>,
+    stores: Stores,
 }
 
 impl Ring {
@@ -123,6 +128,7 @@ impl Ring {
             sent: 0,
             filled: 0,
             runs: VecDeque::new(),
+            stores: Stores::default(),
         })
     }
 
@@ -146,16 +152,10 @@ impl Ring {
         };
         let end = Some(start + len as u64).filter(|end| end - self.read <= RING)?;
         self.allocate_up_to(end);
-        let mut to = self.map.as_ptr().wrapping_add((start % RING) as usize);
-        let copy: unsafe fn(*const u8, *mut u8, usize) = std::hint::black_box(copy_past_cache);
-        for (from, len) in parts {
-            // SAFETY: the caller vouches for the part, the run ends inside the mapping, and the
-            // copies are finished below. The compiler cannot see the call, so whoever writes the part
-            // meanwhile changes only which bytes are sent.
-            unsafe { copy(from, to, len) };
-            to = to.wrapping_add(len);
-        }
-        finish_copies();
+        let to = self.map.as_ptr().wrapping_add((start % RING) as usize);
+        let into_cache = self.stores.choose(len, rxm_base::clock::precise_now());
+        // SAFETY: the caller vouches for the parts, and the run ends inside the mapping.
+        unsafe { gather(parts, to, into_cache) };
         (self.sent, self.filled) = (start, end);
         self.runs.push_back((end, *writes.end()));
         Some(())
@@ -171,8 +171,36 @@ impl Ring {
     fn send(&mut self, most: usize, socket: &OwnedFd) -> Result<usize, Errno> {
         let (mut offset, len) = (self.sent % RING, (self.filled - self.sent) as usize);
         let send = || fs::sendfile(socket, &self.file, Some(&mut offset), len.min(most));
-        sigpipe::withheld(send).inspect(|&sent| self.sent += sent as u64)
+        // The kernel sends 16 pages at a time, and each ACK between those would push out a short segment.
+        _ = set_tcp_cork(socket, true);
+        let sent = sigpipe::withheld(send);
+        _ = set_tcp_cork(socket, false);
+        sent.inspect(|&sent| self.sent += sent as u64)
     }
+}
+
+/// Copies `parts` to `to`, one behind the other.
+///
+/// # Safety
+/// The parts are readable, and `to` has room for them.
+unsafe fn gather(parts: impl Iterator<Item = (*mut u8, usize)>, mut to: *mut u8, into_cache: bool) {
+    let mut parts = parts.filter(|part| part.1 > 0).peekable();
+    while let Some((from, len)) = parts.next() {
+        if let Some(&(next, next_len)) = parts.peek() {
+            for offset in [0, 64, next_len / 2, next_len / 2 + 64] {
+                cache::prefetch_for_reading(next.wrapping_add(offset));
+            }
+        }
+        let copy = match into_cache || len < LEAST_PAST_CACHE {
+            true => cache::copy_into_cache,
+            false => cache::copy_past_cache,
+        };
+        // SAFETY: the caller's promise, and the copies are finished below. The compiler cannot see the
+        // call, so whoever writes the part meanwhile changes only which bytes are sent.
+        unsafe { std::hint::black_box(copy)(from, to, len) };
+        to = to.wrapping_add(len);
+    }
+    cache::finish_copies();
 }
 
 impl Drop for Ring {
