@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
 use rxm::TransportKind;
-use rxm_wire::tcp::{Frame, FrameKind, Handshake, HandshakeKind};
+use rxm_wire::tcp::{Frame, FrameKind, Handshake, HandshakeKind, ScatterList};
 
 use crate::forge::{Forger, written};
 use crate::input::Input;
@@ -73,6 +73,25 @@ impl Peer {
         self.greeted = true;
         Some(())
     }
+
+    fn scatter(&mut self, input: &mut Input<'_>, forger: &Forger) {
+        let ranges = forger.buffers(input).repeat(input.pick(&[1, 2, 32]));
+        let len = ranges
+            .iter()
+            .fold(0_u64, |sum, it| sum.wrapping_add(it.len));
+        let list_len = ScatterList::len_of(ranges.len());
+        let mut payload = vec![0x5a; list_len + len.min(2048) as usize];
+        ScatterList::emit(ranges.iter().copied(), &mut payload);
+        let header = ScatterList::header(ranges.len(), len.min(u64::MAX / 2));
+        let ack_wanted = input.flag();
+        self.send_frame(
+            Frame {
+                ack_wanted,
+                ..header
+            },
+            &payload,
+        );
+    }
 }
 
 impl Remote for Peer {
@@ -104,6 +123,7 @@ impl Remote for Peer {
             3 => (FrameKind::ReadRequest(forger.buffers(input)), 0),
             4 => (FrameKind::ReadResponse, input.number()),
             5 => (FrameKind::Tagged(0), input.number()),
+            6 => return self.scatter(input, forger),
             _ => {
                 let buffers = forger.buffers(input);
                 (FrameKind::Write(buffers), buffers.total_len())

@@ -1,7 +1,7 @@
 //! Writes of many parts with one answer.
 
 use rxm_buffers::Memory;
-use rxm_transport::{Access, ErrorKind, Grant, Link, Part, RemoteKey, Transport};
+use rxm_transport::{Access, ErrorKind, Grant, Link, Part, Parts, RemoteKey, Transport};
 
 use super::Network;
 use super::memory::shareable;
@@ -16,13 +16,21 @@ impl Side {
         &mut self,
         (link, token): (Link, u64),
         memory: Memory,
-        remote: RemoteKey,
-        parts: &[Part],
+        remote: Parts<'_>,
     ) {
         (self.transport)
-            .transfer_parts(link, (token, Access::Write), memory, (remote.key, parts))
+            .transfer_parts(link, (token, Access::Write), memory, remote)
             .expect("the transport takes the parts");
         self.transport.flush(link);
+    }
+}
+
+pub(crate) fn parts_in<'a>(grant: &Grant, list: &'a [Part], is_extended: bool) -> Parts<'a> {
+    let key = grant.key().key;
+    Parts {
+        key,
+        list,
+        is_extended,
     }
 }
 
@@ -59,17 +67,21 @@ pub(crate) fn target(side: &Side, len: usize) -> Grant {
 pub(crate) fn any_number_of_parts_lands_with_one_answer(network: Network) {
     let (mut pair, ab, _) = Pair::linked(network);
     let grant = target(&pair.b, LEN);
-    for count in 1..=SIZES.len() {
-        let (bytes, parts) = (pattern(count, LEN), scattered(&SIZES[..count], grant.key()));
-        for memory in [bytes.clone().into(), shareable(&bytes)] {
-            pair.a.write_parts((ab, 1), memory, grant.key(), &parts);
-            pair.expect(1, &bytes);
-            take_parts(&grant, &parts, &bytes);
+    let many = Vec::from_iter((0..128).map(|at| 1 + at * 541 % 5003));
+    let few = (1..=SIZES.len()).map(|count| &SIZES[..count]);
+    for sizes in few.chain([&many[..], &many[1..], &[7; 128]]) {
+        let (bytes, parts) = (pattern(sizes.len(), LEN), scattered(sizes, grant.key()));
+        for is_extended in [false, true] {
+            for memory in [bytes.clone().into(), shareable(&bytes)] {
+                (pair.a).write_parts((ab, 1), memory, parts_in(&grant, &parts, is_extended));
+                pair.expect(1, &bytes);
+                take_parts(&grant, &parts, &bytes);
+            }
         }
     }
     let mut outside = scattered(&SIZES, grant.key());
     outside[5].local = LEN - 1;
-    let (purpose, remote) = ((2, Access::Write), (grant.key().key, &outside[..]));
+    let (purpose, remote) = ((2, Access::Write), parts_in(&grant, &outside, true));
     let declined = (pair.a.transport).transfer_parts(ab, purpose, vec![1; LEN].into(), remote);
     assert_eq!(declined.unwrap_err().len(), LEN);
 }
@@ -77,12 +89,15 @@ pub(crate) fn any_number_of_parts_lands_with_one_answer(network: Network) {
 pub(crate) fn one_refused_part_fails_them_all(network: Network) {
     let mut pair = Pair::new(network);
     let grant = target(&pair.b, LEN);
-    for refused in [0, 5, 8] {
+    for (refused, is_extended) in [0, 5, 8]
+        .into_iter()
+        .flat_map(|at| [(at, false), (at, true)])
+    {
         let (ab, _) = pair.link();
         let mut parts = scattered(&SIZES, grant.key());
         parts[refused].remote = grant.key().address + LEN as u64 - 1;
         let memory = shareable(&pattern(1, LEN));
-        pair.a.write_parts((ab, 1), memory, grant.key(), &parts);
+        (pair.a).write_parts((ab, 1), memory, parts_in(&grant, &parts, is_extended));
         assert_eq!(pair.done(1).0, Err(ErrorKind::RemoteAccess));
     }
 }

@@ -3,9 +3,9 @@
 use std::io::{ErrorKind::WouldBlock, Read, Write};
 use std::net::TcpStream;
 
-use rxm_transport::{Access, ErrorKind, RemoteKey, Transport};
-use rxm_wire::tcp::{Frame, FrameKind, HandshakeKind};
-use rxm_wire::{Envelope, Record};
+use rxm_transport::{Access, ErrorKind, Grant, RemoteKey, Transport};
+use rxm_wire::tcp::{Frame, FrameKind, HandshakeKind, ScatterList};
+use rxm_wire::{Envelope, Record, RemoteBuffer};
 
 use crate::contract::side::{MAX_PACKET, Pair, Seen, Side, pattern};
 use crate::network;
@@ -78,6 +78,61 @@ fn frames_may_be_cut_anywhere() {
     }
 }
 
+/// A scatter frame that wants an answer. Each range is a grant, an offset and a length.
+fn scatter(ranges: &[(&Grant, u64, u64)], bytes: &[u8]) -> Vec<u8> {
+    let list = ranges.iter().map(|&(grant, offset, len)| RemoteBuffer {
+        addr: grant.key().address + offset,
+        len,
+        key: grant.key().key,
+    });
+    let mut payload = vec![0; ScatterList::len_of(ranges.len())];
+    ScatterList::emit(list, &mut payload);
+    payload.extend(bytes);
+    let header = ScatterList::header(ranges.len(), bytes.len() as u64);
+    framed(
+        Frame {
+            ack_wanted: true,
+            ..header
+        },
+        0,
+        &payload,
+    )
+}
+
+fn take_bytes<const N: usize>(grant: &Grant) -> [u8; N] {
+    let mut bytes = [0; N];
+    grant.load(0, &mut bytes).unwrap();
+    grant.store(0, &[b'.'; N]).unwrap();
+    bytes
+}
+
+#[test]
+fn scatter_frames_may_be_cut_anywhere_and_are_denied_as_a_whole() {
+    let mut mock = Mock::new(network());
+    let domain = mock.side.transport.domain();
+    let [a, b] = &[(); 2].map(|()| domain.grant(vec![b'.'; 8], .., Access::Write).unwrap());
+    let stream = [
+        scatter(
+            &[(a, 6, 2), (a, 0, 0), (a, 0, 1), (b, 1, 3), (a, 3, 1)],
+            b"1234567",
+        ),
+        scatter(&[(b, 5, 1), (b, 7, 2)], b"out"),
+        scatter(&[], b""),
+    ];
+    let (stream, mut sequence) = (stream.concat(), (0..=u8::MAX).cycle());
+    for piece in 1..=stream.len() {
+        stream.chunks(piece).for_each(|bytes| mock.send(bytes));
+        for answer in [FrameKind::Ack, FrameKind::Denied, FrameKind::Ack] {
+            mock.expect(&framed(
+                Frame::new(answer, 0),
+                sequence.next().unwrap(),
+                &[],
+            ));
+        }
+        assert_eq!([take_bytes(a), take_bytes(b)], [*b"3..7..12", *b".456...."]);
+    }
+}
+
 #[test]
 fn a_tagged_frame_arrives_as_a_record() {
     let mut mock = Mock::new(network());
@@ -104,6 +159,8 @@ fn a_bad_frame_ends_the_link_after_the_packets_before_it() {
         bare(FrameKind::Packet, MAX_PACKET as u64 + 1),
         bare(FrameKind::Tagged(0), 1 << 60),
         bare(FrameKind::Ack, 0),
+        bare(FrameKind::Scatter(0), 1),
+        bare(FrameKind::Scatter(129), 1 << 20),
         bare(FrameKind::ReadResponse, 9),
         handshake(HandshakeKind::Request),
     ] {

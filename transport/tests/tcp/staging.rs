@@ -1,6 +1,6 @@
 //! Long runs of writes, which the socket takes from the link's own ring.
 
-use crate::contract::parts::{scattered, take_parts, target};
+use crate::contract::parts::{parts_in, scattered, take_parts, target};
 use crate::contract::side::{Pair, pattern};
 use crate::network;
 
@@ -23,7 +23,8 @@ fn a_slow_reader_gets_every_byte_over_many_laps() {
         let source = |token: usize| pattern(round * grants.len() + token, LEN);
         for (token, grant) in grants.iter().enumerate() {
             let (parts, memory) = (scattered(&SIZES, grant.key()), source(token).into());
-            (pair.a).write_parts((ab, token as u64), memory, grant.key(), &parts);
+            let remote = parts_in(grant, &parts, token % 3 > 0);
+            (pair.a).write_parts((ab, token as u64), memory, remote);
             pair.a.queue(ab, b"between, if there is room", false);
             pair.a.poll();
         }

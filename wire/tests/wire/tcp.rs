@@ -1,5 +1,5 @@
 use rxm_wire::Error;
-use rxm_wire::tcp::{Frame, FrameKind, Handshake, HandshakeKind};
+use rxm_wire::tcp::{Frame, FrameKind, Handshake, HandshakeKind, ScatterList};
 
 use crate::{emitted, hex, invalid, range};
 
@@ -50,6 +50,10 @@ fn frames() {
             "0340 0000 00 00 10 07 10 00*7".into(),
         ),
         (
+            ScatterList::header(2, 5),
+            "0341 0000 00 02 10 07 45 00*7".into(),
+        ),
+        (
             Frame::new(FrameKind::Packet, 64),
             "0300 0000 00 00 10 07 50 00*7".into(),
         ),
@@ -81,6 +85,30 @@ fn frames() {
             assert_eq!(Frame::parse(&bytes[..len]), Ok(None));
         }
     }
+}
+
+#[test]
+fn scatter_lists() {
+    let ranges = [range(0x11, 5, 0x33), range(0x44, 2, 0x55)];
+    let bytes = hex("11 00*7 05 00*7 33 00*7 44 00*7 02 00*7 55 00*7");
+    assert_eq!(
+        emitted(|out| ScatterList::emit(ranges.into_iter(), out)),
+        bytes
+    );
+    let list = ScatterList::parse(2, 55, &bytes).unwrap().unwrap();
+    assert!(list.ranges().eq(ranges));
+    assert_eq!(ScatterList::parse(2, 55, &bytes[..47]), Ok(None));
+
+    let wrong_length = |len| Err(invalid("a scatter frame's length", len));
+    for len in [0, 54, 56] {
+        assert_eq!(ScatterList::parse(2, len, &bytes), wrong_length(len));
+    }
+    let wrapping = hex("00*8 ff*8 00*8");
+    assert_eq!(ScatterList::parse(1, 23, &wrapping), wrong_length(23));
+    assert_eq!(
+        ScatterList::parse(129, 1 << 20, &[]),
+        Err(invalid("the number of scattered ranges", 129))
+    );
 }
 
 #[test]
