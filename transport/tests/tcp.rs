@@ -16,6 +16,7 @@ use rustix::event::{PollFd, PollFlags};
 use rxm_transport::{Access, Transport, TransportKind};
 
 use crate::contract::Network;
+use crate::contract::parts::{parts_in, scattered, target};
 use crate::contract::side::{Pair, Side, pattern};
 
 fn network() -> Network {
@@ -97,4 +98,21 @@ mod encrypted {
         network.config.key = Some(rxm_transport::SharedKey::new([1; 16]).unwrap());
         network
     });
+}
+
+#[test]
+fn our_own_lists_of_parts_are_not_taken_for_a_flood_of_requests() {
+    let (mut pair, ab, ba) = Pair::linked(network());
+    let [ours, theirs] = [&pair.a, &pair.b].map(|side| target(side, 4096));
+    let parts = scattered(&[7; 128], theirs.key());
+    (pair.b).read(ba, 1, vec![1; 4096], ours.key().into());
+    let is_taken = |token: &u64| {
+        let (purpose, remote) = ((*token, Access::Write), parts_in(&theirs, &parts, true));
+        (pair.a.transport)
+            .transfer_parts(ab, purpose, vec![0; 4096].into(), remote)
+            .is_ok()
+    };
+    let taken = (2..1000).take_while(is_taken).count() as u64;
+    assert!(taken > 20);
+    (1..2 + taken).for_each(|token| pair.expect(token, &[0; 4096]));
 }

@@ -7,6 +7,7 @@ use rxm_base::fork::{Entry, Withheld};
 
 use crate::devices::DeviceList;
 use crate::error::check;
+use crate::reaper::Reaper;
 use crate::sys::{self, Owned, verbs};
 use crate::{Error, Gid, Limits};
 
@@ -52,6 +53,7 @@ struct Inner {
     api: &'static verbs::Api,
     name: String,
     limits: Limits,
+    reaper: Reaper,
 }
 
 impl Context {
@@ -90,6 +92,7 @@ impl Context {
             api,
             name,
             limits,
+            reaper: Reaper::default(),
         })))
     }
 
@@ -101,6 +104,10 @@ impl Context {
     /// What the device can do.
     pub fn limits(&self) -> &Limits {
         &self.0.limits
+    }
+
+    pub(crate) fn reaper(&self) -> &Reaper {
+        &self.0.reaper
     }
 
     /// The present state of a port. Ports are numbered from 1.

@@ -45,6 +45,7 @@ mod event;
 mod limits;
 mod memory;
 mod queue_pair;
+mod reaper;
 mod release;
 mod sys;
 mod work;

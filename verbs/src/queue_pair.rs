@@ -159,6 +159,8 @@ pub struct QueuePair {
     shared_receives: bool,
     /// The attributes that its kind does not have.
     absent: QpMask,
+    /// Whether it is on Soft-RoCE, and connected to another address than its own.
+    needs_arp: AtomicBool,
     has_timed_out: AtomicBool,
     lifetime: Arc<Lifetime>,
     context: Context,
@@ -185,31 +187,20 @@ impl Drop for Lifetime {
     }
 }
 
-impl Lifetime {
-    /// Leaves the destruction to a thread. If none can be started, it is done here.
-    fn destroy_in_background(&mut self) {
-        let moved = Self {
-            raw: self.raw.take(),
-            parents: self.parents.take(),
-            context: self.context.clone(),
-        };
-        let thread = std::thread::Builder::new().name("rxm-destroy-qp".into());
-        _ = thread.stack_size(256 << 10).spawn(move || drop(moved));
-    }
-}
-
 impl Drop for QueuePair {
     fn drop(&mut self) {
-        let reset = QpAttributes::for_state(QpState::RESET);
         if Arc::strong_count(&self.lifetime) > 1 {
             // It has never been connected, and this flushes its receives and sees that it never is.
             _ = self.set_error();
-        } else if self.is_slow_to_destroy()
-            // A reset ends all access to memory, and does not wait.
-            && self.modify(&reset, QpMask::STATE).is_ok()
+        } else if self.may_have_stuck_packets()
+            && self.reset().is_ok()
             && let Some(lifetime) = Arc::get_mut(&mut self.lifetime)
         {
-            lifetime.destroy_in_background();
+            self.context.reaper().destroy(Lifetime {
+                raw: lifetime.raw.take(),
+                parents: lifetime.parents.take(),
+                context: self.context.clone(),
+            });
         }
     }
 }
@@ -277,6 +268,7 @@ impl QueuePair {
             capacity,
             shared_receives: false,
             absent: QpMask::empty(),
+            needs_arp: false.into(),
             has_timed_out: false.into(),
             lifetime: Arc::new(Lifetime {
                 raw,
@@ -322,6 +314,11 @@ impl QueuePair {
     /// Applies the attributes that `mask` names.
     pub fn modify(&self, attributes: &QpAttributes, mask: QpMask) -> Result<(), Error> {
         let mask = mask - self.absent;
+        if mask.contains(QpMask::AV) && self.context.limits().soft_roce {
+            let route = attributes.ah_attr.grh;
+            let own = self.context.gid(1, route.sgid_index.into());
+            self.needs_arp.store(own != Ok(route.dgid), Relaxed);
+        }
         let (modify, mut attributes) = (self.context().api().ibv_modify_qp, *attributes);
         // SAFETY: the queue pair is live, and the kernel checks the values.
         check("ibv_modify_qp", unsafe {
@@ -334,16 +331,21 @@ impl QueuePair {
         self.modify(&QpAttributes::for_state(QpState::ERR), QpMask::STATE)
     }
 
-    /// Notes that the peer's device has stopped answering, so that the drop waits for no network.
+    /// Ends all access to memory, without a wait. In Linux 6.1 that races with a packet which is
+    /// arriving on Soft-RoCE, so it is only for a queue pair that is cut off.
+    fn reset(&self) -> Result<(), Error> {
+        self.set_error()?;
+        self.modify(&QpAttributes::for_state(QpState::RESET), QpMask::STATE)
+    }
+
+    /// Notes that the peer's device has stopped answering. On Soft-RoCE the drop then only resets the
+    /// queue pair, as it does without a carrier, and a thread destroys it once ARP has given up.
     pub fn note_timeout(&self) {
         self.has_timed_out.store(true, Relaxed);
     }
 
-    /// Soft-RoCE destroys a queue pair only once the kernel has freed its packets, and those for a
-    /// neighbour that does not answer ARP are kept for 3 s. Others are not reset, since in Linux 6.1
-    /// that races with a packet that is arriving.
-    fn is_slow_to_destroy(&self) -> bool {
-        self.context.limits().soft_roce
+    fn may_have_stuck_packets(&self) -> bool {
+        self.needs_arp.load(Relaxed)
             && self.lifetime.raw.is_ours()
             && (self.has_timed_out.load(Relaxed) || self.context.port(1).is_ok_and(|it| !it.active))
     }

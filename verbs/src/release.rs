@@ -12,6 +12,7 @@ thread_local! {
 
 /// Drops `objects`, and fails if the driver refused to destroy a region, window or queue pair among
 /// them. The device may then still reach their memory, which must never be freed or used again.
+/// A queue pair that is [cut off](crate::QueuePair::note_timeout) may only have been reset.
 pub fn release<T>(objects: T) -> Result<(), Error> {
     let outer = REFUSED.take();
     drop(objects);
@@ -37,7 +38,7 @@ pub(crate) fn end_access<T>(object: &mut Owned<T>, call: &'static str, context: 
     if context.is_removed() {
         return true;
     }
-    tracing::error!(device = context.name(), %error, "the driver keeps its access to memory");
+    tracing::error!(device = context.name(), %error, "the driver may keep its access to memory");
     REFUSED.set(Some((call, error.errno())));
     false
 }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use arrayvec::ArrayVec;
 use rustix::event::epoll::EventFlags;
 use rxm_buffers::Memory;
-use rxm_wire::tcp::{Frame, FrameKind, Handshake, HandshakeKind, ScatterList};
+use rxm_wire::tcp::{Frame, FrameKind, Handshake, HandshakeKind};
 use rxm_wire::{BufferList, RemoteBuffer};
 
 use super::answers::WaitingReads;
@@ -233,11 +233,7 @@ impl<P: Pipe> Connection<P> {
             is_extended,
         } = remote;
         let is_listed = is_extended && list.len() > MAX_RANGES;
-        let frames = list.chunks(if is_listed {
-            ScatterList::CAPACITY
-        } else {
-            MAX_RANGES
-        });
+        let frames = list.chunks(if is_listed { list.len() } else { MAX_RANGES });
         let awaited = Awaited::scattered(token, memory, list.len(), frames.len());
         let whole = self.memory.await_answer(awaited);
         self.answer_all_reads();

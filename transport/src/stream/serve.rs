@@ -10,7 +10,7 @@ use super::inbox::{End, Scratch};
 use super::memory::{LinkMemory, Place};
 use super::outbox::STATUS_FOLLOWS;
 use super::pipe::{Pipe, Span};
-use crate::{Access, ErrorKind, Event, Handler, RemoteKey};
+use crate::{Access, ErrorKind, Event, Handler, MAX_RANGES, RemoteKey};
 
 /// From this length on, a system call for a payload costs less than copying it once more.
 pub(super) const LARGE_PAYLOAD: u64 = 12 << 10;
@@ -90,7 +90,8 @@ impl Sink {
                 span.clip(most);
                 most -= span.total_len();
                 spans.push(span);
-                if most == 0 {
+                // Finding a place in a rendezvous window may take a walk through its parts.
+                if most == 0 || (span.region.is_some() && spans.len() >= MAX_RANGES) {
                     break;
                 }
             }

@@ -1,6 +1,7 @@
 //! The reads, writes and rendezvous windows that the owner asks for.
 
 use rxm_buffers::Memory;
+use rxm_wire::tcp::ScatterList;
 
 use super::connection::{Connection, Operation};
 use super::pipe::Pipe;
@@ -8,9 +9,6 @@ use super::{Notification, Stream};
 use crate::{
     Access, Error, ErrorKind, Failure, Link, Parts, RendezvousWindow, Transfer, Transport, check,
 };
-
-/// The most parts in one transfer, whose frames may all go past the limit on unanswered ones.
-const MOST_PARTS: usize = 128;
 
 impl<P: Pipe> Stream<P> {
     /// The connection on which `memory` may be used.
@@ -56,10 +54,12 @@ impl<P: Pipe> Stream<P> {
         remote: Parts<'_>,
     ) -> Result<(), Memory> {
         let is_fit = access == Access::Write
-            && remote.list.len() <= MOST_PARTS
+            && remote.list.len() <= ScatterList::CAPACITY
             && check::longest_inside(remote.list, memory.len()).is_some();
         match self.admit_memory(link, &memory) {
-            Ok(connection) if is_fit && connection.takes_transfer() => {
+            Ok(connection)
+                if is_fit && connection.takes_transfer() && connection.outbox.takes_list() =>
+            {
                 connection.scatter(token, memory, remote);
                 Ok(())
             }

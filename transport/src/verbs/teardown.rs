@@ -1,8 +1,8 @@
 //! Ending links, in the order that keeps memory safe.
 //!
 //! A link's queue pair is stopped at once. The next poll empties the completion queue, so that what
-//! had arrived is delivered; destroys the queue pair; and only then hands memory back. If the
-//! driver refuses a step, the memory that it may still reach is leaked.
+//! had arrived is delivered; destroys the queue pair, or on Soft-RoCE may reset it; and only then
+//! hands memory back. If the driver refuses a step, the memory that it may still reach is leaked.
 
 use std::mem::take;
 use std::os::fd::AsFd;
@@ -216,7 +216,7 @@ impl VerbsTransport {
         }
     }
 
-    /// Says whether the queue pair is gone.
+    /// Says whether the queue pair has let go of its memory.
     fn dismantle(&mut self, sq: SendQueue, error: &Error) -> bool {
         let transfers: Vec<_> = transfers_of(&sq).collect();
         self.connections.remove_queue_pair(sq.queue_pair.number());

@@ -124,6 +124,11 @@ impl Outbox {
         self.end - self.sent.max(self.packets_end) > MAX_UNREAD
     }
 
+    /// Whether a list of ranges may be queued, which would count towards a flood.
+    pub(super) fn takes_list(&self) -> bool {
+        self.end - self.sent.max(self.packets_end) < MAX_UNREAD / 4
+    }
+
     pub(super) fn uses_key(&self, key: u64) -> bool {
         self.payloads
             .iter()
