@@ -12,6 +12,8 @@ const ROUND: usize = 32 << 20;
 const LONGEST_WAIT: u32 = 16;
 /// With a longer pause between two runs, it is not the copies that limit the link.
 const LONGEST_PAUSE: Duration = Duration::from_millis(3);
+/// Cores that have rested this long may well have moved, so a trial is due.
+const REST: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(super) struct Stores {
@@ -31,7 +33,11 @@ impl Stores {
     /// Says whether a run of `len` bytes that starts `now` is to go into the cache.
     pub(super) fn choose(&mut self, len: usize, now: Duration) -> bool {
         let (began, bytes) = self.round;
-        if now.saturating_sub(std::mem::replace(&mut self.latest, now)) > LONGEST_PAUSE {
+        let pause = now.saturating_sub(std::mem::replace(&mut self.latest, now));
+        if pause > REST {
+            self.rounds = (LONGEST_WAIT, LONGEST_WAIT);
+        }
+        if pause > LONGEST_PAUSE {
             (self.round, self.to_beat) = ((now, 0), None);
         } else if bytes >= ROUND {
             self.round = (now, 0);
@@ -62,10 +68,12 @@ impl Stores {
 mod tests {
     use super::*;
 
+    const NO_PAUSE: Duration = Duration::ZERO;
+
     /// The share of 4,000 runs that go into the cache, if a run takes so many microseconds past it
     /// and into it.
-    fn share_into_cache(stores: &mut Stores, micros: [u64; 2]) -> f64 {
-        let mut now = stores.latest + Duration::from_secs(1);
+    fn share_into_cache(stores: &mut Stores, pause: Duration, micros: [u64; 2]) -> f64 {
+        let mut now = stores.latest + pause;
         let into_cache = (0..4000).filter(|_| {
             let into_cache = stores.choose(1_000_003, now);
             now += Duration::from_micros(micros[usize::from(into_cache)]);
@@ -78,15 +86,20 @@ mod tests {
     fn the_faster_kind_is_found_and_followed() {
         let stores = &mut Stores::default();
         for _ in 0..2 {
-            assert!(share_into_cache(stores, [200, 180]) > 0.75);
-            assert!(share_into_cache(stores, [200, 180]) > 0.93);
-            assert!(share_into_cache(stores, [200, 220]) < 0.25);
-            assert!(share_into_cache(stores, [200, 220]) < 0.07);
+            assert!(share_into_cache(stores, NO_PAUSE, [200, 180]) > 0.75);
+            assert!(share_into_cache(stores, NO_PAUSE, [200, 180]) > 0.93);
+            assert!(share_into_cache(stores, NO_PAUSE, [200, 220]) < 0.25);
+            assert!(share_into_cache(stores, NO_PAUSE, [200, 220]) < 0.07);
         }
+        assert!(share_into_cache(stores, 2 * REST, [200, 180]) > 0.9);
+        assert!(share_into_cache(stores, 2 * REST, [200, 220]) < 0.1);
     }
 
     #[test]
     fn a_slow_link_makes_no_trials() {
-        assert_eq!(share_into_cache(&mut Stores::default(), [8000, 7000]), 0.0);
+        assert_eq!(
+            share_into_cache(&mut Stores::default(), NO_PAUSE, [8000, 7000]),
+            0.0
+        );
     }
 }
