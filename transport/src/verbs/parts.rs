@@ -40,7 +40,7 @@ impl Run {
     /// Appends as many requests as there is room for, which is one or more. Says whether that was all.
     fn append(&mut self, opcode: Opcode, sq: &mut SendQueue, chain: &mut Chain) -> bool {
         let left = &self.parts[self.next..];
-        let (requests, lists) = chain.extend(left.len().min(sq.room() as usize));
+        let (requests, lists) = chain.extend(left.len().min(sq.room_for_run() as usize));
         let (id, base, lkey, rkey) = (sq.id(), self.base, self.lkey, self.rkey);
         for ((request, list), part) in requests.iter_mut().zip(lists).zip(left) {
             list[0] = Sge {

@@ -145,6 +145,12 @@ impl SendQueue {
         self.depth - self.posted.wrapping_sub(self.completed)
     }
 
+    /// The most requests to [number together](Self::number_last). On iWARP a write is signalled by the
+    /// read behind it, so a run that filled the queue by itself would never complete.
+    pub(super) fn room_for_run(&self) -> u32 {
+        self.room().min((self.depth / 2).max(1))
+    }
+
     /// Whether a request could be posted at once.
     #[inline]
     pub(super) fn is_clear(&self) -> bool {

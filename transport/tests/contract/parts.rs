@@ -69,7 +69,7 @@ pub(crate) fn any_number_of_parts_lands_with_one_answer(network: Network) {
     let grant = target(&pair.b, LEN);
     let many = Vec::from_iter((0..128).map(|at| 1 + at * 541 % 5003));
     let few = (1..=SIZES.len()).map(|count| &SIZES[..count]);
-    for sizes in few.chain([&many[..], &many[1..], &[7; 128]]) {
+    for sizes in few.chain([&many[..], &many[1..], &many[..64], &many[..63], &[7; 128]]) {
         let (bytes, parts) = (pattern(sizes.len(), LEN), scattered(sizes, grant.key()));
         for is_extended in [false, true] {
             for memory in [bytes.clone().into(), shareable(&bytes)] {
