@@ -1,8 +1,8 @@
 //! rxm against libfabric's `tcp;ofi_rxm`, on loopback.
 
 use rxm::{Endpoint, TransportKind};
+use rxm_tests::scenarios::BatchWriter;
 use rxm_tests::scenarios::exchange::MIB;
-use rxm_tests::scenarios::memory;
 use rxm_tests::suites::libfabric;
 use rxm_tests::{Libfabric, Setup};
 
@@ -21,8 +21,10 @@ fn messages_and_features() {
 fn batches_land() {
     for libfabric in Libfabric::all() {
         let builder = Endpoint::builder().transport(TransportKind::Tcp);
-        let mut initiator = builder.bind("127.0.0.1:0").unwrap();
-        memory::batches(&mut initiator, &mut tcp().libfabric(&libfabric));
+        let initiator = builder.bind("127.0.0.1:0").unwrap();
+        let mut writer = BatchWriter::new(initiator, tcp().libfabric(&libfabric));
+        // The first are copied, and the later ones go by reference.
+        (0..8).for_each(|_| writer.write(3));
     }
 }
 

@@ -404,6 +404,9 @@ pub struct Parts<'a> {
     pub list: &'a [Part],
     /// Whether the peer knows rxm's extensions, and so takes frames with more than four parts.
     pub is_extended: bool,
+    /// Whether TCP may send a write's pages without a copy. If the write then fails, what they hold
+    /// after they are handed back may land. Nothing that follows it may vouch for it before it is done.
+    pub by_reference: bool,
 }
 
 /// One run of bytes of a scattered transfer.

@@ -2,8 +2,8 @@
 
 use std::os::fd::{AsRawFd, OwnedFd};
 
-/// Sets an option that older kernels lack, and that we can do without.
-pub(crate) fn set_hint(socket: &OwnedFd, level: i32, name: i32, value: i32) {
+/// Sets an option that older kernels lack, and that we can do without. Says whether it is set.
+pub(crate) fn set_hint(socket: &OwnedFd, level: i32, name: i32, value: i32) -> bool {
     let len = size_of_val(&value) as libc::socklen_t;
     // SAFETY: the kernel reads `len` bytes of `value`.
     unsafe {
@@ -13,8 +13,8 @@ pub(crate) fn set_hint(socket: &OwnedFd, level: i32, name: i32, value: i32) {
             name,
             (&raw const value).cast(),
             len,
-        )
-    };
+        ) == 0
+    }
 }
 
 /// Overwrites the start of `value` with an option, and says whether the kernel has it.

@@ -5,8 +5,8 @@ mod contract;
 mod tcp {
     mod foreign;
     mod liveness;
+    mod long_runs;
     mod mock;
-    mod staging;
     mod unproven;
 }
 

@@ -148,7 +148,8 @@ impl<T: Transport> Endpoint<T> {
     ///
     /// It starts after the earlier reads and writes on this peer, but later operations and messages
     /// do not wait for it. If it fails or is [cancelled](Self::cancel_outbound), any of its parts may
-    /// have landed, and its message is not sent.
+    /// have landed, and its message is not sent. If its link broke, pages that were on their way may
+    /// land with their later contents.
     pub fn write_batch(
         &mut self,
         peer: Peer,

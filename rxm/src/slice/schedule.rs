@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rxm_transport::{Link, Parts, Transfer, Transport};
 
-use super::job::{Job, Reach};
+use super::job::{Job, Reach, Source};
 use super::operation::SLICE_BIT;
 use super::pace::Pace;
 
@@ -187,6 +187,8 @@ impl<T: Transport> Sender<'_, T> {
             key: *key,
             list: job.source.plan().parts_of(cut),
             is_extended: self.peer.session.is_extended(),
+            // Other memory may go back to the heap after a failure, and hold anything.
+            by_reference: matches!(job.source, Source::Pools(..)),
         };
         let count = parts.list.len();
         match (self.transport).transfer_parts(link, (token, job.access), whole, parts) {

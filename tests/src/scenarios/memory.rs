@@ -1,12 +1,11 @@
 //! Remote reads and writes.
 
-use rxm::{Batch, Endpoint, RemoteKey};
+use rxm::RemoteKey;
 
 use super::{Payload, ping};
-use crate::peer::PATIENCE;
 use crate::{Line, Operation, Peer, pattern};
 
-const GRANTED: usize = (1 << 20) + 100;
+pub(super) const GRANTED: usize = (1 << 20) + 100;
 
 /// Offsets in the grant, and the parts of the local side.
 const PIECES: [(usize, &[usize]); 6] = [
@@ -35,7 +34,7 @@ impl Granted {
         format!("address={address} key={}", self.answer.get::<u64>("key"))
     }
 
-    fn key(&self) -> RemoteKey {
+    pub(super) fn key(&self) -> RemoteKey {
         RemoteKey {
             address: self.answer.get("address"),
             len: GRANTED as u64,
@@ -53,7 +52,7 @@ impl Granted {
     }
 
     #[track_caller]
-    fn assert_holds(&self, target: &mut Peer, bytes: &[u8]) {
+    pub(super) fn assert_holds(&self, target: &mut Peer, bytes: &[u8]) {
         let digest: u64 = self.inspect(target, "").get("digest");
         assert_eq!(digest, pattern::digest(bytes), "the granted bytes differ");
     }
@@ -114,28 +113,6 @@ pub fn writes(initiator: &mut Peer, target: &mut Peer) {
                 grant.assert_holds(target, &model);
             }
         }
-    }
-}
-
-/// Batches from an endpoint of this process change their parts and nothing else.
-pub fn batches(initiator: &mut Endpoint, target: &mut Peer) {
-    const STRIDE: usize = 45_000;
-    let initial = Payload::new(GRANTED);
-    let grant = Granted::new(target, &initial.to_string());
-    let (peer, pool) = (initiator.peer(target.address), initiator.pool(GRANTED));
-    let (peer, pool, mut model) = (peer.unwrap(), pool.unwrap(), initial.bytes());
-    let parts = (0..23).map(|at| (at * STRIDE, (22 - at) * STRIDE, STRIDE - 1 - at * at * 90));
-    let mut batch = Batch::new(&pool, grant.key());
-    (batch.extend(parts.clone().map(|(from, to, len)| (from, to as u64, len)))).unwrap();
-    for _ in 0..2 {
-        let source = Payload::new(GRANTED).bytes();
-        pool.store(0, &source).unwrap();
-        for (from, to, len) in parts.clone() {
-            model[to..][..len].copy_from_slice(&source[from..][..len]);
-        }
-        (0..3).for_each(|_| initiator.write_batch(peer, &batch, 0).unwrap());
-        (0..3).for_each(|_| _ = initiator.wait(PATIENCE).unwrap().ok().unwrap());
-        grant.assert_holds(target, &model);
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub mod atomics;
 pub mod awkward;
+mod batches;
 pub mod exchange;
 pub mod faults;
 pub mod malformed;
@@ -15,6 +16,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::{Line, Operation, Peer, pattern};
 
+pub use batches::BatchWriter;
 pub use waiting::{Vigil, Waiting};
 
 /// A size each for the eager, the segmented and the rendezvous protocol.

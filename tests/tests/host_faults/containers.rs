@@ -20,6 +20,19 @@ fn start_through(wrapper: &[&str], program: impl FnOnce(&Path) -> std::path::Pat
     Peer::start(command.args(plain.get_args())).unwrap()
 }
 
+pub(crate) fn start_as(user: u32) -> Peer {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o755)).unwrap();
+    let [uid, gid] = ["reuid", "regid"].map(|option| format!("--{option}={user}"));
+    start_through(&["setpriv", &uid, &gid, "--clear-groups"], |program| {
+        // By another process, so that no fork of ours holds the copy open for writing.
+        let copy = folder.path().join("peer");
+        let installed = Command::new("install").arg(program).arg(&copy).status();
+        assert!(installed.unwrap().success());
+        copy
+    })
+}
+
 #[track_caller]
 fn assert_auto_chooses(expected: TransportKind, peer: &mut Peer) {
     let mut endpoint = Endpoint::bind("127.0.0.1:0").unwrap();
@@ -101,21 +114,7 @@ fn transfer([sender, receiver]: &mut [Endpoint; 2]) {
 #[test]
 #[ignore = "needs root or sudo"]
 fn another_user_is_reached_by_tcp_and_never_by_shared_memory() {
-    let folder = tempfile::tempdir().unwrap();
-    std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o755)).unwrap();
-    let nobody = [
-        "setpriv",
-        "--reuid=65534",
-        "--regid=65534",
-        "--clear-groups",
-    ];
-    let mut peer = start_through(&nobody, |program| {
-        // By another process, so that no fork of ours holds the copy open for writing.
-        let copy = folder.path().join("peer");
-        let installed = Command::new("install").arg(program).arg(&copy).status();
-        assert!(installed.unwrap().success());
-        copy
-    });
+    let mut peer = start_as(65534);
     assert_auto_chooses(TransportKind::Tcp, &mut peer);
 
     let builder = Endpoint::builder().transport(TransportKind::Shm);

@@ -9,6 +9,7 @@ mod network;
 mod processes;
 mod resources;
 mod signals;
+mod zero_copy;
 
 use std::time::Duration;
 

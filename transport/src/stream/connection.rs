@@ -214,7 +214,7 @@ impl<P: Pipe> Connection<P> {
             // A steady flow of writes would otherwise keep the peer's reads waiting for ever.
             self.answer_all_reads();
             self.outbox.push_header(write_header(ranges, data));
-            self.outbox.push_payload(place, &mut self.memory);
+            self.outbox.push_payload(place, false, &mut self.memory);
         } else {
             // A grant can be revoked while it is read, so its reader asks for a status.
             self.outbox.push_header(Frame {
@@ -231,6 +231,7 @@ impl<P: Pipe> Connection<P> {
             key,
             list,
             is_extended,
+            by_reference,
         } = remote;
         let is_listed = is_extended && list.len() > MAX_RANGES;
         let frames = list.chunks(if is_listed { list.len() } else { MAX_RANGES });
@@ -248,7 +249,9 @@ impl<P: Pipe> Connection<P> {
                 false => self.outbox.push_header(write_header(list_of(ranges), None)),
             }
             for part in frame {
-                (self.outbox).push_payload(whole.part(part.local, part.len), &mut self.memory);
+                let place = whole.part(part.local, part.len);
+                self.outbox
+                    .push_payload(place, P::IS_SOCKET && by_reference, &mut self.memory);
             }
         }
     }

@@ -1,8 +1,10 @@
 //! Sending many payloads, and the headers between them, in one call to a socket.
 
+use arrayvec::ArrayVec;
+
 use super::memory::LinkMemory;
 use super::outbox::Payload;
-use super::pipe::Pipe;
+use super::pipe::{Chunk, Pipe};
 use crate::Access;
 
 /// The most runs of bytes in one call.
@@ -20,24 +22,28 @@ pub(super) fn send_many<'a>(
 ) -> Option<(usize, usize)> {
     let first = payloads.clone().next()?.place;
     memory.with_many(first, Access::Read, |find| {
-        let (mut parts, mut count, mut offered) = ([(std::ptr::null_mut(), 0); MAX_PARTS], 0, 0);
+        let (mut parts, mut offered) = (ArrayVec::<_, MAX_PARTS>::new(), 0);
         let spans = payloads.map_while(|it| Some((it, find(it.place).filter(|_| !it.revoked)?)));
         let mut writes = memory.unanswered_up_to(first);
-        'full: for (&Payload { before, place, .. }, span) in spans {
-            let head = &queue[std::mem::replace(&mut sent, before)..before];
-            writes = writes.and(memory.unanswered_up_to(place));
-            for (start, len) in [(head.as_ptr().cast_mut(), head.len())]
-                .into_iter()
-                .chain(span.parts())
-            {
-                parts[count] = (start, len.min(most - offered));
-                (offered, count) = (offered + parts[count].1, count + 1);
-                if count == MAX_PARTS || offered == most {
+        'full: for (payload, span) in spans {
+            let head = &queue[std::mem::replace(&mut sent, payload.before)..payload.before];
+            writes = writes.and(memory.unanswered_up_to(payload.place));
+            let head = std::iter::once(((head.as_ptr().cast_mut(), head.len()), false));
+            let all = head.chain(span.parts().map(|part| (part, payload.by_reference)));
+            for ((start, len), by_reference) in all.filter(|((_, len), _)| *len > 0) {
+                let len = len.min(most - offered);
+                parts.push(Chunk {
+                    start,
+                    len,
+                    by_reference,
+                });
+                offered += len;
+                if parts.is_full() || offered == most {
                     break 'full;
                 }
             }
         }
         // SAFETY: each part is of `queue`, or of a span that `with_many` keeps readable.
-        (count > 0).then(|| (unsafe { pipe.send_parts(&parts[..count], writes) }, offered))
+        (offered > 0).then(|| (unsafe { pipe.send_parts(&parts, writes) }, offered))
     })?
 }

@@ -78,6 +78,8 @@ pub(super) struct Awaited {
     unsent: usize,
     /// How many of its frames have yet to be answered.
     unanswered: usize,
+    /// The pipe's position after the last of its payloads that may have gone by reference.
+    referenced_up_to: Option<u64>,
     position: Cell<Position>,
 }
 
@@ -92,6 +94,7 @@ impl Awaited {
             is_denied: false,
             unsent: usize::from(access == Access::Write),
             unanswered: 1,
+            referenced_up_to: None,
             position: Cell::default(),
         }
     }
@@ -109,6 +112,11 @@ impl Awaited {
     /// The last answer hands the memory back, so the pipe must have finished with it.
     pub(super) fn may_be_answered(&self) -> bool {
         self.unsent == 0 || self.unanswered > 1
+    }
+
+    /// What the pipe has to [release](super::Pipe::release) before the next answer counts.
+    pub(super) fn to_release(&self) -> Option<u64> {
+        self.referenced_up_to.filter(|_| self.unanswered == 1)
     }
 
     #[inline]
@@ -199,10 +207,12 @@ impl LinkMemory {
         Some(oldest)
     }
 
-    /// The pipe has taken the last of `place`.
-    pub(super) fn sent(&mut self, place: Place) {
+    /// The pipe has taken the last of `place`. If that may have gone by reference, it ends at `referenced_up_to`.
+    pub(super) fn sent(&mut self, place: Place, referenced_up_to: Option<u64>) {
         if let Place::Transfer { number, .. } = place {
-            self.awaited[(number - self.answered) as usize].unsent -= 1;
+            let awaited = &mut self.awaited[(number - self.answered) as usize];
+            awaited.unsent -= 1;
+            awaited.referenced_up_to = awaited.referenced_up_to.max(referenced_up_to);
         }
     }
 

@@ -37,7 +37,7 @@ use self::connection::{Connection, State};
 use self::inbox::{End, Scratch};
 use self::listener::Listener;
 pub(crate) use self::pages::release as release_pages;
-pub(crate) use self::pipe::{Awaiting, MAX_RECEIVE, Pipe, Route, Span};
+pub(crate) use self::pipe::{Awaiting, Chunk, MAX_RECEIVE, Pipe, Route, Span};
 use self::proof::Proving;
 use self::retry::Retries;
 use self::schedule::Schedule;

@@ -68,6 +68,15 @@ impl Span<'_> {
     }
 }
 
+/// One run of bytes in a vectored send.
+#[derive(Clone, Copy)]
+pub(crate) struct Chunk {
+    pub(crate) start: *mut u8,
+    pub(crate) len: usize,
+    /// See [`Parts::by_reference`](crate::Parts::by_reference) and [`Pipe::release`].
+    pub(crate) by_reference: bool,
+}
+
 /// What a pipe that is not open yet is waiting for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Awaiting {
@@ -172,16 +181,29 @@ pub(crate) trait Pipe: AsFd + Sized {
     ///
     /// If their payloads are all of our own writes, `writes` runs from the number of the oldest
     /// unanswered transfer to that of the last of them. The peer has read the bytes once that is
-    /// answered, and what is left over is offered again before anything else.
+    /// answered. What is left over of those, or of a chunk that may go by reference, is offered again
+    /// before anything else.
     ///
     /// # Safety
     /// The parts are readable during the call.
     unsafe fn send_parts(
         &mut self,
-        _parts: &[(*mut u8, usize)],
+        _parts: &[Chunk],
         _writes: Option<RangeInclusive<u64>>,
     ) -> usize {
         0
+    }
+
+    /// For a socket: how many bytes it has taken so far.
+    fn position(&self) -> u64 {
+        0
+    }
+
+    /// The peer has answered the write that ends at this [`position`](Self::position). Returns `false`
+    /// if the socket has yet to deliver earlier bytes that it holds by reference. An honest answer
+    /// comes with their ACK.
+    fn release(&mut self, _end: u64) -> bool {
+        true
     }
 
     /// For a socket: sends the start of `slices`, and returns how many bytes were taken.

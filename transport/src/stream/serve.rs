@@ -146,6 +146,12 @@ impl<P: Pipe> Connection<P> {
         }
         let oldest = self.memory.oldest().filter(|(it, _)| it.may_be_answered());
         let awaited = oldest.map(|(oldest, place)| (oldest.access, place));
+        if matches!(frame.kind, FrameKind::Ack | FrameKind::Denied)
+            && let Some(end) = oldest.and_then(|(oldest, _)| oldest.to_release())
+            && !self.pipe.release(end)
+        {
+            return Err(End::violation("it answered a write that had not arrived"));
+        }
         let status_due = std::mem::take(&mut self.inbox.status_due);
         let (place, denied) = match (frame.kind, awaited) {
             (FrameKind::Ack, Some(_)) if status_due => {

@@ -1,12 +1,14 @@
 //! TCP sockets as pipes. With the stream's framing they speak libfabric's `tcp;ofi_rxm`.
 
+mod busy;
 mod liveness;
 mod sealed;
-mod sigpipe;
 mod socket;
+mod splice;
 mod staging;
 mod stores;
 mod vectored;
+mod zero_copy;
 
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
@@ -24,8 +26,9 @@ use self::sealed::Sealed;
 pub(crate) use self::socket::bind;
 use self::staging::Staging;
 use self::vectored::Parts;
+use self::zero_copy::ZeroCopy;
 use crate::key::Cipher;
-use crate::stream::{Awaiting, MAX_RECEIVE, Pipe, Route, Span, Stream};
+use crate::stream::{Awaiting, Chunk, MAX_RECEIVE, Pipe, Route, Span, Stream};
 use crate::{Config, Error, ErrorKind, TransportKind};
 
 pub(crate) type Tcp = Stream<TcpPipe>;
@@ -53,7 +56,10 @@ pub(crate) struct TcpPipe {
     free: usize,
     /// On an encrypted connection.
     sealed: Option<Box<Sealed>>,
+    /// How many bytes the socket has taken.
+    position: u64,
     staging: Staging,
+    zero_copy: ZeroCopy,
 }
 
 impl TcpPipe {
@@ -69,7 +75,9 @@ impl TcpPipe {
             is_widened: false,
             free: 0,
             sealed: None,
+            position: 0,
             staging: Staging::default(),
+            zero_copy: ZeroCopy::default(),
         }
     }
 
@@ -85,7 +93,7 @@ impl TcpPipe {
 
     #[inline]
     fn write(&mut self, bytes: &[u8]) -> usize {
-        debug_assert!(!self.staging.has_unsent());
+        debug_assert!(!self.staging.has_unsent() && !self.zero_copy.has_unsent());
         let sent = rustix::net::send(&self.socket, bytes, SendFlags::NOSIGNAL);
         self.taken(sent)
     }
@@ -106,17 +114,10 @@ impl TcpPipe {
         if let Some(sent) = unsafe { self.staging.send(all.clone(), writes, &self.socket) } {
             return self.taken(sent);
         }
-        let mut parts = Parts::new(MAX_SEND);
-        parts.extend(all);
-        // SAFETY: the kernel only reads the parts, for which the caller vouches.
-        let sent = unsafe {
-            libc::sendmsg(
-                self.socket.as_raw_fd(),
-                &parts.message(),
-                libc::MSG_NOSIGNAL,
-            )
-        };
-        self.taken(checked(sent))
+        debug_assert!(!self.zero_copy.has_unsent());
+        // SAFETY: the caller's promise.
+        let sent = unsafe { Parts::new(MAX_SEND).extend(all).send(&self.socket, 0) };
+        self.taken(sent)
     }
 
     #[inline(never)]
@@ -160,6 +161,7 @@ impl TcpPipe {
         match sent {
             Ok(taken) => {
                 self.free = self.free.saturating_sub(socket::most_memory_for(taken));
+                self.position += taken as u64;
                 taken
             }
             Err(Errno::AGAIN | Errno::INTR) => 0,
@@ -282,13 +284,26 @@ impl Pipe for TcpPipe {
         unsafe { self.write_parts(slice(head).chain(span.parts()).chain(slice(tail)), None) }
     }
 
-    unsafe fn send_parts(
-        &mut self,
-        parts: &[(*mut u8, usize)],
-        writes: Option<RangeInclusive<u64>>,
-    ) -> usize {
+    unsafe fn send_parts(&mut self, parts: &[Chunk], writes: Option<RangeInclusive<u64>>) -> usize {
+        if self.sealed.is_none() && !self.staging.has_unsent() {
+            // SAFETY: the caller's promise.
+            let sent = unsafe { self.zero_copy.send(parts, self.position, &self.socket) };
+            if let Some((taken, outcome)) = sent {
+                return self.taken(Ok(taken)) + self.taken(outcome.map(|()| 0));
+            }
+        }
         // SAFETY: the caller's promise.
-        unsafe { self.write_parts(parts.iter().copied(), writes) }
+        unsafe { self.write_parts(parts.iter().map(|it| (it.start, it.len)), writes) }
+    }
+
+    fn position(&self) -> u64 {
+        self.position
+    }
+
+    fn release(&mut self, end: u64) -> bool {
+        // The socket counts a FIN as a byte.
+        let position = self.position + u64::from(self.is_shut);
+        self.zero_copy.release(end, position, &self.socket)
     }
 
     fn send_slices(&mut self, slices: &[IoSlice<'_>]) -> usize {
@@ -296,7 +311,7 @@ impl Pipe for TcpPipe {
             let slices = slices.iter().map(|it| &**it);
             return self.with_records(|it, pipe| it.send(slices, |bytes| pipe.write(bytes)));
         }
-        debug_assert!(!self.staging.has_unsent());
+        debug_assert!(!self.staging.has_unsent() && !self.zero_copy.has_unsent());
         let flags = SendFlags::NOSIGNAL;
         let sent = rustix::net::sendmsg(&self.socket, slices, &mut Default::default(), flags);
         self.taken(sent)
@@ -374,15 +389,21 @@ impl Pipe for TcpPipe {
             || (liveness::all_transmitted(&self.socket) && self.route().is_ok_and(is_local))
     }
 
-    fn watch(&mut self, _wants_room: bool) -> bool {
-        !self.sealed.as_ref().is_some_and(|it| it.has_news())
+    fn watch(&mut self, wants_room: bool) -> bool {
+        self.watch_room(wants_room) && !self.sealed.as_ref().is_some_and(|it| it.has_news())
+    }
+
+    fn watch_room(&mut self, _wants_room: bool) -> bool {
+        // An unread report would end every sleep at once.
+        self.zero_copy.finish_check(&self.socket);
+        true
     }
 
     fn tend(&mut self, config: &Config, idle: bool) -> Result<bool, Error> {
         if let Some(sealed) = self.sealed.as_mut().filter(|_| idle) {
             sealed.shrink();
         }
-        let has_ring = self.staging.tend();
+        let is_equipped = self.staging.tend() | self.zero_copy.tend();
         let waiting = !self.is_acknowledged();
         let limit = match self.fails_fast {
             true => SHORT_SILENCE.min(config.liveness),
@@ -398,7 +419,7 @@ impl Pipe for TcpPipe {
             }
             return Err(Error::new(ErrorKind::Unreachable, text));
         }
-        Ok(waiting || has_ring)
+        Ok(waiting || is_equipped)
     }
 
     fn fail_fast(&mut self) {
@@ -418,7 +439,10 @@ impl Pipe for TcpPipe {
 impl Drop for TcpPipe {
     /// Closing a socket that has unread bytes resets it, which loses what it has yet to send.
     fn drop(&mut self) {
-        if self.is_shut {
+        if !self.release(self.position) {
+            // The pages are about to be handed back, and what they hold later is not for the peer.
+            self.reset();
+        } else if self.is_shut {
             // The kernel writes nothing with `TRUNC`, but valgrind wants real memory. After the
             // shutdown no more arrives, so this ends.
             let mut unused = [const { std::mem::MaybeUninit::<u8>::uninit() }; 16 << 10];

@@ -1,30 +1,27 @@
 //! Sending a long run of writes from pages of our own.
 //!
 //! A plain send has the kernel allocate, clear and fill new pages. It takes those of a memfd as they
-//! are, so a run is copied to a ring there, which halves the sender's work. The user's own pages
-//! would spare that copy too, but a peer can hold on to what it was sent, and would see their later
-//! contents. The ring only ever holds bytes for its peer.
+//! are, so a run is copied to a ring there, which halves the sender's work. It is for what may not
+//! go [by reference](super::zero_copy): the ring only ever holds bytes for its peer.
 
 use std::collections::VecDeque;
 use std::io;
 use std::ops::RangeInclusive;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
 
 use rustix::fs::{self, MemfdFlags};
 use rustix::io::Errno;
-use rustix::net::sockopt::set_tcp_cork;
 use rxm_base::fork::{Descriptor, Withheld};
 use rxm_buffers::FileMap;
 
-use super::sigpipe;
+use super::busy::{LEAST_RUN, Permit, WhileBusy};
+use super::splice;
 use super::stores::Stores;
 use crate::cache;
 
 /// About what a link has in flight at 50 Gbit/s. What does not fit is sent plainly.
 const RING: u64 = 8 << 20;
-/// A shorter run gains less than the further system calls cost.
-const LEAST_RUN: usize = 128 << 10;
 /// A link gets a ring after so many bytes of runs, since its pages cost as much as sending 20 MiB.
 const WARM_UP: usize = 32 << 20;
 /// The most rings in a process.
@@ -36,13 +33,7 @@ static RINGS: AtomicUsize = AtomicUsize::new(0);
 
 /// One link's ring, while the link is busy enough for one.
 #[derive(Default)]
-pub(super) struct Staging {
-    ring: Option<Box<Ring>>,
-    /// The bytes of the runs since the last attempt to get one.
-    offered: usize,
-    /// Whether there has been a run since the last upkeep.
-    is_busy: bool,
-}
+pub(super) struct Staging(WhileBusy<Ring, WARM_UP>);
 
 impl Staging {
     /// Sends the start of `parts`, and returns how many bytes the socket took. `None` leaves them to a
@@ -58,42 +49,31 @@ impl Staging {
     ) -> Option<Result<usize, Errno>> {
         let len = parts.clone().map(|part| part.1).sum();
         let writes = writes.filter(|_| len >= LEAST_RUN);
-        self.is_busy |= writes.is_some();
-        if self.ring.is_none() && writes.is_some() {
-            self.warm_up(len);
+        if writes.is_some() {
+            self.0.note_run(len, Ring::new);
         }
-        let ring = self.ring.as_mut()?;
+        let ring = self.0.held.as_mut()?;
         if ring.sent == ring.filled {
             // SAFETY: the caller's promise.
             unsafe { ring.fill(parts, len, writes?) }?;
         }
         match ring.send(len, socket) {
             // A sandbox may refuse the call.
-            Err(Errno::NOSYS | Errno::PERM | Errno::INVAL) => self.ring = None,
+            Err(Errno::NOSYS | Errno::PERM | Errno::INVAL) => self.0.held = None,
             sent => return Some(sent),
         }
         None
     }
 
-    fn warm_up(&mut self, len: usize) {
-        self.offered += len;
-        if self.offered >= WARM_UP {
-            (self.ring, self.offered) = (Ring::new().ok().map(Box::new), 0);
-        }
-    }
-
     /// Frees the ring if there has been no run since the last call, and says whether one is left. The
     /// kernel keeps those of its pages that it still needs.
     pub(super) fn tend(&mut self) -> bool {
-        if !std::mem::take(&mut self.is_busy) {
-            *self = Self::default();
-        }
-        self.ring.is_some()
+        self.0.tend()
     }
 
     /// Whether bytes wait in the ring, which only [`send`](Self::send) may then pass on.
     pub(super) fn has_unsent(&self) -> bool {
-        self.ring.as_ref().is_some_and(|it| it.sent < it.filled)
+        self.0.held.as_ref().is_some_and(|it| it.sent < it.filled)
     }
 }
 
@@ -109,18 +89,18 @@ struct Ring {
     /// Where each unread run ends, and the write whose answer shows that it has been read.
     runs: VecDeque<(u64, u64)>,
     stores: Stores,
+    _permit: Permit,
 }
 
 impl Ring {
     fn new() -> io::Result<Self> {
+        let _permit = Permit::take(&RINGS, MAX_RINGS)?;
         let file = Descriptor::open(|| fs::memfd_create("rxm-staging", MemfdFlags::CLOEXEC))?;
         rxm_buffers::set_file_size(&file, RING as usize)?;
         let map = || FileMap::writable(&file, RING as usize);
         let pages = |it: &FileMap| std::ptr::slice_from_raw_parts_mut(it.as_ptr(), it.size());
         // SAFETY: these are the mapping's pages, which are only written.
         let map = unsafe { Withheld::map(map, pages) }?;
-        (RINGS.fetch_update(Relaxed, Relaxed, |it| (it < MAX_RINGS).then_some(it + 1)))
-            .map_err(|_| io::ErrorKind::QuotaExceeded)?;
         Ok(Self {
             file,
             map,
@@ -129,6 +109,7 @@ impl Ring {
             filled: 0,
             runs: VecDeque::new(),
             stores: Stores::default(),
+            _permit,
         })
     }
 
@@ -171,11 +152,7 @@ impl Ring {
     fn send(&mut self, most: usize, socket: &OwnedFd) -> Result<usize, Errno> {
         let (mut offset, len) = (self.sent % RING, (self.filled - self.sent) as usize);
         let send = || fs::sendfile(socket, &self.file, Some(&mut offset), len.min(most));
-        // The kernel sends 16 pages at a time, and each ACK between those would push out a short segment.
-        _ = set_tcp_cork(socket, true);
-        let sent = sigpipe::withheld(send);
-        _ = set_tcp_cork(socket, false);
-        sent.inspect(|&sent| self.sent += sent as u64)
+        splice::corked(socket, send).inspect(|&sent| self.sent += sent as u64)
     }
 }
 
@@ -203,16 +180,11 @@ unsafe fn gather(parts: impl Iterator<Item = (*mut u8, usize)>, mut to: *mut u8,
     cache::finish_copies();
 }
 
-impl Drop for Ring {
-    fn drop(&mut self) {
-        RINGS.fetch_sub(1, Relaxed);
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::io::Read;
     use std::os::unix::net::UnixStream;
+    use std::sync::atomic::Ordering::Relaxed;
 
     use super::*;
 
@@ -223,7 +195,7 @@ mod tests {
         let (ours, theirs) = UnixStream::pair().unwrap();
         ours.set_nonblocking(true).unwrap();
         let mut staging = Staging::default();
-        staging.warm_up(WARM_UP);
+        staging.0.note_run(WARM_UP, Ring::new);
         (staging, ours.into(), theirs)
     }
 

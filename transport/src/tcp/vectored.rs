@@ -1,6 +1,9 @@
 //! The list of memory for one `sendmsg` or `recvmsg`.
 
 use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use rustix::io::Errno;
 
 /// Enough that a list of small parts spends its time on copying, and not on system calls.
 const MAX_PARTS: usize = 256;
@@ -24,15 +27,25 @@ impl Parts {
     }
 
     #[inline]
-    pub(super) fn extend(&mut self, parts: impl Iterator<Item = (*mut u8, usize)>) {
+    pub(super) fn extend(&mut self, parts: impl Iterator<Item = (*mut u8, usize)>) -> &mut Self {
         for (start, len) in parts.filter(|&(_, len)| len > 0) {
             let Some(entry) = self.list.get_mut(self.count).filter(|_| self.room > 0) else {
-                return;
+                break;
             };
             let (iov_base, iov_len) = (start.cast(), len.min(self.room));
             entry.write(libc::iovec { iov_base, iov_len });
             (self.count, self.room) = (self.count + 1, self.room - iov_len);
         }
+        self
+    }
+
+    /// # Safety
+    /// The parts are readable during the call.
+    #[inline]
+    pub(super) unsafe fn send(&mut self, socket: &OwnedFd, flags: i32) -> Result<usize, Errno> {
+        let flags = flags | libc::MSG_NOSIGNAL;
+        // SAFETY: the kernel only reads the parts, for which the caller vouches.
+        super::checked(unsafe { libc::sendmsg(socket.as_raw_fd(), &self.message(), flags) })
     }
 
     /// A message that points into `self`.

@@ -31,6 +31,7 @@ pub(crate) fn parts_in<'a>(grant: &Grant, list: &'a [Part], is_extended: bool) -
         key,
         list,
         is_extended,
+        by_reference: true,
     }
 }
 

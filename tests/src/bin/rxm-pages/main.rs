@@ -72,12 +72,15 @@ fn main() -> ExitCode {
         return status;
     }
     let network = Network::of_namespaces(2);
+    let fast = network.lay_cable(5);
     let wants = |part| options.parts.is_empty() || options.parts.contains(&part);
     if wants(Part::Large) {
-        on_one_host(&Load::scattered(2000, 32 << 10..=64 << 10), TURNS, &options);
+        let load = Load::scattered(2000, 32 << 10..=64 << 10);
+        on_one_host(&load, TURNS, (&network, fast), &options);
     }
     if wants(Part::Small) {
-        on_one_host(&Load::scattered(100_000, 4096..=4096), FEW_TURNS, &options);
+        let load = Load::scattered(100_000, 4096..=4096);
+        on_one_host(&load, FEW_TURNS, (&network, fast), &options);
     }
     if wants(Part::Rails) {
         on_rails(&network);
@@ -88,7 +91,7 @@ fn main() -> ExitCode {
     ExitCode::SUCCESS
 }
 
-fn on_one_host(load: &Load, turns: Turns, options: &Options) {
+fn on_one_host(load: &Load, turns: Turns, (network, cable): (&Network, Cable), options: &Options) {
     let mut all: Vec<Entry<'_>> = vec![
         ("bare socket".into(), Box::new(Socket::new(load))),
         ("memcpy".into(), Box::new(Copier::new(load))),
@@ -104,6 +107,9 @@ fn on_one_host(load: &Load, turns: Turns, options: &Options) {
             Box::new(Pair::on_loopback(load, kind, way)),
         ));
     }
+    // Pages for another container are copied.
+    let apart = Pair::on_cables(load, network, &[cable], Way::Write);
+    all.push(("rxm tcp Write, two namespaces".into(), Box::new(apart)));
     for name in ["nixl tcp", "nixl host", "mooncake tcp"] {
         let peer = options
             .python

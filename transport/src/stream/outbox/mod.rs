@@ -31,6 +31,8 @@ pub(super) struct Payload {
     /// The sequence number of the status frame at `before`, if there is one.
     status: Option<u8>,
     pub(super) revoked: bool,
+    /// See [`Chunk::by_reference`](super::pipe::Chunk::by_reference).
+    pub(super) by_reference: bool,
 }
 
 impl Payload {
@@ -221,11 +223,16 @@ impl Outbox {
     }
 
     /// Queues the bytes of our own write, after their header.
-    pub(super) fn push_payload(&mut self, place: Place, memory: &mut LinkMemory) {
+    pub(super) fn push_payload(
+        &mut self,
+        place: Place,
+        by_reference: bool,
+        memory: &mut LinkMemory,
+    ) {
         let copies = place.len() == 0 || self.is_better_copied(place.len());
         match copies && self.copy_place(place, memory) {
-            true => memory.sent(place),
-            false => self.push_by_name(place, None),
+            true => memory.sent(place, None),
+            false => self.push_by_name(place, None, by_reference),
         }
     }
 
@@ -254,7 +261,7 @@ impl Outbox {
         let data = takes_status.then_some(STATUS_FOLLOWS);
         self.push_header(Frame { data, ..frame });
         let status = takes_status.then_some(self.sequence);
-        places.for_each(|place| self.push_by_name(place, status));
+        places.for_each(|place| self.push_by_name(place, status, false));
         if takes_status {
             self.push_header(Frame::new(FrameKind::Ack, 0));
         }
@@ -265,12 +272,13 @@ impl Outbox {
         len <= COPY_LIMIT && self.end - self.sent < FULL
     }
 
-    fn push_by_name(&mut self, place: Place, status: Option<u8>) {
+    fn push_by_name(&mut self, place: Place, status: Option<u8>, by_reference: bool) {
         self.payloads.push_back(Payload {
             before: self.end,
             place,
             status,
             revoked: false,
+            by_reference,
         });
     }
 
@@ -352,28 +360,29 @@ impl Outbox {
                 return Ok(false);
             }
             let (first, next) = (&self.payloads[0], self.payloads.get(1));
-            let outcome = if P::IS_SOCKET && next.is_some() && !first.revoked {
-                send_many(
-                    (&self.bytes, self.sent),
-                    self.payloads.iter(),
-                    most,
-                    pipe,
-                    memory,
-                )
-            } else {
-                let around = &self.bytes[self.sent..next.map_or(self.end, |next| next.before)];
-                first.send(
-                    around.split_at(first.before - self.sent),
-                    most,
-                    pipe,
-                    memory,
-                )
-            };
+            let outcome =
+                if P::IS_SOCKET && (next.is_some() || first.by_reference) && !first.revoked {
+                    send_many(
+                        (&self.bytes, self.sent),
+                        self.payloads.iter(),
+                        most,
+                        pipe,
+                        memory,
+                    )
+                } else {
+                    let around = &self.bytes[self.sent..next.map_or(self.end, |next| next.before)];
+                    first.send(
+                        around.split_at(first.before - self.sent),
+                        most,
+                        pipe,
+                        memory,
+                    )
+                };
             let Some((taken, least)) = outcome else {
                 self.payloads[0].revoke(&mut self.bytes)?;
                 continue;
             };
-            self.advance(taken, memory);
+            self.advance(taken, pipe.position(), memory);
             moved += taken;
             if taken < least {
                 return Ok(false);
@@ -383,8 +392,8 @@ impl Outbox {
         Ok(true)
     }
 
-    /// The pipe has taken `len` bytes of the queue and its payloads.
-    fn advance(&mut self, mut len: usize, memory: &mut LinkMemory) {
+    /// The pipe has taken `len` bytes of the queue and its payloads, and is now at `position`.
+    fn advance(&mut self, mut len: usize, position: u64, memory: &mut LinkMemory) {
         while let Some(payload) = self.payloads.front_mut() {
             let of_queue = len.min(payload.before - self.sent);
             let of_payload = ((len - of_queue) as u64).min(payload.place.len()) as usize;
@@ -393,7 +402,10 @@ impl Outbox {
             if payload.place.len() > 0 {
                 return;
             }
-            memory.sent(payload.place);
+            let end = payload
+                .by_reference
+                .then(|| position.saturating_sub(len as u64));
+            memory.sent(payload.place, end);
             self.payloads.pop_front();
         }
         self.sent += len;

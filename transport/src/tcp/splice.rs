@@ -1,10 +1,22 @@
-//! Writing to a socket with a call that has no `MSG_NOSIGNAL`.
+//! Writing to a socket with `splice` or `sendfile`, which have no `MSG_NOSIGNAL`.
 
+use std::os::fd::OwnedFd;
 use std::ptr::null_mut;
+
+use rustix::net::sockopt::set_tcp_cork;
+
+/// Calls `write` with the socket corked. The kernel sends 16 pages at a time, and each ACK between
+/// those would push out a short segment.
+pub(super) fn corked<R>(socket: &OwnedFd, write: impl FnOnce() -> R) -> R {
+    _ = set_tcp_cork(socket, true);
+    let outcome = without_sigpipe(write);
+    _ = set_tcp_cork(socket, false);
+    outcome
+}
 
 /// Calls `write`, and discards the `SIGPIPE` that it may raise, which would end a program that does
 /// not ignore it. One that was pending before stays so.
-pub(super) fn withheld<R>(write: impl FnOnce() -> R) -> R {
+fn without_sigpipe<R>(write: impl FnOnce() -> R) -> R {
     // SAFETY: zeros are valid for both types, and each call gets valid pointers or an allowed null.
     // Only this thread's mask changes, and it is put back.
     unsafe {
