@@ -192,9 +192,13 @@ impl Setup {
     /// Runs `program` where the address is: here, or in the second guest of a pair.
     fn command(&self, program: &Path) -> Command {
         let is_host = |name| std::env::var(name) == Ok(self.host.to_string());
-        if !["RXM_TEST_OTHER_ADDR", "RXM_TEST_OTHER_ADDR6"]
-            .into_iter()
-            .any(is_host)
+        if ![
+            "RXM_TEST_OTHER_ADDR",
+            "RXM_TEST_OTHER_ADDR6",
+            "RXM_TEST_OTHER_CONTROL",
+        ]
+        .into_iter()
+        .any(is_host)
         {
             return Command::new(program);
         }

@@ -1,4 +1,6 @@
-//! TCP between two kernels.
+//! TCP between two kernels, through the cards that gather pages.
+
+use std::net::IpAddr;
 
 use rxm::{Endpoint, TransportKind};
 use rxm_tests::Setup;
@@ -14,10 +16,11 @@ fn open_pipes() -> usize {
 #[test]
 #[ignore = "needs two guests"]
 fn pages_for_another_host_go_by_reference() {
-    let other = std::env::var("RXM_TEST_OTHER_ADDR").unwrap();
-    let target = Setup::verbs().over("tcp").at(other.parse().unwrap()).rxm();
+    let [here, there]: [IpAddr; 2] = ["RXM_TEST_CONTROL", "RXM_TEST_OTHER_CONTROL"]
+        .map(|name| std::env::var(name).expect(name).parse().unwrap());
+    let target = Setup::loopback("tcp").at(there).rxm();
     let builder = Endpoint::builder().transport(TransportKind::Tcp);
-    let initiator = builder.slice_limit(64 << 20).bind((Setup::verbs().host, 0));
+    let initiator = builder.slice_limit(64 << 20).bind((here, 0));
     let mut writer = BatchWriter::new(initiator.unwrap(), target);
     let before = open_pipes();
     let has_pipe = |_: &usize| {

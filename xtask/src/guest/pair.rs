@@ -13,16 +13,15 @@ use rustix::io::{FdFlags, fcntl_setfd};
 
 use super::{Device, Guest, Plug, remote};
 
-/// The first argument is the guest's address on the control cable.
 const NETWORK: &str = r#"
-modprobe -a virtio_net ib_umad
+modprobe -a virtio_net e1000 ib_umad
 ip -batch - <<END
 link set eth0 name v0 mtu 9000
 address add $RXM_TEST_ADDR/24 dev v0
 address add $RXM_TEST_ADDR6/64 dev v0 nodad
 link set v0 up
 link set eth1 name control
-address add $1/24 dev control
+address add $RXM_TEST_CONTROL/24 dev control
 link set control up
 END
 "#;
@@ -90,20 +89,24 @@ impl Pair {
 /// Guest `number`, 1 or 2, with a network card on each of `cables`.
 fn member(device: Device, limit: Duration, number: u8, cables: [&UnixStream; 2]) -> Result<Guest> {
     let mut guest = Guest::bare(limit)?;
-    guest.setup = format!("set -- {}{NETWORK}", remote::control_address(number));
+    guest.setup = NETWORK.into();
     guest.add_device(device)?;
     for (name, number) in [("RXM_TEST", number), ("RXM_TEST_OTHER", 3 - number)] {
         guest.set_variable(&format!("{name}_ADDR"), format!("10.77.0.{number}"));
         guest.set_variable(&format!("{name}_ADDR6"), format!("fd77::{number}"));
+        let control = remote::control_address(number).to_string();
+        guest.set_variable(&format!("{name}_CONTROL"), control);
     }
-    for (index, cable) in cables.into_iter().enumerate() {
+    // On such a cable only the second card gathers pages, as a real one does.
+    let cards = ["virtio-net-pci", "e1000"];
+    for (index, (cable, card)) in cables.into_iter().zip(cards).enumerate() {
         fcntl_setfd(cable, FdFlags::empty())?;
         let (fd, mac) = (cable.as_raw_fd(), format!("52:54:00:77:0{index}:0{number}"));
         guest.qemu_arguments.extend([
             "-netdev".into(),
             format!("socket,id=cable{index},fd={fd}").into(),
             "-device".into(),
-            format!("virtio-net-pci,netdev=cable{index},mac={mac},romfile=").into(),
+            format!("{card},netdev=cable{index},mac={mac},romfile=").into(),
         ]);
     }
     Ok(guest)
