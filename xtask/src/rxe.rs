@@ -19,7 +19,8 @@ working directory, PATH, and the RXM_*, FI_*, UCX_*, RUST_* and CARGO_* variable
 
 With --pair the command runs in the first of two guests. `$RXM_TEST_OTHER PROGRAM...` runs a program \
 in the second, whose addresses are in RXM_TEST_OTHER_ADDR and RXM_TEST_OTHER_ADDR6. RDMA uses the \
-interface v0, which may be taken down. The first guest has no kernel connection manager until it \
+interface v0, which may be taken down. RXM_TEST_CONTROL and RXM_TEST_OTHER_CONTROL are the addresses \
+on a second cable. The first guest has no kernel connection manager until it \
 runs `modprobe rdma_ucm`.
 
 The status is the command's own, 124 at the time limit, or 125 if the guest failed.
