@@ -1,6 +1,7 @@
 //! What every transport promises.
 
 use std::net::{IpAddr, SocketAddr};
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
@@ -183,7 +184,16 @@ pub trait Transport: Sealed {
     /// Each is a header and a payload. Returns how many it took, and promises no event. They may take a
     /// system call of their own, so it pays only right before a flush. This short cut saves one of a
     /// segment's copies.
-    fn send_in_place(&mut self, link: Link, packets: &[[&[u8]; 2]]) -> usize {
+    ///
+    /// If the owners acknowledge the bytes that they have read, `unread` counts from the first that is
+    /// not acknowledged to the end of `packets`. It lets TCP know when pages are free again.
+    fn send_in_place(
+        &mut self,
+        link: Link,
+        packets: &[[&[u8]; 2]],
+        unread: Option<Range<u64>>,
+    ) -> usize {
+        let _ = unread;
         send_each_now(self, link, packets)
     }
 

@@ -116,7 +116,12 @@ impl<T: Transport> Sender<'_, T> {
             }
         }
         let packets: ArrayVec<_, RUN> = run.iter().map(|it| it.parts(&self.peer.ops)).collect();
-        let taken = self.transport.send_in_place(self.link, &packets);
+        let session = &self.peer.session;
+        let unread = session.can_resume().then(|| {
+            let len: usize = run.iter().map(Piece::len).sum();
+            session.resend.acked()..session.resend.sent() + len as u64
+        });
+        let taken = self.transport.send_in_place(self.link, &packets, unread);
         drop(packets);
         run.truncate(taken);
     }

@@ -2,6 +2,7 @@
 
 use std::cell::RefMut;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
@@ -303,7 +304,12 @@ impl Transport for SimTransport {
     }
 
     /// A socket may take only a start of them, and the rest then waits in the queue.
-    fn send_in_place(&mut self, link: Link, packets: &[[&[u8]; 2]]) -> usize {
+    fn send_in_place(
+        &mut self,
+        link: Link,
+        packets: &[[&[u8]; 2]],
+        _unread: Option<Range<u64>>,
+    ) -> usize {
         if link.kind().is_rdma() || link.kind().shares_memory() {
             return send_each_now(self, link, packets);
         }

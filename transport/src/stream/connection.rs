@@ -1,6 +1,7 @@
 //! One link: its state, and the operations that its owner starts.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use arrayvec::ArrayVec;
 use rustix::event::epoll::EventFlags;
@@ -134,9 +135,13 @@ impl<P: Pipe> Connection<P> {
     }
 
     /// Gives a socket the first of `packets` from where they lie, and returns how many it took.
-    pub(super) fn send_in_place(&mut self, packets: &[[&[u8]; 2]]) -> usize {
+    pub(super) fn send_in_place(
+        &mut self,
+        packets: &[[&[u8]; 2]],
+        unread: Option<Range<u64>>,
+    ) -> usize {
         match !self.stalled && self.backlog.is_empty() {
-            true => self.outbox.send_in_place(packets, &mut self.pipe),
+            true => self.outbox.send_in_place(packets, unread, &mut self.pipe),
             false => 0,
         }
     }

@@ -25,6 +25,7 @@ mod transfer;
 
 use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
@@ -282,10 +283,15 @@ impl<P: Pipe> Transport for Stream<P> {
         sent
     }
 
-    fn send_in_place(&mut self, link: Link, packets: &[[&[u8]; 2]]) -> usize {
+    fn send_in_place(
+        &mut self,
+        link: Link,
+        packets: &[[&[u8]; 2]],
+        unread: Option<Range<u64>>,
+    ) -> usize {
         if P::IS_SOCKET {
             let connection = self.established(link);
-            return connection.map_or(0, |it| it.send_in_place(packets));
+            return connection.map_or(0, |it| it.send_in_place(packets, unread));
         }
         self.flush(link);
         send_each_now(self, link, packets)

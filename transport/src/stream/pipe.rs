@@ -2,7 +2,7 @@
 
 use std::io::IoSlice;
 use std::net::SocketAddr;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::os::fd::{AsFd, OwnedFd};
 
 use rxm_base::fork::Descriptor;
@@ -206,8 +206,9 @@ pub(crate) trait Pipe: AsFd + Sized {
         true
     }
 
-    /// For a socket: sends the start of `slices`, and returns how many bytes were taken.
-    fn send_slices(&mut self, _slices: &[IoSlice<'_>]) -> usize {
+    /// For a socket: sends the start of `slices`, and returns how many bytes were taken. For `unread`, see
+    /// [`Transport::send_in_place`](crate::Transport::send_in_place).
+    fn send_slices(&mut self, _slices: &[IoSlice<'_>], _unread: Option<Range<u64>>) -> usize {
         0
     }
 

@@ -9,6 +9,7 @@ mod listeners;
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
@@ -267,10 +268,15 @@ impl Transport for System {
         }
     }
 
-    fn send_in_place(&mut self, link: Link, packets: &[[&[u8]; 2]]) -> usize {
+    fn send_in_place(
+        &mut self,
+        link: Link,
+        packets: &[[&[u8]; 2]],
+        unread: Option<Range<u64>>,
+    ) -> usize {
         match (link.carrier(), &mut self.shm, &mut self.tcp) {
-            (Carrier::Shm, Some(it), _) => it.send_in_place(link, packets),
-            (Carrier::Tcp, _, Some(it)) => it.send_in_place(link, packets),
+            (Carrier::Shm, Some(it), _) => it.send_in_place(link, packets, unread),
+            (Carrier::Tcp, _, Some(it)) => it.send_in_place(link, packets, unread),
             (Carrier::Shm | Carrier::Verbs | Carrier::Tcp | Carrier::FurtherVerbs, ..) => 0,
         }
     }

@@ -1,4 +1,4 @@
-//! What a link holds only while it is busy with long runs of writes.
+//! What a link holds only while it is busy with long runs of bytes.
 
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

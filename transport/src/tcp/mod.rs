@@ -12,7 +12,7 @@ mod zero_copy;
 
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
@@ -111,7 +111,7 @@ impl TcpPipe {
                 .with_records(|it, pipe| unsafe { it.send_parts(all, |bytes| pipe.write(bytes)) });
         }
         // SAFETY: the caller's promise.
-        if let Some(sent) = unsafe { self.staging.send(all.clone(), writes, &self.socket) } {
+        if let Some(sent) = unsafe { self.staging.send_writes(all.clone(), writes, &self.socket) } {
             return self.taken(sent);
         }
         debug_assert!(!self.zero_copy.has_unsent());
@@ -306,12 +306,17 @@ impl Pipe for TcpPipe {
         self.zero_copy.release(end, position, &self.socket)
     }
 
-    fn send_slices(&mut self, slices: &[IoSlice<'_>]) -> usize {
+    fn send_slices(&mut self, slices: &[IoSlice<'_>], unread: Option<Range<u64>>) -> usize {
         if self.sealed.is_some() {
             let slices = slices.iter().map(|it| &**it);
             return self.with_records(|it, pipe| it.send(slices, |bytes| pipe.write(bytes)));
         }
         debug_assert!(!self.staging.has_unsent() && !self.zero_copy.has_unsent());
+        if let Some(sent) =
+            unread.and_then(|it| self.staging.send_packets(slices, it, &self.socket))
+        {
+            return self.taken(sent);
+        }
         let flags = SendFlags::NOSIGNAL;
         let sent = rustix::net::sendmsg(&self.socket, slices, &mut Default::default(), flags);
         self.taken(sent)

@@ -1,12 +1,12 @@
-//! Sending a long run of writes from pages of our own.
+//! Sending a long run of writes or packets from pages of our own.
 //!
 //! A plain send has the kernel allocate, clear and fill new pages. It takes those of a memfd as they
 //! are, so a run is copied to a ring there, which halves the sender's work. It is for what may not
 //! go [by reference](super::zero_copy): the ring only ever holds bytes for its peer.
 
 use std::collections::VecDeque;
-use std::io;
-use std::ops::RangeInclusive;
+use std::io::{self, IoSlice};
+use std::ops::{Range, RangeInclusive};
 use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicUsize;
 
@@ -31,6 +31,16 @@ const LEAST_PAST_CACHE: usize = 8 << 10;
 
 static RINGS: AtomicUsize = AtomicUsize::new(0);
 
+/// What the peer confirms, and so shows how far it has read.
+#[derive(Clone, Copy, PartialEq)]
+enum Unit {
+    Write,
+    PacketByte,
+}
+
+/// The numbers that the peer has yet to confirm, up to the end of a run.
+type Unread = (Unit, Range<u64>);
+
 /// One link's ring, while the link is busy enough for one.
 #[derive(Default)]
 pub(super) struct Staging(WhileBusy<Ring, WARM_UP>);
@@ -41,21 +51,50 @@ impl Staging {
     ///
     /// # Safety
     /// The parts are readable during the call.
-    pub(super) unsafe fn send(
+    pub(super) unsafe fn send_writes(
         &mut self,
         parts: impl Iterator<Item = (*mut u8, usize)> + Clone,
         writes: Option<RangeInclusive<u64>>,
         socket: &OwnedFd,
     ) -> Option<Result<usize, Errno>> {
+        let unread = writes.map(|it| (Unit::Write, *it.start()..it.end() + 1));
+        // SAFETY: the caller's promise.
+        unsafe { self.send(parts, unread, socket) }
+    }
+
+    /// The same for packets. What the socket leaves of those may be sent in any way.
+    pub(super) fn send_packets(
+        &mut self,
+        slices: &[IoSlice<'_>],
+        unread: Range<u64>,
+        socket: &OwnedFd,
+    ) -> Option<Result<usize, Errno>> {
+        let parts = slices.iter().map(|it| (it.as_ptr().cast_mut(), it.len()));
+        // SAFETY: the parts are slices.
+        let sent = unsafe { self.send(parts, Some((Unit::PacketByte, unread)), socket) };
+        if let Some(ring) = &mut self.0.held {
+            ring.sent = ring.filled;
+        }
+        sent
+    }
+
+    /// # Safety
+    /// The parts are readable during the call.
+    unsafe fn send(
+        &mut self,
+        parts: impl Iterator<Item = (*mut u8, usize)> + Clone,
+        unread: Option<Unread>,
+        socket: &OwnedFd,
+    ) -> Option<Result<usize, Errno>> {
         let len = parts.clone().map(|part| part.1).sum();
-        let writes = writes.filter(|_| len >= LEAST_RUN);
-        if writes.is_some() {
+        let unread = unread.filter(|_| len >= LEAST_RUN);
+        if unread.is_some() {
             self.0.note_run(len, Ring::new);
         }
         let ring = self.0.held.as_mut()?;
         if ring.sent == ring.filled {
             // SAFETY: the caller's promise.
-            unsafe { ring.fill(parts, len, writes?) }?;
+            unsafe { ring.fill(parts, len, unread?) }?;
         }
         match ring.send(len, socket) {
             // A sandbox may refuse the call.
@@ -86,8 +125,8 @@ struct Ring {
     sent: u64,
     /// The bytes from `sent` to here are the next that the stream will offer.
     filled: u64,
-    /// Where each unread run ends, and the write whose answer shows that it has been read.
-    runs: VecDeque<(u64, u64)>,
+    /// Where each unread run ends, and up to which number the peer has confirmed once it has read that.
+    runs: VecDeque<(u64, Unit, u64)>,
     stores: Stores,
     _permit: Permit,
 }
@@ -121,24 +160,33 @@ impl Ring {
         &mut self,
         parts: impl Iterator<Item = (*mut u8, usize)>,
         len: usize,
-        writes: RangeInclusive<u64>,
+        (unit, unread): Unread,
     ) -> Option<()> {
-        while let Some((end, _)) = self.runs.pop_front_if(|run| run.1 < *writes.start()) {
-            self.read = end;
+        let is_read = |run: &(_, Unit, u64)| run.1 == unit && run.2 <= unread.start;
+        if let Some(last) = self.runs.iter().rposition(is_read) {
+            self.read = self.runs[last].0;
+            self.runs.drain(..=last);
         }
         // A run does not wrap around.
         let start = match self.filled % RING + len as u64 > RING {
             true => self.filled.next_multiple_of(RING),
             false => self.filled,
         };
-        let end = Some(start + len as u64).filter(|end| end - self.read <= RING)?;
+        let end = start + len as u64;
+        if end - self.read > RING {
+            // Runs of the other unit may never be heard of again, but this one's confirmation covers them.
+            if self.runs.back().is_some_and(|run| run.1 != unit) {
+                self.runs.push_back((self.filled, unit, unread.end));
+            }
+            return None;
+        }
         self.allocate_up_to(end);
         let to = self.map.as_ptr().wrapping_add((start % RING) as usize);
         let into_cache = self.stores.choose(len, rxm_base::clock::precise_now());
         // SAFETY: the caller vouches for the parts, and the run ends inside the mapping.
         unsafe { gather(parts, to, into_cache) };
         (self.sent, self.filled) = (start, end);
-        self.runs.push_back((end, *writes.end()));
+        self.runs.push_back((end, unit, unread.end));
         Some(())
     }
 
@@ -208,7 +256,7 @@ mod tests {
         let parts = bytes.chunks(50_000);
         // SAFETY: the parts are of a slice.
         unsafe {
-            staging.send(
+            staging.send_writes(
                 parts.map(|it| (it.as_ptr().cast_mut(), it.len())),
                 writes,
                 socket,
@@ -233,6 +281,22 @@ mod tests {
         assert!((0..8).all(|number| deliver(0..=number) == Some(true)));
         assert_eq!(deliver(0..=8), None);
         assert!((8..30).all(|number| deliver(number - 5..=number) == Some(true)));
+    }
+
+    #[test]
+    fn a_confirmation_frees_earlier_runs_of_either_unit_and_no_later_ones() {
+        let (mut ring, mut bytes) = (Ring::new().unwrap(), vec![0; RUN]);
+        let mut fits = |unit, unread| {
+            let parts = [(bytes.as_mut_ptr(), RUN)].into_iter();
+            // SAFETY: the part is a slice.
+            unsafe { ring.fill(parts, RUN, (unit, unread)) }.is_some()
+        };
+        assert!((1..=8).all(|end| fits(Unit::PacketByte, 0..end)));
+        assert!(!fits(Unit::PacketByte, 0..9));
+        assert!(!fits(Unit::Write, 100..101) && !fits(Unit::Write, 100..102));
+        assert!((102..110).all(|end| fits(Unit::Write, 101..end)));
+        assert!(!fits(Unit::PacketByte, 1000..1001));
+        assert!(fits(Unit::Write, 102..110) && !fits(Unit::Write, 102..111));
     }
 
     #[test]

@@ -42,7 +42,7 @@ pub(crate) fn packets_sent_in_place_keep_their_order_past_a_slow_reader(network:
     pair.until(|pair| {
         while sent < packets.len() {
             let run = &halves[sent..packets.len().min(sent + 1 + sent % 11)];
-            sent += match pair.a.transport.send_in_place(ab, run) {
+            sent += match pair.a.transport.send_in_place(ab, run, None) {
                 0 if pair.a.queue(ab, &packets[sent], false) => 1,
                 0 => break,
                 taken => taken,

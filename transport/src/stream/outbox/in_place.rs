@@ -1,6 +1,7 @@
 //! Sending long packets to a socket from where they lie, without a copy into the queue.
 
 use std::io::IoSlice;
+use std::ops::Range;
 
 use arrayvec::ArrayVec;
 use rxm_wire::HEADER_LEN;
@@ -22,6 +23,7 @@ impl Outbox {
     pub(in crate::stream) fn send_in_place(
         &mut self,
         packets: &[[&[u8]; 2]],
+        unread: Option<Range<u64>>,
         pipe: &mut impl Pipe,
     ) -> usize {
         let fitting = (packets.iter().take(MOST)).take_while(|[head, _]| head.len() <= HEADER_LEN);
@@ -38,7 +40,7 @@ impl Outbox {
         let queued = &self.bytes[self.sent..self.end];
         let mut slices = [IoSlice::new(queued); 1 + 2 * MOST];
         (slices[1..].iter_mut().zip(parts())).for_each(|(to, part)| *to = IoSlice::new(part));
-        let taken = pipe.send_slices(&slices[..1 + 2 * packets.len()]);
+        let taken = pipe.send_slices(&slices[..1 + 2 * packets.len()], unread);
         let of_queue = taken.min(queued.len());
         self.sent += of_queue;
         self.queue_rest(parts(), taken - of_queue);
