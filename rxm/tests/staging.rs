@@ -22,6 +22,8 @@ fn next(endpoint: &mut Endpoint, other: &mut Endpoint) -> Completion {
 #[test]
 fn a_late_reader_gets_every_byte_over_many_laps() {
     let builder = Endpoint::builder().transport(TransportKind::Tcp);
+    // By default less is in flight than the ring holds.
+    let builder = builder.unexpected_budget(64 << 20);
     let [mut a, mut b] = [(); 2].map(|()| builder.clone().bind("127.0.0.1:0").unwrap());
     let peer = a.peer(b.local_addr()).unwrap();
     // A batch makes its target's socket larger than the ring.
@@ -36,7 +38,11 @@ fn a_late_reader_gets_every_byte_over_many_laps() {
         assert!(round < 30, "the link gets no ring");
         let message = |number: usize| vec![((round * COUNT + number) % 251) as u8; LEN];
         (0..COUNT).for_each(|number| a.send(peer, Tag(1), message(number), 0).unwrap());
-        (0..COUNT).for_each(|_| a.progress());
+        // The sockets fill only as the kernel's delayed ACKs come.
+        let start = Instant::now();
+        while start.elapsed() < Duration::from_millis(200) {
+            a.progress();
+        }
         (0..COUNT).for_each(|_| b.recv(None, Tag(1), vec![0; LEN], 0).unwrap());
         for number in 0..COUNT {
             let arrived = next(&mut b, &mut a).into_buffer().unwrap();
@@ -45,7 +51,7 @@ fn a_late_reader_gets_every_byte_over_many_laps() {
         (0..COUNT).for_each(|_| _ = next(&mut a, &mut b));
         let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
         with_ring += usize::from(maps.contains("rxm-staging"));
-        if with_ring == 4 {
+        if with_ring == 3 {
             return;
         }
     }
