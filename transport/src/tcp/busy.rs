@@ -6,13 +6,14 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 /// A shorter run gains less than the further system calls cost.
 pub(super) const LEAST_RUN: usize = 128 << 10;
 
-/// A `T` that a link gets after `WARM_UP` bytes of runs, and loses when it has had none for a while.
+/// A `T` that a link gets after `WARM_UP` bytes of runs, and keeps while each upkeep finds an eighth
+/// as many more.
 pub(super) struct WhileBusy<T, const WARM_UP: usize> {
     pub(super) held: Option<Box<T>>,
     /// The bytes of the runs since the last attempt to get one.
     offered: usize,
-    /// Whether there has been a run since the last upkeep.
-    is_busy: bool,
+    /// The bytes of the runs since the last upkeep.
+    recent: usize,
 }
 
 impl<T, const WARM_UP: usize> Default for WhileBusy<T, WARM_UP> {
@@ -20,7 +21,7 @@ impl<T, const WARM_UP: usize> Default for WhileBusy<T, WARM_UP> {
         Self {
             held: None,
             offered: 0,
-            is_busy: false,
+            recent: 0,
         }
     }
 }
@@ -28,7 +29,7 @@ impl<T, const WARM_UP: usize> Default for WhileBusy<T, WARM_UP> {
 impl<T, const WARM_UP: usize> WhileBusy<T, WARM_UP> {
     /// Notes a run of `len` bytes, and tries to `make` the value if that is due.
     pub(super) fn note_run(&mut self, len: usize, make: impl FnOnce() -> io::Result<T>) {
-        self.is_busy = true;
+        self.recent = self.recent.saturating_add(len);
         if self.held.is_none() {
             self.offered += len;
             if self.offered >= WARM_UP {
@@ -37,9 +38,9 @@ impl<T, const WARM_UP: usize> WhileBusy<T, WARM_UP> {
         }
     }
 
-    /// Frees the value if there has been no run since the last call, and says whether one is left.
+    /// Frees the value if the link has not been busy since the last call, and says whether one is left.
     pub(super) fn tend(&mut self) -> bool {
-        if !std::mem::take(&mut self.is_busy) {
+        if std::mem::take(&mut self.recent) < WARM_UP / 8 {
             *self = Self::default();
         }
         self.held.is_some()
@@ -61,5 +62,23 @@ impl Permit {
 impl Drop for Permit {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_trickle_neither_earns_the_value_nor_keeps_it() {
+        let mut link = WhileBusy::<(), 8000>::default();
+        let mut holds_after = |len| {
+            link.note_run(len, || Ok(()));
+            link.tend()
+        };
+        assert!((0..100).all(|_| !holds_after(999)));
+        assert!((0..7).all(|_| !holds_after(1000)));
+        assert!(holds_after(1000) && holds_after(1000));
+        assert!(!holds_after(999));
     }
 }

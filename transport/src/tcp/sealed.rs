@@ -2,6 +2,7 @@
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use rxm_wire::key::{SealedLen, TAG_LEN};
 
@@ -12,8 +13,9 @@ use crate::key::Cipher;
 const RECORD: usize = 16 << 10;
 /// How much goes to or comes from the kernel at a time.
 const BATCH: usize = 128 << 10;
-/// The most that one call seals, so that it stays short.
-const MAX_SEAL: usize = 256 << 10;
+/// After its first batch, one call seals for this long at most, so that a poll stays short. That suffices for 1 MiB at
+/// 1.5 GB/s, and a message that leaves in one poll is a tenth faster than one that takes several.
+const LONGEST_SEAL: Duration = Duration::from_micros(550);
 const FIRST_BUFFER: usize = 2048;
 
 /// Bytes that wait. The vector's length is its capacity, so that lending a part needs no clearing.
@@ -158,7 +160,12 @@ impl Sealed {
         }
         let (mut taken, mut has_more) = (usize::from(self.owes_byte), true);
         self.owes_byte = false;
-        while has_more && taken < MAX_SEAL && !self.owes_byte {
+        let mut began = None;
+        while has_more && !self.owes_byte {
+            // A short message is sealed without a look at the clock.
+            if taken >= BATCH && began.get_or_insert_with(Instant::now).elapsed() >= LONGEST_SEAL {
+                break;
+            }
             while has_more && self.outgoing.held.len() < BATCH {
                 let len = seal_next(self);
                 (taken, has_more) = (taken + len, len > 0);

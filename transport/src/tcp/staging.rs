@@ -10,7 +10,7 @@ use std::ops::{Range, RangeInclusive};
 use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicUsize;
 
-use rustix::fs::{self, MemfdFlags};
+use rustix::fs::{self, FallocateFlags, MemfdFlags};
 use rustix::io::Errno;
 use rxm_base::fork::{Descriptor, Withheld};
 use rxm_buffers::FileMap;
@@ -43,7 +43,11 @@ type Unread = (Unit, Range<u64>);
 
 /// One link's ring, while the link is busy enough for one.
 #[derive(Default)]
-pub(super) struct Staging(WhileBusy<Ring, WARM_UP>);
+pub(super) struct Staging {
+    ring: WhileBusy<Ring, WARM_UP>,
+    /// A sandbox may refuse `sendfile`.
+    is_refused: bool,
+}
 
 impl Staging {
     /// Sends the start of `parts`, and returns how many bytes the socket took. `None` leaves them to a
@@ -72,7 +76,7 @@ impl Staging {
         let parts = slices.iter().map(|it| (it.as_ptr().cast_mut(), it.len()));
         // SAFETY: the parts are slices.
         let sent = unsafe { self.send(parts, Some((Unit::PacketByte, unread)), socket) };
-        if let Some(ring) = &mut self.0.held {
+        if let Some(ring) = &mut self.ring.held {
             ring.sent = ring.filled;
         }
         sent
@@ -87,32 +91,36 @@ impl Staging {
         socket: &OwnedFd,
     ) -> Option<Result<usize, Errno>> {
         let len = parts.clone().map(|part| part.1).sum();
-        let unread = unread.filter(|_| len >= LEAST_RUN);
+        let unread = unread.filter(|_| len >= LEAST_RUN && !self.is_refused);
         if unread.is_some() {
-            self.0.note_run(len, Ring::new);
+            self.ring.note_run(len, Ring::new);
         }
-        let ring = self.0.held.as_mut()?;
+        let ring = self.ring.held.as_mut()?;
         if ring.sent == ring.filled {
             // SAFETY: the caller's promise.
             unsafe { ring.fill(parts, len, unread?) }?;
         }
         match ring.send(len, socket) {
-            // A sandbox may refuse the call.
-            Err(Errno::NOSYS | Errno::PERM | Errno::INVAL) => self.0.held = None,
+            Err(Errno::NOSYS | Errno::PERM | Errno::INVAL) => {
+                (self.ring.held, self.is_refused) = (None, true)
+            }
             sent => return Some(sent),
         }
         None
     }
 
-    /// Frees the ring if there has been no run since the last call, and says whether one is left. The
+    /// Frees the ring if the link has not been busy since the last call, and says whether one is left. The
     /// kernel keeps those of its pages that it still needs.
     pub(super) fn tend(&mut self) -> bool {
-        self.0.tend()
+        self.ring.tend()
     }
 
     /// Whether bytes wait in the ring, which only [`send`](Self::send) may then pass on.
     pub(super) fn has_unsent(&self) -> bool {
-        self.0.held.as_ref().is_some_and(|it| it.sent < it.filled)
+        self.ring
+            .held
+            .as_ref()
+            .is_some_and(|it| it.sent < it.filled)
     }
 }
 
@@ -180,7 +188,7 @@ impl Ring {
             }
             return None;
         }
-        self.allocate_up_to(end);
+        self.allocate_up_to(end).ok()?;
         let to = self.map.as_ptr().wrapping_add((start % RING) as usize);
         let into_cache = self.stores.choose(len, rxm_base::clock::precise_now());
         // SAFETY: the caller vouches for the parts, and the run ends inside the mapping.
@@ -190,10 +198,16 @@ impl Ring {
         Some(())
     }
 
-    /// The kernel's work goes by the page, so the first lap makes each a huge one, if it can.
-    fn allocate_up_to(&self, end: u64) {
-        let pages = |position: u64| (position.min(RING) as usize).div_ceil(FileMap::HUGE_PAGE);
-        (pages(self.filled)..pages(end)).for_each(|index| _ = self.map.make_huge(index));
+    /// The kernel's work goes by the page, so the first lap makes each a huge one, if it can. Small
+    /// ones are allocated too, since a fault that finds no memory would raise `SIGBUS`.
+    fn allocate_up_to(&self, end: u64) -> Result<(), Errno> {
+        const PAGE: u64 = FileMap::HUGE_PAGE as u64;
+        let pages = |position: u64| position.min(RING).div_ceil(PAGE);
+        (pages(self.filled)..pages(end))
+            .filter(|&index| self.map.make_huge(index as usize).is_err())
+            .try_for_each(|index| {
+                fs::fallocate(&self.file, FallocateFlags::empty(), index * PAGE, PAGE)
+            })
     }
 
     /// Offers the socket up to `most` of the bytes that wait.
@@ -243,7 +257,7 @@ mod tests {
         let (ours, theirs) = UnixStream::pair().unwrap();
         ours.set_nonblocking(true).unwrap();
         let mut staging = Staging::default();
-        staging.0.note_run(WARM_UP, Ring::new);
+        staging.ring.note_run(WARM_UP, Ring::new);
         (staging, ours.into(), theirs)
     }
 
